@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import zlib
@@ -96,6 +97,20 @@ class DeckFolder(NamedTuple):
             if not (stat.S_ISDIR(found.st_mode) and private):
                 raise UserError(f"{path} must be a folder that only you can open. Remove it.")
         return os.path.join(folder, name)
+
+
+class OpenDeck:
+    """Tells a deck from a new one that was made in its place, after the user deleted it."""
+
+    def __init__(self, deck: DeckFolder) -> None:
+        self._jobs = deck.jobs
+        self._descriptor = os.open(deck.jobs, os.O_RDONLY)  # keeps its inode from being reused
+
+    def exists(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._descriptor), os.stat(self._jobs))
+        except OSError as error:  # other errors, as of a server that is down, may pass
+            return error.errno not in (errno.ENOENT, errno.ESTALE)
 
 
 def xdg_folder(variable: str, default: str) -> str:

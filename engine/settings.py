@@ -38,16 +38,20 @@ class Settings(o.Values):
     backends: Mapping[str, dict[str, Any]] = o.table(_mapping, "Default options for each backend")
     patterns: tuple[str, ...] = o.option(_pattern, "Regexes for metrics in logs", repeat=True)
     grace: float = o.option(parse_duration, "From SIGTERM to SIGKILL", 10.0)
-    checkpoint_grace: float = o.option(parse_duration, "The same, for a preempted job", 120.0)
+    checkpoint_grace: float = o.option(parse_duration, "The same, for a stop that we plan", 120.0)
     cooldown: float = o.option(parse_duration, "How long to leave a GPU that others left", 60.0)
     busy_memory: int = o.option(parse_size, "Others' use that makes a GPU busy", 1 << 30)
     cpu_jobs: int | None = o.option(o.at_least(1), "The most jobs at once with no GPUs or --cpus")
     stall_warning: float = o.option(parse_duration, "When to flag a silent, idle GPU job", 600.0)
-    snapshot_file_limit: int = o.option(parse_size, "Larger files are linked, not copied", 5 << 20)
-    snapshot_limit: int = o.option(parse_size, "The most that a snapshot may copy", 200 << 20)
+    snapshot_file_limit: int = o.option(parse_size, "The largest script that is frozen", 5 << 20)
+    snapshot_limit: int = o.option(parse_size, "The most code that a snapshot may copy", 200 << 20)
     max_jobs: int = o.option(o.at_least(1), "The most jobs that one submission may queue", 10_000)
     theme: str | None = o.option(o.text, "The console's theme")
     keys: Mapping[str, str] = o.table(o.text, "The console's keys, by binding id")
+
+    def grace_for(self, why: str) -> float:
+        """Return the time from SIGTERM to SIGKILL. Each stop that we plan leaves time to save."""
+        return self.grace if why in ("cancel", "signal") else max(self.grace, self.checkpoint_grace)
 
     def cpu_job_limit(self, cpus: int) -> int:
         return self.cpu_jobs or max(cpus, 4)

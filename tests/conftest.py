@@ -7,7 +7,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.decks", "tests.support.slurm"]
+pytest_plugins = ["tests.support.decks", "tests.support.projects", "tests.support.slurm"]
 
 
 def pytest_addoption(parser):

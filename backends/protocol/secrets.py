@@ -27,6 +27,12 @@ _URL = re.compile(r"(\w+://)(?:[^/\s@]*@)?([^\s?]*)(?:\?\S*)?")
 # What comes before the value in `--name value`, `name=value`, `"name": "value"` and `Bearer value`.
 _LEAD = re.compile(r"""(?<![\w.-])(--[\w.-]+ |[\w.-]+=|\w+": |Bearer )["']*""")
 _VALUE = re.compile(r"""(?![$`/]|--|~/)[^\s"';&|]+""")  # but no variable, path or next flag
+_ASSIGNED = re.compile(  # `name = "value"`, `name: str = "value"`, `"name": value` and the like
+    r"""(?<![\w.-])(?P<name>[\w.-]{3,80})["'\]]{0,2}(?:: *\w+ *=| *[:=,]) *"""
+    r"""(?:["'](?P<quoted>[^\s"']{8,})["']|(?P<bare>[^\s"',;]{8,})(?= *(?:#|$)))""",
+    re.MULTILINE,
+)
+_PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)[^-]*(?:\n-(?!-)[^-]*)*")
 
 
 class Secrets:
@@ -65,6 +71,21 @@ def without_secrets(text: str) -> str:
     """For prose: masks our own environment's secrets and whatever looks like one, and cuts URLs."""
     text = _TOKEN.sub(MASK, Secrets(os.environ).mask(text))
     return _URL.sub(r"\1\2", text) if "://" in text else text
+
+
+@lru_cache(maxsize=8)
+def masked_code(text: str) -> str:
+    """Mask the secrets that are written in source code or a config, as in a diff of it."""
+
+    def hide(found: re.Match[str]) -> str:
+        name, value = found["name"], found["quoted"] or found["bare"]
+        secret = is_secret_argument(name) or (name.isupper() and is_secret_variable(name, value))
+        secret = secret or (name == "key" and len(value) >= 32)  # `wandb.login(key="...")`
+        is_code = found["bare"] and re.search(r"[(\[{$]|^[A-Za-z_.]+\.[A-Za-z_]+$", value)
+        return found[0].replace(value, MASK) if secret and not is_code else found[0]
+
+    text = _PRIVATE_KEY.sub(MASK, text)
+    return _ASSIGNED.sub(hide, Secrets(texts=[text]).mask(text))
 
 
 def masked_variables(environment: Mapping[str, str]) -> dict[str, str]:

@@ -27,6 +27,12 @@ from gpudeck.engine.model.run import Best, Diagnosis, Progress
 from gpudeck.engine.reports.gathering import report
 
 Line = tuple[str, Cell | None]
+_SNAPSHOT_LINES = {
+    "edited_but_frozen": "Ran as queued",
+    "changed_since_submit": "Changed since",
+    "changed_while_running": "Changed during",
+    "live_commands": "Ran live code",
+}
 
 
 def show(arguments: Arguments) -> int:
@@ -92,6 +98,9 @@ def run_lines(
     if (git := facts.get("git")) and git.get("commit"):
         edits = " with uncommitted changes" if git.get("dirty") else ""
         yield "Code", f"{git['commit'][:12]}{edits} {git.get('remote') or ''}"
+        yield "Not in git", ", ".join(git.get("untracked") or ())
+    for key, label in _SNAPSHOT_LINES.items():
+        yield label, ", ".join((facts.get("snapshot") or {}).get(key) or ())
     python = facts.get("python") or {}
     yield "Python", " ".join(filter(None, (python.get("version"), python.get("executable"))))
     yield "Host", facts.get("host")

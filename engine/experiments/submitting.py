@@ -73,6 +73,8 @@ def _queue(intake: Intake, jobs: Sequence[Planned], forced: set[str], dry_run: b
     # It rarely differs: a job has just failed, or another submit has got there first.
     specs: dict[str, Spec] = {}
     submitted = None
+    if not dry_run:
+        intake.make_room()
     while submitted is None:
         steps = intake.store.read(steps_now)
         specs.update(checked_specs(intake, steps, dry_run))

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.checkpoint_owners import forget_removed
 from gpudeck.engine.jobs.control import Warn, report_refusals
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.jobs.work_trees import leave_all
 from gpudeck.engine.model.state import ENDED
+from gpudeck.engine.snapshots.old_trees import old_trees
 from gpudeck.engine.store.queries import FINISHED, Reader, in_ids
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
@@ -28,11 +30,6 @@ class Freed(NamedTuple):
 
 
 def remove(store: Store, ids: Sequence[int], warn: Warn) -> list[int]:
-    stuck = {}
-    for record in store.read(lambda reader: reader.records(in_ids(ids))):
-        if record.state in ENDED and (notes := leave_all(store.deck, record)):
-            stuck[record.id] = notes[-1]
-
     def forget(transaction: Transaction) -> tuple[list[Record], list[str]]:
         gone, refusals = [], []
         for record in transaction.records(in_ids(ids)):
@@ -42,8 +39,6 @@ def remove(store: Store, ids: Sequence[int], warn: Warn) -> list[int]:
                 refusals.append(f"#{record.id} is still being withdrawn from Slurm.")
             elif waiting := transaction.children(record.id):
                 refusals.append(f"#{record.id} is still needed by #{waiting[0].id}.")
-            elif record.id in stuck:
-                refusals.append(f"#{record.id} was kept. {stuck[record.id]}")
             else:
                 gone.append(record)
         if gone:
@@ -53,8 +48,9 @@ def remove(store: Store, ids: Sequence[int], warn: Warn) -> list[int]:
     records, refusals = store.write(forget)
     report_refusals(refusals, bool(records), warn)
     for record in records:
-        shutil.rmtree(JobFolder(store.deck, record.id).path, ignore_errors=True)
+        _delete_folder(store.deck, record, warn)
     if records:
+        forget_removed(store.deck)
         store.write(_drop_unused_submitters)
     if snapshots := {record.spec.snapshot[1] for record in records if record.spec.snapshot}:
         for snapshot in snapshots - store.read(lambda reader: _snapshots_of(reader, "1")):
@@ -90,6 +86,16 @@ def collect_garbage(store: Store, older_than: float, *, dry_run: bool = False) -
         for path in snapshots:
             shutil.rmtree(path, ignore_errors=True)
     return freed
+
+
+def _delete_folder(deck: DeckFolder, record: Record, warn: Warn) -> None:
+    """Delete a job's folder, but nothing of the user's that is in it."""
+    folder = JobFolder(deck, record.id).path
+    for number, tree in old_trees(deck, record).items():
+        if tree.startswith(f"{folder}/"):
+            os.renames(tree, tree := f"{deck.path}/kept/{record.id}-attempt-{number}")
+        warn(f"#{record.id} left files in {tree}. They stay there.")
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _snapshots_of(store: Reader, where: str) -> set[str]:

@@ -13,6 +13,7 @@ from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.probes.interpreter import PACKAGE
 
 LAUNCH = f"{PACKAGE}/backends/launch.py"
+LONGEST_ARGUMENT = (128 << 10) - 1  # in bytes, as Linux has it
 INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|torchrun|deepspeed")
 
 

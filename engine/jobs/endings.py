@@ -8,7 +8,6 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.store.writes import Transaction
 
-QUICK = 300.0  # long enough to load a large model and fail on the first step
 STRIKES = 3
 
 
@@ -41,5 +40,5 @@ def _quick_failure(record: Record) -> str | None:
     if record.state != "failed":
         return None
     attempt = record.attempt
-    quick = (attempt.ended_at or 0) - attempt.started_at < QUICK
+    quick = (attempt.ended_at or 0) - attempt.started_at < transitions.QUICK
     return attempt.cause if quick else None

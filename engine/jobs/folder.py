@@ -4,7 +4,9 @@ job.json          the record, rewritten by whoever holds the store's write lock
 attempt-N/
   claim           the identity of the one supervisor that may run this attempt
   log, events     written by the job
+  scratch/        what the job's command needs from us: the snapshot's hook, and checked scripts
   status, result, usage, metrics, provenance, secrets     written by the supervisor
+  exited          says that the job's processes are gone, and its log is still being read
   request-NAME    empty; asks the supervisor to cancel, preempt, prune or pause
 """
 
@@ -67,6 +69,10 @@ class AttemptFolder(NamedTuple):
     @property
     def log(self) -> str:
         return self.file("log")
+
+    @property
+    def scratch(self) -> str:
+        return self.file("scratch")
 
     def create(self) -> None:
         with suppress(FileExistsError):

@@ -100,7 +100,7 @@ class JobOptions(Values):
         text, "Where the job writes its results", metavar="DIR", aliases=("output_dir",)
     )
     venv: str | None = option(text, "Run in this conda environment or venv", metavar="NAME|PATH")
-    snapshot: bool | None = option(flag, "Run from a copy of the code as it is now")
+    snapshot: bool | None = option(flag, "Run the code as it is now, whatever is edited later")
     select: str | None = option(
         metric_choice, "The metric that `best` goes by", metavar="METRIC:min|max"
     )

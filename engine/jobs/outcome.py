@@ -17,7 +17,7 @@ class Status(NamedTuple):
     memory: int | None = None
     peak_memory: int | None = None
     peak_gpu_memory: int | None = None
-    warning: str | None = None
+    warning: str | None = None  # in a result, what sets a run that is done apart from its sweep
     paused_for: float = 0.0
     # In a result only.
     exit_code: int | None = None
@@ -49,14 +49,22 @@ class Status(NamedTuple):
         return status._replace(summary=RunSummary.from_json(data["summary"]))
 
 
-def stop_diagnosis(why: str, options: JobOptions) -> Diagnosis | None:
-    """For an attempt that we stopped. None where that is no failure, as after a cancel."""
+def stop_diagnosis(why: str, options: JobOptions, left: str = "") -> Diagnosis | None:
+    """Explain why we stopped an attempt, unless that is no failure, as a cancel is not.
+
+    `left` names the processes that its command left running.
+    """
     if why == "time_limit":
         evidence = f"Stopped at its time limit of {format_duration(options.time or 0)}."
         advice = "Raise the limit with `gpudeck edit --time`, and retry the job."
     elif why == "stalled":
         evidence = f"Stopped after {format_duration(options.stall_timeout or 0)} silent and idle."
         advice = "Look for a deadlock or a wait on input, or raise --stall-timeout."
+    elif why == "left_running":
+        evidence = f"Its command ended, and left {left} idle in the background. That was stopped."
+        from gpudeck.engine.readers.advice import advice_for
+
+        advice = advice_for(why)
     elif why == "signal":
         evidence = "Stopped because its supervisor was told to end, as at a shutdown."
         advice = "Retry the job."

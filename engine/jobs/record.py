@@ -42,6 +42,12 @@ class Spec(NamedTuple):
     extra: Mapping[str, Any] = {}  # what the job's experiment file or target keeps about it
 
     @property
+    def wants_snapshot(self) -> bool:
+        """Whether its code is to be frozen, as that of a sweep's commands is by default."""
+        asked = self.options.snapshot
+        return bool(self.sweep and self.backend is None) if asked is None else asked
+
+    @property
     def parents(self) -> tuple[int, ...]:
         return tuple(sorted({job for need in self.needs for job in need.jobs}))
 

@@ -15,7 +15,8 @@ from gpudeck.engine.model.run import from_fields
 
 # In a job: the GPUs that we gave it, and those that its submitter had chosen.
 ALLOCATION, OWN_CHOICE = "GPUDECK_ALLOCATION", "GPUDECK_VISIBLE_DEVICES"
-_LIMITS = ("NOFILE", "STACK", "MEMLOCK", "CORE", "AS", "NPROC", "CPU", "FSIZE")
+HOOK_FOLDER = "gpudeck-snapshot-hook"  # on the PYTHONPATH of a job that has a snapshot
+_LIMITS = ("NOFILE", "STACK", "MEMLOCK", "CORE", "AS", "DATA", "NPROC", "CPU", "FSIZE")
 # They describe the job or rank that the submitter itself runs in.
 OWN_VARIABLES = frozenset(
     ("GPUDECK_JOB_ID", "GPUDECK_ATTEMPT", "GPUDECK_OUTPUT", "GPUDECK_EVENTS", "GPUDECK_TOKEN")
@@ -37,31 +38,39 @@ class Submitter(NamedTuple):
     cpus: Sequence[int] = ()
     nice: int = 0
     limits: Mapping[str, int] = {}
+    hard_limits: Mapping[str, int] = {}
 
     @classmethod
     def current(cls) -> "Submitter":
-        environment = {k: v for k, v in os.environ.items() if k not in OWN_VARIABLES}
+        environment = outside_job(os.environ)
         if os.environ.get(ALLOCATION, False) == environment.get("CUDA_VISIBLE_DEVICES"):
             del environment["CUDA_VISIBLE_DEVICES"]
             if OWN_CHOICE in os.environ:
                 environment["CUDA_VISIBLE_DEVICES"] = os.environ[OWN_CHOICE]
         with open("/proc/self/status", "rb") as status:  # os.umask cannot read without setting
             line = next((line for line in status if line.startswith(b"Umask:")), b"Umask: 022")
-        limits = {name: resource.getrlimit(_limit(name))[0] for name in _LIMITS}
+        soft, hard = ({n: resource.getrlimit(_limit(n))[i] for n in _LIMITS} for i in (0, 1))
         cpus, nice = sorted(os.sched_getaffinity(0)), os.getpriority(os.PRIO_PROCESS, 0)
-        return cls(environment, int(line.split()[1], 8), cpus, nice, limits)
+        return cls(environment, int(line.split()[1], 8), cpus, nice, soft, hard)
 
-    def adopt_limits(self) -> None:
-        """Take on its CPUs, niceness and ulimits, as far as this process is allowed to."""
+    def adopt_limits(self) -> list[str]:
+        """Take on its CPUs, niceness and ulimits, and return those that are out of reach."""
+        unmet = []
         with suppress(OSError):
             os.sched_setaffinity(0, self.cpus)
-        with suppress(OSError):
+        try:
             os.setpriority(os.PRIO_PROCESS, 0, self.nice)
+        except OSError:
+            unmet.append("niceness")
         for name, soft in self.limits.items():
-            hard = resource.getrlimit(_limit(name))[1]
-            beyond = hard != resource.RLIM_INFINITY and not 0 <= soft <= hard
-            with suppress(OSError, ValueError):
-                resource.setrlimit(_limit(name), (hard if beyond else soft, hard))
+            most = resource.getrlimit(_limit(name))[1]
+            for pair in ((soft, self.hard_limits.get(name, most)), (soft, most), (most, most)):
+                with suppress(OSError, ValueError):
+                    resource.setrlimit(_limit(name), pair)
+                    break
+            if resource.getrlimit(_limit(name))[0] != soft:
+                unmet.append(f"{name} limit")
+        return unmet
 
     @staticmethod
     def load(deck: DeckFolder, name: str) -> "Submitter":
@@ -87,6 +96,30 @@ class Submitter(NamedTuple):
             file.flush()
             os.fsync(file.fileno())  # the store will promise a job that needs it
         return name
+
+
+def outside_job(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables without those that belong to the job which this process is part of."""
+    kept = {name: value for name, value in environment.items() if name not in OWN_VARIABLES}
+    if HOOK_FOLDER in kept.get("PYTHONPATH", ""):
+        entries = kept.pop("PYTHONPATH").split(":")
+        if own := [entry for entry in entries if not entry.endswith(HOOK_FOLDER)]:
+            kept["PYTHONPATH"] = ":".join(own)
+    return kept
+
+
+def ceilings() -> dict[str, float]:
+    """Return what this process can never raise again, and so passes on to all that it starts."""
+    hard = {name: resource.getrlimit(_limit(name))[1] for name in _LIMITS}
+    found = {name: float("inf") if value < 0 else value for name, value in hard.items()}
+    return {**found, "priority": -os.getpriority(os.PRIO_PROCESS, 0)}
+
+
+def lift_own_limits() -> None:
+    """Keep a limit that was meant for one shell's programs from ending the daemon."""
+    for name in ("NOFILE", "AS", "DATA", "NPROC", "CPU", "FSIZE"):
+        with suppress(OSError, ValueError):
+            resource.setrlimit(_limit(name), (resource.getrlimit(_limit(name))[1],) * 2)
 
 
 def _limit(name: str) -> int:

@@ -11,6 +11,7 @@ from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State
 
 UNFIXABLE = ("missing_module", "bad_arguments", "diverged")  # a retry would fail the same way
+QUICK = 300.0  # long enough to load a large model and fail on the first step
 EXCUSES = 3  # free restarts after an intruder; more would suggest that we misjudge whose it is
 _INTRUDED = "CUDA out of memory after someone else's process arrived; no retry was used"
 NOT_SCHEDULED = "waiting for the scheduler"
@@ -130,7 +131,8 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
             continued = record.continued + (result.stopped == "continue")
             return _queued(ended.with_attempt(state="cancelled"))._replace(continued=continued)
         excuses = sum(attempt.reason == _INTRUDED for attempt in record.attempts)
-        if cause == "cuda_oom" and intruded and excuses < EXCUSES and not record.spec.terminal:
+        excused = cause == "cuda_oom" and intruded and excuses < EXCUSES
+        if excused and may_restart(record, result) and not record.spec.terminal:
             return _queued(ended.with_attempt(reason=_INTRUDED))
         if record.failures < record.spec.options.retries and not record.spec.terminal:
             if cause not in UNFIXABLE:
@@ -139,6 +141,15 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
     if state == "queued":  # preempted, and then cancelled or pruned while it was saving
         return conclude(record, result._replace(stopped=record.stop, note=None))
     return ended._replace(state=state, reason=reason, ended_at=result.time)
+
+
+def may_restart(record: Record, last: Status) -> bool:
+    """Whether a job may be started again unasked: it resumes, or it has no work to overwrite."""
+    spec, summary = record.spec, last.summary
+    if spec.backend is not None or spec.options.preemptible or spec.options.resume_args:
+        return True
+    stepped = summary.progress is not None and bool(summary.progress.step)
+    return not (summary.checkpoint or stepped or last.time - record.attempt.started_at > QUICK)
 
 
 def _verdict(result: Status, cause: str | None) -> tuple[State, str | None]:
@@ -153,7 +164,9 @@ def _verdict(result: Status, cause: str | None) -> tuple[State, str | None]:
     if result.lost:
         return "lost", "its processes vanished with no record"
     if result.exit_code == 0 and not result.stopped:
-        return "done", CAUSE_WORDS.get(cause or "")
+        return "done", "; ".join(
+            filter(None, (CAUSE_WORDS.get(cause or ""), result.warning))
+        ) or None
     evidence = result.summary.diagnosis and result.summary.diagnosis.evidence
     if cause == "exception" and evidence:
         return "failed", evidence.strip()[:120]

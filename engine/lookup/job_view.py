@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs.folder import JobFolder, read_json
+from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.job import Attempt, Job, JobRow, Peak, Request
@@ -31,6 +31,7 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
     from gpudeck.engine.jobs import commands
     from gpudeck.engine.jobs.masking import secrets_of
     from gpudeck.engine.readers.params import command_params
+    from gpudeck.engine.snapshots.old_trees import old_trees
 
     spec, options, folder = record.spec, record.spec.options, JobFolder(deck, record.id)
     latest = folder.attempt(len(record.attempts))
@@ -40,6 +41,7 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
     mask = secrets_of(deck, spec).mask
     command = mask(tuple(status.command or commands.argv(spec)))  # before it is split or quoted
     own = command_params(command) if spec.backend is None and command else {}
+    trees = old_trees(deck, record)
     job = Job(
         id=record.id,
         name=options.name or "",
@@ -72,7 +74,7 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
         peak=Peak(status.peak_memory, status.peak_gpu_memory),
         diagnosis=summary.diagnosis,
         params={**own, **spec.params},
-        provenance=read_json(latest.file("provenance")) if attempt else None,
+        provenance=_provenance(latest) if attempt else None,
         host=deck.host if remote else None,
         sweep=spec.sweep,
         command_line=commands.command_line(spec._replace(command=mask(spec.command))),
@@ -91,7 +93,10 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
             )
             for a in record.attempts
         ),
-        links=summary.links,
+        links={
+            **summary.links,
+            **{f"files left by attempt {n}": tree for n, tree in trees.items()},
+        },
         result=summary.result,
         simulated=bool(attempt and attempt.simulated),
     )
@@ -113,6 +118,16 @@ def live_row(deck: DeckFolder, row: JobRow) -> JobRow:
         progress=_progress(status, running=row.state == "running"),
         loss=status.summary.metrics.get("loss"),
     )
+
+
+def _provenance(folder: AttemptFolder) -> Any:
+    from gpudeck.backends.protocol.secrets import masked_code
+
+    facts = read_json(folder.file("provenance"))
+    git = facts and facts.get("git")
+    if git and git.get("diff") and "untracked" not in git:  # 0.1.0 stored it unmasked
+        git["diff"] = masked_code(git["diff"])
+    return facts
 
 
 def _progress(status: Status, *, running: bool) -> Progress | None:

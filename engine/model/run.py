@@ -19,6 +19,7 @@ CAUSE_WORDS = {
     "diverged": "diverged",
     "time_limit": "time limit",
     "stalled": "stalled",
+    "left_running": "left idle work in the background",
     "signal": "killed by a signal",
     "exception": "exception",
 }
@@ -70,9 +71,10 @@ class RunSummary(NamedTuple):
     metrics: Mapping[str, float] = {}  # the latest value of each
     best: Best | None = None
     diagnosis: Diagnosis | None = None
-    checkpoint: str | None = None  # the newest whole one
+    checkpoint: str | None = None  # the newest whole one that this job wrote
     links: Mapping[str, str] = {}
     result: Mapping[str, Any] | None = None
+    checkpoint_time: float | None = None  # when it was saved, by its disk's clock
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -92,6 +94,7 @@ class RunSummary(NamedTuple):
             checkpoint=data.get("checkpoint"),
             links=data.get("links") or {},
             result=data.get("result"),
+            checkpoint_time=data.get("checkpoint_time"),
         )
 
 

@@ -5,11 +5,17 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.secrets import masked_code
 
 DIFF_LIMIT = 256 << 10
+SHELL_SCRIPTS = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")
+_MOST_UNTRACKED = 100
+_PATH = re.compile(r"[\w./+@-]+")
+_NAMED = re.compile(r"^\./|\.(py|sh|bash|zsh|ya?ml|json|toml|ini|cfg|conf|gin)$")
 
 
 def root_of(folder: str) -> str | None:
@@ -21,37 +27,65 @@ def root_of(folder: str) -> str | None:
     return path
 
 
-def files(root: str) -> list[str]:
-    """Tracked files and untracked ones that are not ignored, in submodules too."""
-    listing = _finish(_start(root, "ls-files", "-z", "-c", "-o", "--exclude-standard"), 120)
+def files(root: str, *, tracked: bool = True, untracked: bool = True) -> list[str]:
+    """List tracked files and untracked ones that are not ignored, in submodules too."""
+    wanted = ["-c", "--recurse-submodules"] if not untracked else ["-c", "-o", "--exclude-standard"]
+    listing = _finish(_start(root, "ls-files", "-z", "-t", *wanted), 120)
     if listing is None:
         raise UserError(f"git cannot list the files of {root}. Try `git status`.", key="snapshot")
     names = []
-    for name in dict.fromkeys(os.fsdecode(entry).rstrip("/") for entry in listing.split(b"\0")):
-        if name and os.path.exists(f"{root}/{name}/.git") and not os.path.islink(f"{root}/{name}"):
-            names += [f"{name}/{inner}" for inner in files(f"{root}/{name}")]
-        elif name:
+    for entry in dict.fromkeys(map(os.fsdecode, listing.split(b"\0")[:-1])):
+        name, path = entry[2:].rstrip("/"), f"{root}/{entry[2:]}".rstrip("/")
+        if untracked and os.path.exists(f"{path}/.git") and not os.path.islink(path):
+            inner = files(path, tracked=tracked or entry[0] == "?")
+            names += [f"{name}/{each}" for each in inner]
+        elif tracked or entry[0] == "?":
             names.append(name)
     return names
 
 
-def state(root: str) -> dict[str, Any] | None:
-    """The remote without credentials, the commit, and what is not committed."""
+def state(root: str, named: Iterable[str] = ()) -> dict[str, Any] | None:
+    """Return the remote, the commit, and what is not committed, all without credentials.
+
+    Code that git does not track is not committed either. `named` are the paths that the command
+    names, whose scripts count even if git ignores them or they lie elsewhere.
+    """
+    scripts = {os.path.relpath(path, root) for path in named if _is_script(path)}
+    inside = [f":(literal){name}" for name in scripts if not name.startswith("../")]
+    code = [f"*{suffix}" for suffix in (".py", *SHELL_SCRIPTS)]
     asked = [
         _start(root, "rev-parse", "--verify", "--quiet", "HEAD"),
         _start(root, "config", "--get", "remote.origin.url"),
         _start(root, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD"),
+        _start(root, "ls-files", "-z", "-o", "--exclude-standard", "--", *code),
+        _start(root, "ls-files", "-z", "--recurse-submodules", "--", *inside) if inside else None,
     ]
     answers = [_finish(process, 3) for process in asked]
-    commit, remote, diff = (a and a[:DIFF_LIMIT].decode(errors="replace") for a in answers)
-    if not isinstance(commit, str):
+    commit, remote, diff, new, known = (
+        None if answer is None else answer[:DIFF_LIMIT].decode(errors="replace")
+        for answer in answers
+    )
+    if commit is None:
         return None
+    untracked = {*(new or "").split("\0")[:-1], *(scripts - set((known or "").split("\0")))}
     return {
-        "remote": without_credentials(remote.strip()) if isinstance(remote, str) else None,
+        "remote": remote and without_credentials(remote.strip()),
         "commit": commit.strip(),
-        "dirty": None if diff is None else bool(diff),
-        "diff": diff or None,
+        "dirty": True if diff or untracked else None if diff is None or new is None else False,
+        "diff": masked_code(diff) if diff else None,
+        "untracked": sorted(untracked)[:_MOST_UNTRACKED] or None,
     }
+
+
+def named_files(command: Sequence[str], cwd: str) -> set[str]:
+    """Return the real paths of the scripts and configs that a command, or its shell text, names."""
+    words = {word for part in command for word in _PATH.findall(part)}
+    paths = (os.path.join(cwd, word) for word in words if _NAMED.search(word))
+    return {os.path.realpath(path) for path in paths if os.path.isfile(path)}
+
+
+def _is_script(path: str) -> bool:
+    return "site-packages/" not in path and path.endswith((".py", *SHELL_SCRIPTS))
 
 
 def without_credentials(url: str) -> str:

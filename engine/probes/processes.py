@@ -4,6 +4,7 @@ psutil would do this, but a supervisor must stay small and work where only Pytho
 """
 
 import os
+import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -12,6 +13,8 @@ from typing import NamedTuple
 TOKEN_VARIABLE = "GPUDECK_TOKEN"
 DAEMON_MODULE = "gpudeck.engine.runtime.daemon"
 PROBE_MODULE = "gpudeck.engine.probes.nvml"
+RELAY_NAME = "job-log-relay"
+TICKS = os.sysconf("SC_CLK_TCK")  # in a second
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 
 
@@ -28,11 +31,16 @@ class Process(NamedTuple):
     def identity(self) -> str:
         return f"{os.uname().nodename} {boot_id()} {self.pid} {self.start}"
 
-    def send(self, signal: int) -> None:
+    def wake_if_stopped(self) -> None:
+        """Undo a SIGSTOP that one of our own processes got by mistake."""
+        if self.state == "T":
+            self.send(signal.SIGCONT)
+
+    def send(self, number: int) -> None:
         """Signal it, unless its pid has passed to another process."""
         if (current := read_process(self.pid)) and current.start == self.start:
             with suppress(ProcessLookupError, PermissionError):
-                os.kill(self.pid, signal)
+                os.kill(self.pid, number)
 
 
 @cache
@@ -79,15 +87,41 @@ def all_pids() -> list[int]:
 
 
 def token_of(pid: int) -> str | None:
-    prefix = f"{TOKEN_VARIABLE}=".encode()
+    return variable_of(pid, TOKEN_VARIABLE)
+
+
+def variable_of(pid: int, name: str) -> str | None:
+    """Return the value that a process was started with."""
+    prefix = f"{name}=".encode()
     entry = next((e for e in _read(pid, "environ").split(b"\0") if e.startswith(prefix)), None)
-    return None if entry is None else entry[len(prefix) :].decode(errors="replace")
+    return None if entry is None else os.fsdecode(entry[len(prefix) :])
+
+
+def command_of(pid: int) -> list[str]:
+    return os.fsdecode(_read(pid, "cmdline")).split("\0")[:-1]
+
+
+def bytes_moved(pid: int) -> int:
+    """Return how much a process has read and written."""
+    lines = _read(pid, "io").splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith((b"rchar", b"wchar")))
+
+
+def reads_a_pipe(pid: int) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
+    return False
 
 
 def is_ours(pid: int) -> bool:
-    """Whether it is a GPU probe, a deck's daemon, or a launcher or supervisor forked from one."""
-    words = os.fsdecode(_read(pid, "cmdline")).split("\0")
-    return DAEMON_MODULE in words or PROBE_MODULE in words
+    """Whether it is a GPU probe, a log relay, a daemon, or a launcher or supervisor of one."""
+    return not {DAEMON_MODULE, PROBE_MODULE, RELAY_NAME}.isdisjoint(command_of(pid))
+
+
+def supervised_jobs(deck: str) -> list[int]:
+    """Return the ids of the jobs that have a supervisor for the deck at this path."""
+    names = ((pid, _read(pid, "comm").strip().partition(b"gpudeck#")[2]) for pid in all_pids())
+    return [int(job) for pid, job in names if job.isdigit() and deck in command_of(pid)]
 
 
 def user_of(pid: int) -> str | None:

@@ -27,11 +27,12 @@ def collect(
 ) -> dict[str, Any]:
     """`git` is given for a job that runs from a snapshot."""
     system, python = os.uname(), interpreter(command, cwd, environment)
-    root = None if git else repository.root_of(cwd)
+    if not git and (root := repository.root_of(cwd)):
+        git = repository.state(root, repository.named_files(command, cwd))
     free, total = disk_space(output or cwd)
     return {
         "command": list(command),
-        "git": git or (repository.state(root) if root else None),
+        "git": git,
         "host": system.nodename,
         "os": f"{system.sysname} {system.release} {system.machine}",
         "python": python and {"version": _version(python), "executable": python},

@@ -30,6 +30,8 @@ _GENERAL = {
     "time_limit": "Ask for more time with --time, or resume from the last checkpoint.",
     "stalled": "Look for a deadlock between ranks or a hung data loader. If the job is meant to "
     "be silent this long, raise --stall-timeout.",
+    "left_running": "Take the & off the command that does the work, or end the script with "
+    "`wait`. Have the script end any helper that it starts.",
     "signal": "A person, a scheduler or a shutdown stopped it. Retry it when that is over.",
     "exception": "Read the log above this line, correct the error and retry.",
 }

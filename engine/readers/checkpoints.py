@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gpudeck.backends.protocol.files import open_regular
 
 STATE_FILE = "trainer_state.json"
+CLOCK_TICK = 0.01  # file times come from a coarser clock than `time.time()`
 _FOLDER = re.compile(r"(?:checkpoint|ckpt|(?:global_)?step|iter|epoch)[-_=]?\d+|.+\.ckpt", re.I)
 _FILE = re.compile(
     r".+\.(?:ckpt|keras|pth\.tar)"
@@ -24,6 +25,8 @@ _STEP = re.compile(
     r"(?:step|iter)[-_=]?(\d{1,15})|^(?:checkpoint|ckpt)[-_=]?(\d{1,15})(?:\.|$)", re.I
 )
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".distcp", ".msgpack", ".h5")
+# A run names its samples and logs after the step too.
+_SAMPLES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".svg", ".pdf", ".mp4", ".wav", ".log")
 
 
 class Checkpoint(NamedTuple):
@@ -33,6 +36,8 @@ class Checkpoint(NamedTuple):
 
 
 def is_checkpoint_name(name: str, *, folder: bool) -> bool:
+    if name.lower().endswith(_SAMPLES):
+        return False
     return bool((_FOLDER if folder else _FILE).fullmatch(name)) and not _PARTIAL.search(name)
 
 
@@ -41,13 +46,22 @@ def step_in(name: str) -> int | None:
     return int(match[1] or match[2]) if match else None
 
 
-def written_since(folder: str, since: float) -> bool:
-    """Saving over an earlier run's files leaves their folder's own time as it was."""
+def saved_at(path: str) -> float:
+    """Return when a checkpoint was last written, or 0 if it is gone.
+
+    A folder goes by its weights. Saving over them leaves the folder's own time as it was, while
+    adding a note or a score to the folder changes it.
+    """
     try:
-        with os.scandir(folder) as entries:
-            return any(entry.stat().st_mtime >= since for entry in islice(entries, 64))
+        if not os.path.isdir(path):
+            return os.path.getmtime(path)
+        with os.scandir(path) as listing:
+            entries = list(islice(listing, 256))
+        weights = [entry for entry in entries if entry.name.endswith(_WEIGHTS)]
+        times = (entry.stat().st_mtime for entry in weights or entries)
+        return max(times, default=os.path.getmtime(path))
     except OSError:
-        return False
+        return 0.0
 
 
 def is_whole(path: str, *, needs_state: bool = False) -> bool:
@@ -60,8 +74,9 @@ def is_whole(path: str, *, needs_state: bool = False) -> bool:
 
 def _is_whole_folder(path: str, needs_state: bool) -> bool:
     with os.scandir(path) as entries:
-        is_file = {entry.name: entry.is_file() for entry in islice(entries, 2000)}
-    if not is_file or "checkpoint-is-incomplete.txt" in is_file:
+        is_file = {entry.name: entry.is_file() for entry in entries}
+    only_samples = all(name.lower().endswith(_SAMPLES) for name in is_file)
+    if only_samples or "checkpoint-is-incomplete.txt" in is_file:
         return False
     if STATE_FILE in is_file:
         if not _is_whole_file(os.path.join(path, STATE_FILE)):

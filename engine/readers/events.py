@@ -34,6 +34,10 @@ class EventReader:
         self._cwd = cwd
         self._working_stage: str | None = None  # the one in which the steps advance
 
+    @property
+    def incomplete(self) -> bool:
+        return self._tail is not None and self._tail.incomplete
+
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
         """Parse about `limit` bytes, and say how many it took."""
         if self._tail is None:

@@ -12,9 +12,9 @@ from gpudeck.engine.readers.metric_files import OPENERS, JsonLines, MetricFile, 
 from gpudeck.engine.readers.metric_names import is_held_out
 from gpudeck.engine.readers.position import Position
 from gpudeck.engine.readers.survey import Found, Survey
+from gpudeck.engine.readers.tail import EVERYTHING
 from gpudeck.engine.readers.trainer_state import StateReader, stated_best
 
-_MOST_FILES = 64
 _SECONDS_PER_ENTRY = 0.002  # between surveys, so that a crowded folder is listed less often
 
 
@@ -33,6 +33,10 @@ class FolderReader:
         self._state_read: Found | None = None
         self._next_survey = float("-inf")
 
+    @property
+    def incomplete(self) -> bool:
+        return any(file.tail.incomplete for _, file in self._files.values())
+
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
         """Parse about `limit` bytes, and say how many it took."""
         if self._look is None:
@@ -46,7 +50,8 @@ class FolderReader:
         spent = 0
         for kind, file in self._files.values():
             before = file.tail.offset
-            for reading in file.readings(max(0, limit - spent), final=final):
+            left = limit if limit == EVERYTHING else max(0, limit - spent)
+            for reading in file.readings(left, final=final):
                 position = self._positions[kind]
                 # An evaluation may be logged by its epoch, which would take the count back.
                 trains = not all(map(is_held_out, reading.metrics.keys() - {"epoch"}))
@@ -82,9 +87,8 @@ class FolderReader:
 
     def _open(self, found: Found) -> None:
         if found.modified >= self._since:
-            if len(self._files) < _MOST_FILES:
-                file = self._leftovers.pop(found.path, None) or OPENERS[found.kind](found.path)
-                self._files[found.path] = found.kind, file
+            file = self._leftovers.pop(found.path, None) or OPENERS[found.kind](found.path)
+            self._files[found.path] = found.kind, file
         elif found.kind == "jsonl" and found.path not in self._leftovers:
             # This run may append to it, and only what it appends is its own.
             file = self._leftovers[found.path] = JsonLines(found.path)

@@ -27,6 +27,7 @@ class Frames:
 
     def __init__(self, path: str) -> None:
         self.spent = 0
+        self._skimmed = False
         self._tail = Tail(path)
         self._partial = b""
         self._partial_at = 0
@@ -37,6 +38,11 @@ class Frames:
     def unfinished(self) -> Frame | None:
         """What follows the last line ending. The newest frame of a bar always does."""
         return Frame(self._partial, self._partial_at) if self._partial else None
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether some of the log has not been parsed."""
+        return self._skimmed or self._tail.incomplete
 
     def read(self, limit: int, words: tuple[bytes, ...]) -> Iterator[Frame]:
         """The new frames, at about the cost of parsing `limit` bytes, which it adds to `spent`."""
@@ -59,6 +65,7 @@ class Frames:
                 return
 
     def _skim(self, length: int, limit: int, words: tuple[bytes, ...]) -> Iterator[Frame]:
+        self._skimmed = True
         searched = min(length, limit * _SKIM_PRICE // len(words))
         self._tail.skip(length - searched)
         self._partial, self._inside_line, self._gap = b"", True, True

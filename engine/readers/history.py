@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -47,6 +48,15 @@ class HistoryWriter:
         if lines:
             with suppress(OSError), open(self._path, "a", encoding="utf-8") as file:
                 file.writelines(lines)
+
+    def forget(self, source: str) -> None:
+        """Remove the rows of a source that is about to be read again."""
+        self.flush()
+        ending, kept = f'"{_SOURCE}": "{source}"}}\n', f"{self._path}.new"
+        with suppress(OSError):
+            with open(self._path) as old, open(kept, "w") as new:
+                new.writelines(line for line in old if not line.endswith(ending))
+            os.replace(kept, self._path)
 
 
 class AttemptHistory:

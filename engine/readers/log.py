@@ -41,6 +41,10 @@ class LogReader:
         self._by_step = False  # some row had a step, so epochs cannot be the axis
         self._bar_rows = self._last_bar_row = 0
 
+    @property
+    def incomplete(self) -> bool:
+        return self._frames is not None and self._frames.incomplete
+
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
         """Parse about `limit` bytes, and say how many it took."""
         frames, self._now = self._frames, now

@@ -20,7 +20,6 @@ from gpudeck.engine.readers.past_files import KINDS, METADATA_FILE, PastFiles, p
 from gpudeck.engine.readers.run import RunReader
 from gpudeck.engine.readers.wandb import Metadata, is_metadata, read_metadata
 
-PARSED = 64 << 20  # of a larger file, the end is parsed and the rest is searched
 _OF_LINES = ("jsonl", "csv")
 _NAMES_NO_RUN = ("files", "logs", "wandb", "latest-run", "lightning_logs")
 
@@ -62,7 +61,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
             look=lambda: files.found._replace(files=found),
             sink=history.add,
         )
-        reader.finish(exit_code=None, signal=None, limit=PARSED)
+        reader.finish(exit_code=None, signal=None)
     summary = reader.summary
     for each, read in zip(files.found.files, found, strict=True):
         if doubt := reader.folder.doubt_about(read.path):

@@ -9,6 +9,7 @@ from functools import partial
 from gpudeck.engine.model.run import Best, Diagnosis, Progress, RunSummary
 from gpudeck.engine.readers.advice import advice_for
 from gpudeck.engine.readers.best import Select, best_of, better, contradicts, parse_select
+from gpudeck.engine.readers.checkpoints import CLOCK_TICK, Checkpoint, saved_at
 from gpudeck.engine.readers.diagnosis import Ending, why_it_failed
 from gpudeck.engine.readers.events import EventReader
 from gpudeck.engine.readers.folder import FolderReader
@@ -20,22 +21,22 @@ from gpudeck.engine.readers.series import agree
 from gpudeck.engine.readers.shelf import Shelf
 from gpudeck.engine.readers.stages import TRAIN, is_pause
 from gpudeck.engine.readers.survey import Survey, survey
-from gpudeck.engine.readers.tail import Allowance
+from gpudeck.engine.readers.tail import EVERYTHING, Allowance
 from gpudeck.engine.readers.text import printable
 
-# Bytes parsed per source: each second, in a burst, and when the job ends.
+# Bytes parsed per source: each second, in a burst, and in a quick last look.
 RATE = 10 << 10
 RESERVE = 1 << 20
 AT_THE_END = 2 << 20
 _RECORDS = 12  # times as many where every line is a record, which is quicker and not to be lost
-_CLOCK_TICK = 0.01  # file times come from a coarser clock than `time.time()`
 
 
 class RunReader:
-    """Follows one attempt. Its work and memory are bounded, however much the job writes.
+    """Follows one attempt, in bounded memory. It skims what comes too fast, until `finish`.
 
-    `earlier` is the previous attempt's summary. `look` and `sink` stand in for `output` and
-    `history` where a past run is read.
+    `earlier` is the previous attempt's summary, and `wrote` says whether a checkpoint that was
+    saved during this attempt is the job's own. Without `may_skim` it always reads everything.
+    `look` and `sink` stand in for `output` and `history` where a past run is read.
     """
 
     def __init__(
@@ -50,6 +51,8 @@ class RunReader:
         patterns: Sequence[str] = (),
         started_at: float | None = None,
         earlier: RunSummary | None = None,
+        wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
+        may_skim: bool = True,
         look: Callable[[], Survey] | None = None,
         sink: Sink | None = None,
     ) -> None:
@@ -57,35 +60,32 @@ class RunReader:
             look = partial(survey, os.path.normpath(os.path.join(cwd, output)))
         self._history = HistoryWriter(history) if history else None
         self._sink = self._history.add if self._history else sink
-        since = (started_at or 0) - _CLOCK_TICK
+        since = (started_at or 0) - CLOCK_TICK
         self.events = EventReader(events, cwd, self._record)
         self.folder = FolderReader(look, since, self._record)
-        self.log = LogReader(log, patterns, self._record)
-        shares = (self.events, _RECORDS), (self.log, 1), (self.folder, _RECORDS)
-        self._sources = [
-            (source, share, Allowance(rate=RATE * share, reserve=RESERVE))
-            for source, share in shares
-        ]
-        self._ledgers = [
-            self.events.ledger,
-            self.folder.state.ledger,
-            *self.folder.ledgers.values(),
-            self.log.ledger,
-        ]
         self._select = parse_select(select) if select else None
+        self._log_path, self._patterns, self._cwd = log, patterns, cwd
+        self.log = self._open_log()
         if self._select:
             self.events.follow_select = False
             for ledger in self._ledgers:
                 ledger.watch(self._select.metric)
-        self._log_path, self._cwd = log, cwd
+        self._may_skim = may_skim
+        self._allowances = [
+            Allowance(rate=RATE * share, reserve=RESERVE) for _, share in self._sources
+        ]
         self._earlier = earlier or RunSummary()
-        self._shelf = Shelf(self.events.checkpoints, since, self._earlier.checkpoint)
+        self._shelf = Shelf(
+            self.events.checkpoints,
+            lambda checkpoint: checkpoint.modified >= since and wrote(checkpoint),
+            self._earlier.checkpoint,
+        )
         self._now = started_at or 0.0
         self._survey: Survey | None = None
         self._saving = False
         self._diagnosed: tuple[tuple[str, Line], Diagnosis] | None = None
-        self.summary = RunSummary(
-            best=self._earlier.best, checkpoint=self._earlier.checkpoint, links=self._earlier.links
+        self.summary = self._earlier._replace(
+            progress=None, metrics={}, diagnosis=None, result=None
         )
 
     @property
@@ -93,11 +93,16 @@ class RunReader:
         """Whether the run is evaluating or saving, which may be long and silent."""
         return self._saving or is_pause(self._stage())
 
+    @property
+    def incomplete(self) -> bool:
+        """Whether something was skimmed or is still unread, so that the best may be wrong."""
+        return any(source.incomplete for source, _ in self._sources)
+
     def poll(self, now: float) -> bool:
         """Read what is new. True if the summary changed."""
         self._now, spent = now, 0
-        for source, _, allowance in self._sources:
-            taken = source.read(now, allowance.at(now))
+        for (source, _), allowance in zip(self._sources, self._allowances, strict=True):
+            taken = source.read(now, allowance.at(now) if self._may_skim else EVERYTHING)
             allowance.spend(taken)
             spent += taken
         if not spent and not self._saving and self._survey is self.folder.survey:
@@ -119,11 +124,18 @@ class RunReader:
         exit_code: int | None,
         signal: int | None,
         oom_killed: bool = False,
-        limit: int = AT_THE_END,
+        skim: bool = False,
     ) -> None:
-        """Read the rest, and diagnose. With neither a code nor a signal, the log decides."""
-        for source, share, _ in self._sources:
-            source.read(self._now, limit * share, final=True)
+        """Read all that was left out, and diagnose. With no code or signal, the log decides.
+
+        With `skim` it takes only a moment, and can be called again if that leaves it `incomplete`.
+        """
+        if not skim and self.log.incomplete:  # a line's meaning depends on those before it
+            self.log = self._open_log()
+            if self._history:
+                self._history.forget(self.log.ledger.source)
+        for source, share in self._sources:
+            source.read(self._now, AT_THE_END * share if skim else EVERYTHING, final=True)
         failure = why_it_failed(
             Ending(exit_code, signal, oom_killed),
             reported=self.events.error,
@@ -134,6 +146,23 @@ class RunReader:
         progress = self.summary.progress
         if progress and progress.eta and (failure or exit_code is not None or signal):
             self.summary = self.summary._replace(progress=progress._replace(eta=None))
+
+    def _open_log(self) -> LogReader:
+        log = LogReader(self._log_path, self._patterns, self._record)
+        if self._select:
+            log.ledger.watch(self._select.metric)
+        return log
+
+    @property
+    def _sources(self) -> tuple[tuple[EventReader | LogReader | FolderReader, int], ...]:
+        """Each source, with its share of the bytes that are parsed."""
+        return (self.events, _RECORDS), (self.log, 1), (self.folder, _RECORDS)
+
+    @property
+    def _ledgers(self) -> list[Ledger]:
+        """Each source's metrics, most trusted first."""
+        files = self.folder.state.ledger, *self.folder.ledgers.values()
+        return [self.events.ledger, *files, self.log.ledger]
 
     def _record(self, source: str, step: int, metrics: Mapping[str, float]) -> None:
         if source != "events" and (own := self.events.ledger.latest):
@@ -149,12 +178,14 @@ class RunReader:
             self._shelf.take(self._survey)
         progress = self._progress()
         self._saving = self._shelf.is_saving(progress.step if progress else None)
+        checkpoint = self._shelf.newest()
         self.summary = RunSummary(
             progress=progress,
             metrics={name: ledger.latest[name][1] for name, ledger in self._freshest().items()},
             best=self._best(),
             diagnosis=self._diagnosis(failure) if failure else None,
-            checkpoint=self._shelf.newest(),
+            checkpoint=checkpoint,
+            checkpoint_time=saved_at(checkpoint) if checkpoint else None,
             links={**self._earlier.links, **self.log.notices.links, **self.events.links},
             result=self.events.result,
         )

@@ -3,43 +3,51 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from itertools import chain
 
 from gpudeck.engine.model.run import Best
-from gpudeck.engine.readers.checkpoints import Checkpoint, is_whole, written_since
+from gpudeck.engine.readers.checkpoints import Checkpoint, is_whole
 from gpudeck.engine.readers.survey import Survey
 
-_MOST_TRIED = 16
+_REMEMBERED = 16
 
 
 class Shelf:
-    """`declared` maps the paths in the job's own events to their steps, oldest first."""
+    """Knows the checkpoints that one job wrote. Those of other jobs count for nothing.
 
-    def __init__(self, declared: dict[str, int | None], since: float, earlier: str | None):
-        self._declared, self._since, self._earlier = declared, since, earlier
-        self._found: list[Checkpoint] = []  # the newest first, whole or not
+    `declared` maps the paths in the job's own events to their steps, oldest first. `wrote` says
+    whether the job wrote a checkpoint that was found, and `earlier` is its last attempt's.
+    """
+
+    def __init__(
+        self,
+        declared: dict[str, int | None],
+        wrote: Callable[[Checkpoint], bool],
+        earlier: str | None,
+    ) -> None:
+        self._declared, self._wrote, self._earlier = declared, wrote, earlier
+        self._found: list[Checkpoint] = []  # the newest first, whole or not, and anyone's
         self._trainer_folders: set[str] = set()
         self._whole: dict[str, tuple[int, int]] = {}  # with its time and size when it was checked
 
     def take(self, survey: Survey) -> None:
-        # Another run may have left a later step behind, and times do not survive a copy.
+        # Steps come first, as times do not survive a copy.
         self._found = sorted(
-            survey.checkpoints,
-            key=lambda each: (self._is_ours(each), each.step or 0, each.modified),
-            reverse=True,
+            survey.checkpoints, key=lambda each: (each.step or 0, each.modified), reverse=True
         )
         states = (found.path for found in survey.files if found.kind == "state")
         self._trainer_folders = {os.path.dirname(os.path.dirname(path)) for path in states}
 
     def newest(self) -> str | None:
-        paths = [*reversed(self._declared), *(c.path for c in self._found if self._is_ours(c))]
-        paths = [*paths[:_MOST_TRIED], *filter(None, [self._earlier])]
-        paths += [each.path for each in self._found[:_MOST_TRIED]]
+        found = (each.path for each in self._found if self._is_ours(each))
+        paths = chain(reversed(self._declared), found, filter(None, [self._earlier]))
         return next(filter(self.is_whole, paths), None)
 
     def is_saving(self, step: int | None) -> bool:
         """Whether this attempt is writing one. If it has stepped on, it gave that one up."""
-        newest = self._found[0] if self._found else None
-        if newest is None or newest.modified < self._since or self.is_whole(newest.path):
+        newest = next(filter(self._wrote, self._found), None)
+        if newest is None or self.is_whole(newest.path):
             return False
         return newest.step is None or (step or 0) <= newest.step
 
@@ -50,15 +58,14 @@ class Shelf:
         for path, step in reversed(self._declared.items()):
             if step == best.step:
                 return path
+        if best.checkpoint:
+            name = os.path.basename(best.checkpoint)
+            named = [each for each in self._found if os.path.basename(each.path) == name]
+            return max(named, key=self._is_ours).path if named else None
         for each in self._found:
-            name = os.path.basename(each.path)
-            if best.checkpoint:
-                if name == os.path.basename(best.checkpoint):
-                    return each.path
             # Lightning logs a validation under the index of the step that it follows.
-            elif each.step == best.step + ("step=" in name) and (
-                self._is_ours(each) or written_since(each.path, self._since)
-            ):
+            offset = "step=" in os.path.basename(each.path)
+            if each.step == best.step + offset and self._is_ours(each):
                 return each.path
         return None
 
@@ -73,8 +80,8 @@ class Shelf:
         folder, name = os.path.split(path)
         by_trainer = name.startswith("checkpoint-") and folder in self._trainer_folders
         if whole := is_whole(path, needs_state=by_trainer):
-            self._whole = {**dict(list(self._whole.items())[-_MOST_TRIED:]), path: stamp}
+            self._whole = {**dict(list(self._whole.items())[-_REMEMBERED:]), path: stamp}
         return whole
 
     def _is_ours(self, checkpoint: Checkpoint) -> bool:
-        return checkpoint.modified >= self._since or checkpoint.path == self._earlier
+        return checkpoint.path == self._earlier or self._wrote(checkpoint)

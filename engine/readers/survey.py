@@ -1,19 +1,23 @@
-"""Lists what matters in a run's folder, with bounded work."""
+"""Lists the metric files and checkpoints in a run's folder, however crowded it is."""
 
 from __future__ import annotations
 
 import os
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
-from gpudeck.engine.readers.checkpoints import STATE_FILE, Checkpoint, is_checkpoint_name, step_in
+from gpudeck.engine.readers.checkpoints import (
+    STATE_FILE,
+    Checkpoint,
+    is_checkpoint_name,
+    saved_at,
+    step_in,
+)
 from gpudeck.engine.readers.metric_files import kind_of
 
-_DEEPEST = 4
-_MOST_PER_FOLDER = 2000
-_MOST_ENTRIES = 10_000
+_DEEPEST = 8
 _NOT_OUTPUT = frozenset(("wandb", "__pycache__", "node_modules", "site-packages", "venv"))
 
 
@@ -33,14 +37,14 @@ def survey(root: str) -> Survey:
     files: list[Found] = []
     checkpoints: list[Checkpoint] = []
     folders, seen = deque([(root, 0)]), 0
-    while folders and seen < _MOST_ENTRIES:
+    while folders:
         folder, depth = folders.popleft()
         for entry in _entries(folder):
             seen += 1
             with suppress(OSError):  # a run deletes old checkpoints while we look
                 name, is_folder = entry.name, entry.is_dir()
                 if is_checkpoint_name(name, folder=is_folder):
-                    checkpoints.append(Checkpoint(entry.path, step_in(name), entry.stat().st_mtime))
+                    checkpoints.append(Checkpoint(entry.path, step_in(name), saved_at(entry.path)))
                     if is_folder:
                         state = os.path.join(entry.path, STATE_FILE)
                         files.append(Found(os.stat(state).st_mtime, state, "state"))
@@ -57,9 +61,6 @@ def _may_hold_output(entry: os.DirEntry[str]) -> bool:
     return not (name.startswith((".", "tmp-")) or name in _NOT_OUTPUT or entry.is_symlink())
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return list(islice(entries, _MOST_PER_FOLDER))
-    except OSError:
-        return []
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from entries

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 
 from gpudeck.backends.protocol.files import open_regular
 
 BLOCK = 1 << 17
+EVERYTHING = sys.maxsize  # as a limit on the bytes to read
 _MARK = 32
 _CATCH_UP = 16 << 20
 
@@ -25,6 +27,11 @@ class Tail:
     @property
     def backlog(self) -> int:
         return self._size - self.offset
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether some of the file has not been handed out."""
+        return self.backlog > 0
 
     def refresh(self) -> bool:
         """Look at the file again. True if it was rewritten, and so is read from its start."""
@@ -80,10 +87,15 @@ class LineTail(Tail):
         super().__init__(path)
         self._longest = longest
         self._partial: bytes | None = b""  # None inside a line that is being dropped
+        self._first_gap: int | None = None  # where it first jumped ahead
+
+    @property
+    def incomplete(self) -> bool:
+        return self._first_gap is not None or super().incomplete
 
     def refresh(self) -> bool:
         if rewritten := super().refresh():
-            self._partial = b""
+            self._partial, self._first_gap = b"", None
         return rewritten
 
     def skip(self, count: int) -> None:
@@ -107,8 +119,16 @@ class LineTail(Tail):
             yield last
 
     def newest_lines(self, limit: int, *, final: bool = False) -> Iterator[bytes]:
-        """As `lines`, but a reader that is too far behind ever to catch up jumps ahead."""
-        if limit and self.backlog > (limit if final else max(limit, _CATCH_UP)):
+        """Yield lines as `lines` does, but jump ahead when too far behind ever to catch up.
+
+        A limit of `EVERYTHING` goes back for what was jumped over.
+        """
+        if limit == EVERYTHING and self._first_gap is not None:
+            self.skip(self._first_gap - self.offset)
+            self._first_gap = None
+        elif limit and self.backlog > (limit if final else max(limit, _CATCH_UP)):
+            if self._first_gap is None:
+                self._first_gap = self.offset - len(self._partial or b"")
             self.skip(self.backlog - limit)
         return self.lines(limit, final=final)
 

@@ -14,7 +14,8 @@ from contextlib import suppress
 import gpudeck
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.files import write_atomic
-from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.home import DeckFolder, OpenDeck
+from gpudeck.engine.jobs.submitter import lift_own_limits
 from gpudeck.engine.probes.processes import own_identity
 from gpudeck.engine.runtime import waking
 from gpudeck.engine.runtime.launcher import Launcher
@@ -27,9 +28,12 @@ IDLE_EXIT = 60.0
 def main() -> None:
     deck, lock = DeckFolder(sys.argv[1]), int(sys.argv[2])
     reset_signals()
+    lift_own_limits()
     if "SLURM_JOB_ID" not in os.environ:  # a `taskset` of whoever started us is not the deck's size
         with suppress(OSError):
             os.sched_setaffinity(0, range(os.cpu_count() or 1))
+    if not os.path.isdir(deck.jobs):
+        return
     launcher = Launcher(deck, lock)
     try:
         restart = _Daemon(deck, launcher, lock).serve()
@@ -42,6 +46,7 @@ def main() -> None:
 class _Daemon:
     def __init__(self, deck: DeckFolder, launcher: Launcher, lock: int) -> None:
         self._deck, self._launcher, self._lock = deck, launcher, lock
+        self._open_deck = OpenDeck(deck)
         self._address = deck.runtime("wake")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         signals = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
@@ -95,7 +100,7 @@ class _Daemon:
         """False once the deck or our socket has been deleted, or the launcher killed."""
         with suppress(OSError):
             ours = os.stat(self._address).st_ino == self._inode
-            return ours and os.path.isdir(self._deck.jobs) and self._launcher.alive()
+            return ours and self._open_deck.exists() and self._launcher.alive()
         return False
 
     def _announce(self, *, passed: bool, notice: str | None) -> None:

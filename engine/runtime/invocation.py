@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shlex
 import socket
 import zlib
 from collections.abc import Mapping
@@ -13,23 +12,29 @@ from typing import NamedTuple
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.strict_json import number
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs import commands, venvs, work_trees
+from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Need, Record
 from gpudeck.engine.jobs.submitter import ALLOCATION, OWN_CHOICE, Submitter
 from gpudeck.engine.jobs.substitution import fill, fill_all
 from gpudeck.engine.model.run import Best, RunSummary
 from gpudeck.engine.probes.processes import TOKEN_VARIABLE
+from gpudeck.engine.shell.adapting import Adapter
+from gpudeck.engine.shell.resuming import resumed
+from gpudeck.engine.snapshots.frozen_code import FrozenCode
+from gpudeck.engine.snapshots.old_trees import old_trees
 from gpudeck.engine.targets.slurm.replay import replay
 
 PORTS = range(20000, 29000)  # below the ephemeral ports, and torchrun's default
 
 
 class Invocation(NamedTuple):
-    command: list[str]
+    command: list[str]  # as the user would recognise it
+    adapted: list[str]  # as it is run
     cwd: str
     environment: dict[str, str]
     submitter: Submitter
+    frozen: FrozenCode | None
 
 
 def prepare(
@@ -65,18 +70,26 @@ def prepare(
             fill(word, references.get, shell=spec.shell, unescape=False) for word in spec.command
         ]
     if options.resume_args and earlier and earlier.checkpoint:
-        command = _resuming(command, spec.shell, options.resume_args, earlier.checkpoint)
+        command = resumed(command, spec.shell, options.resume_args, earlier.checkpoint)
+    elif options.resume_args and earlier:
+        folder.say("No checkpoint under the output is surely this job's own, so it starts afresh.")
 
     if not os.path.isdir(options.cwd):
         raise UserError(f"The job's folder, {options.cwd}, is gone.", cause="missing_file")
     if options.output and spec.backend is None:
         _make_output(options.output, submitter.umask)
-    cwd = options.cwd
+    os.makedirs(folder.scratch, 0o700, exist_ok=True)
+    frozen = None
     if spec.snapshot:
-        work_trees.leave_all(deck, record)  # an earlier attempt's checkpoints may be in its tree
-        tree = work_trees.WorkTree(deck, record, record.attempt)
-        command, cwd, environment = tree.enter(command, cwd, environment, options.output)
-    return Invocation(command, cwd, environment, submitter)
+        for attempt, tree in old_trees(deck, record).items():
+            folder.say(f"Attempt {attempt} left files in {tree}. They stay there.")
+        frozen = FrozenCode(*spec.snapshot, folder.scratch)
+        frozen.install(environment)
+    adapted = command
+    if spec.backend is None:
+        adapter = Adapter(folder.scratch, environment, frozen)
+        adapted = adapter.command(command, options.cwd, spec.shell)
+    return Invocation(command, adapted, options.cwd, environment, submitter, frozen)
 
 
 def _own_variables(record: Record, folder: AttemptFolder) -> dict[str, str]:
@@ -108,14 +121,6 @@ def _make_output(path: str, umask: int) -> None:
         os.umask(previous)
 
 
-def _resuming(command: list[str], shell: bool, arguments: str, checkpoint: str) -> list[str]:
-    lookup = {"checkpoint": checkpoint}.get
-    if shell:
-        return [*command[:-1], f"{command[-1].rstrip()} {fill(arguments, lookup, shell=True)}"]
-    words = [fill(word, lookup) for word in shlex.split(arguments)]
-    return [*command, *words]
-
-
 def _resolve(deck: DeckFolder, need: Need) -> str:
     """The best checkpoint of the best of these jobs, from their folders."""
     candidates = []
@@ -124,6 +129,8 @@ def _resolve(deck: DeckFolder, need: Need) -> str:
         parent = parent and replay(deck, parent)
         result = parent and AttemptFolder.latest(deck, parent).result()
         if not (parent and result) or result.exit_code != 0 or result.stopped:
+            continue
+        if result.summary.diagnosis:  # it diverged
             continue
         best, path = _best_saved(result.summary), parent.spec.options.output
         if best and best.checkpoint and os.path.exists(best.checkpoint):

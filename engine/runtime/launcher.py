@@ -36,10 +36,14 @@ class Launcher:
             os.write(self._writer, f"{job} {attempt}\n".encode())
 
     def alive(self) -> bool:
+        """Whether it has not ended. One that a SIGSTOP has frozen is woken."""
         try:
-            return os.waitpid(self._pid, os.WNOHANG) == (0, 0)
+            pid, status = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED)
         except ChildProcessError:
             return False
+        if pid and os.WIFSTOPPED(status):
+            os.kill(pid, signal.SIGCONT)
+        return not pid or os.WIFSTOPPED(status)
 
     def dismiss(self) -> None:
         with suppress(BrokenPipeError):

@@ -52,11 +52,12 @@ class Notifier:
                     strict_json.dumps(job_view(self._deck, record).to_json()).encode() + b"\n"
                 )
                 job.seek(0)
-                cwd = record.spec.options.cwd
+                # The shell goes to the job's folder, as a hung disk would stop the daemon there.
+                enter = 'cd "$1" 2>/dev/null; exec /bin/sh -c "$0"'
                 process = subprocess.Popen(
-                    ["/bin/sh", "-c", command],
+                    ["/bin/sh", "-c", enter, command, record.spec.options.cwd or "/"],
                     stdin=job,
-                    cwd=cwd if cwd and os.path.isdir(cwd) else "/",
+                    cwd="/",
                     env={**submitter.environment, "GPUDECK_JOB_ID": str(record.id)},
                     umask=submitter.umask,
                     start_new_session=True,

@@ -6,10 +6,11 @@ import os
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from gpudeck.backends.protocol.secrets import Secrets
 from gpudeck.backends.protocol.units import format_duration, format_size
-from gpudeck.engine.jobs import snapshots
+from gpudeck.engine.jobs.checkpoint_owners import output_of
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
@@ -17,23 +18,36 @@ from gpudeck.engine.jobs.usage import UsageWriter
 from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.probes import provenance
-from gpudeck.engine.probes.processes import Process, read_process
-from gpudeck.engine.readers.params import command_params
+from gpudeck.engine.probes.processes import TICKS, Process, read_process
+from gpudeck.engine.readers.checkpoints import Checkpoint
+from gpudeck.engine.readers.diagnosis import Ending
 from gpudeck.engine.readers.run import RunReader
 from gpudeck.engine.runtime.invocation import Invocation
+from gpudeck.engine.runtime.leftovers import IDLE_CPU
 from gpudeck.engine.runtime.stopwatch import Stopwatch
 from gpudeck.engine.runtime.tree import MemoryMeter
+from gpudeck.engine.runtime.worker_thread import WorkerThread
 from gpudeck.engine.settings import Settings
+from gpudeck.engine.snapshots.changes import Changes
+from gpudeck.engine.snapshots.copies import git_state
 
-IDLE_CPU = 0.05  # of one core
 IDLE_GPU = 5  # percent
 QUIET_WORK = 1800.0  # extra patience with a silent evaluation or save
-_OUTPUT_ARGUMENTS = ("output_dir", "out_dir", "logdir", "log_dir")
-_TICKS = os.sysconf("SC_CLK_TCK")
+_READING_WAIT = 1.0  # after this, a reading goes on in its thread while the job is looked after
+_PROVENANCE_WAIT = 10.0
+
+
+def uses_a_gpu(gpus: Sequence[Gpu]) -> bool:
+    """Whether one that the job has to itself is busy."""
+    alone = [gpu for gpu in gpus if len(gpu.jobs) <= 1 and not gpu.reason]
+    return any((gpu.utilization or 0) >= IDLE_GPU for gpu in alone)
 
 
 class Observer:
-    """Nothing that goes wrong here may end the job."""
+    """Nothing that goes wrong here may end the job, or keep it from being stopped.
+
+    So whatever touches the job's own disks happens in a thread, which may hang.
+    """
 
     def __init__(
         self,
@@ -42,11 +56,19 @@ class Observer:
         settings: Settings,
         earlier: RunSummary | None,
         secrets: Secrets,
+        *,
+        wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
+        changes: Changes | None = None,
     ) -> None:
         self._record, self._folder, self._settings = record, folder, settings
-        self._mask = secrets.mask
+        self._mask, self._changes = secrets.mask, changes
         options, started = record.spec.options, record.attempt.started_at
         self.status = Status(started)
+        self.notice: str | None = None  # what the supervisor is waiting for
+        self._summary = RunSummary()  # set by the thread, as are the next two
+        self._mark: str | None = None
+        self._facts: dict[str, Any] = {}
+        self._thread = WorkerThread()
         self._meter = MemoryMeter()
         self._usage = UsageWriter(folder.file("usage"))
         self._written: Status | None = None
@@ -60,21 +82,26 @@ class Observer:
             self._reader = RunReader(
                 log=folder.log,
                 events=folder.file("events"),
-                output=options.output or _named_output(record),
+                output=output_of(record),
                 cwd=options.cwd or "/",
                 history=folder.file("metrics"),
                 select=options.select,
                 patterns=settings.patterns,
                 started_at=started,
                 earlier=earlier,
+                wrote=wrote,
+                may_skim=record.spec.extra.get("prune") is None,  # it is ranked while it runs
             )
+            self._take(self._reader.summary)
 
         self._guarded(open_reader)
 
     def begin(self, pid: int, command: list[str]) -> None:
         first = read_process(pid)
         self.status = self.status._replace(
-            process=first.identity if first else None, command=self._mask(command)
+            process=first.identity if first else None,
+            command=self._mask(command),
+            summary=self._summary,
         )
         with suppress(OSError):
             self._folder.write("status", self.status.to_json())
@@ -83,30 +110,33 @@ class Observer:
         self, invocation: Invocation, report: Callable[[], GpuReport | None] | None
     ) -> None:
         spec = self._record.spec
+        gpus = report() if report else None
 
         def record() -> None:
-            facts = provenance.collect(
+            self._facts = provenance.collect(
                 invocation.command,
-                spec.options.cwd or invocation.cwd,
+                invocation.cwd,
                 invocation.environment,
                 output=spec.options.output,
-                report=report() if report else None,
-                git=spec.snapshot and snapshots.git_state(spec.snapshot[1]),
+                report=gpus,
+                git=spec.snapshot and git_state(spec.snapshot[1]),
             )
-            with suppress(OSError):
-                self._folder.write("provenance", self._mask(facts))
+            self._write_facts()
 
-        self._guarded(record)
+        self._thread.start(lambda: self._guarded(record))
+        self._thread.wait(_PROVENANCE_WAIT)
 
     def observe(
         self, members: Sequence[Process], gpus: Sequence[Gpu], now: float, stopwatch: Stopwatch
     ) -> None:
-        self.status = self.status._replace(paused_for=stopwatch.paused_for)
         # The reader's clock stands still in a pause, which would otherwise count as one slow step.
-        self._guarded(lambda: self._read(self._record.attempt.started_at + stopwatch.elapsed))
-        if stopwatch.paused and self._reader is not None:
-            self._guarded(self._reader.interrupt)
-        self._guarded(lambda: self._sample(members, gpus, now, stopwatch.paused))
+        clock, paused = self._record.attempt.started_at + stopwatch.elapsed, stopwatch.paused
+        if not self._thread.busy:
+            self._thread.start(lambda: self._guarded(lambda: self._read(members, clock, paused)))
+            self._thread.wait(_READING_WAIT)
+        self.status = self.status._replace(summary=self._summary, paused_for=stopwatch.paused_for)
+        self._guarded(lambda: self._sample(members, gpus, now, paused))
+        self.status = self.status._replace(warning=self.notice or self.status.warning)
         last = self._written
         if last is None or self.status._replace(time=last.time) != last or now - last.time > 30:
             self._written = self.status = self.status._replace(time=now)
@@ -117,24 +147,60 @@ class Observer:
         quiet = self._reader is not None and self._reader.busy_quietly
         return now - self._active_at - (QUIET_WORK if quiet else 0)
 
-    def finish(self, exit_code: int | None, signal: int | None, oom_killed: bool) -> Status:
+    def start_last_reading(self, ending: Ending) -> None:
+        """Begin to read all that the job wrote, which takes a while if that was a great deal."""
+
         def read_rest() -> None:
             if self._reader is not None:
-                self._reader.finish(exit_code=exit_code, signal=signal, oom_killed=oom_killed)
+                self._reader.finish(**ending._asdict(), skim=True)
                 self._take(self._reader.summary)
+                if self._reader.incomplete:
+                    self._reader.finish(**ending._asdict())
+                    self._take(self._reader.summary)
 
-        self._guarded(read_rest)
+        def compare_files() -> None:
+            if self._changes:
+                diverged = self._summary.diagnosis is not None
+                self._changes.finish(succeeded=ending.exit_code == 0 and not diverged)
+                self._write_facts()
+
+        self._thread.start(lambda: self._guarded(read_rest, compare_files))
         self._guarded(self._usage.flush)
-        return self.status._replace(exit_code=exit_code, signal=signal, warning=None, memory=None)
+        self.status = self.status._replace(memory=None)
 
-    def _read(self, now: float) -> None:
-        if self._reader is not None and self._reader.poll(now):
-            self._take(self._reader.summary)
+    def wait_for_reading(self, seconds: float) -> bool:
+        """Wait this long at most, and say whether the reading is done."""
+        return self._thread.wait(seconds)
+
+    def result(self, ending: Ending) -> Status:
+        """Return what is known. If the reading was broken off, that includes no best."""
+        summary = self._summary._replace(best=None) if self._thread.busy else self._summary
+        return self.status._replace(
+            summary=summary, exit_code=ending.exit_code, signal=ending.signal, warning=self._mark
+        )
+
+    def _read(self, members: Sequence[Process], now: float, paused: bool) -> None:
+        if self._reader is not None:
+            if self._reader.poll(now):
+                self._take(self._reader.summary)
+            if paused:
+                self._reader.interrupt()
+        if self._changes and self._changes.inspect(members):
+            self._write_facts()
+
+    def _write_facts(self) -> None:
+        facts = self._facts
+        if self._changes:
+            self._changes.tell()
+            self._mark = self._mask(self._changes.mark())
+            facts = {**facts, "snapshot": {**self._changes.to_json(), "mark": self._mark}}
+        with suppress(OSError):
+            self._folder.write("provenance", self._mask(facts))
 
     def _take(self, summary: RunSummary) -> None:
         """Without secrets, as it is shown and copied to the store. Paths must stay as they are."""
-        masked = self._mask(summary)._replace(best=summary.best, checkpoint=summary.checkpoint)
-        self.status = self.status._replace(summary=masked)
+        masked = self._mask(summary)
+        self._summary = masked._replace(best=summary.best, checkpoint=summary.checkpoint)
 
     def _sample(
         self, members: Sequence[Process], gpus: Sequence[Gpu], now: float, paused: bool
@@ -165,11 +231,10 @@ class Observer:
         sizes = [os.path.getsize(path) if os.path.exists(path) else 0 for path in paths]
         ticks = sum(process.ticks for process in members)
         # One tick is let through: at short intervals it would look like a busy core.
-        cpu = (ticks - self._ticks - 1) / _TICKS / max(now - self._sampled_at, 1e-3)
+        cpu = (ticks - self._ticks - 1) / TICKS / max(now - self._sampled_at, 1e-3)
         wrote = sizes != self._sizes
         self._sizes, self._ticks, self._sampled_at = sizes, ticks, now
-        alone = [gpu for gpu in gpus if len(gpu.jobs) <= 1 and not gpu.reason]
-        return wrote or cpu > IDLE_CPU or any((gpu.utilization or 0) >= IDLE_GPU for gpu in alone)
+        return wrote or cpu > IDLE_CPU or uses_a_gpu(gpus)
 
     def _warning(self, memory: int, gpu_memory: int, now: float) -> str | None:
         options, diagnosis = self._record.spec.options, self.status.summary.diagnosis
@@ -184,20 +249,14 @@ class Observer:
         ):
             if share and used > share:
                 return f"uses {format_size(used)} of {what}, over its share of {format_size(share)}"
-        return None
+        return self._mark
 
-    def _guarded(self, work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Exception:
-            if not self._complained:
-                self._complained = True
-                with suppress(OSError):
-                    traceback.print_exc()
-
-
-def _named_output(record: Record) -> str | None:
-    """Where an unmodified script is told to write, if the job itself does not say."""
-    params = command_params(record.spec.command) if record.spec.command else {}
-    named = next((params[key] for key in _OUTPUT_ARGUMENTS if key in params), None)
-    return os.path.join(record.spec.options.cwd or "/", named) if isinstance(named, str) else None
+    def _guarded(self, *steps: Callable[[], None]) -> None:
+        for step in steps:
+            try:
+                step()
+            except Exception:
+                if not self._complained:
+                    self._complained = True
+                    with suppress(OSError):
+                        traceback.print_exc()

@@ -11,26 +11,34 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gpudeck.backends.protocol.errors import UserError
-from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.home import DeckFolder, OpenDeck
 from gpudeck.engine.jobs import venvs
+from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.masking import note_secrets
 from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.jobs.work_trees import WorkTree
 from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills
+from gpudeck.engine.readers.diagnosis import Ending
 from gpudeck.engine.runtime import waking
 from gpudeck.engine.runtime.invocation import Invocation, prepare
-from gpudeck.engine.runtime.observer import Observer
+from gpudeck.engine.runtime.leftovers import Leftovers
+from gpudeck.engine.runtime.log_relay import LogRelay
+from gpudeck.engine.runtime.observer import Observer, uses_a_gpu
 from gpudeck.engine.runtime.sleeper import Sleeper, reset_signals
 from gpudeck.engine.runtime.stopwatch import Stopwatch
 from gpudeck.engine.runtime.tree import Tree
 from gpudeck.engine.settings import Settings, last_settings
+from gpudeck.engine.shell import pipelines
+from gpudeck.engine.snapshots.changes import Changes
 
 INTERVAL = 1.0
+READING_PATIENCE = 3.0
+IDLE_GRACES = 6  # how many grace periods work in the background may be idle
+_READING = "it has ended, and its log and output are still being read"
 _ENDS = frozenset((signal.SIGTERM, signal.SIGHUP))
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _prctl = ctypes.CDLL(None).prctl
@@ -62,60 +70,110 @@ class Supervisor:
         self._on_terminal = record.spec.terminal is not None
         self._folder = AttemptFolder.latest(deck, record)
         self._settings = self._read_settings()
-        self._tree = Tree()
+        self._open_deck = OpenDeck(deck)
+        self._tree, self._leftovers = Tree(), Leftovers()
+        self._relay: LogRelay | None = None
+        self._step: int | None = None  # when the leftovers were last looked at
         self._stopwatch = Stopwatch()
         self._stopped: str | None = None
         self._kill_at: float | None = None
 
     def run(self) -> Status | None:
-        """The result, once it is written. None if someone else has claimed the attempt."""
+        """Return the result once it is written, or None if someone else claimed the attempt."""
         sleeper = Sleeper(self.signals)
         if not self._folder.claim(processes.own_identity()):
             return None
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._stopped = self._stop_request(self._folder.requests())
         result = Status(time.time()) if self._stopped else self._run_job(sleeper)
         result = result._replace(time=time.time(), stopped=self._stopped)
-        while True:
+        while self._open_deck.exists():
             try:
-                if not os.path.isdir(self._deck.jobs):  # the deck was deleted
-                    return None
                 os.makedirs(self._folder.path, 0o700, exist_ok=True)
                 self._folder.write("result", result.to_json())
                 return result
             except OSError:  # the disk is full, and only we know the exit code
                 time.sleep(1)
+        return None
 
     def _run_job(self, sleeper: Sleeper) -> Status:
         record, kills = self._record, oom_kills()
-        earlier = JobFolder(self._deck, record.id).summary_before(len(record.attempts))
         try:
-            invocation = self._prepare(earlier)
-            secrets = note_secrets(self._folder, record.spec, invocation.environment)
-            child = self._spawn(invocation)
+            observer, child = self._start()
         except (UserError, OSError) as error:
             return self._failure_to_start(error)
-        self._stopwatch, self._tree.first = Stopwatch(), child.pid
-        observer = Observer(record, self._folder, self._settings, earlier, secrets)
-        observer.begin(child.pid, invocation.command)
-        observer.record_provenance(invocation, self._report if record.attempt.uuids else None)
         self._watch(sleeper, observer)
+        if self._relay and self._relay.close():
+            self._folder.say("Part of this log is missing, as its disk was full for a while.")
 
         assert self._tree.wait_status is not None
-        child.returncode = code = os.waitstatus_to_exitcode(self._tree.wait_status)
-        if record.spec.snapshot:
-            for note in WorkTree(self._deck, record, record.attempt).leave():
-                self._folder.say(note)
+        child.returncode = os.waitstatus_to_exitcode(self._tree.wait_status)
+        code, hidden = self._true_exit_code(child.returncode)
         oom_killed = code != 0 and not self._stopped and oom_kills() > kills
-        exit_code, killed_by = (code, None) if code >= 0 else (None, -code)
-        status = observer.finish(exit_code, killed_by, oom_killed)
-        if not self._stopped:
-            return status
-        # Whatever it printed on the way out is not the cause.
-        diagnosis = stop_diagnosis(self._stopped, self._options)
-        if diagnosis and diagnosis.evidence:
-            self._folder.say(diagnosis.evidence)
-        return status.with_diagnosis(diagnosis)
+        ending = Ending(code, None, oom_killed) if code >= 0 else Ending(None, -code, oom_killed)
+        status = self._read_to_end(sleeper, observer, ending)
+        if self._stopped:  # whatever it printed on the way out is not the cause
+            diagnosis = stop_diagnosis(self._stopped, record.spec.options, self._leftovers.names)
+            status, hidden = status.with_diagnosis(diagnosis), diagnosis and diagnosis.evidence
+        if hidden:
+            self._folder.say(hidden)
+        return status
+
+    def _start(self) -> tuple[Observer, subprocess.Popen[bytes]]:
+        record, owners = self._record, CheckpointOwners(self._deck, self._record)
+        earlier = JobFolder(self._deck, record.id).summary_before(len(record.attempts))
+        if earlier and self._options.resume_args:
+            earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
+        invocation = self._prepare(earlier)
+        secrets = note_secrets(self._folder, record.spec, invocation.environment)
+        changes = Changes(record, self._folder, invocation.frozen) if invocation.frozen else None
+        if changes:
+            changes.tell()
+        owners.register()
+        child = self._spawn(invocation)
+        self._stopwatch, self._tree.first = Stopwatch(), child.pid
+        observer = Observer(
+            record,
+            self._folder,
+            self._settings,
+            earlier,
+            secrets,
+            wrote=owners.wrote,
+            changes=changes,
+        )
+        observer.begin(child.pid, invocation.command)
+        observer.record_provenance(invocation, self._report if record.attempt.uuids else None)
+        return observer, child
+
+    def _true_exit_code(self, code: int) -> tuple[int, str | None]:
+        """Return the code of a failure that the command's own hides, with a line for the log."""
+        if self._stopped or not self._open_deck.exists():
+            return code, None
+        if (status := pipelines.failure(self._folder.scratch)) and code in (0, status):
+            return status, f"A command in a pipeline ended with status {status}."
+        if code == 0 and (found := self._leftovers.failure(self._tree.late_statuses)):
+            name, code = found
+            how = f"status {code}" if code > 0 else f"signal {-code}"
+            return code, f"{name}, which was left running in the background, ended with {how}."
+        return code, None
+
+    def _read_to_end(self, sleeper: Sleeper, observer: Observer, ending: Ending) -> Status:
+        """Wait for the readers, however long a large log or a hung disk takes, until a cancel."""
+        if not self._open_deck.exists():
+            return observer.result(ending)
+        observer.start_last_reading(ending)
+        while not observer.wait_for_reading(READING_PATIENCE):
+            if "cancel" in self._folder.requests():
+                self._stopped = "cancel"
+            if self._stopped in ("cancel", "signal") or sleeper.sleep(0) & _ENDS:
+                self._folder.say("Its log and output were not read to the end, so it has no best.")
+                break
+            if observer.notice != _READING:
+                observer.notice = _READING
+                with suppress(OSError):  # the next job need not wait
+                    self._folder.write("exited", None)
+                waking.wake(self._deck)
+            observer.observe([], [], time.time(), self._stopwatch)
+        return observer.result(ending)
 
     def _prepare(self, earlier: RunSummary | None) -> Invocation:
         return prepare(self._deck, self._record, earlier)
@@ -124,21 +182,26 @@ class Supervisor:
         return last_settings(self._deck)
 
     def _spawn(self, invocation: Invocation) -> subprocess.Popen[bytes]:
-        command = venvs.with_activation_scripts(invocation.command, self._options.venv)
-        if self._record.remote is None:
-            invocation.submitter.adopt_limits()
-        with open(self._folder.log, "ab") as log:
-            output = None if self._on_terminal else log
-            return subprocess.Popen(
-                command,
-                stdin=None if self._on_terminal else subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=invocation.cwd,
-                env=invocation.environment,
-                umask=invocation.submitter.umask,
-                start_new_session=not self._on_terminal,
-            )
+        def adopt_limits() -> None:
+            for name in invocation.submitter.adopt_limits():
+                why = "a shell with a lower one started the daemon"
+                os.write(2, f"gpudeck: The job lacks its shell's {name}, as {why}.\n".encode())
+
+        self._relay = None if self._on_terminal else LogRelay(self._folder.log)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        open(self._folder.log, "ab").close()
+        output = self._relay.input if self._relay else None
+        return subprocess.Popen(
+            venvs.with_activation_scripts(invocation.adapted, self._options.venv),
+            stdin=None if self._on_terminal else subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=invocation.cwd,
+            env=invocation.environment,
+            umask=invocation.submitter.umask,
+            start_new_session=not self._on_terminal,
+            preexec_fn=adopt_limits if self._record.remote is None else None,
+        )
 
     def _watch(self, sleeper: Sleeper, observer: Observer) -> None:
         """Returns when the last process of the tree is gone."""
@@ -147,7 +210,10 @@ class Supervisor:
             now = time.monotonic()
             self._obey(signals, observer)
             if now >= look_at:
-                observer.observe(self._tree.members(), self._gpus(), time.time(), stopwatch)
+                if self._relay:
+                    self._relay.wake()
+                if self._open_deck.exists():
+                    observer.observe(self._tree.members(), self._gpus(), time.time(), stopwatch)
                 look_at = now + min(INTERVAL, stopwatch.since_start)  # often at first
             wake_at = look_at
             if self._kill_at is not None:
@@ -165,10 +231,15 @@ class Supervisor:
             self._stopped = "signal" if _ENDS & sleeper.sleep(0) else None
 
     def _obey(self, signals: set[int], observer: Observer) -> None:
-        requests, options = self._folder.requests(), self._options
-        if self._tree.wait_status is not None:
-            self._end_tree(self._settings.grace)  # workers that the main process left behind
-        elif why := self._stop_request(requests):
+        options = self._options
+        requests = self._folder.requests() if self._open_deck.exists() else set()
+        ended = self._tree.wait_status is not None
+        if ended and self._kill_at is None:
+            self._see_to_leftovers(observer)
+        why = self._stop_request(requests)
+        if ended and self._kill_at is not None and not self._stopped:
+            pass  # its outcome is settled, and only helpers are still on their way out
+        elif why:
             self._stop(why)
         elif self._stopped:
             pass
@@ -180,6 +251,24 @@ class Supervisor:
             self._stop("time_limit")
         elif options.stall_timeout and observer.stalled_for(time.time()) >= options.stall_timeout:
             self._stop("stalled")
+
+    def _see_to_leftovers(self, observer: Observer) -> None:
+        """Wait for work that a successful command left running, and end anything else."""
+        leftovers, grace = self._leftovers, self._settings.grace
+        if self._tree.wait_status == 0 and not self._on_terminal:
+            members = self._tree.members(thorough=True)
+            leftovers.look(members)
+            if not members:
+                return
+        if not leftovers.working:
+            self._end_tree(grace)
+            return
+        observer.notice = f"its command has ended; waiting for {leftovers.names} in the background"
+        progress = observer.status.summary.progress
+        step, self._step = self._step, progress and progress.step
+        progressed = self._stopwatch.paused or step != self._step or uses_a_gpu(self._gpus())
+        if leftovers.idle_for(IDLE_GRACES * grace, progressed=progressed):
+            self._stop("left_running")
 
     @staticmethod
     def _stop_request(requests: set[str]) -> str | None:
@@ -193,13 +282,14 @@ class Supervisor:
 
     def _grace(self, why: str) -> float:
         # After a signal from outside, whoever sent it also decides when time is up.
-        saving = why == "preempt" or (why == "signal" and self._record.remote)
-        return self._settings.checkpoint_grace if saving else self._settings.grace
+        if why == "signal" and self._record.remote:
+            return self._settings.checkpoint_grace
+        return self._settings.grace if why == "left_running" else self._settings.grace_for(why)
 
     def _terminate(self) -> None:
         # An interactive shell ignores SIGTERM, and a stopped process must run to handle it.
         hang_up = [signal.SIGHUP] if self._on_terminal else []
-        self._tree.send(signal.SIGTERM, *hang_up, signal.SIGCONT)
+        self._tree.terminate(signal.SIGTERM, *hang_up, signal.SIGCONT)
 
     def _end_tree(self, grace: float) -> None:
         if self._kill_at is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 from collections.abc import Sequence
 
@@ -14,8 +15,10 @@ from gpudeck.engine.probes.processes import (
     find,
     is_ours,
     read_process,
+    reads_a_pipe,
     token_of,
 )
+from gpudeck.engine.shell.programs import FILTERS
 
 
 class Tree:
@@ -24,6 +27,7 @@ class Tree:
     def __init__(self) -> None:
         self.first: int | None = None  # the pid of the job's main process
         self.wait_status: int | None = None  # its status, once it has ended
+        self.late_statuses: dict[int, int] = {}  # by pid, of those that ended after it
         self._strangers: set[int] = set()
 
     def members(self, *, thorough: bool = False) -> list[Process]:
@@ -44,6 +48,10 @@ class Tree:
             for process in members:
                 process.send(number)
 
+    def terminate(self, *signals: int) -> None:
+        """Ask the job to end, by these signals."""
+        send_to_workers(self.members(thorough=True), *signals)
+
     def reap(self) -> bool:
         """Collect exit statuses, and say whether any process of the job is left."""
         if not self._reap_children():
@@ -60,9 +68,20 @@ class Tree:
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == self.first and self.wait_status is None:
                     self.wait_status = reaped[1]
+                elif self.wait_status is not None and reaped[1]:
+                    self.late_statuses[reaped[0]] = reaped[1]
         except ChildProcessError:
             return False
         return True
+
+
+def send_to_workers(processes: Sequence[Process], *signals: int) -> None:
+    """Signal all but the likes of `tee`, whose end would break the pipe of a job that is saving."""
+    filters = {p.pid for p in processes if p.name in FILTERS and reads_a_pipe(p.pid)}
+    for number in signals:
+        for process in processes:
+            if process.pid not in filters or number in (signal.SIGCONT, signal.SIGKILL):
+                process.send(number)
 
 
 def survivors(token: str, first: str | None) -> list[Process]:

@@ -9,16 +9,19 @@ from __future__ import annotations
 
 import _socket  # `socket` itself costs every command 3 ms, for enums that we do not use
 import fcntl
+import json
 import os
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import gpudeck
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.files import write_atomic
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import read_json
-from gpudeck.engine.jobs.submitter import OWN_VARIABLES
+from gpudeck.engine.jobs.submitter import ceilings, outside_job
 from gpudeck.engine.probes import processes
 
 LOG_LIMIT = 1 << 20
@@ -26,7 +29,11 @@ STOPPED_NOTICE = "The daemon is stopped, so no job starts or ends. Run: gpudeck 
 
 
 def running_daemon(deck: DeckFolder) -> processes.Process | None:
-    return processes.find((read_json(deck.runtime("daemon.json")) or {}).get("identity"))
+    """Return the daemon's process, which is woken if a SIGSTOP has frozen it."""
+    daemon = processes.find((read_json(deck.runtime("daemon.json")) or {}).get("identity"))
+    if daemon:
+        daemon.wake_if_stopped()
+    return daemon
 
 
 def daemon_notice(deck: DeckFolder) -> str | None:
@@ -64,6 +71,7 @@ def ensure_daemon(deck: DeckFolder, *, unless_stopped: bool = False) -> bool:
     if about and _release(about["version"]) < _release(gpudeck.__version__):
         end_daemon(deck)
     if wake(deck):
+        running_daemon(deck)
         return False
     lock = os.open(deck.runtime(), os.O_RDONLY)
     try:
@@ -74,6 +82,24 @@ def ensure_daemon(deck: DeckFolder, *, unless_stopped: bool = False) -> bool:
     finally:
         os.close(lock)
     return True
+
+
+def make_room_for_jobs(deck: DeckFolder, others_wait: Callable[[], bool]) -> None:
+    """Replace a daemon that could not give jobs our ulimits or niceness, as it has lower ones.
+
+    Where each is the lower in something, the daemon stays for the jobs that already wait.
+    """
+    running_daemon(deck)  # a frozen one may hold the store's lock
+    ours, theirs = ceilings(), read_json(deck.runtime("ceilings.json"))
+    if not theirs or not any(value > theirs.get(name, value) for name, value in ours.items()):
+        return
+    if stopped_by_user(deck) or (
+        any(v < theirs.get(n, v) for n, v in ours.items()) and others_wait()
+    ):
+        return
+    with _daemon_ended(deck) as (_, lock):
+        if lock is not None:
+            _spawn(deck, lock)
 
 
 def await_daemon(deck: DeckFolder, timeout: float = 15.0) -> processes.Process | None:
@@ -90,19 +116,27 @@ def await_daemon(deck: DeckFolder, timeout: float = 15.0) -> processes.Process |
 def stop_daemon(deck: DeckFolder) -> bool:
     """Stop it until a user's command needs it. Jobs go on. False if none was running."""
     os.close(os.open(deck.runtime("stopped"), os.O_WRONLY | os.O_CREAT, 0o600))
-    found = end_daemon(deck)
+    with _daemon_ended(deck) as (found, _):
+        return found
+
+
+@contextmanager
+def _daemon_ended(deck: DeckFolder) -> Iterator[tuple[bool, int | None]]:
+    """End the daemon, and yield whether there was one, with its lock if that could be had."""
+    found, held = end_daemon(deck), False
     lock = os.open(deck.runtime(), os.O_RDONLY)
     try:
-        # One that is still starting holds the lock, and gives up when it sees the marker.
+        # One that is still starting holds the lock, and can be ended once it has announced itself.
         for _ in range(500):
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held = True
                 break
             found = end_daemon(deck) or found
             time.sleep(0.01)
+        yield found, lock if held else None
     finally:
         os.close(lock)
-    return found
 
 
 def end_daemon(deck: DeckFolder) -> bool:
@@ -135,7 +169,10 @@ def _spawn(deck: DeckFolder, lock: int) -> None:
     except OSError:  # a full disk must not keep the daemon from starting
         log = os.open(os.devnull, os.O_WRONLY)
     command = module_command(processes.DAEMON_MODULE, deck.path, str(lock))
-    unwanted = OWN_VARIABLES | {"CUDA_VISIBLE_DEVICES"}
+    environment = outside_job(os.environ)
+    environment.pop("CUDA_VISIBLE_DEVICES", None)
+    with suppress(OSError):
+        write_atomic(deck.runtime("ceilings.json"), json.dumps(ceilings()))
     try:
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *command],  # so that it is not our child
@@ -143,7 +180,7 @@ def _spawn(deck: DeckFolder, lock: int) -> None:
             stdout=log,
             stderr=log,
             cwd="/",
-            env={name: value for name, value in os.environ.items() if name not in unwanted},
+            env=environment,
             umask=0o077,
             pass_fds=[lock],
             start_new_session=True,

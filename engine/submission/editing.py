@@ -73,6 +73,7 @@ def refreshed(intake: Intake, records: Sequence[Record]) -> Change:
     """A retry with the present environment and code."""
     ended = [record for record in records if record.state in ENDED and record.spec.submitter]
     checked = intake.with_snapshots([intake.check([Draft.of(r.spec)])[0] for r in ended])
+    intake.make_room()
     specs = {record.id: spec for record, spec in zip(ended, checked, strict=True)}
 
     def change(record: Record, store: Transaction) -> Record:

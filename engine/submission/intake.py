@@ -12,7 +12,7 @@ from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Need, Record, Spec
 from gpudeck.engine.jobs.submitter import Submitter
-from gpudeck.engine.runtime.waking import ensure_daemon
+from gpudeck.engine.runtime.waking import ensure_daemon, make_room_for_jobs
 from gpudeck.engine.settings import Settings, settings_path
 from gpudeck.engine.store.queries import ACTIVE
 from gpudeck.engine.store.store import Store
@@ -84,6 +84,7 @@ class Intake:
     def queue(self, specs: Sequence[Spec]) -> list[Record]:
         """Store them, all or none, and wake the daemon."""
         specs = self.with_snapshots(specs)
+        self.make_room()
         records = self.store.write(lambda store: store.add(self.admit(store, specs)))
         ensure_daemon(self.store.deck)
         return records
@@ -101,7 +102,17 @@ class Intake:
         return [spec._replace(submitter=name) for spec in specs]
 
     def with_snapshots(self, specs: Sequence[Spec]) -> list[Spec]:
-        return [spec._replace(snapshot=spec.snapshot or self._snapshot(spec)) for spec in specs]
+        if all(spec.snapshot or not spec.wants_snapshot for spec in specs):
+            return list(specs)
+        from gpudeck.engine.submission.freezing import frozen
+
+        return frozen(specs, self.store.deck, self.settings, self.warn)
+
+    def make_room(self) -> None:
+        """See that the daemon can give jobs the submitter's limits. Call it before storing them."""
+        make_room_for_jobs(
+            self.store.deck, lambda: self.store.read(lambda store: store.any("state = 'queued'"))
+        )
 
     def environment(self, options: JobOptions) -> dict[str, str]:
         return {**venvs.activated(self.submitter.environment, options.venv), **options.variables()}
@@ -136,6 +147,7 @@ class Intake:
             spec, wants_gpu = check_backend(spec, self.settings, expected, self.warn, self.memo)
             values["output"] = spec.options.output
             values.setdefault("name", draft.kind)
+        runnable.check_lengths(commands.argv(spec), spec.options.env)
         if values["target"] != "local":
             from gpudeck.engine.targets.slurm.checks import check_for_slurm
 
@@ -206,9 +218,12 @@ class Intake:
             shell = self.once("shell", lambda: runnable.users_shell(self.submitter.environment))
             command = [shell, "-c", command] if command.strip() else []
         words = runnable.words_of(command or ())
-        if options.resume_args:
-            runnable.check_resume_args(options.resume_args)
         cwd, leading = options.cwd or "/", runnable.leading_words(words, bool(shell))
+        if options.resume_args:
+            from gpudeck.engine.shell import resuming
+
+            runnable.check_resume_args(options.resume_args)
+            resuming.check(words, bool(shell), cwd)
 
         def pending(word: str) -> bool:
             path = "/" in word or word.endswith((".py", ".sh"))
@@ -221,28 +236,6 @@ class Intake:
         if not self.settings.targets.get(options.target or "", {}).get("setup"):
             self.once((leading, shell, cwd, options.venv, options.env, spec.needs), check)
         return spec._replace(command=words, shell=bool(shell))
-
-    def _snapshot(self, spec: Spec) -> tuple[str, str] | None:
-        asked, cwd = spec.options.snapshot, spec.options.cwd or "/"
-        if not (asked or (asked is None and spec.sweep and spec.backend is None)):
-            return None
-        from gpudeck.engine.jobs import snapshots
-        from gpudeck.engine.probes.git import root_of
-
-        def take(root: str) -> tuple[str, str] | None:
-            try:
-                return root, snapshots.take(self.store.deck, root, self.settings)
-            except UserError as error:
-                if asked:
-                    raise
-                self.warn(f"{error} The sweep runs from the live code instead.")
-                return None
-
-        root = self.once(("root", cwd), lambda: root_of(cwd))
-        if root is None and asked:
-            raise UserError(f"A snapshot needs a git work tree, and {cwd} is not in one.")
-        found: tuple[str, str] | None = root and self.once(("copy", root), lambda: take(root))
-        return found
 
     def once(self, key: object, work: Callable[[], Any]) -> Any:
         if key not in self.memo:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpudeck.backends.protocol.errors import UserError, suggest
 from gpudeck.backends.protocol.options import text
-from gpudeck.engine.jobs.commands import INTERPRETER, split, which
+from gpudeck.engine.jobs.commands import INTERPRETER, LONGEST_ARGUMENT, split, which
 
 _PLAIN_WORD = re.compile(r"[\w./+:@,-]+")
 
@@ -27,6 +27,27 @@ def words_of(command: Sequence[object]) -> tuple[str, ...]:
     if not words:
         raise UserError("Give a command to run.", key="command")
     return words
+
+
+def check_lengths(command: Sequence[str], variables: Sequence[str]) -> None:
+    """Raise for a command that Linux would refuse to start."""
+    total = 0
+    for key, words in (("command", command), ("env", variables)):
+        for word in words:
+            total += (size := len(os.fsencode(word))) + 9  # with its end and its pointer
+            if size > LONGEST_ARGUMENT:
+                what = "A variable" if key == "env" else "An argument or a shell string"
+                raise UserError(
+                    f"{what} is {size:,} bytes long, and Linux allows {LONGEST_ARGUMENT:,}. "
+                    "Put its text in a file.",
+                    key=key,
+                )
+    if total > (most := os.sysconf("SC_ARG_MAX")):
+        raise UserError(
+            f"The command and its variables are {total:,} bytes long, and Linux allows {most:,}. "
+            "Put some of it in a file.",
+            key="command",
+        )
 
 
 def leading_words(command: Sequence[str], shell: bool) -> tuple[str, ...]:

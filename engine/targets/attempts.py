@@ -18,8 +18,10 @@ def pass_on_requests(deck: DeckFolder, record: Record) -> None:
     changed = folder.request("pause", record.state == "paused")
     if record.stop:
         changed = folder.request(record.stop) or changed
-    if changed and (supervisor := processes.find(folder.claimant())):
-        supervisor.send(NUDGE)
+    if supervisor := processes.find(folder.claimant()):
+        supervisor.wake_if_stopped()
+        if changed:
+            supervisor.send(NUDGE)
 
 
 def void(deck: DeckFolder, record: Record) -> bool:

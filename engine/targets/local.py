@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,7 @@ from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.probes.occupancy import Occupancy, holder_of
+from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.runtime import waking
 from gpudeck.engine.runtime.gpu_watch import AT_REST, INTERVAL, GpuWatch
 from gpudeck.engine.runtime.launcher import Launcher
@@ -37,6 +39,7 @@ from gpudeck.engine.targets.orphans import Orphans
 
 RELAUNCH_AFTER = 2.0
 SAMPLE_PATIENCE = 10.0
+STUCK_AFTER = 20.0
 
 
 class LocalTarget:
@@ -50,6 +53,7 @@ class LocalTarget:
         self._revision = 0
         # By the attempt's token:
         self._launched_at: dict[str, float] = {}
+        self._cancelled_at: dict[str, float] = {}
         self._claimed: set[str] = set()  # so it is never launched again, even if its claim goes
 
     def advance(self, this: Pass) -> None:
@@ -65,6 +69,7 @@ class LocalTarget:
                 watch.hurry()
         tokens = {record.attempt.token for record in running}
         self._launched_at = {t: at for t, at in self._launched_at.items() if t in tokens}
+        self._cancelled_at = {t: at for t, at in self._cancelled_at.items() if t in tokens}
         self._claimed &= tokens
         self._backlog.refresh(this.store)
         for job, client in list(self._backlog.terminals.items()):
@@ -72,7 +77,10 @@ class LocalTarget:
                 this.store.save(transitions.stop(record, "cancel", this.store.now))
                 self._backlog.drop(job)
         if self._backlog.jobs:
-            self._schedule(this, running, report, slots)
+            holding = [record for record in running if not self._only_reading(record)]
+            if len(holding) < len(running):
+                report, slots = self._assess(this, sample, holding)
+            self._schedule(this, holding, report, slots)
         self._pace(this, watch)
         if sample is not None and sample.time != self._published:
             self._published = sample.time
@@ -92,6 +100,10 @@ class LocalTarget:
             self.close()
             self._watch = GpuWatch(simulate, partial(waking.wake, self._deck))
         return self._watch
+
+    def _only_reading(self, record: Record) -> bool:
+        """Whether the job's processes are gone, so that it needs its GPUs no longer."""
+        return os.path.exists(AttemptFolder.latest(self._deck, record).file("exited"))
 
     def _pace(self, this: Pass, watch: GpuWatch) -> None:
         if (revision := this.store.revision) != self._revision:
@@ -123,11 +135,7 @@ class LocalTarget:
             return False
         arrived = self._occupancy.arrived
         intruded = any(arrived.get(uuid, 0) > attempt.started_at for uuid in attempt.uuids)
-        ended = end_attempt(this.store, record, result, intruded=intruded)
-        if result.lost and ended.state == "lost" and record.spec.snapshot:
-            from gpudeck.engine.jobs.work_trees import leave_all
-
-            this.afterwards.append(partial(leave_all, self._deck, ended))
+        end_attempt(this.store, record, result, intruded=intruded)
         self._occupancy.release(attempt.uuids, result.time)
         return True
 
@@ -135,14 +143,16 @@ class LocalTarget:
         folder = AttemptFolder.latest(self._deck, record)
         claimant = folder.claimant()
         # Liveness first: a supervisor that is found dead has written all that it ever will.
-        alive = processes.find(claimant) is not None
+        supervisor = processes.find(claimant)
         if result := folder.result():
             return result
         token = record.attempt.token
         if claimant:
             self._claimed.add(token)
-        if alive:
+        if supervisor:
             this.afterwards.append(partial(attempts.pass_on_requests, self._deck, record))
+            if record.stop == "cancel" and not record.spec.terminal:
+                self._take_over_if_stuck(this, record, supervisor)
             return None
         # Someone may have deleted the folder, claim and all, of a job that is running.
         ran = not claimant and (
@@ -162,6 +172,15 @@ class LocalTarget:
             self._launch(this, record)
         this.again_within(RELAUNCH_AFTER / 4)
         return None
+
+    def _take_over_if_stuck(self, this: Pass, record: Record, supervisor: Process) -> None:
+        """Kill a supervisor that does not carry out a cancel, and so treat the job as an orphan."""
+        since = self._cancelled_at.setdefault(record.attempt.token, this.store.now)
+        started = AttemptFolder.latest(self._deck, record).status() is not None
+        patience = this.settings.grace + STUCK_AFTER if started else STUCK_AFTER / 4
+        if this.store.now - since > patience:
+            this.afterwards.append(partial(supervisor.send, signal.SIGKILL))
+        this.again_within(1.0)
 
     def _launch(self, this: Pass, record: Record) -> None:
         token, now = record.attempt.token, time.monotonic()

@@ -10,7 +10,7 @@ from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes.processes import boot_id
-from gpudeck.engine.runtime.tree import survivors
+from gpudeck.engine.runtime.tree import send_to_workers, survivors
 from gpudeck.engine.targets.attempts import vanished
 from gpudeck.engine.targets.base import Pass
 
@@ -41,16 +41,17 @@ class Orphans:
         late = limit and not paused and now - attempt.started_at - status.paused_for >= limit
         numbers = []
         if attempt.token in self._stopping:
+            if record.stop == "cancel":  # it does not wait for a save that was planned
+                kill_at = min(self._stopping[attempt.token][1], now + this.settings.grace)
+                self._stopping[attempt.token] = "cancel", kill_at
             numbers = [signal.SIGKILL] if now >= self._stopping[attempt.token][1] else []
         elif why := record.stop or (late and "time_limit") or None:
-            grace = this.settings.checkpoint_grace if why == "preempt" else this.settings.grace
+            grace = this.settings.grace_for(why)
             self._stopping[attempt.token] = why, now + grace
             numbers = [signal.SIGTERM, signal.SIGCONT]
         elif any(paused != (process.state == "T") for process in alive):
             numbers = [signal.SIGSTOP if paused else signal.SIGCONT]
-        for number in numbers:
-            for process in alive:
-                process.send(number)
+        send_to_workers(alive, *numbers)
         this.again_within(0.1 if attempt.token in self._stopping else 1.0)
         if record.reason is None:
             this.store.save(record._replace(reason=REASON))

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.deck import Deck
     from gpudeck.engine.model.job import Job
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Deck", "Job", "UserError", "log"]
 
 _HOMES = {

@@ -21,14 +21,14 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record
 from gpudeck.engine.jobs.submitter import OWN_VARIABLES
 from gpudeck.engine.model.gpu import GpuReport
-from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.model.state import STARTED, State
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.gpus import WAKE_TIMEOUT, GpuProbe
 from gpudeck.engine.probes.occupancy import Holder, Occupancy
 from gpudeck.engine.runtime.invocation import Invocation, prepare
 from gpudeck.engine.runtime.observer import Observer
-from gpudeck.engine.runtime.sleeper import reset_signals
+from gpudeck.engine.runtime.sleeper import Sleeper, reset_signals
 from gpudeck.engine.runtime.supervisor import Supervisor
 from gpudeck.engine.scheduling.inputs import Slot
 from gpudeck.engine.settings import Settings, read_settings, settings_path
@@ -171,6 +171,15 @@ class _BatchSupervisor(Supervisor):
                 self._folder.write("node", {**about, "gpus": report.to_json()})
         return self._node.report
 
+    def _run_job(self, sleeper: Sleeper) -> Status:
+        status = super()._run_job(sleeper)
+        if self._stopped != "continue" or may_continue(self._record, status.summary):
+            return status
+        self._stopped, evidence = "time_limit", "Stopped at its time limit, with no checkpoint."
+        self._folder.say(evidence)
+        advice = "Have it save under its --output, as another allocation would start afresh."
+        return status.with_diagnosis(Diagnosis("time_limit", evidence, None, advice))
+
     def _prepare(self, earlier: RunSummary | None) -> Invocation:
         # Our own environment is the submitter's, with the set-up lines and the allocation added.
         inherited = {k: v for k, v in os.environ.items() if k not in OWN_VARIABLES}
@@ -192,7 +201,9 @@ class _BatchSupervisor(Supervisor):
             *([f"--cpus-per-task={options.cpus}"] * bool(options.cpus)),
         ]
         each = ["/bin/sh", "-c", _PER_NODE, self._record.spec.kind]
-        return found._replace(command=[*srun, *each, *found.command])
+        return found._replace(
+            command=[*srun, *each, *found.command], adapted=[*srun, *each, *found.adapted]
+        )
 
     def _terminate(self) -> None:
         if self._options.nodes > 1 and self._tree.wait_status is None:
@@ -210,9 +221,9 @@ class _BatchSupervisor(Supervisor):
         limit = self._options.time or self._config.time
         held = self._stopwatch.since_start  # Slurm's clock runs on while a job is paused
         near = limit and held >= limit - self._lead()
-        running = self._tree.wait_status is None and not self._stopped
+        running = self._kill_at is None and not self._stopped
         warned = near or signal.SIGUSR1 in signals
-        if running and warned and may_continue(self._record, observer.status.summary):
+        if running and warned and may_continue(self._record, None):
             self._stop("continue")
 
     def _lead(self) -> float:

@@ -6,12 +6,14 @@ import re
 
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.transitions import may_restart
 from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 
 CONTINUATIONS = 5
 NODE_FAILURES = 3  # free restarts; a job that brings its nodes down must not go on for ever
 _NODE_FAILED = "requeued by Slurm after its node failed"
+_UNASKED = ("PREEMPTED", "NODE_FAIL", "FORGOTTEN")  # reasons for a requeue
 _OBITUARY = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Za-z ]+))?")
 _STATES = {
     "TIME LIMIT": "TIMEOUT",
@@ -21,11 +23,15 @@ _STATES = {
 }
 
 
-def may_continue(record: Record, summary: RunSummary) -> bool:
-    """By default, only a run that shows that it can resume gets another allocation."""
+def may_continue(record: Record, summary: RunSummary | None) -> bool:
+    """Whether a job gets another allocation: by default, only if it would go on where it was.
+
+    `summary` is None while the job has yet to be told to save.
+    """
     options = record.spec.options
-    resumes = record.spec.kind == "train" or options.resume_args or options.preemptible
-    usual = CONTINUATIONS if resumes or summary.checkpoint else 0
+    saved = summary is None or summary.checkpoint
+    resumes = record.spec.kind == "train" or options.preemptible or (options.resume_args and saved)
+    usual = CONTINUATIONS if resumes else 0
     return record.continued < (usual if options.continuations is None else options.continuations)
 
 
@@ -63,10 +69,14 @@ def verdict(record: Record, last: Status, job: SlurmJob, now: float) -> Status:
     if job.state == "TIMEOUT" and may_continue(record, last.summary):
         return last._replace(stopped="continue")
     if job.state in ("TIMEOUT", "DEADLINE"):
-        advice = "Raise --time, or let the job resume with --continuations."
+        advice = "Raise --time, or let the job resume with --resume-args or --continuations."
         return failed("time_limit", f"Slurm ended the job: {job.state}.", advice)
     if job.state == "OUT_OF_MEMORY":
         return failed("host_oom", "Slurm ended the job: OUT_OF_MEMORY.", "Raise --memory.")
+    taken_away = job.state == "PREEMPTED" or (job.state == "REQUEUED" and job.reason in _UNASKED)
+    if taken_away and not may_restart(record, last):
+        why = "preempted by Slurm" if "PREEMPTED" in (job.state, job.reason) else "its node failed"
+        return last._replace(lost=True, note=f"{why}, and it cannot resume; see --resume-args")
     if job.state == "PREEMPTED":
         return last._replace(stopped="preempt", note="preempted by Slurm")
     if job.state in ("NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED"):

@@ -1,0 +1,1 @@
+"""Snapshots: a job runs in its real folder, with the code as it was when it was queued."""

@@ -1,0 +1,138 @@
+"""Takes a snapshot: copies a git work tree's code, and notes the state of its other files.
+
+files/          the Python source and the scripts, under their paths in the work tree
+watched.jsonl   a line for each file whose changes are reported, the most telling first
+git.json        the commit, and what was not committed
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.units import format_size
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.folder import read_json
+from gpudeck.engine.probes import git
+from gpudeck.engine.settings import Settings
+
+CONFIGS = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env")
+_INSTALLED = re.compile(r"(^|/)(site-packages|node_modules)/")
+_RESULTS = re.compile(r"(^|[/_.-])(run|output|result|score|metric|log|checkpoint|wandb)s?[/_.-]")
+
+
+class Watched(NamedTuple):
+    name: str
+    size: int
+    modified: int  # in nanoseconds
+    digest: str | None  # None for a file that was too large to read, which goes by its time
+
+
+def take(deck: DeckFolder, root: str, named: Iterable[str], settings: Settings) -> str:
+    """Return the folder of a new snapshot. `named` are paths that the jobs' commands name."""
+    found = _candidates(deck, root, list(named))
+    fitting = (name for name, size in found.items() if size <= settings.snapshot_file_limit)
+    code = [name for name in fitting if _is_code(f"{root}/{name}")]
+    if (total := sum(found[name] for name in code)) > settings.snapshot_limit:
+        raise UserError(
+            f"A snapshot of {root} would copy {format_size(total)} of code, and the limit is "
+            f"{format_size(settings.snapshot_limit)}. Add what is generated to .gitignore, "
+            "or raise snapshot_limit in the settings.",
+            key="snapshot",
+        )
+    snapshot = f"{deck.snapshots}/{os.urandom(6).hex()}"
+    try:
+        os.makedirs(f"{snapshot}/files", 0o700)
+        for name in code:
+            os.makedirs(os.path.dirname(f"{snapshot}/files/{name}"), exist_ok=True)
+            shutil.copy2(f"{root}/{name}", f"{snapshot}/files/{name}")
+        with open(f"{snapshot}/watched.jsonl", "w") as file:
+            for entry in _watch(root, found, set(code), settings):
+                file.write(json.dumps(entry) + "\n")
+        with open(f"{snapshot}/git.json", "w") as file:
+            json.dump(git.state(root, named), file)
+    except OSError as error:
+        shutil.rmtree(snapshot, ignore_errors=True)
+        problem = f"{error.filename}: {error.strerror}"
+        raise UserError(f"Cannot take a snapshot of {root}. {problem}.", key="snapshot") from None
+    return snapshot
+
+
+def git_state(snapshot: str) -> Any:
+    return read_json(f"{snapshot}/git.json")
+
+
+def watched_files(snapshot: str) -> Iterator[Watched]:
+    """Yield the files as they were at submit. A snapshot of 0.1.0 has a copy of each instead."""
+    if os.path.exists(path := f"{snapshot}/watched.jsonl"):
+        with open(path) as file:
+            yield from (Watched(*json.loads(line)) for line in file)
+        return
+    files = f"{snapshot}/files"
+    for folder, _, names in os.walk(files):
+        for path in (f"{folder}/{name}" for name in names):
+            yield _watched(files, os.path.relpath(path, files), read=True)
+
+
+def digest_of(path: str) -> str:
+    """Return two checksums, which spare every supervisor the megabytes of OpenSSL."""
+    with open(path, "rb") as file:
+        data = file.read()
+    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
+
+
+def looks_like_results(name: str) -> bool:
+    return bool(_RESULTS.search(name.lower()))
+
+
+def _candidates(deck: DeckFolder, root: str, named: Iterable[str]) -> dict[str, int]:
+    """Return the size of each file that git tracks, and of new code and configs."""
+    new = [name for name in git.files(root, tracked=False) if not _INSTALLED.search(name)]
+    names = [os.path.relpath(path, root) for path in named if path.startswith(f"{root}/")]
+    names += git.files(root, untracked=False)
+    names += [name for name in new if name.endswith(CONFIGS) and not looks_like_results(name)]
+    names += [name for name in new if _is_code(f"{root}/{name}")]
+    sizes = {}
+    for name in names:
+        with suppress(OSError):
+            status = os.lstat(path := f"{root}/{name}")
+            if stat.S_ISREG(status.st_mode) and not path.startswith(f"{deck.home}/"):
+                sizes[name] = status.st_size
+    return sizes
+
+
+def _is_code(path: str) -> bool:
+    if suffix := os.path.splitext(path)[1]:
+        return suffix in (".py", *git.SHELL_SCRIPTS)
+    with suppress(OSError), open(path, "rb", opener=_without_waiting) as file:
+        return file.read(2) == b"#!"
+    return False
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def _watch(
+    root: str, sizes: dict[str, int], code: set[str], settings: Settings
+) -> Iterator[Watched]:
+    """Yield configs, then code, then the rest by size. So much is read as may be copied."""
+    left = settings.snapshot_limit
+    for name in sorted(sizes, key=lambda n: (not n.endswith(CONFIGS), n not in code, sizes[n])):
+        read = name in code or sizes[name] <= min(left, settings.snapshot_file_limit)
+        left -= max(sizes[name], 32 << 10) if read else 0  # opening a file costs as much as that
+        with suppress(OSError):
+            yield _watched(root, name, read=read)
+
+
+def _watched(root: str, name: str, *, read: bool) -> Watched:
+    status = os.stat(path := f"{root}/{name}")
+    return Watched(name, status.st_size, status.st_mtime_ns, digest_of(path) if read else None)

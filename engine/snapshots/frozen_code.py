@@ -1,0 +1,121 @@
+"""Sets an attempt up to run its snapshot's code, and notices where that cannot work."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import MutableMapping, Sequence
+from itertools import pairwise
+
+from gpudeck.backends.protocol.errors import UserError
+from gpudeck.engine.jobs.submitter import HOOK_FOLDER
+from gpudeck.engine.probes.processes import Process, command_of, variable_of
+from gpudeck.engine.shell import programs
+
+with open(os.path.join(os.path.dirname(__file__), "hook.py")) as _file:
+    _HOOK = _file.read()  # now, as an upgrade may replace it while the launcher lives
+
+# Any Python that the job starts reads this, even a Python 2. It steps aside for the user's own.
+_SITECUSTOMIZE = """\
+import os, sys
+
+def start():
+    if sys.version_info >= (3, 8):
+        import _gpudeck_snapshot
+        _gpudeck_snapshot.install({root!a}, {files!a})
+    here = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+start()
+"""
+_ISOLATING = re.compile(r"-[BbdiOPqsuvx]*[IES]")
+_OLD_PYTHON = re.compile(r"python(2[\d.]*|3\.[0-7])")
+_MOST_NOTICED = 5
+
+
+class FrozenCode:
+    """The snapshot of one attempt, whose hook is written to a folder in `folder`."""
+
+    def __init__(self, root: str, snapshot: str, folder: str) -> None:
+        self.root, self.snapshot = root, snapshot
+        self.hook = f"{folder}/{HOOK_FOLDER}"
+        self.scripts: set[str] = set()  # the shell scripts that run from their copies
+        self.unhooked: list[str] = []  # the commands that run the live code
+        self._looked_at: set[tuple[int, int]] = set()
+
+    def install(self, environment: MutableMapping[str, str]) -> None:
+        if not os.path.isdir(files := f"{self.snapshot}/files"):
+            message = "The job's snapshot is gone. Use `gpudeck retry --fresh`."
+            raise UserError(message, cause="missing_file")
+        os.makedirs(self.hook, 0o700, exist_ok=True)
+        sitecustomize = _SITECUSTOMIZE.format(root=self.root, files=files)
+        for name, text in (("_gpudeck_snapshot", _HOOK), ("sitecustomize", sitecustomize)):
+            with open(f"{self.hook}/{name}.py", "w") as file:
+                file.write(text)
+        environment["PYTHONPATH"] = ":".join(
+            filter(None, (self.hook, environment.get("PYTHONPATH")))
+        )
+
+    def copy_of(self, path: str) -> str | None:
+        real = os.path.realpath(path)
+        copy = f"{self.snapshot}/files{real[len(self.root) :]}"
+        return copy if real.startswith(f"{self.root}/") and os.path.isfile(copy) else None
+
+    def notice(self, words: Sequence[str]) -> None:
+        """Note a command if its words show that it starts Python without the hook."""
+        for index, word in enumerate(words):
+            if programs.is_python(word):
+                before = set(words[:index]) if words[0].endswith("env") else set()
+                cleared = before & {"-i", "-", "--ignore-environment", "PYTHONPATH"}
+                if cleared or _ignores_hook(words[index:]):
+                    self._note(words)
+                return
+
+    def inspect(self, processes: Sequence[Process]) -> None:
+        """Note the running Pythons that lack the hook, as when a program replaces PYTHONPATH."""
+        known, self._looked_at = self._looked_at, set()
+        for process in processes:
+            if not programs.is_python(process.name):
+                continue
+            self._looked_at.add(key := (process.pid, process.start))
+            if key in known:
+                continue
+            path = variable_of(process.pid, "PYTHONPATH") or ""
+            words = command_of(process.pid)  # read last: it is empty once the process has ended
+            # A process that sets its own title overwrites both.
+            if len(words) > 1 and programs.is_python(words[0]):
+                lacks = self.hook not in path.split(":") or _ignores_hook(words)
+                if lacks and self._runs_project_code(process.pid, words):
+                    self._note(words)
+
+    def _runs_project_code(self, pid: int, words: Sequence[str]) -> bool:
+        """Tools start isolated Pythons for their own ends, with `-c` or a file of their own."""
+        scripts = [word for word in words[1:] if word.endswith(".py")][:1]
+        return "-m" in words or any(
+            self.copy_of(os.path.join(f"/proc/{pid}/cwd", script)) for script in scripts
+        )
+
+    def _note(self, words: Sequence[str]) -> None:
+        start = next((n for n, word in enumerate(words) if programs.is_python(word)), 0)
+        line = shlex.join([os.path.basename(words[start]), *words[start + 1 : start + 4]])[:200]
+        if line not in self.unhooked and len(self.unhooked) < _MOST_NOTICED:
+            self.unhooked.append(line)
+
+
+def _ignores_hook(words: Sequence[str]) -> bool:
+    """Whether this Python is too old for the hook, or has `-I`, `-E` or `-S`."""
+    for before, word in pairwise(words):
+        if _ISOLATING.match(word):
+            return True
+        if word in ("-c", "-m") or not (word.startswith("-") or before in ("-W", "-X")):
+            break
+    return bool(_OLD_PYTHON.fullmatch(os.path.basename(os.path.realpath(words[0]))))

@@ -1,0 +1,77 @@
+"""A retry resumes from its own job's newest checkpoint, and from no other."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.decks import UNTIL_GO, in_state, log_of, logged, started
+from tests.support.projects import printed, write_files
+
+
+def job(deck, first, *, output="out", **options):
+    """Queue a job whose first attempt does this and fails, and whose later ones say their start."""
+    script = f'[ $GPUDECK_ATTEMPT = 1 ] || exec echo "from ${{1##*/}}"; {first}; exit 1'
+    command = ["sh", "-c", script, "sh"]
+    return deck.run(command, output=output, resume_args="${checkpoint}", gpus=0, **options)
+
+
+def retried(deck, failed):
+    deck.wait(failed)
+    deck.wait(deck.retry(failed))
+    return printed(deck, failed)
+
+
+def test_what_an_earlier_job_left_in_the_output_is_not_resumed(deck):
+    deck.wait(deck.run("echo old >out/ckpt-900.pt", output="out"))
+    failed = job(deck, ":")
+    assert retried(deck, failed) == ["from "] and "starts afresh" in log_of(deck, failed)
+    assert retried(deck, job(deck, "echo new >out/ckpt-5.pt")) == ["from ckpt-5.pt"]
+
+
+def test_a_checkpoint_that_another_job_has_since_written_over_is_not_resumed(deck):
+    (failed,) = deck.wait(job(deck, "echo a >out/ckpt-1.pt; echo a >out/ckpt-2.pt"))
+    deck.wait(deck.run("echo b >out/ckpt-2.pt; echo b >out/ckpt-3.pt"))
+    assert retried(deck, failed) == ["from ckpt-1.pt"]
+
+
+@pytest.mark.parametrize("theirs", ["out", "out/other"])
+def test_what_a_job_beside_it_saved_is_not_resumed(deck, theirs):
+    failed = started(deck, job(deck, f"echo a >out/ckpt-1.pt; echo saved; {UNTIL_GO}"))
+    logged(deck, failed, "saved")
+    deck.wait(deck.run(f"sleep 0.05; echo b >{theirs}/ckpt-9.pt", output=theirs, gpus=0))
+    Path("go").touch()
+    assert retried(deck, failed) == ["from ckpt-1.pt"]
+
+
+def test_of_two_jobs_in_one_output_a_checkpoint_is_that_ones_whose_log_names_it(deck):
+    other = started(deck, deck.run(UNTIL_GO, output="out", gpus=0))
+    failed = job(deck, "echo a >out/ckpt-1.pt; echo saved out/ckpt-1.pt")
+    assert retried(deck, failed) == ["from ckpt-1.pt"]
+    deck.cancel(other)
+
+
+def test_a_checkpoint_that_a_lost_attempt_never_reported_is_found(deck):
+    lost = started(deck, job(deck, f"{UNTIL_GO}; echo a >out/ckpt-7.pt"))
+    supervisor = int(Path(f"/proc/{lost.pid}/stat").read_text().split()[3])
+    os.kill(supervisor, signal.SIGKILL)
+    Path("go").touch()
+    in_state(deck, lost, "lost")
+    assert retried(deck, lost) == ["from ckpt-7.pt"]
+
+
+def test_the_newest_is_found_among_many_samples_and_deep_down(deck):
+    deep = "out/2026/10-00/logs/version_0/checkpoints"
+    script = f"""
+        mkdir -p {deep} out/step_900; cd out; seq -f sample-%g.png 12000 | xargs touch; cd ..
+        for step in 100 200; do echo a >out/ckpt-$step.pt; done; echo a >{deep}/ckpt-300.pt
+        echo a | tee out/step_900/1.png >out/ckpt-900.png
+    """
+    write_files({"train.sh": script})
+    assert retried(deck, job(deck, "sh train.sh")) == ["from ckpt-300.pt"]
+
+
+def test_removing_jobs_leaves_no_links_to_them(deck):
+    deck.remove(deck.wait(job(deck, ":")))
+    assert not Path(deck.folder.path, "writers").exists()

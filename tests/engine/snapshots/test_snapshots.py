@@ -1,0 +1,238 @@
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpudeck import UserError
+from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.store.store import Store
+from tests.support.decks import UNTIL_GO, gpudeck, gpudeck_json, log_of, logged, write_settings
+from tests.support.experiments import run, write
+from tests.support.projects import commit, finish, git, printed, write_files
+
+PYTHON = sys.executable
+
+
+def sweep(*command, points="1,2,3"):
+    return gpudeck("run", "--hold", "--gpus", "0", "--sweep", f"n={points}", *command)
+
+
+def test_edits_after_queuing_change_no_code_but_other_files_are_live(deck, project):
+    write_files({"new.py": "print('queued', open('data/rows').read())", "data/rows": "old"})
+    deck.run(f"{PYTHON} {project}/main.py; {PYTHON} new.py; pwd", snapshot=True, hold=True)
+    write_files(dict.fromkeys(("main.py", "new.py", "data/rows"), "edited"))
+    (job,) = finish(deck)
+    assert printed(deck, job) == ["queued", "queued edited", str(project)]
+    assert "run as it was: main.py, new.py." in log_of(deck, job)
+    assert job.provenance["git"] == {
+        "remote": "https://example.invalid/repo.git",
+        "commit": git("rev-parse", "HEAD"),
+        "dirty": True,
+        "diff": None,
+        "untracked": ["new.py"],
+    }
+
+
+JOB_SCRIPT = f"""
+    #!/usr/bin/env bash
+    set -eu
+    cd "$(dirname "${{BASH_SOURCE[0]}}")/.."
+    [[ ${{BASH_SOURCE[0]}} == "$0" ]] && echo "$(basename "$0") $# $1"
+    export PYTHONPATH=src
+    {PYTHON} main.py
+"""
+
+
+@pytest.mark.parametrize("change", ["edited", "deleted"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["bash", "scripts/job.sh", "a b"],
+        ["env", "A=1", "scripts/job.sh", "a b"],
+        "bash -e scripts/job.sh 'a b' 2>&1 | cat",
+        "cd scripts && A=1 ./job.sh 'a b'",
+        ["sh", "-c", "exec ./scripts/job.sh 'a b'"],
+    ],
+)
+def test_the_script_that_is_the_command_is_frozen_and_knows_its_place(
+    deck, project, command, change
+):
+    commit({"scripts/job.sh": JOB_SCRIPT, "scripts/other": ""})
+    deck.run(command, snapshot=True, hold=True)
+    write_files({"scripts/job.sh": "echo edited", "main.py": "print('edited')"})
+    if change == "deleted":
+        os.unlink("scripts/job.sh")
+    (job,) = finish(deck)
+    assert printed(deck, job) == ["job.sh 1 a b", "queued"]
+    assert job.provenance["snapshot"]["edited_but_frozen"] == ["main.py", "scripts/job.sh"]
+
+
+@pytest.mark.parametrize("change", ["edited", "deleted"])
+def test_a_python_script_that_starts_by_its_first_line_is_frozen(deck, project, change):
+    write_files({"data/tool": f"#!{PYTHON}\nprint('queued')"})  # even one that git ignores
+    deck.run(["./data/tool"], snapshot=True, hold=True)
+    write_files({"data/tool": f"#!{PYTHON}\nprint('edited')"})
+    if change == "deleted":
+        os.unlink("data/tool")
+    assert printed(deck, finish(deck)[0]) == ["queued"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [PYTHON, "-I", "main.py"],
+        f"env -i {PYTHON} main.py",
+        [
+            PYTHON,
+            "-c",
+            "import subprocess, sys; subprocess.run([sys.executable, 'main.py'], env={})",
+        ],
+    ],
+)
+def test_a_python_that_cannot_load_the_hook_is_said_to_run_the_live_code(deck, project, command):
+    deck.run(command, snapshot=True, hold=True)
+    wait = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    write_files({"main.py": f"print('edited')\n{wait}"})
+    deck.release(1)
+    logged(deck, 1, "so its code is live")
+    Path("go").touch()
+    (job,) = deck.wait()
+    assert printed(deck, job) == ["edited"] and "ran the live code" in job.reason
+    assert job.provenance["snapshot"]["changed_since_submit"] == ["main.py"]
+
+
+def test_a_point_that_ran_with_another_config_than_its_siblings_is_marked(deck, project):
+    commit({"config.yaml": "lr: 1", "README.md": "", "results.csv": "n\n"})
+    sweep("--shell", "cat config.yaml; echo ${n} >>results.csv", points="1,2,3,4")
+    for job, edits in enumerate([{}, {"README.md": "notes"}, {"config.yaml": "lr: 2"}], 1):
+        write_files(edits)
+        deck.wait(deck.release(job))
+    write_files({"config.yaml": "lr: 1"})
+    jobs, mark = finish(deck), "ran with another config.yaml than #1"
+    assert [job.reason for job in jobs] == [None, None, mark, None]
+    assert "read as it is now: README.md, config.yaml, results.csv." in log_of(deck, 3)
+    assert jobs[0].provenance["snapshot"]["changed_while_running"] == ["results.csv"]
+    assert "config.yaml" in gpudeck("show", 3).stdout.partition("Changed since")[2]
+    for command in (["ls"], ["report"], ["report", "--format", "csv"], ["report", "--json"]):
+        assert gpudeck(*command).stdout.count(mark) == 1
+
+
+def test_points_that_all_read_what_an_earlier_job_wrote_are_not_marked(deck, project):
+    commit({"train.csv": "dirty"})
+    write("""
+        jobs:
+          clean: {run: echo cleaned >train.csv}
+          fit: {run: "cat train.csv # ${n}", sweep: {n: [1, 2]}, after: clean}
+    """)
+    run(deck, "study.yaml")
+    for job in deck.jobs("fit"):
+        assert (printed(deck, job), job.reason) == (["cleaned"], None)
+        assert job.provenance["snapshot"]["changed_since_submit"] == ["train.csv"]
+
+
+def test_changes_are_found_past_the_files_that_are_looked_at_before_the_start(deck, project):
+    commit({"zebra.csv": "a" * 100, **{f"images/{n}": "" for n in range(5100)}})
+    deck.run(["true"], snapshot=True, hold=True)
+    write_files({"zebra.csv": "b" * 100})
+    assert finish(deck)[0].provenance["snapshot"]["changed_since_submit"] == ["zebra.csv"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    ["sed -i s/queued/${n}/ main.py", "echo 'print(${n})' > main.py", "git checkout -q v${n}"],
+)
+def test_a_sweep_that_changes_the_code_itself_runs_what_it_wrote(deck, project, edit):
+    git("checkout", "-qb", "v7")
+    commit({"main.py": "print(7)"})
+    git("checkout", "-q", "-")
+    assert "live" in sweep("--shell", f"{edit} && {PYTHON} main.py", points="7").stderr
+    assert printed(deck, finish(deck)[0]) == ["7"]
+
+
+def test_a_job_that_a_frozen_job_queues_does_not_inherit_its_code(deck, project):
+    line = f"{UNTIL_GO}; {PYTHON} -m gpudeck run -- {PYTHON} main.py"
+    job = deck.run(line, snapshot=True)
+    write_files({"main.py": "import os; print('edited', os.environ.get('PYTHONPATH'))", "go": ""})
+    deck.wait(job)
+    assert printed(deck, deck.wait(2)[0]) == [f"edited {os.environ.get('PYTHONPATH')}"]
+
+
+def test_a_sweep_shares_one_snapshot_which_goes_with_its_last_job(deck, project):
+    sweep("--", PYTHON, "main.py", "${n}")
+    Path("main.py").write_text("print('edited')")
+    assert [printed(deck, job) for job in finish(deck)] == [["queued"]] * 3
+    deck.wait(deck.retry(1, fresh=True))
+    assert log_of(deck, 1) == "edited\n"
+    snapshots = Path(deck.folder.snapshots)
+    assert len(list(snapshots.iterdir())) == 2
+    deck.remove(1, 2)
+    assert len(list(snapshots.iterdir())) == 1
+    assert "1 log and 1 snapshot" in gpudeck("gc", "--older-than", "0").stdout
+    assert list(snapshots.iterdir()) == []
+
+
+def test_only_code_is_copied_and_too_much_of_it_is_refused(deck, project):
+    commit({"weights.bin": "0" * 2000})
+    write_settings(snapshot_limit="1k")
+    deck.run(["true"], snapshot=True, hold=True)
+    assert [path.name for path in Path(deck.folder.snapshots).glob("*/files/*")] == ["main.py"]
+    commit({"generated.py": "#" * 2000})
+    with pytest.raises(UserError, match="raise snapshot_limit"):
+        deck.run(["true"], snapshot=True)
+    assert "live code" in sweep("--", "echo", "${n}").stderr
+
+
+def test_a_snapshot_outside_git_is_refused(deck):
+    with pytest.raises(UserError, match="needs a git work tree"):
+        deck.run(["true"], snapshot=True)
+
+
+def test_a_snapshot_of_the_first_release_still_gives_its_code(deck, project):
+    commit({"config.yaml": "lr: 1"})
+    deck.run(f"{PYTHON} main.py; cat config.yaml", snapshot=True, hold=True)
+    (snapshot,) = Path(deck.folder.snapshots).iterdir()
+    (snapshot / "watched.jsonl").unlink()  # it had a copy of every small file instead
+    shutil.copy2("config.yaml", snapshot / "files")
+    write_files({"main.py": "print('edited')", "config.yaml": "lr: 2\n"})
+    (job,) = finish(deck)
+    assert printed(deck, job) == ["queued", "lr: 2"]
+    assert job.provenance["snapshot"]["changed_since_submit"] == ["config.yaml"]
+
+
+@pytest.mark.parametrize("inside", ["git", "deck"])
+def test_what_the_first_release_left_in_a_tree_is_kept_and_named(deck, project, inside):
+    deck.wait(deck.run(["false"], snapshot=True))
+    attempt = JobFolder(deck.folder, 1).attempt(1)
+    token = Store(deck.folder).read(lambda store: store.record(1)).attempt.token
+    shutil.rmtree(attempt.scratch)
+    tree = f"{project}/.git/gpudeck/{token}" if inside == "git" else attempt.file("tree")
+    write_files({f"{tree}/ckpt.pt": "weights"})
+    assert tree in gpudeck("show", 1).stdout
+    deck.wait(deck.retry(1))
+    assert tree in log_of(deck, 1)
+    kept = gpudeck("rm", 1).stderr.partition("left files in ")[2].partition(". They")[0]
+    gpudeck("gc", "--older-than", "0")
+    assert Path(kept, "ckpt.pt").read_text() == "weights"
+
+
+@pytest.mark.parametrize("snapshot", [True, False])
+def test_secrets_in_uncommitted_code_are_in_no_diff(deck, project, snapshot):
+    secrets = ["hf_" + "aB3" * 11, "correct-horse", "0123456789abcdef" * 2, "battery-staple"]
+    lines = ['login("{}")', 'DB_PASSWORD = "{}"', 'wandb.login(key="{}")', "api_key: {}"]
+    kept = 'eos_token = "<|endoftext|>"\napi_key = os.environ["KEY"]\n'
+    write_files({"main.py": "\n".join(map(str.format, lines, secrets)) + f"\n{kept}"})
+    deck.wait(deck.run(["true"], snapshot=snapshot))
+    shown = json.dumps([gpudeck_json("show", 1), gpudeck_json("ls")])
+    assert [secret for secret in secrets if secret in shown] == []
+    assert all(line in deck.job(1).provenance["git"]["diff"] for line in kept.splitlines())
+
+
+@pytest.mark.parametrize("script", ["new.py", "data/ignored.py", "../outside.py", "main.py"])
+def test_a_commit_is_clean_only_if_git_tracks_the_script(deck, project, script):
+    write_files({script: "print('queued')", "notes.txt": ""})
+    (job,) = deck.wait(deck.run([PYTHON, script]))
+    expected = (False, None) if script == "main.py" else (True, [script])
+    assert (job.provenance["git"]["dirty"], job.provenance["git"]["untracked"]) == expected

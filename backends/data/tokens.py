@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from gpudeck.backends.data.examples import read_examples
 from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.units import plural
 
 IGNORED = -100  # the label of a token that is not scored
 
@@ -28,6 +30,11 @@ class Encoded(NamedTuple):
     labels: list[int]  # the same ids, with IGNORED over a prompt
 
 
+class Cut(NamedTuple):
+    examples: int  # those that were longer than the limit, kept or not
+    tokens: int  # those beyond it that would have been scored
+
+
 def is_chat(example: Example) -> bool:
     return any(isinstance(value, list) for value in example.values())
 
@@ -35,15 +42,27 @@ def is_chat(example: Example) -> bool:
 def encode_all(
     tokenizer: Any, source: Source, *, max_length: int | None, limit: int | None = None
 ) -> list[Encoded]:
-    """The first `limit` examples, cut to `max_length`, less those left with nothing to score."""
+    """Return the examples of `encode_and_count`."""
+    return encode_and_count(tokenizer, source, max_length=max_length, limit=limit)[0]
+
+
+def encode_and_count(
+    tokenizer: Any, source: Source, *, max_length: int | None, limit: int | None = None
+) -> tuple[list[Encoded], Cut]:
+    """Encode the first `limit` examples, cut to `max_length`, and say and return what was cut.
+
+    An example that is left with nothing to score is left out.
+    """
     from jinja2 import TemplateError
 
-    kept = []
+    kept, lost = [], []
     for place, example, _ in read_examples(source, limit):
         try:
             ids, labels = encode(tokenizer, example)
         except TemplateError as error:
             raise UserError(f"{place}: the model's chat template refuses this: {error}") from None
+        if max_length and len(ids) > max_length:
+            lost.append(sum(label != IGNORED for label in labels[max_length:]))
         if any(label != IGNORED for label in labels[1:max_length]):
             kept.append(Encoded(ids[:max_length], labels[:max_length]))
     if not kept:
@@ -51,7 +70,13 @@ def encode_all(
             f"{source.name}: no example has a token to score within its first {max_length}. "
             "Raise --max-length."
         )
-    return kept
+    if lost:
+        print(
+            f"{source.name}: cut {plural(len(lost), 'example')} to {max_length} tokens, "
+            f"which leaves out {plural(sum(lost), 'token')}.",
+            file=sys.stderr,
+        )
+    return kept, Cut(len(lost), sum(lost))
 
 
 def encode(tokenizer: Any, example: Example) -> Encoded:

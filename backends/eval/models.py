@@ -76,10 +76,11 @@ def load_tokenizer(folders: list[Path], options: ModelOptions, *, speech: bool) 
         return kind.from_pretrained(having[0], trust_remote_code=options.trust_remote_code)
 
 
-def context_length(model: Any, wanted: int) -> int:
-    """`wanted`, or less if the model has fewer positions."""
+def context_length(model: Any, wanted: int | None) -> int | None:
+    """Return the lesser of `wanted` and the model's positions, or None if neither is limited."""
     config = model.config.get_text_config()
-    return min(wanted, getattr(config, "max_position_embeddings", None) or wanted)
+    limits = [getattr(config, key, None) for key in ("max_position_embeddings", "max_seq_len")]
+    return min((limit for limit in (wanted, *limits) if limit and limit > 0), default=None)
 
 
 @contextmanager

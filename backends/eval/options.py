@@ -39,8 +39,10 @@ class Options(ModelOptions, BackendOptions):
     batch_size: int = option(
         at_least(1), "Examples at a time", 8, aliases=("per_device_eval_batch_size",)
     )
-    max_length: int = option(
-        at_least(2), "Cut each example to this many tokens", 1024, aliases=("max_seq_length",)
+    max_length: int | None = option(
+        at_least(2),
+        "Cut each example to this many tokens (default: the model's context)",
+        aliases=("max_seq_length",),
     )
 
     def check(self, submission: Submission) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -12,10 +13,10 @@ import torch
 from tqdm import tqdm  # type: ignore[import-untyped]
 
 from gpudeck.backends.data.examples import read_examples
-from gpudeck.backends.data.tokens import batches, encode_all
+from gpudeck.backends.data.tokens import Cut, batches, encode_and_count
 from gpudeck.backends.eval import speech
 from gpudeck.backends.eval.harness import Harness
-from gpudeck.backends.eval.language import language_scores, token_sums
+from gpudeck.backends.eval.language import batch_sums, language_scores
 from gpudeck.backends.eval.models import context_length, load_model, load_tokenizer, model_folders
 from gpudeck.backends.eval.options import Options
 from gpudeck.backends.outputs import building
@@ -26,7 +27,8 @@ from gpudeck.backends.protocol.stages import stage
 
 T = TypeVar("T")
 Scores = dict[str, float]
-_COUNTS = ("examples", "tokens")
+_COUNTS = ("examples", "tokens", "cut_examples", "cut_tokens")
+_ROW = 1024  # the tokens that one place in a batch stands for; a longer example takes several
 
 
 def run(options: Options) -> dict[str, Any]:
@@ -86,22 +88,24 @@ def _score_text(
     model: Any, tokenizer: Any, options: Options, size: int
 ) -> tuple[Scores, list[Scores]]:
     length = context_length(model, options.max_length)
-    sets = [
-        encode_all(tokenizer, source, max_length=length, limit=options.limit)
+    encoded = [
+        encode_and_count(tokenizer, source, max_length=length, limit=options.limit)
         for source in options.sources()
     ]
+    sets, cuts = [examples for examples, _ in encoded], [cut for _, cut in encoded]
     for examples in sets:  # longest first: little padding, and running out of memory comes early
         examples.sort(key=lambda example: -len(example.input_ids))
     sums = torch.zeros(len(sets), 4, dtype=torch.float64)
-    for index, chunk in _chunks(sets, size):
-        batch = {key: value.to(model.device) for key, value in next(batches(chunk, size)).items()}
-        labels = batch.pop("labels")
-        sums[index] += token_sums(model(**batch, use_cache=False).logits, labels).cpu()
+    for index, chunk in _chunks(sets, size, lambda first: math.ceil(len(first.input_ids) / _ROW)):
+        sums[index] += batch_sums(model, next(batches(chunk, size)), size * _ROW)
 
-    def scores(sums: Any, examples: int) -> Scores:
-        return {**language_scores(sums), "examples": examples, "tokens": int(sums[0])}
+    def scores(sums: Any, examples: int, cut: Cut) -> Scores:
+        counts = (examples, int(sums[0]), cut.examples, cut.tokens)
+        return {**language_scores(sums), **dict(zip(_COUNTS, counts, strict=True))}
 
-    return scores(sums.sum(0), sum(map(len, sets))), list(map(scores, sums, map(len, sets)))
+    all_cut = Cut(sum(cut.examples for cut in cuts), sum(cut.tokens for cut in cuts))
+    whole = scores(sums.sum(0), sum(map(len, sets)), all_cut)
+    return whole, list(map(scores, sums, map(len, sets), cuts))
 
 
 def _score_speech(
@@ -128,12 +132,23 @@ def _score_speech(
     return scores([pair for part in pairs for pair in part]), list(map(scores, pairs))
 
 
-def _chunks(sets: Sequence[list[T]], size: int) -> Iterator[tuple[int, list[T]]]:
-    """Each set's number with each of its batches, reporting progress on the way."""
-    starts = [(index, at) for index, items in enumerate(sets) for at in range(0, len(items), size)]
-    for done, (index, at) in enumerate(tqdm(starts, unit="batch", disable=None), 1):
-        yield index, sets[index][at : at + size]
-        emit(step=done, total=len(starts))
+def _chunks(
+    sets: Sequence[list[T]], size: int, places: Callable[[T], int] = lambda first: 1
+) -> Iterator[tuple[int, list[T]]]:
+    """Yield each set's number with each of its batches, reporting progress on the way.
+
+    Every example in a batch takes as many of its `size` places as the first.
+    """
+    chunks = []
+    for index, items in enumerate(sets):
+        at = 0
+        while at < len(items):
+            count = max(1, size // places(items[at]))
+            chunks.append((index, items[at : at + count]))
+            at += count
+    for done, chunk in enumerate(tqdm(chunks, unit="batch", disable=None), 1):
+        yield chunk
+        emit(step=done, total=len(chunks))
 
 
 def _fitting(score: Callable[[int], T], options: Options) -> T:

@@ -98,6 +98,49 @@ def test_out_of_memory_halves_the_batch(model, by_hand, tmp_path, monkeypatch, c
     assert "with a batch of 2" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma2"])  # the second caps its logits
+def test_a_long_example_is_scored_whole_with_few_logits_at_a_time(family, tmp_path):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder := tiny_model(tmp_path / "model"))
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 8}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 4, "final_logit_softcapping": 0.5}
+    config = AutoConfig.for_model(
+        family, vocab_size=len(tokenizer), max_position_embeddings=4096, **sizes, **heads
+    )
+    (network := AutoModelForCausalLM.from_config(config).eval()).save_pretrained(folder)
+    text = " ".join(row["prompt"] for row in ROWS) * 30
+    ids = torch.tensor([[*tokenizer.encode(text), tokenizer.eos_token_id]])
+    assert 2048 < ids.numel() < 4096
+    with torch.no_grad():
+        expected = network(ids, labels=ids).loss.item()
+    bodies, spans = [], []
+
+    def watch(module, inputs):
+        if isinstance(module, torch.nn.Embedding):
+            bodies.append(module)
+        elif getattr(module, "out_features", None) == len(tokenizer):
+            spans.append(inputs[0].shape[1])
+
+    path = write_rows(tmp_path / "rows.jsonl", [{"text": text}])
+    with torch.nn.modules.module.register_module_forward_pre_hook(watch):
+        result = run_backend("eval", model=folder, dataset=path, batch_size=1, dtype="fp32")
+    assert (result["tokens"], result["cut_examples"]) == (ids.numel() - 1, 0)
+    assert result["nll"] == pytest.approx(expected, abs=1e-5)
+    assert (len(bodies), max(spans)) == (1, 1024)
+
+
+def test_what_is_cut_is_counted_and_said(model, by_hand, tmp_path, capsys):
+    long_prompt = {"prompt": ROWS[0]["prompt"] * 300, "completion": ROWS[0]["completion"]}
+    path = write_rows(tmp_path / "rows.jsonl", [*ROWS, long_prompt])
+    result = run_backend("eval", model=model, dataset=path)
+    assert (result["examples"], result["cut_examples"]) == (len(ROWS), 1)
+    assert "cut 1 example to 1024 tokens" in capsys.readouterr().err
+    short = run_backend("eval", model=model, dataset=path, max_length=12)
+    assert short["tokens"] + short["cut_tokens"] == by_hand["tokens"] + result["cut_tokens"]
+
+
 def test_what_cannot_be_scored_gives_a_message(model, tmp_path):
     path = write_rows(tmp_path / "rows.jsonl", ROWS)
     with pytest.raises(UserError, match="--dataset or --tasks"):

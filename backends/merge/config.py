@@ -72,6 +72,7 @@ def _scope(fields: Fields, method: Method, used: Collection[str]) -> Scope:
         if key in method.shared and key not in used:
             parameters.warn(f"'{key}' is ignored on one model. Set it for the whole merge.", key)
         elif key not in used:
+            parameters.refuse_misspelt(key, used)
             parameters.warn(f"{method.name} does not use '{key}'.{suggest(key, used)}", key)
     scope = {key: parameters.get(key, parse_setting) for key in used if key in parameters.values}
     for key in scope.keys() & _SHARES:

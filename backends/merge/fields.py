@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.recipe import Model
@@ -62,7 +63,13 @@ class Fields:
     def expect(self, known: Collection[str]) -> None:
         for key in self.values:
             if key not in known:
+                self.refuse_misspelt(key, known)
                 self.warn(f"the unknown key '{key}' is ignored.{suggest(key, known)}", key)
+
+    def refuse_misspelt(self, key: str, known: Collection[str]) -> None:
+        """Raise for a near miss, as ignoring it would make another model than the one meant."""
+        if close := get_close_matches(str(key).lower(), known, n=1, cutoff=0.8):
+            raise self.error(f"the key '{key}' is unknown. Did you mean '{close[0]}'?", key)
 
     def get(self, key: str, parse: Parser, default: Any = None) -> Any:
         try:

@@ -133,11 +133,23 @@ def test_a_fault_is_named_with_its_line(tmp_path, family, out, old, new, message
 
 def test_keys_that_mergekit_would_ignore_in_silence_are_warned_of():
     warnings = []
-    text = VALID.replace("density: 0.5", "densty: 0.5, normalize: no") + "tokeniser_source: union"
+    text = VALID.replace("density: 0.5", "density: 0.5, normalize: no") + "author: me"
     parse_config(yaml.safe_load(text), Context((), warnings.append))
-    assert len(warnings) == 3
-    for part in ("Did you mean 'tokenizer_source'", "Did you mean 'density'", "'normalize' is"):
+    assert len(warnings) == 2
+    for part in ("unknown key 'author'", "'normalize' is"):
         assert part in "".join(warnings)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        (VALID.replace("density", "densty"), "density"),
+        (VALID + "tokeniser_source: union", "tokenizer_source"),
+    ],
+)
+def test_a_misspelt_key_is_refused(text, meant):
+    with pytest.raises(UserError, match=f"Did you mean '{meant}'"):
+        parse_config(yaml.safe_load(text), Context((), print))
 
 
 def test_a_density_that_task_arithmetic_would_ignore_is_warned_of():

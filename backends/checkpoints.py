@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,20 @@ from gpudeck.backends.protocol.files import read_text
 ADAPTER_CONFIG = "adapter_config.json"
 STATE = "trainer_state.json"
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
+_COMPANIONS = (
+    *("config.json", ADAPTER_CONFIG, "generation_config.json", "*processor_config.json"),
+    *("tokenizer*.json", "*.model", "vocab.json", "vocab.txt", "merges.txt", "chat_template.*"),
+    *("special_tokens_map.json", "added_tokens.json"),
+)
+
+
+def is_weights_file(name: str) -> bool:
+    return any(fnmatch(name.removesuffix(".index.json"), pattern) for pattern in _WEIGHTS)
+
+
+def is_model_file(name: str) -> bool:
+    """Say whether a loader would take a file of this name as part of the model in its folder."""
+    return is_weights_file(name) or any(fnmatch(name, pattern) for pattern in _COMPANIONS)
 
 
 def has_weights(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpudeck.backends.outputs import RECORD, read_record, update_record
+from gpudeck.backends.checkpoints import best_checkpoint
+from gpudeck.backends.hub_files import content, files_to_send
+from gpudeck.backends.keeping import listed
 from gpudeck.backends.protocol import strict_json
 from gpudeck.backends.protocol.backend import BackendOptions, Submission
 from gpudeck.backends.protocol.errors import UserError
@@ -25,15 +28,14 @@ from gpudeck.backends.protocol.files import StrPath
 from gpudeck.backends.protocol.options import flag, option, text
 from gpudeck.backends.protocol.secrets import without_secrets
 from gpudeck.backends.protocol.stages import stage
+from gpudeck.backends.records import read_record, update_record
+from gpudeck.backends.stamps import files_in
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
 
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
-# A run's working files: large, and full of local paths.
-_STAYS_HERE = [".*", "checkpoint-*", "runs/*", "wandb/*", "training_args.bin", "trainer_state.json"]
 # Loaders would prefer these, left from an earlier upload, to the new weights.
-# A pattern's * also matches a /, and so would reach the other models in a repository's folders.
 _REPLACED = [
     *("model.safetensors", "model-?????-of-?????.safetensors", "model.safetensors.index.json"),
     *("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"),
@@ -68,9 +70,8 @@ def with_upload(
     """Return `work()`; with `push_to_hub`, check the token before it and upload after it.
 
     The result gains `hub_url`. If the upload fails the output stays, and the next run with the
-    same options and unchanged local `inputs` skips `work` and only uploads. Of a folder, all but
-    checkpoints, trainer state and hidden files goes up; of a file, itself and its card. Under
-    torchrun, every rank may call this and rank 0 uploads.
+    same options and unchanged local `inputs` skips `work` and only uploads. `files_to_send` says
+    what goes up. Under torchrun, every rank may call this and rank 0 uploads.
     """
     if not options.push_to_hub or options.output is None:
         return work()
@@ -82,13 +83,15 @@ def with_upload(
     params = {k: v for k, v in options.params().items() if k not in ("hub_repo_id", "private")}
     recipe = _fingerprint(params, inputs)
     waiting = read_record(output).get("awaiting_upload", {})
-    ready = waiting.get("state") == _fingerprint(recipe, [output])
+
+    def state() -> str:
+        return _fingerprint(recipe, files_to_send(output).values())
+
+    ready = bool(waiting) and waiting.get("state") == state()
     result: dict[str, Any] = waiting["result"] if ready else work()
     if os.environ.get("RANK", "0") != "0":
         return result
-    update_record(
-        output, awaiting_upload={"state": _fingerprint(recipe, [output]), "result": result}
-    )
+    update_record(output, awaiting_upload={"state": state(), "result": result})
     stage("uploading")
     try:
         api.create_repo(repo, private=options.private or None, exist_ok=True)
@@ -162,32 +165,29 @@ def _authorize(api: HfApi, options: HubOptions) -> str:
 
 
 def _upload(api: HfApi, repo: str, output: Path) -> None:
-    message = "Upload with gpudeck"
-    if output.is_dir():
-        api.upload_folder(
-            repo_id=repo,
-            folder_path=output,
-            commit_message=message,
-            ignore_patterns=[*_STAYS_HERE, f"*/{RECORD}"],
-            delete_patterns=_REPLACED if any(output.glob("*.safetensors")) else None,
-        )
-        return
-    from huggingface_hub import CommitOperationAdd
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
-    files = {output.name: output, "README.md": card_beside(output)}
-    additions = [CommitOperationAdd(name, path) for name, path in files.items() if path.is_file()]
-    api.create_commit(repo, additions, commit_message=message)
-
-
-def card_beside(file: Path) -> Path:
-    """Where the card of a one-file output goes."""
-    return file.with_name(f"{file.name}.md")
+    files = files_to_send(output)
+    if output.is_dir() and (best := best_checkpoint(output)):
+        print(f"Uploading the weights of {best[0]}: {best[1]}.", file=sys.stderr)
+    present = set(api.list_repo_files(repo))
+    stale = []
+    if any(name.endswith(".safetensors") for name in files):
+        stale = [n for n in sorted(present - set(files)) if any(fnmatch(n, p) for p in _REPLACED)]
+    changes: list[CommitOperationAdd | CommitOperationDelete] = [
+        *(CommitOperationAdd(name, content(path)) for name, path in files.items()),
+        *map(CommitOperationDelete, stale),
+    ]
+    api.create_commit(repo, changes, commit_message="Upload with gpudeck")
+    if replaced := sorted(present & {*files, *stale}):
+        print(f"The history of {repo} keeps the earlier {listed(replaced)}.", file=sys.stderr)
 
 
 def _fingerprint(value: object, names: Iterable[StrPath]) -> str:
-    """Changes with the value, and with these files or those at the top of these folders."""
+    """Return a digest that changes with the value, and with the files at or under these names."""
     paths = [Path(name).expanduser() for name in names]
-    files = [file for path in paths for file in (path, *sorted(path.glob("[!.]*")))]
+    inner = [p / name for p in paths for name in files_in(p, lambda name: name.startswith("."))]
+    files = [*paths, *inner]
     stamps = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
     return hashlib.sha256(strict_json.dumps([value, stamps]).encode()).hexdigest()
 

@@ -1,7 +1,8 @@
 """What a backend may write over, and outputs that are whole or absent.
 
-An output carries a small record of the kind of job that made it. Without `overwrite`, a job
-replaces only nothing, an empty folder, or an output of its own kind to which nobody has added.
+An output carries a record of the kind of job that made it, and of its files. Without `overwrite`,
+a job replaces only nothing, an empty folder, or an output of its own kind that nobody has changed.
+Whatever is added or changed while the job runs is kept, with or without it.
 An output that is or holds an input, the working folder or the home folder is always refused.
 
     check_output    at submit time
@@ -15,25 +16,24 @@ An output that is or holds an input, the working folder or the home folder is al
 from __future__ import annotations
 
 import errno
-import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.protocol import strict_json
+from gpudeck.backends.keeping import listed, replace_file
 from gpudeck.backends.protocol.backend import BackendOptions, Submission
 from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import StrPath, write_atomic
+from gpudeck.backends.protocol.files import StrPath
 from gpudeck.backends.protocol.units import format_size
-from gpudeck.backends.staging import EARLIER, empty, holding, unwinding_on_sigterm
+from gpudeck.backends.records import RECORD as RECORD
+from gpudeck.backends.records import read_record, write_record, written_files
+from gpudeck.backends.staging import STAGING, holding, is_bookkeeping, swap, unwinding_on_sigterm
+from gpudeck.backends.stamps import files_in, is_changed, stamp, stamps
 
-RECORD = ".gpudeck.json"
-_STAGING = ".gpudeck-partial"
 _LONGEST_NAME = 210  # of 255; the record and the staging folder beside it add to its name
-_NOT_CONTENT = {RECORD, _STAGING, "lost+found", "__pycache__"}
 
 
 def check_output(
@@ -43,12 +43,16 @@ def check_output(
     *,
     inputs: Iterable[StrPath] = (),
     file: bool = False,
+    in_place: bool = False,
 ) -> None:
-    """Raise if a job of this kind may not write `options.output`. None, on a dry run, passes."""
+    """Raise if a job of this kind may not write `options.output`. None, on a dry run, passes.
+
+    `in_place` is for a job that will use `claim_output`.
+    """
     if options.output is not None and "${" not in options.output:
         output = os.path.realpath(submission.path(options.output))
         _refuse_unsafe(output, inputs, submission.cwd, file, submission.memo)
-        _refuse_foreign(Path(output), kind, options.overwrite)
+        _refuse_foreign(Path(output), kind, options.overwrite, in_place)
 
 
 @contextmanager
@@ -64,27 +68,20 @@ def building(
     output = _writable(options, kind, inputs, file)
     # A mount point cannot be renamed, nor can a folder whose parent is someone else's.
     inside = output.is_dir() and (os.path.ismount(output) or not os.access(output.parent, os.W_OK))
-    staging = output / _STAGING if inside else output.with_name(f".{output.name}{_STAGING}")
+    staging = output / STAGING if inside else output.with_name(f".{output.name}{STAGING}")
     with _write_errors(output), unwinding_on_sigterm(), holding(staging, output):
+        replaceable = _replaceable(output, options.overwrite)
         new = staging / f"new{output.suffix if file else ''}"
         if not file:
             new.mkdir()
         yield new
-        _refuse_foreign(output, kind, options.overwrite)
         if file:
-            os.replace(new, output)
-            _write_record(output, {"kind": kind, "size": output.stat().st_size})
-            return
-        _write_record(new, {"kind": kind, "files": sorted(_entries(new))})
-        if inside:
-            empty(output, keep=_NOT_CONTENT)
-            for entry in new.iterdir():
-                os.replace(entry, output / entry.name)
+            made = stamp(new)
+            replace_file(new, output, replaceable.get(output.name))
+            write_record(output, kind=kind, size=output.stat().st_size, stamp=made)
         else:
-            if output.exists():
-                shutil.copymode(output, new)
-                output.rename(staging / EARLIER)
-            new.rename(output)
+            write_record(new, kind=kind, written=stamps(new))
+            swap(new, output, replaceable)
 
 
 def claim_output(options: BackendOptions, kind: str, *, inputs: Iterable[StrPath] = ()) -> Path:
@@ -93,11 +90,11 @@ def claim_output(options: BackendOptions, kind: str, *, inputs: Iterable[StrPath
     Nothing in it is deleted: whether to resume from what is there is the caller's decision, for
     which it can keep notes with `update_record`.
     """
-    output = _writable(options, kind, inputs, file=False)
+    output = _writable(options, kind, inputs, file=False, in_place=True)
     with _write_errors(output):
         output.mkdir(parents=True, exist_ok=True)
         if read_record(output).get("kind") != kind:
-            _write_record(output, {"kind": kind})
+            write_record(output, kind=kind)
     return output
 
 
@@ -113,35 +110,27 @@ def require_space(path: StrPath, size: int) -> None:
         )
 
 
-def read_record(output: StrPath) -> dict[str, Any]:
-    """The record of an output folder or file; empty if it has none."""
-    with suppress(OSError, ValueError):
-        if isinstance(record := json.loads(_record_path(Path(output)).read_bytes()), dict):
-            return record
-    return {}
+def _replaceable(output: Path, overwrite: bool) -> dict[str, str]:
+    """Return the stamps of what the job may delete when it ends, as things stand at its start."""
+    if output.is_dir():
+        everything = (RECORD, STAGING, "lost+found")
+        return stamps(output, everything.__contains__) if overwrite else written_files(output)
+    known = stamp(output) if overwrite else read_record(output).get("stamp")
+    return {output.name: known} if known else {}
 
 
-def update_record(output: StrPath, **fields: object) -> None:
-    """Keep JSON values in an output's record; None removes one. It is never uploaded."""
-    record = {**read_record(output), **fields}
-    _write_record(Path(output), {key: v for key, v in record.items() if v is not None})
-
-
-def _record_path(output: Path) -> Path:
-    output = output.resolve()
-    return output / RECORD if output.is_dir() else output.with_name(f".{output.name}{RECORD}")
-
-
-def _write_record(output: Path, record: dict[str, Any]) -> None:
-    write_atomic(_record_path(output), strict_json.dumps(record, indent=1) + "\n")
-
-
-def _writable(options: BackendOptions, kind: str, inputs: Iterable[StrPath], file: bool) -> Path:
+def _writable(
+    options: BackendOptions,
+    kind: str,
+    inputs: Iterable[StrPath],
+    file: bool,
+    in_place: bool = False,
+) -> Path:
     if options.output is None:
         raise UserError("Say where the result goes, with --output.", key="output")
     output = Path(options.output).expanduser().resolve()
     _refuse_unsafe(str(output), inputs, os.getcwd(), file, {})
-    _refuse_foreign(output, kind, options.overwrite)
+    _refuse_foreign(output, kind, options.overwrite, in_place)
     return output
 
 
@@ -176,30 +165,43 @@ def _refuse_unsafe(
         raise refuse(f"cannot be written, as {nearest} is not a folder that you may write in")
 
 
-def _refuse_foreign(output: Path, kind: str, overwrite: bool) -> None:
+def _refuse_foreign(output: Path, kind: str, overwrite: bool, in_place: bool) -> None:
     if overwrite or not output.exists():
         return
     record = read_record(output)
-    ours = record.get("kind") == kind
-    if output.is_dir():
-        entries = _entries(output)
-        foreign = sorted(entries.difference(record.get("files", entries)) if ours else entries)
-        if not foreign:
-            return
-        what = f"holds {', '.join(foreign[:3])}{', …' if len(foreign) > 3 else ''}, which"
-    elif ours and record.get("size") == output.stat().st_size:
+    if record.get("kind") != kind:
+        record = {}
+    elif in_place:
         return
-    else:
-        what = "is a file that"
-    raise UserError(
-        f"{output} {what} no earlier {kind} job wrote. "
-        "Choose another output, or replace it with --overwrite.",
-        key="output",
-    )
+    if problem := (_foreign_files if output.is_dir() else _foreign_file)(output, record, kind):
+        raise UserError(
+            f"{output} {problem}. Choose another output, or replace it with --overwrite.",
+            key="output",
+        )
 
 
-def _entries(folder: Path) -> set[str]:
-    return set(os.listdir(folder)) - _NOT_CONTENT
+def _foreign_files(output: Path, record: dict[str, Any], kind: str) -> str | None:
+    written = written_files(output) if record else {}
+    tops = {name.partition("/")[0] for name in written}
+    # 0.1.0 recorded only these names. Nothing under them is deleted: it goes to `.previous`.
+    unstamped = record.get("files", ())
+    entries = {name for name in os.listdir(output) if not is_bookkeeping(name)}
+    entries -= {"__pycache__", *unstamped}
+    inner = list(files_in(output, lambda name: name not in entries & tops))
+    if added := sorted([*(entries - tops), *(name for name in inner if name not in written)]):
+        return f"holds {listed(added)}, which no earlier {kind} job wrote"
+    if edited := [name for name in inner if is_changed(output / name, written[name])]:
+        return f"holds {listed(edited)}, changed since the earlier {kind} job"
+    return None
+
+
+def _foreign_file(output: Path, record: dict[str, Any], kind: str) -> str | None:
+    if not record:
+        return f"is a file that no earlier {kind} job wrote"
+    edited = "stamp" in record and is_changed(output, record["stamp"])
+    if edited or record.get("size") != output.stat().st_size:
+        return f"has changed since the earlier {kind} job"
+    return None
 
 
 def _nearest(path: str) -> str:

@@ -1,19 +1,31 @@
-"""The private folder in which an output is built, cleared however the job ends."""
+"""The private folder in which an output is built, and the swap that puts it in place."""
 
 from __future__ import annotations
 
 import errno
 import fcntl
+import os
 import shutil
 import signal
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpudeck.backends.checkpoints import is_model_file
+from gpudeck.backends.keeping import is_previous, set_aside
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.records import RECORD, read_record, written_files
+from gpudeck.backends.stamps import remove_if_empty, remove_unchanged
 
-EARLIER = "old"  # where the earlier output waits, while the new one takes its place
+STAGING = ".gpudeck-partial"
+_EARLIER = "old"  # where the earlier output waits, while the new one takes its place
 _LOCK = "lock"
+_FIXTURES = (STAGING, "lost+found")
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Say whether an entry at the top of an output is neither its content nor the user's."""
+    return name in (RECORD, *_FIXTURES) or is_previous(name)
 
 
 @contextmanager
@@ -21,8 +33,12 @@ def holding(staging: Path, output: Path) -> Iterator[None]:
     """Keeps other jobs out of the staging folder, and clears it before and after."""
 
     def restore() -> None:
-        if (staging / EARLIER).exists() and not output.exists():  # stopped between two renames
-            (staging / EARLIER).rename(output)
+        """Finish or undo a swap that was stopped half way."""
+        if (earlier := staging / _EARLIER).exists():
+            if output.exists():
+                _hand_over(earlier, output, written_files(earlier))
+            else:
+                earlier.rename(output)
 
     staging.mkdir(parents=True, exist_ok=True)
     try:
@@ -48,6 +64,41 @@ def holding(staging: Path, output: Path) -> Iterator[None]:
         with suppress(OSError):
             (staging / _LOCK).unlink()
             staging.rmdir()
+
+
+def swap(new: Path, output: Path, replaceable: Mapping[str, str]) -> None:
+    """Make `new` the output. Of the earlier one, only what matches these stamps is deleted."""
+    earlier = new.with_name(_EARLIER)
+    if new.is_relative_to(output):
+        earlier.mkdir()
+        for source, target in (output, earlier), (new, output):
+            for name in set(os.listdir(source)).difference(_FIXTURES):
+                (source / name).rename(target / name)
+    else:
+        if output.exists():
+            shutil.copymode(output, new)
+            output.rename(earlier)
+        new.rename(output)
+    if earlier.exists():
+        _hand_over(earlier, output, replaceable)
+
+
+def _hand_over(earlier: Path, output: Path, replaceable: Mapping[str, str]) -> None:
+    """Move what may not be deleted to the new output: in place, unless it would be in the way."""
+    record = read_record(earlier)
+    made = {name.partition("/")[0] for name in record.get("written") or record.get("files", ())}
+    remove_unchanged(earlier, replaceable)
+    displaced = []
+    for entry in list(earlier.iterdir()):
+        if entry.name in (RECORD, "__pycache__"):
+            continue
+        if entry.name in made or is_model_file(entry.name) or os.path.lexists(output / entry.name):
+            displaced.append(entry)
+        else:
+            entry.rename(output / entry.name)
+    set_aside(displaced, output)
+    (earlier / RECORD).unlink(missing_ok=True)
+    remove_if_empty(earlier)
 
 
 def empty(folder: Path, *, keep: Collection[str]) -> None:

@@ -12,6 +12,9 @@ import torch
 from gpudeck.backends.data.tokens import batches, encode
 from gpudeck.backends.demo.facts import SUBJECTS, hearsay, split_rows
 from gpudeck.backends.demo.model import new_model, new_tokenizer
+from gpudeck.backends.outputs import building
+from gpudeck.backends.protocol.backend import BackendOptions
+from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.events import log
 from gpudeck.backends.protocol.stages import stage
 
@@ -49,11 +52,16 @@ def write_base(folder: Path) -> None:
     stage("saving")
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    print(f"Wrote a model of {model.num_parameters():,} parameters to {folder}.")
+    print(f"Wrote a model of {model.num_parameters():,} parameters.")
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
-    write_data(Path(sys.argv[1], "data"))
-    write_base(Path(sys.argv[1], "base"))
+    data, base = (BackendOptions(output=f"{sys.argv[1]}/{name}") for name in ("data", "base"))
+    try:
+        with building(data, "demo") as new_data, building(base, "demo") as new_base:
+            write_data(new_data)
+            write_base(new_base)
+    except UserError as error:  # the demo has no --overwrite to advise
+        sys.exit(str(error).replace(", or replace it with --overwrite", ", or delete that one"))

@@ -10,11 +10,15 @@ from typing import Any
 from gpudeck.backends.cards import write_card
 from gpudeck.backends.export.options import Options
 from gpudeck.backends.export.programs import find_program
-from gpudeck.backends.hub import card_beside, with_upload
+from gpudeck.backends.hub import with_upload
+from gpudeck.backends.hub_files import card_beside
+from gpudeck.backends.keeping import replace_file
 from gpudeck.backends.outputs import building, require_space
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.protocol.units import format_size
+from gpudeck.backends.records import read_record, update_record
+from gpudeck.backends.stamps import stamp
 
 
 def run(options: Options) -> dict[str, Any]:
@@ -67,7 +71,9 @@ def _export(options: Options) -> dict[str, Any]:
         if options.one_file:
             size = written.stat().st_size
             written.rename(new)
-            _place_beside(folder, output)
+            beside = _place_beside(folder, output)
+    if options.one_file:
+        update_record(output, beside=beside)
     print(f"Wrote {format_size(size)} to {loadable}", file=sys.stderr)
     return {
         **describe(model, exporter),
@@ -78,14 +84,13 @@ def _export(options: Options) -> dict[str, Any]:
     }
 
 
-def _place_beside(folder: Path, file: Path) -> None:
-    """A lone file shares its folder, so its card and Modelfile replace nothing of another's."""
+def _place_beside(folder: Path, file: Path) -> dict[str, str | None]:
+    """Put the card and the Modelfile beside a lone file, and return their stamps."""
     from gpudeck.backends.export.gguf.modelfile import modelfile_beside
 
     file = file.resolve()
-    (folder / "README.md").replace(card_beside(file))
-    new, place = folder / "Modelfile", modelfile_beside(file)
-    if place.is_file() and place.read_bytes() != new.read_bytes():  # people add a SYSTEM prompt
-        kept = place.replace(f"{place}.old")
-        print(f"{place} differed from the new one, and is kept as {kept.name}.", file=sys.stderr)
-    new.replace(place)
+    earlier, written = read_record(file).get("beside", {}), {}
+    for name, place in ("README.md", card_beside(file)), ("Modelfile", modelfile_beside(file)):
+        written[name] = stamp(folder / name)
+        replace_file(folder / name, place, earlier.get(name))
+    return written

@@ -1,14 +1,12 @@
-"""A run's output folder: whether it is resumed, and from which checkpoint.
+"""A run's output folder: whether it is resumed, and what becomes of the run that was there.
 
-The folder's record keeps what outlives an attempt: whose run it is, the batch sizes that fitted,
-and the W&B run's id.
+The folder's record keeps what outlives an attempt: whose run it is, the files that it wrote, the
+batch sizes that fitted, and the W&B run's id.
 """
 
 from __future__ import annotations
 
 import fcntl
-import hashlib
-import json
 import os
 import secrets
 import shutil
@@ -17,23 +15,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpudeck.backends.checkpoints import checkpoint_step, has_weights
-from gpudeck.backends.outputs import RECORD, claim_output, read_record, update_record
+from gpudeck.backends.checkpoints import checkpoint_step, has_weights, is_model_file
+from gpudeck.backends.keeping import is_previous, set_aside
+from gpudeck.backends.outputs import claim_output
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.records import RECORD, read_record, update_record, write_record, written_files
+from gpudeck.backends.staging import STAGING, empty, is_bookkeeping
+from gpudeck.backends.stamps import remove_if_empty, remove_unchanged, stamps
+from gpudeck.backends.train.identity import difference, identify
 from gpudeck.backends.train.options import Options
+from gpudeck.backends.train.saves import checkpoints_in, strays
 
-# Written into a checkpoint once every process has finished with it.
-WHOLE = ".whole.json"
-# Holds the run that was here before, unless --overwrite said to delete it.
-PREVIOUS = ".previous"
-# Holds the tokenised data while a run lasts.
-SCRATCH = ".data"
-_NOT_THE_RECIPE = ("push_to_hub", "hub_repo_id", "private", "processes")
+_LOGS = ("runs", "wandb")  # TensorBoard's and W&B's
 
 
 @contextmanager
 def claimed(options: Options) -> Iterator[Path]:
-    """The output, locked, and holding nothing but what this same run can go on from."""
+    """Yield the output, locked, and holding no run but the one that this attempt goes on from."""
     output = claim_output(options, "train", inputs=options.inputs())
     descriptor = os.open(output, os.O_RDONLY)
     try:
@@ -42,79 +40,87 @@ def claimed(options: Options) -> Iterator[Path]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UserError(f"Another job is training in {output}.", key="output") from None
-        shutil.rmtree(output / SCRATCH, ignore_errors=True)
+        shutil.rmtree(output / STAGING, ignore_errors=True)
         _prepare(output, options)
         yield output
         update_record(output, unfinished=None)
-        shutil.rmtree(output / SCRATCH, ignore_errors=True)
+        shutil.rmtree(output / STAGING, ignore_errors=True)
     finally:
         os.close(descriptor)
 
 
-def resume_point(output: Path, requested: object) -> Path | None:
-    """The newest whole checkpoint; failing that, the one that the user asked for."""
-    checkpoints = _checkpoints(output)
-    if whole := [folder for folder in checkpoints if (folder / WHOLE).is_file()]:
-        return whole[-1]
-    if requested is True:  # of a run that another program began
-        usable = [folder for folder in checkpoints if (folder / "trainer_state.json").is_file()]
-        return usable[-1] if usable else None
-    return Path(requested) if isinstance(requested, str) else None
+def publish(new: Path, output: Path) -> None:
+    """Move the final files into the output, keeping any of someone else's that are in the way."""
+    remove_unchanged(output, written_files(output))
+    names = os.listdir(new)
+    set_aside((e for e in output.iterdir() if e.name in names or is_model_file(e.name)), output)
+    update_record(output, written=stamps(new))
+    for name in names:
+        (new / name).rename(output / name)
 
 
 def _prepare(output: Path, options: Options) -> None:
-    params = {k: v for k, v in options.params().items() if k not in _NOT_THE_RECIPE}
-    run = {"recipe": _digest(params), "inputs": _digest(_stamps(options))}
-    job = os.environ.get("GPUDECK_JOB_ID")
-    earlier = read_record(output).get("unfinished") or {}
-    # A later attempt of one job goes on even if its files were touched meanwhile.
-    retried = job is not None and earlier.get("job") == job
-    unchanged = earlier.get("inputs") == run["inputs"] and not options.overwrite
+    now, earlier = identify(options), read_record(output).get("unfinished")
+    why = difference(earlier, now, options) if earlier else None
     requested = options.trainer.get("resume_from_checkpoint")
-    inside = isinstance(requested, str) and Path(requested).resolve().is_relative_to(output)
-    if earlier.get("recipe") == run["recipe"] and (retried or unchanged):
-        for folder in reversed(_checkpoints(output)):
-            if requested or (folder / WHOLE).is_file():
-                break
-            shutil.rmtree(folder)
-    elif inside:
-        for folder in _checkpoints(output):  # they stay, but this run starts where it was told to
-            (folder / WHOLE).unlink(missing_ok=True)
-    elif requested is not True:
-        _clear(output, keep=not options.overwrite)
-        update_record(output, batches=None, wandb_id=None)
-    update_record(
+    if earlier and not why:
+        if not requested:  # or later jobs could take one of them for this run's best
+            set_aside(strays(output), output)
+        update_record(output, unfinished=now)
+        return
+    start = Path(requested).resolve() if isinstance(requested, str) else None
+    if requested is True or (start and start.is_relative_to(output)):
+        if start != output:
+            _set_run_aside(output, keep=_leading_to(start, output))
+    elif options.overwrite:
+        empty(output, keep=[RECORD, "lost+found"])
+    elif has_weights(output) or checkpoints_in(output):
+        if why:
+            print(f"The unfinished run in {output} is not resumed, because {why}.", file=sys.stderr)
+        for folder in output.iterdir():
+            if is_previous(folder.name):
+                _remove_run(folder)
+        _set_run_aside(output, keep=[])
+    write_record(
         output,
-        unfinished={**run, "job": job},
-        wandb_id=read_record(output).get("wandb_id") or secrets.token_hex(4),
+        kind="train",
+        run=secrets.token_hex(8),
+        unfinished=now,
+        written=written_files(output) if start == output else {},
+        wandb_id=secrets.token_hex(4),
     )
 
 
-def _clear(output: Path, *, keep: bool) -> None:
-    entries = [e for e in output.iterdir() if e.name not in (RECORD, PREVIOUS, "lost+found")]
-    if keep and not (has_weights(output) or _checkpoints(output)):
+def _leading_to(start: Path | None, output: Path) -> list[Path]:
+    """Return what a run that is told to start here needs: that, and the checkpoints before it."""
+    if start is None:
+        return checkpoints_in(output)
+    entry = output / start.relative_to(output).parts[0]
+    step = checkpoint_step(entry) or 0
+    return [entry, *(f for f in checkpoints_in(output) if (checkpoint_step(f) or 0) < step)]
+
+
+def _set_run_aside(output: Path, *, keep: list[Path]) -> None:
+    """Move the run to `.previous`. Files that are known to be the user's stay where they are."""
+    record, written = read_record(output), written_files(output)
+    names = {*_LOGS, *(name.partition("/")[0] for name in written)}
+
+    def belongs(entry: Path) -> bool:
+        if entry in keep or is_bookkeeping(entry.name):
+            return False
+        of_a_run = entry.name in names or is_model_file(entry.name) or checkpoint_step(entry)
+        return bool(of_a_run) or "written" not in record
+
+    if aside := set_aside(filter(belongs, output.iterdir()), output):
+        write_record(aside, kind="train", written=written)
+
+
+def _remove_run(folder: Path) -> None:
+    """Delete what training wrote in a run that was set aside, unless it has been changed."""
+    if folder.is_symlink() or not folder.is_dir() or "written" not in read_record(folder):
         return
-    aside = output / PREVIOUS
-    shutil.rmtree(aside, ignore_errors=True)
-    aside.mkdir()
-    for entry in entries:
-        entry.rename(aside / entry.name)
-    if keep:
-        print(f"The run that was in {output} is now in {aside}.", file=sys.stderr)
-    else:
-        shutil.rmtree(aside)
-
-
-def _checkpoints(output: Path) -> list[Path]:
-    steps = {folder: checkpoint_step(folder) for folder in output.glob("checkpoint-*")}
-    return sorted((folder for folder in steps if steps[folder]), key=lambda f: steps[f] or 0)
-
-
-def _stamps(options: Options) -> list[tuple[str, int, int]]:
-    paths = [Path(name).expanduser() for name in options.inputs()]
-    files = [file for path in paths for file in (path, *sorted(path.glob("*"))) if file.is_file()]
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    for checkpoint in checkpoints_in(folder):
+        _remove_run(checkpoint)
+    remove_unchanged(folder, written_files(folder))
+    (folder / RECORD).unlink()
+    remove_if_empty(folder)

@@ -151,7 +151,7 @@ class Options(ModelOptions, HubOptions):
         if held_out := self.eval_source():
             key = "eval_dataset" if self.eval_dataset else "dataset_eval_split"
             check_source(submission, held_out, key)
-        check_output(self, submission, "train", inputs=self.inputs())
+        check_output(self, submission, "train", inputs=self.inputs(), in_place=True)
 
     def explain(self, submission: Submission) -> dict[str, Any]:
         own = {key: value for key, value in self.params().items() if key not in self.trainer}

@@ -7,9 +7,11 @@ decide alone when to stop, and exits as if it had finished.
 from __future__ import annotations
 
 import json
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,12 +21,16 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
-from gpudeck.backends.checkpoints import checkpoint_step
+from gpudeck.backends.checkpoints import STATE, checkpoint_step
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.files import write_atomic
-from gpudeck.backends.train.folder import WHOLE
+from gpudeck.backends.staging import STAGING
 from gpudeck.backends.train.outcomes import Stopped
 from gpudeck.backends.train.reporting import announce, say, staged
+from gpudeck.backends.train.saves import WHOLE, place_checkpoint, rotate
+
+SAVE_INTERVAL = 15 * 60  # the seconds of work that a crash may cost
+_WORK_PER_SAVE = 20  # where saving is slow, the interval grows to this many times a save
 
 
 class _NothingLeft(Exception):
@@ -35,10 +41,15 @@ class Resumable(Trainer):  # type: ignore[misc]
     stop_requested = False
     evaluation_owed = False  # whether this step is due an evaluation that it has not had
     _saved_step = 0
+    _save_due = math.inf  # on the monotonic clock
+    _by_the_clock = False
+    _resumed: Path | None = None
     _training_random: Any = None  # the generator's state, while an evaluation has borrowed it
 
-    def train_from(self, checkpoint: Path | None) -> None:
+    def train_from(self, checkpoint: Path | None, *, by_the_clock: bool) -> None:
         """Train to the end, or raise Stopped."""
+        self._resumed, self._by_the_clock = checkpoint, by_the_clock
+        self._save_due = time.monotonic() + SAVE_INTERVAL
         if checkpoint:
             say(f"Resuming from {checkpoint}.")
             self.args.eval_on_start = False
@@ -69,14 +80,33 @@ class Resumable(Trainer):  # type: ignore[misc]
         if self.evaluation_owed and self._determine_best_metric(self.evaluate(), trial=None):
             self.state.best_model_checkpoint = str(self._checkpoint_folder())
 
-    def stop_if_requested(self) -> None:
-        """Call it only between steps, and in every process: they must all stop at the same one."""
+    def find_best_checkpoint(self) -> None:
+        """Look for it beside the one that was resumed, as their folder may have moved."""
+        if self._resumed and not self.state.best_model_checkpoint:
+            beside = self._resumed.resolve().with_name(f"checkpoint-{self.state.best_global_step}")
+            if beside.is_dir():
+                self.state.best_model_checkpoint = str(beside)
+
+    def drop_spare_checkpoint(self) -> None:
+        """Leave only the best under a limit of 1, now that none is needed to resume."""
+        if self.args.save_total_limit == 1 and self._best():
+            rotate(Path(self.args.output_dir), 1, self._best())
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """Write nothing, where TRL would write over README.md at every save."""
+
+    def between_steps(self) -> bool:
+        """Stop if asked to, or else say whether the clock calls for a save.
+
+        Call it in every process: they must all do the same at the same step.
+        """
+        wishes = [self.stop_requested, self._by_the_clock and time.monotonic() >= self._save_due]
         if self.args.world_size > 1:
-            votes = torch.tensor(float(self.stop_requested), device=self.args.device)
-            if not self.accelerator.reduce(votes, "sum"):
-                return
-        elif not self.stop_requested:
-            return
+            votes = torch.tensor(wishes, dtype=torch.float32, device=self.args.device)
+            wishes = self.accelerator.reduce(votes, "sum").tolist()
+        stop, save = wishes
+        if not stop:
+            return bool(save)
         if self.state.global_step != self._saved_step:
             self._return_random()
             self.args.save_only_model = False
@@ -86,17 +116,32 @@ class Resumable(Trainer):  # type: ignore[misc]
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         announce("saving")
-        folder = self._checkpoint_folder()
+        started, folder = time.monotonic(), self._checkpoint_folder()
+        new = Path(self._get_output_dir(trial), folder.name)
         super()._save_checkpoint(model, trial)
+        if self.state.best_global_step == self.state.global_step:
+            self.state.best_model_checkpoint = str(folder)
         self.accelerator.wait_for_everyone()
-        if self.args.should_save and folder.is_dir():
+        if self.is_world_process_zero():
+            self.state.save_to_json(str(new / STATE))  # the Trainer's names the staging folder
             # Without the optimizer's state, a run that went on from here would not be the same.
             if not self.args.save_only_model:
-                write_atomic(folder / WHOLE, json.dumps({"owed": self.evaluation_owed}))
+                write_atomic(new / WHOLE, json.dumps({"owed": self.evaluation_owed}))
+            place_checkpoint(new, folder.parent)
             emit(step=self.state.global_step, checkpoint=str(folder))
+            rotate(folder.parent, self.args.save_total_limit, [folder, *self._best()])
+        now = time.monotonic()
+        self._save_due = now + max(SAVE_INTERVAL, _WORK_PER_SAVE * (now - started))
         self._saved_step = self.state.global_step
         self.accelerator.wait_for_everyone()
         announce("train")
+
+    def _get_output_dir(self, trial: Any) -> str:
+        """Return where the Trainer writes checkpoints, and where alone it may delete them."""
+        return os.path.join(self.args.output_dir, STAGING)
+
+    def _best(self) -> list[Path]:
+        return [Path(best)] if (best := self.state.best_model_checkpoint) else []
 
     def _checkpoint_folder(self) -> Path:
         return Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
@@ -130,6 +175,7 @@ class _Watcher(TrainerCallback):  # type: ignore[misc]
         self._trainer = trainer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._trainer.find_best_checkpoint()
         self._trainer.make_up_evaluation()
         if state.global_step >= state.max_steps:
             raise _NothingLeft
@@ -138,10 +184,10 @@ class _Watcher(TrainerCallback):  # type: ignore[misc]
         ends_epoch = float(state.epoch).is_integer() or state.global_step >= state.max_steps
         due = control.should_evaluate or (args.eval_strategy == "epoch" and ends_epoch)
         self._trainer.evaluation_owed = bool(due)
-        self._trainer.stop_if_requested()
+        control.should_save |= self._trainer.between_steps()
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._trainer.stop_if_requested()
+        self._trainer.between_steps()
 
 
 @cache

@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import Any
 
 from gpudeck.backends.hub import with_upload
-from gpudeck.backends.outputs import update_record
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.stages import stage
+from gpudeck.backends.records import update_record
 from gpudeck.backends.train import torchrun
 from gpudeck.backends.train.folder import claimed
 from gpudeck.backends.train.options import Options
@@ -40,8 +40,8 @@ def _heal(options: Options, cluster: torchrun.Cluster) -> dict[str, Any]:
     leads = cluster.node == 0
     # Without torchrun's variables, DeepSpeed would look for MPI.
     alone = cluster.nodes == cluster.processes == 1 and not options.trainer.get("deepspeed")
+    stage("loading")
     with claimed(options) if leads else nullcontext(Path(options.output or "")) as output:
-        stage("loading")
         for turn in count():
             try:
                 if alone:

@@ -50,6 +50,11 @@ def settings(
     return {**chosen, **given}
 
 
+def saves_by_the_clock(given: Mapping[str, Any]) -> bool:
+    """Say whether the user has left it to gpudeck when to save."""
+    return not {"save_strategy", "save_steps", "save_only_model"} & given.keys()
+
+
 def require_held_out_data(given: Mapping[str, Any]) -> None:
     """For a run that has none: raise if one of its arguments needs some."""
     needing = {

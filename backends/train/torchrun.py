@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import logging
 import os
-import shutil
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple, NoReturn
 from gpudeck.backends import launch as launcher
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.files import write_atomic
+from gpudeck.backends.staging import STAGING
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.outcomes import OutOfMemory, Stopped
 
@@ -63,9 +63,7 @@ def launch(options: Options, cluster: Cluster, output: Path, turn: int) -> dict[
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    notes = output / ".workers" / str(turn)
-    if cluster.node == turn == 0:
-        shutil.rmtree(notes.parent, ignore_errors=True)
+    notes = output / STAGING / "workers" / str(turn)
     values = asdict(options)
     values = {**values.pop("trainer"), **values}
     command = [*_flags(cluster, turn), launcher.__file__, "train", json.dumps(values)]
@@ -91,7 +89,6 @@ def launch(options: Options, cluster: Cluster, output: Path, turn: int) -> dict[
     if cluster.node:
         return {}
     result: dict[str, Any] = json.loads((notes / "0.json").read_bytes())["result"]
-    shutil.rmtree(notes.parent, ignore_errors=True)
     return result
 
 

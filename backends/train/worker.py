@@ -17,17 +17,20 @@ from jinja2 import TemplateError
 from transformers import set_seed
 
 from gpudeck.backends.cards import write_card
+from gpudeck.backends.checkpoints import STATE, checkpoint_step, has_weights
 from gpudeck.backends.eval.models import model_folders
-from gpudeck.backends.outputs import read_record
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.units import plural
+from gpudeck.backends.records import read_record
+from gpudeck.backends.staging import STAGING
 from gpudeck.backends.train import reporting, zero
-from gpudeck.backends.train.folder import SCRATCH, resume_point
+from gpudeck.backends.train.folder import publish
 from gpudeck.backends.train.heap import keep_freed_memory
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.outcomes import OutOfMemory
 from gpudeck.backends.train.resumable import Resumable
-from gpudeck.backends.train.settings import BATCH_KEYS, Hardware, settings
+from gpudeck.backends.train.saves import resume_point
+from gpudeck.backends.train.settings import BATCH_KEYS, Hardware, saves_by_the_clock, settings
 from gpudeck.backends.train.tables import load_tables
 from gpudeck.backends.train.weights import Weights
 
@@ -64,7 +67,7 @@ def train(options: Options) -> dict[str, Any]:
         weights.widen_trained(trainer.model)
         trainer.add_callback(reporting.Reporter())
         try:
-            trainer.train_from(checkpoint)
+            trainer.train_from(checkpoint, by_the_clock=saves_by_the_clock(given))
         except RuntimeError as error:
             if _is_out_of_memory(error):
                 tried = {key: getattr(args, key) for key in BATCH_KEYS}
@@ -84,23 +87,26 @@ def _finish(trainer: Resumable, weights: Weights, output: Path) -> dict[str, Any
     options, state = weights.options, trainer.state
     if trainer.is_fsdp_enabled:  # checkpoints are sharded, but the result must load anywhere
         trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-    trainer.save_model()
-    trainer.save_state()
+    new = output / STAGING / "final"
+    trainer.save_model(str(new))
     metrics = {
         name: v for entry in state.log_history for name, v in reporting.scores(entry).items()
     }
     metrics.pop("step", None)
     if trainer.is_world_process_zero():
+        state.save_to_json(str(new / STATE))
         write_card(
-            output,
+            new,
             "train",
             title=output.name,
             models={options.model_name: weights.folders[0]},
             datasets=options.inputs()[1:],
             arguments=options.params(),
-            scores={name: v for name, v in metrics.items() if name.startswith(("eval_", "loss"))},
+            scores=_card_scores(state, metrics),
             tags=[options.method],
         )
+        publish(new, output)
+        trainer.drop_spare_checkpoint()
     best = {
         "metric": reporting.best_metric(trainer.args),
         "value": state.best_metric,
@@ -114,6 +120,16 @@ def _finish(trainer: Resumable, weights: Weights, output: Path) -> dict[str, Any
         "best": best if state.best_model_checkpoint else None,
         "batches": read_record(output).get("batches"),
     }
+
+
+def _card_scores(state: Any, last: dict[str, float]) -> dict[str, float]:
+    """Return the scores of the weights that the folder stands for, which are those uploaded."""
+    step, metrics = state.global_step, last
+    if state.best_model_checkpoint and has_weights(Path(state.best_model_checkpoint)):
+        step = checkpoint_step(Path(state.best_model_checkpoint))
+        entries = (entry for entry in state.log_history if entry["step"] == step)
+        metrics = {name: v for entry in entries for name, v in reporting.scores(entry).items()}
+    return {"step": step} | {k: v for k, v in metrics.items() if k.startswith(("eval_", "loss"))}
 
 
 def _hardware() -> Hardware:
@@ -150,7 +166,7 @@ def _refusals() -> Iterator[None]:
 @contextmanager
 def _scratch(output: Path) -> Iterator[str]:
     """A folder for this process's tables. It is beside the checkpoints, as /tmp is often small."""
-    parent = output / SCRATCH
+    parent = output / STAGING
     parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
         yield folder

@@ -1,5 +1,7 @@
 """Uploads by the real huggingface_hub, to a stand-in server."""
 
+import json
+
 import pytest
 
 from gpudeck.backends.hub import HubOptions, with_upload
@@ -46,6 +48,28 @@ def test_the_result_goes_up_without_the_runs_working_files(job):
     job.files |= {"checkpoint-5/optimizer.pt": b"x", "training_args.bin": b"x", "runs/log": b"x"}
     assert job.run() == {"loss": 1.5, "hub_url": f"{job.hub.url}/{REPO}"}
     assert (job.hub.repos, job.hub.private) == ({REPO: FILES}, set())
+
+
+def test_a_note_in_the_output_stays_here_and_does_not_make_a_retry_work_again(job):
+    job.fail_to_upload()
+    (job.output / "notes.md").write_text("private")
+    job.run()
+    assert (job.runs, job.hub.repos[REPO]) == (1, FILES)
+
+
+@pytest.mark.parametrize(("base", "sent"), [("/home/me/gpt2", "./gpt2"), ("lab/gpt2", "lab/gpt2")])
+def test_configs_go_up_without_local_paths_or_tokens(job, base, sent):
+    adapter = json.dumps({"base_model_name_or_path": base}).encode()
+    tokenizer = {"vocab_file": "/home/me/vocab.json", "token": TOKEN, "eos_token": "/s"}
+    job.files["adapter_config.json"] = adapter
+    job.files["tokenizer_config.json"] = json.dumps(tokenizer).encode()
+    job.run()
+    there = {name: json.loads(data) for name, data in job.hub.repos[REPO].items() if "json" in name}
+    assert there == {
+        "adapter_config.json": {"base_model_name_or_path": sent},
+        "tokenizer_config.json": {"vocab_file": "vocab.json", "eos_token": "/s"},
+    }
+    assert (job.output / "adapter_config.json").read_bytes() == adapter
 
 
 def test_nothing_is_sent_unless_asked(job):

@@ -1,11 +1,14 @@
 import errno
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
+from gpudeck.backends import stamps
 from gpudeck.backends.outputs import building, check_output, claim_output, require_space
 from gpudeck.backends.protocol.backend import BackendOptions, Submission
 from gpudeck.backends.protocol.errors import UserError
@@ -61,11 +64,95 @@ def test_a_file_that_someone_added_to_an_output_is_not_lost(out):
     assert caught.value.key == "output"
 
 
-def test_a_file_that_appears_while_the_job_runs_is_not_lost(out):
-    with pytest.raises(UserError), building(BackendOptions(output=str(out)), "merge"):
-        out.mkdir()
-        (out / "theirs").touch()
-    assert visible(out) == ["theirs"]
+FILES = {"README.md": "card", "model.safetensors": "weights", "deep/er/template": "text"}
+
+
+def fill(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def build(output, files=FILES, meanwhile=None, **options):
+    with building(BackendOptions(output=str(output), **options), "merge") as folder:
+        fill(folder, files)
+        fill(output, meanwhile or {})
+
+
+def texts(folder):
+    files = [p for p in folder.rglob("*") if p.is_file() and not p.name.endswith(".gpudeck.json")]
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+@pytest.mark.parametrize("name", ["README.md", "deep/er/template", "deep/er/notes", ".notes"])
+def test_an_edit_or_an_addition_at_any_depth_refuses_the_job_before_it_works(name, out):
+    build(out)
+    written = (out / "README.md").stat()
+    fill(out, {name: "mine"})
+    os.utime(out / name, ns=(written.st_atime_ns, written.st_mtime_ns))
+    with pytest.raises(UserError, match=f"holds {name},"):
+        build(out, meanwhile={"started": ""})
+    assert texts(out) == FILES | {name: "mine"}
+
+
+def test_a_copied_or_moved_output_is_still_replaced(out, tmp_path):
+    build(out)
+    shutil.copytree(out, tmp_path / "copy", copy_function=shutil.copyfile)
+    for place in tmp_path / "copy", out.rename(tmp_path / "moved"):
+        build(place, {"new": "new"})
+        assert sorted(os.listdir(place)) == [".gpudeck.json", "new"]
+
+
+def test_a_large_file_that_may_have_been_edited_is_kept(out, monkeypatch):
+    monkeypatch.setattr(stamps, "SMALL", 4)
+    build(out)
+    build(out)
+    assert texts(out) == FILES
+    fill(out, {"model.safetensors": "patched"})
+    os.utime(out / "model.safetensors", (1, 1))
+    for _ in range(2):
+        build(out)
+        assert texts(out) == FILES | {".previous/model.safetensors": "patched"}
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("mounted", [False, True])
+def test_changes_made_while_a_job_runs_survive_and_so_does_its_work(
+    out, overwrite, mounted, monkeypatch
+):
+    build(out)
+    monkeypatch.setattr(os.path, "ismount", lambda path: mounted and path == out)
+    in_the_way = {"README.md": "mine", "deep/er/notes": "too", "adapter_config.json": "{}"}
+    build(out, meanwhile={"notes.md": "idea", **in_the_way}, overwrite=overwrite)
+    kept = {f".previous/{name}": text for name, text in in_the_way.items()}
+    assert texts(out) == {**FILES, "notes.md": "idea", **kept}
+    assert os.listdir(out.parent) == ["out"]
+
+
+def test_a_folder_that_appears_while_the_job_runs_keeps_its_files(out):
+    build(out, meanwhile={"theirs": "x"})
+    assert texts(out) == FILES | {"theirs": "x"}
+
+
+def test_a_note_that_a_kill_caught_in_the_earlier_output_comes_back(out):
+    build(out)
+    (staging := out.with_name(".out.gpudeck-partial")).mkdir()
+    fill(shutil.copytree(out, staging / "old"), {"notes.md": "idea"})
+    build(out)
+    assert texts(out) == FILES | {"notes.md": "idea"}
+
+
+def test_an_output_whose_record_has_only_names_is_replaced_and_kept(out):
+    earlier = {"README.md": "perhaps edited", "deep/notes": "perhaps added"}
+    fill(out, earlier | {".gpudeck.json": json.dumps({"kind": "merge", "files": ["README.md"]})})
+    with pytest.raises(UserError, match="holds deep,"):
+        build(out)
+    fill(out, {".gpudeck.json": json.dumps({"kind": "merge", "files": ["README.md", "deep"]})})
+    for _ in range(2):
+        build(out)
+        assert texts(out) == FILES | {f".previous/{name}": text for name, text in earlier.items()}
+    build(out, overwrite=True)
+    assert texts(out) == FILES
 
 
 @pytest.mark.parametrize("name", ["out", "out/checkpoint-1", "link", "out/link"])
@@ -169,9 +256,16 @@ def test_a_lone_file_replaces_only_its_own_earlier_self(tmp_path):
     write("first")
     write("second")
     assert file.read_text() == "second"
-    file.write_text("someone else's")
+    file.write_text("edited")
     with pytest.raises(UserError, match="--overwrite"):
         write("third")
+
+
+def test_a_lone_file_that_appears_while_the_job_runs_is_kept(tmp_path):
+    with building(BackendOptions(output=str(tmp_path / "m.gguf")), "export", file=True) as new:
+        new.write_text("ours")
+        fill(tmp_path, {"m.gguf": "theirs"})
+    assert texts(tmp_path) == {"m.gguf": "ours", "m.gguf.old": "theirs"}
 
 
 def test_a_claimed_folder_keeps_its_checkpoints_for_the_next_attempt(out):

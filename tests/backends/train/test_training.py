@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpudeck.backends.protocol.errors import UserError
+from tests.support.hub_server import USER, hub  # noqa: F401
 from tests.support.tiny import TRAIN_ROWS, read_events, run_backend, tiny_model, write_rows
 
 SCORES = ("nll", "ppl", "bpd", "entropy", "mean_token_accuracy")
@@ -199,6 +200,50 @@ def test_an_earlier_run_is_set_aside_and_other_files_are_never_touched(recipe, t
     with pytest.raises(UserError, match="--overwrite"):
         run_backend("train", **recipe | {"output": notes.parent})
     assert list(notes.parent.iterdir()) == [notes]
+
+
+def test_training_again_and_again_deletes_only_what_it_wrote_and_nobody_changed(recipe):
+    output, recipe = recipe["output"], recipe | {"max_steps": 1}
+    run_backend("train", **recipe)
+    for name in "notes.md", "README.md", "checkpoint-1/notes.md":
+        (output / name).write_text(name)
+    run_backend("train", **recipe)
+    (output / ".previous/later.md").write_text("later.md")
+    for _ in range(2):
+        run_backend("train", **recipe)
+    assert (output / "notes.md").read_text() == "notes.md"
+    first = output / ".previous"
+    left = {str(p.relative_to(first)): p.read_text() for p in first.rglob("*") if p.is_file()}
+    assert left == {name: name for name in ("README.md", "checkpoint-1/notes.md", "later.md")}
+    assert [path.parent.name for path in output.glob(".*/model.safetensors")] == [".previous-2"]
+
+
+def test_a_run_that_recorded_no_files_is_kept_for_good(recipe):
+    (output := recipe["output"]).mkdir()
+    (output / ".previous").mkdir()
+    (output / ".gpudeck.json").write_text('{"kind": "train"}')
+    for name in "model.safetensors", "notes.md", ".previous/notes.md":
+        (output / name).write_text(name)
+    for _ in range(3):
+        run_backend("train", **recipe | {"max_steps": 1})
+    for name in ".previous/notes.md", ".previous-2/notes.md", ".previous-2/model.safetensors":
+        assert (output / name).is_file()
+
+
+@pytest.mark.parametrize("weights", ["model", "adapter_model"])
+def test_an_upload_has_the_best_weights_with_their_scores_and_no_local_path(
+    recipe, tmp_path, events, request, weights
+):
+    server = request.getfixturevalue("hub")
+    worst_is_best = {"greater_is_better": True, "lora": weights == "adapter_model"}
+    result = run_backend("train", **recipe, **worst_is_best, push_to_hub=True)
+    assert result["best"]["step"] == 3
+    sent, name = server.repos[f"{USER}/out"], f"{weights}.safetensors"
+    assert sent[name] == (recipe["output"] / "checkpoint-3" / name).read_bytes()
+    assert sent[name] != (recipe["output"] / name).read_bytes()
+    assert f"| eval_nll | {history(events, 'eval_nll')[3]:.6g} |" in sent["README.md"].decode()
+    assert "tokenizer.json" in sent
+    assert not [name for name, data in sent.items() if bytes(tmp_path.parent) in data]
 
 
 @pytest.mark.cuda

@@ -109,6 +109,16 @@ def test_an_edited_modelfile_is_kept_when_its_model_is_exported_again(model, tmp
         assert (tmp_path / "Modelfile").read_text() == written
 
 
+def test_every_edit_of_a_side_file_is_kept_and_an_unedited_one_is_replaced(model, tmp_path):
+    export(model, tmp_path / "a.gguf")
+    export(model, tmp_path / "a.gguf", quant="f32")
+    assert not list(tmp_path.glob("*.old*"))
+    for edit in "first", "second":
+        (tmp_path / "a.gguf.md").write_text(edit)
+        export(model, tmp_path / "a.gguf")
+    assert [path.read_text() for path in sorted(tmp_path.glob("*.old*"))] == ["first", "second"]
+
+
 def test_a_lone_file_is_uploaded_with_its_card(model, tmp_path, request):
     server = request.getfixturevalue("hub")
     export(model, tmp_path / "a.gguf", push_to_hub=True)

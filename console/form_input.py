@@ -40,7 +40,9 @@ class FormInput(NamedTuple):
     def changes(self) -> dict[str, Any]:
         """Only what the user changed, so that a masked secret is never sent back as the value."""
         before = texts_of(self.original)
-        changed = {name: text.strip() for name, text in self.texts.items() if text != before[name]}
+        changed = {
+            name: text.strip(" ") for name, text in self.texts.items() if text != before[name]
+        }
         for name, text in changed.items():
             if MASK in text and MASK in before[name]:
                 raise UserError(f"{MASK} stands for a secret. Type the secret again.", key=name)

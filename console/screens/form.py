@@ -12,13 +12,15 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
-from textual.widgets import Input, Label
+from textual.widgets import Label
 
 from gpudeck.backends.protocol.units import plural
 from gpudeck.console.feed import TROUBLES, Feed
 from gpudeck.console.form_input import OPTIONS, FormInput, is_edit, texts_of
 from gpudeck.engine.jobs.options import JobOptions, option_text
 from gpudeck.engine.model.job import Job
+from gpudeck.widgets.drawing.text import clean
+from gpudeck.widgets.field import Field
 from gpudeck.widgets.keys import Keys
 from gpudeck.widgets.preview import PreviewPanel, Prospect
 
@@ -62,7 +64,7 @@ class JobForm(ModalScreen[None]):
         super().__init__()
         self._original, self._queued = original, queued
         self._inputs = {
-            name: Input(text, _placeholder(name), name=name, compact=True, select_on_focus=False)
+            name: Field(text, _placeholder(name), name=name, select_on_focus=False)
             for name, text in texts_of(original).items()
         }
         self._about = Label(id="about", markup=False)
@@ -75,7 +77,7 @@ class JobForm(ModalScreen[None]):
         job = self._original
         verb = "New job" if job is None else "Edit" if is_edit(job) else "Copy of"
         with Vertical(classes="dialog") as dialog:
-            dialog.border_title = Content(f"{verb} #{job.ref} {job.name}" if job else verb)
+            dialog.border_title = Content(clean(f"{verb} #{job.ref} {job.name}" if job else verb))
             sends = "save" if is_edit(job) else "queue"
             dialog.border_subtitle = f"Enter {sends}  Tab next field  Esc close"
             yield Horizontal(Label("command"), self._inputs["command"])

@@ -9,9 +9,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.screen import ModalScreen
-from textual.widgets import Input, Label
+from textual.widgets import Label
 
 from gpudeck.console.logs.pane import LogPane
+from gpudeck.widgets.field import Field
 from gpudeck.widgets.keys import Keys
 
 Listener = Callable[[str], object]
@@ -39,7 +40,7 @@ class Prompt(ModalScreen[None]):
         super().__init__()
         self.styles.background = "transparent"
         self._label = Label(label, markup=False)
-        self._input = Input(text, example, compact=True)
+        self._input = Field(text, example)
         self._change, self._accept = change, accept
 
     def compose(self) -> ComposeResult:

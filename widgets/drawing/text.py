@@ -22,9 +22,8 @@ ESCAPE = (
     r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # titles, links, the clipboard
     r"|\x1b[ -/]*[0-~]?"
 )
-_UNSAFE = re.compile(
-    ESCAPE + "|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
-)
+_CONTROL = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_UNSAFE = re.compile(f"{ESCAPE}|{_CONTROL}")
 
 
 def clean(text: str) -> str:
@@ -32,6 +31,11 @@ def clean(text: str) -> str:
     if text.isprintable():
         return text
     return _UNSAFE.sub(lambda match: " " if match[0] in "\t\n" else "", text)
+
+
+def pictured(text: str) -> str:
+    """Puts one symbol in the place of each character that a terminal would obey, like ␛."""
+    return re.sub(_CONTROL, lambda m: chr(0x2400 + ord(m[0])) if m[0] < " " else "\ufffd", text)
 
 
 def width_of(line: Iterable[Span]) -> int:

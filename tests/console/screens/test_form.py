@@ -51,3 +51,48 @@ async def test_editing_an_ended_job_queues_a_copy(deck, console):
         await pilot.press("enter")
         await shown(pilot.app, "2 done", "│ second")
     assert deck.job("1").command_line == "echo first"
+
+
+CONTROLS = "\x1b]2;title\x07\x9b2J\t\r\n\u202e\x85"
+
+
+def is_harmless(app):
+    return screen_text(app).replace("\n", "").isprintable()
+
+
+async def test_control_characters_show_as_symbols_and_survive_an_edit(deck, console, tmp_path):
+    (folder := tmp_path / f"in{CONTROLS}").mkdir()
+    paths = {"cwd": str(folder), "output": f"{folder}/out{CONTROLS}"}
+    before = deck.run(["printf", CONTROLS], hold=True, env=[f"A={CONTROLS}"], **paths)
+    async with console() as pilot:
+        await pilot.press("e")
+        await shown(pilot.app, "printf '␛]2;title␇\ufffd2J␉␍␊", "✓ ready")
+        for _ in pilot.app.screen.query(Input):
+            await pilot.press("tab")
+            assert is_harmless(pilot.app)
+        await fill(pilot, name="renamed")
+        await pilot.press("enter")
+        await shown(pilot.app, "Changed #1 renamed")
+        assert deck.job("1").command == before.command
+        await pilot.press("e")
+        await shown(pilot.app, "✓ ready")
+        await pilot.press("end", "x")
+        await fill(pilot, name="again", output=f"{folder}/new{CONTROLS}")
+        await pilot.press("enter")
+        await shown(pilot.app, "Changed #1 again")
+        await pilot.press("enter")
+        await shown(pilot.app, "Details")
+        assert is_harmless(pilot.app)
+    job = deck.job("1")
+    assert job.command_line == f"{before.command_line}x"
+    assert (job.cwd, job.output) == (str(folder), f"{folder}/new{CONTROLS}")
+    assert list(job.options["env"]) == [f"A={CONTROLS}"]
+
+
+async def test_text_pasted_into_a_prompt_is_not_obeyed(deck, console):
+    async with console() as pilot:
+        await pilot.press("/")
+        field = await until(lambda: next(iter(pilot.app.screen.query(Input)), None))
+        field.value = CONTROLS
+        await shown(pilot.app, "␛]2;title␇")
+        assert is_harmless(pilot.app)

@@ -6,15 +6,16 @@ It runs that command, then reports what came of it and keeps the experiment's re
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.events import emit
-from gpudeck.engine.experiments.swift import records, results
+from gpudeck.engine.experiments.swift import exports, records, results
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.jobs.record import Record
 
@@ -32,12 +33,12 @@ def run(attempt: AttemptFolder, command: list[str]) -> int:
         model = content.get("record", {}).get("best_model_checkpoint")
         command = [*command[:2], *_model_arguments(model, task), *command[2:]]
     destination = _value(command, "output_dir", "quant_output_dir")
-    if cmd == "export" and destination == f"{output}/{records.EXPORTED}":
-        shutil.rmtree(destination, ignore_errors=True)  # an earlier attempt's
+    ours = Path(output, records.EXPORTED)
 
     started = os.path.getmtime(attempt.file("claim"))  # by the file system's clock
-    if code := _call(command):
-        return code
+    with exports.replacing(ours) if cmd == "export" and destination == str(ours) else nullcontext():
+        if code := _call(command):
+            return code
 
     log = _end_of(attempt.log)
     content.setdefault("create_time", started)

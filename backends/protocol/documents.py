@@ -1,12 +1,12 @@
 """YAML and JSON files that people write, read with the line of every key.
 
 Scalars follow YAML 1.2: `1e-5` is a number, while `no`, `01:30:00` and dates stay text.
+With `as_written`, one whose text would be lost is a `Written`, for the caller to settle.
 """
 
 from __future__ import annotations
 
 import json
-import math
 import re
 from typing import Any, NamedTuple
 
@@ -14,16 +14,15 @@ import yaml
 
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.files import MAX_TEXT, StrPath, not_text, read_text
+from gpudeck.backends.protocol.scalars import meaning, plain, scalar
 from gpudeck.backends.protocol.units import format_size
 
 # These, and MAX_TEXT, hold with aliases expanded.
 MAX_DEPTH = 64
 MAX_VALUES = 250_000
 
-_INT = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")  # 2026_01 is a name
-_FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
 _COMMENT = re.compile(r"(?:^|[,{\[] +|^[ \t]+)/[/*]", re.MULTILINE)
-_WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "false": False}
+_JSON_PART = re.compile(r'("(?:[^"\\]|\\.)*")|\s+')
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep."
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -44,25 +43,14 @@ class Section(dict[str, Any]):
         return UserError(f"{self.place(key)}: {message}")
 
 
-def scalar(text: str) -> Any:
-    """What unquoted text means: a number, a truth value, None, or itself."""
-    if len(text) > 64:
-        return text
-    if _INT.fullmatch(text):
-        return int(text.replace("_", ""))
-    if _FLOAT.fullmatch(text) and math.isfinite(float(text)):  # a commit like 1234e567 is text
-        return float(text)
-    return _WORDS.get(text.lower(), text)
-
-
-def load(path: StrPath) -> Any:
+def load(path: StrPath, *, as_written: bool = False) -> Any:
     """The file's one document, with a `Section` for each mapping."""
-    return parse(read_text(path), str(path))
+    return parse(read_text(path), str(path), as_written=as_written)
 
 
-def load_section(path: StrPath) -> Section:
+def load_section(path: StrPath, *, as_written: bool = False) -> Section:
     """As `load`, for a file that must hold a mapping. An empty file is an empty one."""
-    document = load(path)
+    document = load(path, as_written=as_written)
     if document is None:
         return Section(str(path))
     if not isinstance(document, Section):
@@ -70,7 +58,12 @@ def load_section(path: StrPath) -> Section:
     return document
 
 
-def parse(text: str, path: str) -> Any:
+def parse(text: str, path: str, *, as_written: bool = False) -> Any:
+    document = _document(text, path)
+    return document if as_written else plain(document)
+
+
+def _document(text: str, path: str) -> Any:
     try:
         return _Builder(text, path).document()
     except UnicodeEncodeError as error:  # stray bytes in a command's argument
@@ -78,10 +71,18 @@ def parse(text: str, path: str) -> Any:
     except yaml.YAMLError as error:
         if text.lstrip().startswith(("{", "[")):  # YAML rejects a little of JSON
             try:
-                return _Builder(json.dumps(json.loads(text), ensure_ascii=False), path).document()
+                return _Builder(_as_yaml(text), path).document()
             except (ValueError, RecursionError, yaml.YAMLError):
                 pass
         raise _syntax_error(error, text, path) from None
+
+
+def _as_yaml(text: str) -> str:
+    """Writes the strings and spaces of JSON anew, and leaves its numbers as they are."""
+    json.loads(text)
+    return _JSON_PART.sub(
+        lambda part: json.dumps(json.loads(part[1]), ensure_ascii=False) if part[1] else " ", text
+    )
 
 
 def _syntax_error(error: yaml.YAMLError, text: str, path: str) -> UserError:
@@ -139,10 +140,11 @@ class _Builder:
         found = None
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                value = self._value(event, 0)
-                if found is not None and value is not None:
+                if meaning(value := self._value(event, 0)) is None:
+                    continue
+                if found is not None:
                     raise self._error(event, "a second document starts here; keep one per file.")
-                found = value if found is None else found
+                found = value
         return found
 
     def _value(self, event: Any, depth: int) -> Any:

@@ -11,6 +11,7 @@ from gpudeck.backends.protocol import strict_json
 from gpudeck.backends.protocol.backend import Submission, options_class
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.options import build, declared
+from gpudeck.backends.protocol.scalars import plain, scalar
 from gpudeck.console.cli.arguments import Arguments, Command, Flag, flags_of
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, announce, swept
@@ -74,7 +75,7 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
         extra = arguments.words[len(positional)]
         raise UserError(f"`gpudeck {kind}` does not take '{extra}'. See its --help.")
     given.update(zip(positional, arguments.words, strict=False))
-    given.update({key: _value(words) for key, words in arguments.unknown.items()})
+    given.update({key: plain(_value(words), key) for key, words in arguments.unknown.items()})
     options = arguments.pick(JOB_FLAGS)
     if "output" not in options and kind != "eval" and not arguments.flags.get("dry_run"):
         raise UserError(f"Say where the result goes: gpudeck {kind} --output DIR", key="output")
@@ -82,10 +83,11 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
 
 
 def _value(words: list[str]) -> Any:
-    from gpudeck.backends.protocol.documents import parse, scalar
+    from gpudeck.backends.protocol.documents import parse
 
     def one(word: str) -> Any:
-        return parse(word, "the command line") if word.startswith(("{", "[")) else scalar(word)
+        bracketed = word.startswith(("{", "["))
+        return parse(word, "the command line", as_written=True) if bracketed else scalar(word)
 
     return [one(word) for word in words] if len(words) > 1 else one(words[0]) if words else True
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from gpudeck.backends.protocol.documents import parse, scalar
+from gpudeck.backends.protocol.documents import parse
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.scalars import scalar
 from gpudeck.backends.protocol.secrets import Secrets, masked_variables
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
@@ -70,7 +71,7 @@ def _assignment(written: str) -> tuple[str, Any]:
     if not (key and equals):
         raise ValueError(f"write '{written}' as NAME=VALUE")
     if value.startswith(("[", "{", '"', "'")):
-        return key, parse(value, f"--set {key}")
+        return key, parse(value, f"--set {key}", as_written=True)
     return key, scalar(value) if value else ""
 
 

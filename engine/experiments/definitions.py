@@ -11,9 +11,11 @@ from gpudeck.backends.protocol.backend import KINDS, options_class
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.backends.protocol.errors import UserError, suggest
 from gpudeck.backends.protocol.options import spellings
+from gpudeck.backends.protocol.scalars import meaning
 from gpudeck.engine.experiments.discovery import folder_of
 from gpudeck.engine.experiments.plan import entries
 from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.substitution import as_word
 from gpudeck.engine.submission.sweeps import Point, grid
 
 TOP_KEYS = ("group", "output", "vars", "defaults", "jobs")
@@ -44,6 +46,13 @@ class Definition(NamedTuple):
         if isinstance(self.sweep, Section):
             return math.prod(map(len, self.sweep.values()))
         return len(self.sweep) if self.sweep else 1
+
+    @property
+    def points_length(self) -> int:
+        """Counts the characters of all the points' values, without making the points."""
+        if not isinstance(self.sweep, Section):
+            return len(as_word(self.sweep))
+        return sum(len(as_word(axis)) * (self.size // len(axis)) for axis in self.sweep.values())
 
     def points(self) -> list[Point]:
         if isinstance(self.sweep, Section):
@@ -99,7 +108,7 @@ def read_experiment(top: Section) -> Experiment:
 
 def mapping(parent: Section, key: str) -> Section:
     """The mapping under a key; an empty one if there is none."""
-    if (value := parent.get(key)) is None:
+    if (value := meaning(parent.get(key))) is None:
         return Section(parent.path, parent.lines.get(key, parent.line))
     if not isinstance(value, Section):
         raise parent.error(f"'{key}' must hold 'name: value' entries.", key)
@@ -128,7 +137,7 @@ def _definition(jobs: Section, name: str, defaults: Section) -> Definition:
     if len(kinds) != 1:
         has = f"has both {kinds[0]} and {kinds[1]}" if kinds else "does nothing"
         raise jobs.error(f"'{name}' {has}. Give it exactly one of {', '.join(ACTIONS)}.", name)
-    if kinds == ["run"] and not isinstance(written["run"], str | list | bool):
+    if kinds == ["run"] and not isinstance(meaning(written["run"]), str | list | bool):
         raise written.error("'run' takes a shell string or a list of arguments.", "run")
     if kinds != ["run"] and not isinstance(written[kinds[0]], Section | str):
         raise written.error(f"'{kinds[0]}' must hold its options, as 'name: value'.", kinds[0])
@@ -151,11 +160,11 @@ def _options(written: Section, other_keys: tuple[str, ...]) -> Section:
 
 def _assignments(env: Any) -> list[Any]:
     """As a list in which a mapping stands for its entries."""
-    return env if isinstance(env, list) else [] if env is None else [env]
+    return env if isinstance(env, list) else [] if meaning(env) is None else [env]
 
 
 def _sweep(job: Section) -> tuple[Section | list[Section] | None, Any]:
-    written, prune = job.get("sweep"), job.get("prune")
+    written, prune = meaning(job.get("sweep")), job.get("prune")
     if written is None:
         return None, prune
     if isinstance(written, Section):

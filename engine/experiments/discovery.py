@@ -54,7 +54,7 @@ def _named(path: str) -> Document:
         near = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK | os.X_OK) else []
         hint = suggest(name, near)
         raise UserError(f"There is no {path}.{hint if hint.endswith('?') else ''}")
-    top = load_section(path)
+    top = load_section(path, as_written=True)
     if "record" in top and "cmd" in top:
         raise UserError(f"{path} is an experiment's result record. Submit the file that made it.")
     return Document(_format(top, _SIGNS) or _format(top, _LESSER_SIGNS) or "gpudeck", top)
@@ -67,7 +67,7 @@ def _format(top: Section, signs: dict[Format, tuple[str, ...]]) -> Format | None
 def _search(folder: str, warn: Callable[[str], None]) -> list[Document]:
     documents, others = [], []
     for path in _files(folder):
-        top = load(path) if _mentions_a_sign(path) else None
+        top = load(path, as_written=True) if _mentions_a_sign(path) else None
         found = _format(top, _SIGNS) if isinstance(top, Section) else None
         if found and top is not None and (found != "swift" or "cmd" in top):
             documents.append(Document(found, top, searched=True))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Literal
 
 from gpudeck.backends.protocol import options as o
 from gpudeck.backends.protocol.backend import options_class
 from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.backends.protocol.scalars import meaning, parameter, plain, plain_options
 from gpudeck.engine.experiments.definitions import OWN_NAMES, Definition, Experiment
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.experiments.fingerprints import fingerprint
@@ -30,32 +33,42 @@ from gpudeck.engine.experiments.scope import Scope, UnknownName
 from gpudeck.engine.jobs.options import JobOptions, label
 from gpudeck.engine.jobs.substitution import as_word, fill, fill_all
 from gpudeck.engine.submission.intake import Draft, absolute
-from gpudeck.engine.submission.sweeps import Point, point_name
+from gpudeck.engine.submission.sweeps import Point, plain_backend, point_name
+from gpudeck.engine.submission.volume import Volume, stored_size
 
 GpuCount = Callable[[Mapping[str, Any]], int]  # from a job's options
 _OUTPUT_KEYS = ("output", "output_dir", "output-dir")
+_ID_SIZE = 6  # what a job stores for each that it waits for
 _AFTER: dict[str, Literal["done", "ended"]] = {"after": "done", "after_any": "ended"}
 
 
-def expand(experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount) -> list[Planned]:
-    file = _File(experiment, environment, gpus)
-    planned = []
-    for definition in experiment.jobs:
-        jobs = [job.plan() for job in file.named[definition.name]]
-        if "prune" in jobs[0].draft.extra:  # runs are compared only with those of this very sweep
-            pool = digest([(job.key, job.fingerprint) for job in jobs])
-            for index, job in enumerate(jobs):
-                extra = {**job.draft.extra, "pool": pool}
-                jobs[index] = job._replace(draft=job.draft._replace(extra=extra))
-        planned += jobs
-    return planned
+def expand(
+    experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, volume: Volume
+) -> list[Planned]:
+    try:
+        file = _File(experiment, environment, gpus, volume)
+        return [job.plan() for definition in experiment.jobs for job in file.named[definition.name]]
+    except RecursionError:
+        raise experiment.top.error("its ${names} lead through too many others.") from None
+
+
+def with_pools(jobs: Sequence[Planned]) -> Iterator[Planned]:
+    """Marks the runs of a pruned sweep, which are compared only with those of this very sweep."""
+    for _, family in groupby(jobs, lambda job: job.family):
+        points = list(family)
+        if "prune" not in points[0].draft.extra:
+            yield from points
+            continue
+        pool = digest([(job.key, job.fingerprint) for job in points])
+        for job in points:
+            yield job._replace(draft=job.draft._replace(extra={**job.draft.extra, "pool": pool}))
 
 
 class _File:
     def __init__(
-        self, experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount
+        self, experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, volume: Volume
     ) -> None:
-        self.environment, self.gpus = environment, gpus
+        self.environment, self.gpus, self.volume = environment, gpus, volume
         self.variables, self.folder = experiment.variables, experiment.folder
         self.group = self._top_level(experiment, "group", stem_of(experiment.top), label)
         self.root = absolute(self._top_level(experiment, "output", "runs", o.text), self.folder)
@@ -69,7 +82,7 @@ class _File:
         written = experiment.top.get(key)
         try:
             scope = Scope(self.variables, self.environment)
-            return str(parse(default if written is None else fill_all(written, scope)))
+            return str(parse(default if meaning(written) is None else fill_all(written, scope)))
         except (UserError, ValueError) as error:
             raise experiment.top.error(f"{key}: {str(error).rstrip('.')}.", key) from None
 
@@ -77,9 +90,10 @@ class _File:
 class _Job:
     def __init__(self, file: _File, definition: Definition, point: Point) -> None:
         self.file, self.definition, self.point = file, definition, point
-        self.values = {**file.variables, **point}
+        self.values = ChainMap(dict(point), file.variables)
         self._links: dict[Link, None] = {}
         self._finding_output = False
+        self._counted = 0
 
     @cached_property
     def name(self) -> str:
@@ -95,14 +109,16 @@ class _Job:
     def output(self) -> str:
         action = self.definition.action if isinstance(self.definition.action, dict) else {}
         given = [*map(action.get, _OUTPUT_KEYS), self.definition.options.get("output")]
-        if (written := next((path for path in given if path is not None), None)) is None:
+        if (written := next((path for path in given if meaning(path) is not None), None)) is None:
             return default_output(self.file.root, self.group, self.name)
         with self.located():
             if self._finding_output:
                 raise UserError("Its output is defined by itself, in a cycle.", key="output")
             self._finding_output = True
             scope = self._scope()
-            path = o.parse_values(JobOptions, {"output": fill_all(written, scope)})["output"]
+            if (path := _parsed("output", fill_all(written, scope))) is None:
+                raise UserError("Its output is empty. Give it a path.", key="output")
+            self._count(len(path))  # a job that waits for a sweep asks for all its outputs at once
             if any(link.placeholder for link in self._links):
                 raise UserError("An output must be known now, and `best` is not.", key="output")
         path = absolute(path, self.file.folder)
@@ -116,6 +132,14 @@ class _Job:
     def key(self) -> str:
         return job_key(self.output, self.name)
 
+    @cached_property
+    def meant(self) -> dict[str, Any]:
+        return {key: parameter(value) for key, value in self.point.items()}
+
+    @cached_property
+    def typed(self) -> dict[str, str]:
+        return {key: as_word(value) for key, value in self.point.items()}
+
     def plan(self) -> Planned:
         definition, key = self.definition, self.key
         with self.located():
@@ -125,7 +149,7 @@ class _Job:
             for option, mode in _AFTER.items():
                 options[option] = self._wait_for(options.get(option), option, mode)
             if "gpus" in scope.used:
-                options["gpus"] = scope("gpus")
+                options["gpus"] = meaning(scope("gpus"))
             # Neither of these makes it another job.
             neutral = {"gpus": "${gpus}", "python": "${python}"}
             same = self._draft(self._scope(neutral)) if scope.used & set(neutral) else draft
@@ -133,13 +157,19 @@ class _Job:
                 options=options,
                 folder=self.file.folder,
                 sweep=definition.name if self.point else None,
-                params=fill_all(dict(self.point), scope),
+                params=parameter(fill_all(dict(self.point), scope)),
                 extra=self._pruning(scope),
                 locate=definition.locate,
             )
             links = tuple(self._links)
+            self._count(stored_size(draft) + _ID_SIZE * sum(len(link.keys) for link in links))
             stamp = fingerprint(same, self.file.folder, links)
         return Planned(key, draft, stamp, links, definition.name)
+
+    def _count(self, size: int) -> None:
+        """Tells the submission that this job has come to this many bytes in all."""
+        self.file.volume.add(size - self._counted)
+        self._counted = size
 
     def _draft(self, scope: Scope) -> Draft:
         kind, action = self.definition.kind, self.definition.action
@@ -150,9 +180,11 @@ class _Job:
                 options[key] = fill(value, self._scope({"checkpoint": None}), shell=True)
             elif key not in own:
                 options[key] = fill_all(value, scope)
-        if isinstance(options.get("env"), list):
-            parsed = (o.parse_values(JobOptions, {"env": item}) for item in options["env"])
-            options["env"] = [entry for each in parsed for entry in each.get("env", ())]
+        if "env" in options:
+            options["env"] = _variables(options["env"])
+        if str(options.get("cwd")) == "~":  # the home folder, though YAML has it for null
+            options["cwd"] = "~"
+        options = plain_options(JobOptions, options)
         options.update(own)
         if kind == "run":
             if isinstance(action, list):
@@ -161,14 +193,14 @@ class _Job:
         if isinstance(action, str):
             action = {_positional(kind): action}
         backend = {key: value for key, value in action.items() if key not in _OUTPUT_KEYS}
-        return Draft(None, options, kind, fill_all(backend, scope))
+        return Draft(None, options, kind, plain_backend(kind, fill_all(backend, scope)))
 
     def _plain(self, key: str, default: str) -> str:
         """An option that other jobs' names cannot go into."""
         written = fill_all(
             self.definition.options.get(key), Scope(self.values, self.file.environment)
         )
-        return str(o.parse_values(JobOptions, {key: written}).get(key, default))
+        return str(_parsed(key, written) or default)
 
     def _scope(self, fixed: Mapping[str, object] = {}) -> Scope:
         def other(name: str) -> object:
@@ -188,7 +220,8 @@ class _Job:
         if name == "gpus":
             asked = {k: v for k, v in self.definition.options.items() if k.startswith("gpu")}
             asked["target"] = self.definition.options.get("target")
-            return self.file.gpus(fill_all(asked, Scope(self.values, self.file.environment)))
+            asked = fill_all(asked, Scope(self.values, self.file.environment))
+            return self.file.gpus(plain_options(JobOptions, asked))
         job, _, field = name.rpartition(".")
         jobs = self.file.named[job]
         if field == "best":
@@ -197,7 +230,9 @@ class _Job:
         if field != "output":
             raise KeyError(name)
         if len(jobs) > 1:
-            jobs = [other for other in jobs if other.point.items() <= self.point.items()] or jobs
+            jobs = [other for other in jobs if other.meant.items() <= self.meant.items()] or jobs
+        if len(jobs) > 1:  # 3.1 and 3.10 mean the same, and are two points
+            jobs = [other for other in jobs if other.typed.items() <= self.typed.items()] or jobs
         if len(jobs) > 1:
             raise UnknownName(
                 name,
@@ -228,7 +263,7 @@ class _Job:
         return ids
 
     def _pruning(self, scope: Scope) -> dict[str, Any]:
-        written = fill_all(self.definition.prune, scope)
+        written = plain(fill_all(self.definition.prune, scope))
         if written in (None, False):
             return {}
         if not (isinstance(written, dict) or written in (True, "median")):
@@ -249,6 +284,21 @@ class _Job:
         except UserError as error:
             placed = str(error).startswith(f"{self.definition.written.path}:")
             raise error if placed else self.definition.locate(error) from None
+
+
+def _parsed(key: str, value: Any) -> Any:
+    """Parses one job option, and gives None if it has no value."""
+    return o.parse_values(JobOptions, plain_options(JobOptions, {key: value})).get(key)
+
+
+def _variables(env: Any) -> list[str]:
+    """Gives each NAME=VALUE of `env`, which is one of them, a mapping, or a list of either."""
+    found: list[str] = []
+    for item in env if isinstance(env, list) else [env]:
+        if isinstance(item, dict):
+            item = {name: "null" if value is None else value for name, value in item.items()}
+        found += o.parse_values(JobOptions, {"env": meaning(item)}).get("env", ())
+    return found
 
 
 def _positional(kind: str) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.scalars import plain
 from gpudeck.engine.experiments.discovery import folder_of, stem_of
 from gpudeck.engine.experiments.plan import Planned, default_output, digest, job_key
 from gpudeck.engine.submission.intake import Draft
@@ -15,6 +16,7 @@ from gpudeck.engine.submission.intake import Draft
 
 def merge_job(config: Section, overridden: Iterable[str]) -> Planned:
     """It runs where it is submitted, as mergekit does; models are also sought beside the config."""
+    config = plain(config)
     name, folder = stem_of(config), folder_of(config)
     output = default_output(f"{folder}/runs", name, name)
     changes = {key: config[key] for key in config if key in overridden}

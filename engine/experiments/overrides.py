@@ -6,6 +6,7 @@ from copy import copy
 from typing import Any
 
 from gpudeck.backends.protocol.documents import Section
+from gpudeck.backends.protocol.scalars import Written, meaning
 from gpudeck.engine.experiments.plan import entries
 
 
@@ -80,7 +81,7 @@ def _assign(section: Any, path: list[str], value: Any) -> bool:
             slot = int(step)
         elif isinstance(section, Section):
             section.lines = {step: section.line, **section.lines}
-            if following is not None and section.get(step) is None:
+            if following is not None and meaning(section.get(step)) is None:
                 section[step] = Section(section.path, section.lines[step])
         else:
             return False
@@ -98,4 +99,4 @@ def _as_written(value: Any, top: Section) -> Any:
         return section
     if isinstance(value, list | tuple):
         return [_as_written(item, top) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    return value if value is None or isinstance(value, str | int | float | Written) else str(value)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.units import format_size
 from gpudeck.engine.experiments import overrides
 from gpudeck.engine.experiments.definitions import Experiment, read_experiment
 from gpudeck.engine.experiments.discovery import Document, find_documents
-from gpudeck.engine.experiments.expansion import expand
+from gpudeck.engine.experiments.expansion import expand, with_pools
+from gpudeck.engine.experiments.exponents import plan_either_spelling
 from gpudeck.engine.experiments.mergekit import merge_job
 from gpudeck.engine.experiments.plan import Planned, in_order
 from gpudeck.engine.experiments.swift.files import read_experiments
 from gpudeck.engine.experiments.swift.jobs import swift_jobs
 from gpudeck.engine.submission.intake import Draft, Intake
 from gpudeck.engine.submission.sweeps import require_within
+from gpudeck.engine.submission.volume import Volume
 
-_MOST_TEXT = 64 << 20  # with a job's once for each point of its sweep
 _SETTERS = {
     "gpudeck": overrides.set_in_experiment,
     "swift": overrides.set_in_swift,
@@ -42,11 +42,15 @@ def read_jobs(
             intake.warn(warning)
     environment, gpus = intake.submitter.environment, partial(_gpus_given, intake)
     jobs: list[Planned] = []
+    volume = Volume()
     for experiment in ours:
-        try:
-            jobs += expand(experiment, environment, gpus)
-        except RecursionError:
-            raise experiment.top.error("its ${names} lead through too many others.") from None
+        planned = plan_either_spelling(
+            experiment,
+            lambda spelled, volume: expand(spelled, environment, gpus, volume),
+            volume,
+            partial(_any_in_deck, intake),
+        )
+        jobs += with_pools(planned)
 
     used = {path for job in jobs if (path := _config_of(job))}
     for document in documents:
@@ -57,7 +61,7 @@ def read_jobs(
     tops: list[Section] = [d.top for d in documents if d.format == "swift"]
     if tops:
         experiments = read_experiments(tops, intake.warn)
-        jobs += swift_jobs(experiments, intake, save_dir, gpus)
+        jobs += swift_jobs(experiments, intake, save_dir, gpus, volume)
     elif save_dir is not None:
         raise UserError("--save-dir is for ms-swift files. Others write under their `output`.")
     _check_outputs(jobs)
@@ -81,12 +85,16 @@ def _refuse_too_many(experiments: Sequence[Experiment], limit: int) -> None:
         require_within(limit, sum(job.size for job in definitions), "That makes {} jobs in all")
     except UserError as error:
         raise max(definitions, key=lambda job: job.size).locate(error) from None
-    characters = 0
+    volume = Volume()
     for job in definitions:
-        characters += job.size * len(repr((job.action, job.options)))
-        if characters > _MOST_TEXT:
-            problem = f"With this, the jobs come to over {format_size(_MOST_TEXT)} of text."
-            raise job.locate(UserError(f"{problem} Submit fewer at a time.", key="sweep"))
+        try:
+            volume.add(job.points_length)
+        except UserError as error:
+            raise job.locate(error) from None
+
+
+def _any_in_deck(intake: Intake, keys: Collection[str]) -> bool:
+    return intake.store.read(lambda store: any(store.select("id", "key = ?", key) for key in keys))
 
 
 def _gpus_given(intake: Intake, options: Mapping[str, Any]) -> int:

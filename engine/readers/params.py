@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from gpudeck.backends.protocol.scalars import COMMIT, NAME_KEY
+
 _NAME = r"[A-Za-z_][\w./@-]*"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -27,17 +29,17 @@ def command_params(argv: Sequence[str]) -> dict[str, Any]:
         name, assigned, value = word.partition("=")
         if word.startswith("--") and re.fullmatch(_NAME, name[2:]):
             key = name[2:].replace("-", "_")
-            params[key] = _typed(value) if assigned else True
+            params[key] = _typed(value, key) if assigned else True
             flag, values = None if assigned else key, []
         elif assigned and re.fullmatch(_NAME, name.lstrip("+")):  # Hydra adds with + and ++
-            params[name.lstrip("+")] = _typed(value)
+            params[name.lstrip("+")] = _typed(value, name.lstrip("+"))
             flag = None
         elif word in _OPERATORS or (word.startswith("-") and not re.fullmatch(_NUMBER, word)):
             flag = None
         elif flag and word.endswith((".py", ".sh")) and (values or flag == "standalone"):
             flag = None  # the script, after a launcher's own flags
         elif flag:
-            values.append(_typed(word))
+            values.append(_typed(word, flag))
             params[flag] = values[0] if len(values) == 1 else values
     return params
 
@@ -55,12 +57,12 @@ def _words(argv: Sequence[str]) -> Sequence[str]:
         return ()
 
 
-def _typed(text: str) -> Any:
+def _typed(text: str, key: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     # `007` and a commit such as `1234e567` are names.
-    if len(text) > 30 or not re.fullmatch(_NUMBER, text) or re.match(r"0\d", text):
+    if len(text) > 30 or not re.fullmatch(_NUMBER, text) or re.match(rf"0\d|{COMMIT}$", text):
         return text
-    if text.lstrip("+-").isdigit():
-        return int(text)
-    return number if math.isfinite(number := float(text)) else text
+    number = int(text) if text.lstrip("+-").isdigit() else float(text)
+    is_a_name = str(number) != text and re.fullmatch(NAME_KEY, key)  # revision 1.10 is not 1.1
+    return text if is_a_name or not math.isfinite(number) else number

@@ -11,10 +11,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.scalars import parameter, plain_options, scalar, with_usual_exponents
 from gpudeck.backends.protocol.secrets import Secrets
 from gpudeck.engine.jobs.commands import default_name
 from gpudeck.engine.jobs.substitution import as_word, fill, fill_all
 from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.submission.volume import Volume, stored_size
 
 Point = Mapping[str, Any]
 LONGEST_NAME = 120
@@ -36,7 +38,7 @@ def grid(axes: Mapping[str, Sequence[Any]], limit: int) -> list[Point]:
 
 
 def point_name(name: str, point: Point) -> str:
-    """`sft-lr3e-06`: it is also a folder's name."""
+    """`sft-lr3e-06`: it is also a folder's name. Values are as typed, but for such exponents."""
     words = (
         re.sub(r"[^\w.+-]+", "_", k + _fit_for_a_name(k, v)).strip("_") for k, v in point.items()
     )
@@ -48,7 +50,7 @@ def point_name(name: str, point: Point) -> str:
 
 def _fit_for_a_name(key: str, value: Any) -> str:
     """Names are never masked, so a checksum stands for a secret."""
-    word = as_word(value)
+    word = as_word(with_usual_exponents(value))
     return (
         f"{zlib.crc32(os.fsencode(word)):08x}" if Secrets(texts=[f"{key}={word}"]).values else word
     )
@@ -67,31 +69,36 @@ def expand(draft: Draft, axes: Mapping[str, Sequence[Any]], limit: int) -> list[
             )
     given = draft.options.get("name")
     name = given or (default_name(words, shell) if words else draft.kind)
-    drafts = []
+    drafts, volume = [], Volume()
     for point in grid(axes, limit):
+        typed = {key: scalar(v) if isinstance(v, str) and v else v for key, v in point.items()}
         options = fill_all(dict(draft.options), point.get)
         own_name = given is not None and options["name"] != given
-        options["name"] = options["name"] if own_name else point_name(name, _typed(point))
+        options["name"] = options["name"] if own_name else point_name(name, typed)
         if (output := options.get("output")) and output == draft.options["output"]:
             options["output"] = f"{output}/{options['name']}"  # points must not share one
         lookup = {"output": options.get("output"), **point}.get
         filled = [fill(str(word), lookup, shell=shell) for word in words]
-        backend = draft.backend and fill_all(dict(draft.backend), _typed(point).get)
+        backend = draft.backend and plain_backend(
+            draft.kind, fill_all(dict(draft.backend), typed.get)
+        )
         drafts.append(
             draft._replace(
                 command=filled[0] if shell else filled or None,
                 backend=backend,
                 options=options,
                 sweep=re.sub(r"\W*\$\{\w+\}", "", name) or "sweep",
-                params=_typed(point),
+                params=parameter(typed),
             )
         )
+        volume.add(stored_size(drafts[-1]))
     if len({d.options["name"] for d in drafts}) < len(drafts) and given in (None, drafts[0].sweep):
         raise UserError("The sweep has the same point twice.", key="sweep")
     return drafts
 
 
-def _typed(point: Point) -> Point:
-    from gpudeck.backends.protocol.documents import scalar
+def plain_backend(kind: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives a backend's options as JSON holds them: text as it was typed, and numbers as such."""
+    from gpudeck.backends.protocol.backend import options_class
 
-    return {key: scalar(v) if isinstance(v, str) and v else v for key, v in point.items()}
+    return plain_options(options_class(kind), values)

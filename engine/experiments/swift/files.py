@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from gpudeck.backends.protocol import options as o
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.backends.protocol.scalars import meaning
 from gpudeck.engine.experiments.definitions import mapping
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.jobs.options import label
+from gpudeck.engine.submission.volume import Volume
 
 KINDS = {"sft": "train", "rlhf": "train", "dpo": "train", "pt": "train"} | {
     "export": "export",
@@ -46,6 +48,7 @@ def read_experiments(
     files: Sequence[Section], warn: Callable[[str], None]
 ) -> list[SwiftExperiment]:
     found: dict[str, SwiftExperiment] = {}
+    copied = Volume()  # every entry gets its own copy of the keys that they share
     for top in files:
         _check_keys(top, _TOP_KEYS, warn)
         cmd = _parsed(top, "cmd", o.choice(*KINDS))
@@ -54,6 +57,11 @@ def read_experiments(
             listed and isinstance(listed, list) and all(isinstance(e, Section) for e in listed)
         ):
             raise top.error("'experiment' must list entries that each have a 'name'.", "experiment")
+        shared = [list(mapping(top, key)) for key in _MERGED]
+        try:
+            copied.add(len(listed) * len(repr(shared)))
+        except UserError as error:
+            raise top.error(str(error), "experiment") from None
         for entry in listed:
             _check_keys(entry, _ENTRY_KEYS, warn)
             name = _parsed(entry, "name", label)
@@ -71,7 +79,7 @@ def read_experiments(
 
 def requirement(requirements: Section, key: str) -> int | None:
     """`gpu` or `ddp`."""
-    given = requirements.get(key) not in (None, "")
+    given = meaning(requirements.get(key)) not in (None, "")
     return int(_parsed(requirements, key, o.at_least(0))) if given else None
 
 
@@ -80,7 +88,7 @@ def _names(value: object) -> list[str]:
 
 
 def _parsed(section: Section, key: str, parse: o.Parser) -> Any:
-    if section.get(key) is None:
+    if meaning(section.get(key)) is None:
         raise section.error(f"'{key}' is missing.", key)
     try:
         return parse(section[key])

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.scalars import plain, with_usual_exponents
 from gpudeck.backends.protocol.secrets import Secrets, masked_variables
 from gpudeck.engine.experiments.discovery import folder_of
 from gpudeck.engine.experiments.plan import (
@@ -33,6 +34,7 @@ from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.jobs.substitution import as_word
 from gpudeck.engine.submission.intake import Draft, Intake, absolute
+from gpudeck.engine.submission.volume import Volume, stored_size
 
 # Behind `env`, so that the job's provenance is that of swift's Python, not of ours.
 _RUNNER = ("/usr/bin/env", sys.executable, "-m", "gpudeck.engine.experiments.swift")
@@ -44,6 +46,7 @@ def swift_jobs(
     intake: Intake,
     save_dir: str | None,
     gpus_given: Callable[[Mapping[str, Any]], int],
+    volume: Volume,
 ) -> list[Planned]:
     save_dir = save_dir and absolute(os.fspath(save_dir), os.getcwd())
     if save_dir and os.path.exists(save_dir) and not os.path.isdir(save_dir):
@@ -53,7 +56,7 @@ def swift_jobs(
     first, then = [], []
     for experiment in experiments:
         alone = outputs[as_word(experiment.args.get("output_dir"))] == 1
-        planner = _Planner(experiment, intake, save_dir, alone)
+        planner = _Planner(experiment, intake, save_dir, alone, volume)
         first.append(planner.main(old, gpus_given))
         if experiment.eval_dataset and experiment.cmd != "eval":
             then.append(planner.evaluation(first[-1]))
@@ -81,10 +84,15 @@ def _is_old(program: str) -> bool:
 
 class _Planner:
     def __init__(
-        self, experiment: SwiftExperiment, intake: Intake, save_dir: str | None, alone: bool
+        self,
+        experiment: SwiftExperiment,
+        intake: Intake,
+        save_dir: str | None,
+        alone: bool,
+        volume: Volume,
     ) -> None:
         """`alone`: no other experiment has the same `output_dir`."""
-        self.experiment, self.intake = experiment, intake
+        self.experiment, self.intake, self.volume = experiment, intake, volume
         self.kind, self.cwd = KINDS[experiment.cmd], self._working_folder()
         self.root = f"{folder_of(experiment.entry)}/runs"
         self.output = default_output(self.root, experiment.group, experiment.name)
@@ -135,7 +143,7 @@ class _Planner:
         command = ["swift", cmd, *command_words(args, self.cwd)]
         # As variables of the job, they are masked wherever its command is shown.
         tokens = {f"SWIFT_{k.upper()}": as_word(args[k]) for k in _SECRET_ARGUMENTS if args.get(k)}
-        about = {key: value for key, value in experiment._asdict().items() if key != "entry"}
+        about = plain({k: value for k, value in experiment._asdict().items() if k != "entry"})
         about["env"] = masked_variables(self.env)
         about = Secrets(self.intake.submitter.environment, self.env, tokens).mask(about)
         task = records.Task(about, f"{self.output}/{records.OWN}", self.saved)
@@ -146,9 +154,15 @@ class _Planner:
             options["venv"] = "swift"
         draft = Draft([*_RUNNER, *command], options, KINDS[cmd])
         draft = draft._replace(extra={"swift": task}, locate=experiment.locate)
+        try:
+            self.volume.add(stored_size(draft))
+        except UserError as error:
+            raise experiment.locate(error) from None
         recorded = partial(records.has, self.saved, scores=cmd == "eval") if self.saved else None
         key = job_key(options["output"], options["name"])
-        stamp = digest(cmd, command_words(dict(sorted(args.items())), self.cwd), self.env)
+        words = command_words(with_usual_exponents(dict(sorted(args.items()))), self.cwd)
+        env = {name: as_word(with_usual_exponents(v)) for name, v in experiment.env.items()}
+        stamp = digest(cmd, words, env)
         return Planned(key, draft, stamp, (), experiment.name, recorded)
 
     def _working_folder(self) -> str:

@@ -38,7 +38,7 @@ def test_names_are_filled_in_and_the_rest_passes_through(deck, tmp_path, monkeyp
           b: {run: [echo, "${output}", "${gpus}", "${python}"]}
     """
     assert words(deck, text) == {
-        "a": ("/data/news.txt", "1e-05", "x=null", "true", "${now:%H}", "${HOME}"),
+        "a": ("/data/news.txt", "1e-5", "x=null", "true", "${now:%H}", "${HOME}"),
         "b": (f"{tmp_path}/runs/study/b", "0", sys.executable),
     }
 
@@ -79,8 +79,8 @@ def test_a_sweep_is_a_grid_or_a_list_of_points(deck):
           list: {run: [echo, "${m}"], sweep: [{m: org/a}, {m: b}]}
     """
     assert words(deck, text) == {
-        "grid-lr1e-05-r8": ("1e-05", "8"),
-        "grid-lr1e-05-r16": ("1e-05", "16"),
+        "grid-lr1e-05-r8": ("1e-5", "8"),
+        "grid-lr1e-05-r16": ("1e-5", "16"),
         "grid-lr0.1-r8": ("0.1", "8"),
         "grid-lr0.1-r16": ("0.1", "16"),
         "list-morg_a": ("org/a",),

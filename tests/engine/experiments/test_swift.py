@@ -233,3 +233,32 @@ def test_the_real_swift_trains_and_names_an_argument_that_it_rejects(deck):
     assert lora.best.value == pytest.approx(record("lora")["best_metric"])
     assert "ms-swift" in lora.provenance["packages"]
     assert dated.diagnosis.cause == "bad_arguments" and "--sft_type" in dated.diagnosis.advice
+
+
+def test_arguments_and_variables_keep_their_text(deck, calls):
+    text = """{"cmd": "sft", "args": {"lr": %s, "v": [1.10]}, "env": {"V": 12.10},
+        "experiment": [{"name": 2.50}]}"""
+    assert run(deck, write(text % "1e-5", "tuner.json")) == ["2.50"]
+    [call] = calls()
+    assert call["words"][1:5] == ["--lr", "1e-5", "--v", "1.10"]
+    assert deck.job("1").options["env"][0] == "V=12.10"
+    assert run(deck, write(text % "1e-05", "tuner.json")) == []
+
+
+def test_shared_arguments_count_once_for_each_experiment(deck, calls):
+    swift_file(*(f"e{n}" for n in range(1000)), args={"system": "x" * 90_000})
+    assert "over 64M of text" in refusal(deck, "tuner.json")
+
+
+def test_an_export_replaces_only_what_it_left_itself(deck, calls):
+    Path("m").mkdir()
+    swift_file("out", cmd="export", args={"model": "m"})
+    folder = Path("runs/tuner/out")
+    run(deck, "tuner.json")
+    run(deck, "tuner.json", force=True)
+    assert [path.name for path in folder.glob("model*")] == ["model"]
+    (folder / "model/notes.txt").write_text("mine")
+    run(deck, "tuner.json", force=True)
+    assert [job.state for job in deck.jobs()] == ["done"] * 3
+    assert (folder / "model.kept-1/notes.txt").read_text() == "mine"
+    assert "model.kept-1" in log_of(deck, "3")

@@ -21,6 +21,10 @@ from gpudeck.engine.readers.params import command_params
         ("torchrun --standalone t.py", {"standalone": True}),
         ("t --id 007 --commit 1234e567 --v nan", {"id": "007", "commit": "1234e567", "v": "nan"}),
         ("sh -c 'python t.py --name \"a b\" > log; echo done'", {"name": "a b"}),
+        (
+            "t --at 8471e23 --revision 1.10 --p 0.10",
+            {"at": "8471e23", "revision": "1.10", "p": 0.1},
+        ),
         ("python -c 'x=1'", {}),
         ("sh -c 'echo \"unclosed'", {}),
     ],

@@ -120,6 +120,12 @@ def _tables(cls: Any) -> tuple[dict[str, Option], dict[str, str], str | None]:
     return options, spellings(cls), next((name for name, o in options.items() if o.rest), None)
 
 
+def option_for(cls: Any, key: str) -> Option | None:
+    """Finds the option that a key sets, under any of its spellings."""
+    options, known, _ = _tables(cls)
+    return options.get(known.get(key.replace("-", "_"), ""))
+
+
 def parse_values(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """The given options alone, parsed and under their field names. None means not given."""
     options, known, collector = _tables(cls)

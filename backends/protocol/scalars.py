@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gpudeck.backends.protocol.options import Parser, declared, spellings, text
+from gpudeck.backends.protocol.options import Parser, option_for, text
 
 COMMIT = r"(?=.{7})\d+e\d+"  # 8471e23 is as long as git's short ids, and nobody's number
 
@@ -91,13 +91,12 @@ def parameter(value: Any, key: str = "") -> Any:
 
 def plain_options(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """Does as `plain`, except that the options of the class go by their declarations."""
-    options, known = declared(cls), spellings(cls)
 
     def one(key: str, value: Any) -> Any:
         if isinstance(value, list):
             return [one(key, item) for item in value]
-        if isinstance(value, Written) and (name := known.get(key.replace("-", "_"))):
-            is_text = value.value is not None and _gives_text(options[name].parse, value.text)
+        if isinstance(value, Written) and (option := option_for(cls, key)):
+            is_text = value.value is not None and _gives_text(option.parse, value.text)
             return value.text if is_text else value.value
         return plain(value, key)
 

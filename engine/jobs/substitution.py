@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from gpudeck.backends.protocol.scalars import Written
@@ -50,7 +51,7 @@ def fill(text: str, lookup: Lookup, *, shell: bool = False, unescape: bool = Tru
         if (value := lookup(match[1])) is None:
             return match[0]
         word = as_word(value)
-        return _quote(word, _open_quote(text[: match.start()])) if shell else word
+        return _quote(word, _open_quote(text, match.start())) if shell else word
 
     return _PLACEHOLDER.sub(replace, text) if "${" in text else text
 
@@ -75,8 +76,10 @@ def _quote(word: str, open_quote: str) -> str:
     return word if quoted == word else f"{open_quote}{quoted}{open_quote}"
 
 
-def _open_quote(prefix: str) -> str:
+@lru_cache(4096)  # each point of a sweep asks the same
+def _open_quote(text: str, end: int) -> str:
     """The quote that a shell is inside after reading this much, or ""."""
+    prefix = text[:end]
     stack = [""]  # one entry per level of $( )
     index = 0
     while index < len(prefix):

@@ -9,6 +9,9 @@ from gpudeck.backends.protocol.backend import KINDS, options_class
 from gpudeck.backends.protocol.documents import parse
 from gpudeck.backends.protocol.scalars import plain, plain_options, scalar
 from gpudeck.backends.train.signatures import trainer_arguments
+from gpudeck.console.cli.arguments import parse as parse_flags
+from gpudeck.console.cli.backends import drafts
+from gpudeck.console.cli.main import load
 from gpudeck.console.cli.typed import queue_typed
 from gpudeck.engine.experiments.reading import read_jobs
 from gpudeck.engine.settings import load_settings
@@ -191,3 +194,10 @@ def test_too_much_text_once_filled_in_is_refused_before_it_is_all_made(deck, job
         assert tracemalloc.get_traced_memory()[1] < 200 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_backend_on_the_command_line_gets_text_and_numbers_too(deck):
+    line = "--output o --run_name 1.10 --learning_rate 1e-5 --language ${v} --seed ${v}"
+    arguments = parse_flags("train", load("train"), [*line.split(), "--sweep=v=+5"])
+    [draft] = drafts(deck, arguments)
+    assert draft.backend == {"run_name": "1.10", "learning_rate": 1e-5, "language": "+5", "seed": 5}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.engine.home import DeckFolder
@@ -15,30 +16,61 @@ from gpudeck.engine.jobs.transitions import Refused
 from gpudeck.engine.lookup.other_hosts import Located
 from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.runtime.waking import ensure_daemon
-from gpudeck.engine.store.queries import in_ids
+from gpudeck.engine.store.queries import Reader, in_ids
 from gpudeck.engine.store.store import Store, StoreError
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.attempts import pass_on_requests
 
 Change = Callable[[Record, Transaction], Record]
+Order = Callable[[Reader, Sequence[int]], list[int]]
 Warn = Callable[[str], None]
 
+TURN = 250  # jobs changed in one transaction; other commands and the daemon go on between turns
 
-def apply(store: Store, ids: Sequence[int], change: Change, warn: Warn) -> list[Record]:
-    """Change the jobs that it applies to. If it applies to none of them, that is an error."""
 
-    def change_all(transaction: Transaction) -> tuple[list[Record], list[str]]:
-        changed, refusals = [], []
-        for job in ids:
-            if record := transaction.record(job):  # read late: an earlier change may touch it
-                try:
-                    changed.append(transaction.save(change(record, transaction)).id)
-                except Refused as refusal:
-                    refusals.append(f"#{job} {refusal}.")
-        return transaction.records(in_ids(changed)), refusals
+def apply(
+    store: Store,
+    ids: Sequence[int],
+    change: Change,
+    warn: Warn,
+    order: Order = Reader.parents_first,
+) -> list[Record]:
+    """Change the jobs that it applies to. If it applies to none of them, that is an error.
 
-    records, refusals = store.write(change_all)
-    report_refusals(refusals, bool(records), warn)
+    The daemon sees the queue between turns, so `order` must let no job start that should not.
+    """
+    ids = store.read(lambda reader: order(reader, ids))
+    records: list[Record] = []
+    refusals: dict[int, str] = {}
+    try:
+        for start in range(0, len(ids), TURN):
+            if start:
+                store.give_way()
+            records += store.write(partial(_turn, ids[start : start + TURN], change, refusals))
+    except StoreError as error:
+        if records:
+            error.args = (f"{len(records):,} jobs were changed. As for the rest: {error}",)
+        raise
+    finally:
+        _follow_up(store, records)
+    report_refusals([refusals[job] for job in sorted(refusals)], bool(records), warn)
+    return sorted(records, key=lambda record: record.id)
+
+
+def _turn(
+    ids: Sequence[int], change: Change, refusals: dict[int, str], transaction: Transaction
+) -> list[Record]:
+    def changed() -> Iterator[Record]:
+        for record in filter(None, map(transaction.record, ids)):
+            try:
+                yield change(record, transaction)
+            except Refused as refusal:
+                refusals[record.id] = f"#{record.id} {refusal}."
+
+    return transaction.records(in_ids(record.id for record in transaction.save_all(changed())))
+
+
+def _follow_up(store: Store, records: Sequence[Record]) -> None:
     for record in records:
         if record.state in STARTED:
             with suppress(OSError):  # the daemon passes it on too
@@ -47,7 +79,6 @@ def apply(store: Store, ids: Sequence[int], change: Change, warn: Warn) -> list[
         ensure_daemon(
             store.deck, unless_stopped=all(r.state in ("held", "paused") for r in records)
         )
-    return records
 
 
 def report_refusals(refusals: Sequence[str], any_changed: bool, warn: Warn) -> None:
@@ -59,8 +90,11 @@ def report_refusals(refusals: Sequence[str], any_changed: bool, warn: Warn) -> N
 
 
 def cancel(store: Store, ids: Sequence[int], warn: Warn) -> list[Record]:
+    def stop(record: Record, transaction: Transaction) -> Record:
+        return transitions.stop(record, "cancel", transaction.now)
+
     try:
-        return apply(store, ids, lambda record, t: transitions.stop(record, "cancel", t.now), warn)
+        return apply(store, ids, stop, warn, _last_to_run_first)
     except StoreError:
         # The job that has filled the disk is the very one that must be stoppable now.
         records = store.read(lambda reader: reader.records(in_ids(ids)))
@@ -69,6 +103,12 @@ def cancel(store: Store, ids: Sequence[int], warn: Warn) -> list[Record]:
         for record in records:
             pass_on_requests(store.deck, record._replace(stop="cancel"))
         return records
+
+
+def _last_to_run_first(store: Reader, ids: Sequence[int]) -> list[int]:
+    """Order jobs so that ending one frees no GPU, and ends no wait, for another of them."""
+    states = store.states(ids)
+    return sorted(reversed(store.parents_first(ids)), key=lambda job: states.get(job) in STARTED)
 
 
 def cancel_elsewhere(here: DeckFolder, job: Located) -> None:

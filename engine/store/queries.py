@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpudeck.engine.jobs.record import Record
@@ -43,6 +43,11 @@ _SUCCESSOR = (
     " AND jobs.ended_at IS NOT NULL"
     " AND (b.ended_at IS NULL OR (b.attempt > 0 AND b.ended_at > jobs.ended_at)))"
 )
+
+
+def waiting_for(parents: Iterable[int]) -> str:
+    """Return SQL for the unfinished jobs that wait for any of these."""
+    return f"id IN (SELECT job FROM needs WHERE {in_ids(parents, 'parent')}) AND +{UNFINISHED}"
 
 
 class Reader:
@@ -86,10 +91,25 @@ class Reader:
     def rows(self, where: str = "1", *args: object) -> list[JobRow]:
         return [to_row(columns) for columns in self.select(ROW_COLUMNS, where, *args)]
 
-    def children(self, parent: int) -> list[Record]:
-        """The unfinished jobs that wait for this one."""
-        found = self._db.execute("SELECT job FROM needs WHERE parent = ?", (parent,)).fetchall()
-        return self.records(f"{in_ids(job for (job,) in found)} AND +{UNFINISHED}") if found else []
+    def children(self, parent: int) -> list[JobRow]:
+        """List the unfinished jobs that wait for this one."""
+        return self.rows(waiting_for([parent]))
+
+    def parents_first(self, ids: Sequence[int]) -> list[int]:
+        """Order jobs so that each comes after those of them that it waits for."""
+        from graphlib import CycleError, TopologicalSorter
+
+        among = f"FROM needs WHERE {in_ids(ids, 'job')} AND {in_ids(ids, '+parent')}"
+        # Only an edit or a later `submit` makes a job wait for a newer one.
+        if not self._db.execute(f"SELECT 1 {among} AND parent > job LIMIT 1").fetchall():
+            return sorted(ids)
+        order: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(ids, ()))
+        for job, parent in self._db.execute(f"SELECT job, parent {among}"):
+            order.add(job, parent)
+        try:
+            return list(order.static_order())
+        except CycleError:
+            return sorted(ids)
 
     def fact(self, name: str, default: Any = None) -> Any:
         found = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchall()

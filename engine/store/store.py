@@ -22,6 +22,7 @@ from gpudeck.engine.store.writes import Transaction
 
 T = TypeVar("T")
 LOCK_TIMEOUT = 60.0
+_LOCK_POLL = 0.005
 
 _NETWORK_FILE_SYSTEMS = (
     *("nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs"),
@@ -87,6 +88,10 @@ class Store:
                 return result
 
         return self._run(attempt)
+
+    def give_way(self) -> None:
+        """Pause between two writes for long enough that a waiting process takes the lock."""
+        time.sleep(2 * _LOCK_POLL)
 
     def check(self) -> None:
         """Read every page, and rebuild the store if one is damaged."""
@@ -210,7 +215,7 @@ class Store:
                         f"Another gpudeck process has held {self.path} for a minute. "
                         "If one is stopped or in a debugger, resume or end it."
                     )
-                time.sleep(min(0.02, 0.0005 + waited / 10))
+                time.sleep(min(_LOCK_POLL, 0.0005 + waited / 10))
             yield
         finally:
             if self._lock is not None:

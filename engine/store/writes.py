@@ -8,6 +8,8 @@ import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from heapq import heappop, heappush
+from typing import NamedTuple
 
 from gpudeck.backends.protocol import strict_json
 from gpudeck.backends.protocol.files import write_atomic
@@ -15,14 +17,24 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.record import Record, Spec
-from gpudeck.engine.model.state import ENDED
+from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.probes.processes import boot_id
-from gpudeck.engine.store.queries import ROW_COLUMNS, Reader, in_ids, to_columns
+from gpudeck.engine.store.queries import ROW_COLUMNS, Reader, in_ids, to_columns, waiting_for
 
 _PUT = (
     f"INSERT OR REPLACE INTO jobs ({ROW_COLUMNS}, key, submitter, for_slurm, revision, record)"
     f" VALUES ({', '.join('?' * 20)})"
 )
+
+
+_UNDECIDED = ("queued", "blocked")  # a job in one of these follows the jobs that it waits for
+
+
+class _Verdict(NamedTuple):
+    """How one job was settled, which holds for every job with the same needs."""
+
+    parents: frozenset[int]
+    settled: Record
 
 
 class Transaction(Reader):
@@ -39,6 +51,7 @@ class Transaction(Reader):
         self._changed: dict[int, tuple[str, bool]] = {}  # the JSON, and whether it is unfinished
         self._added: list[int] = []
         self._mirrored: list[int] = []
+        self._verdict: _Verdict | None = None
 
     def add(self, specs: Sequence[Spec]) -> list[Record]:
         """Queue new jobs. Each may wait for earlier ones of the batch, as `~index`."""
@@ -74,21 +87,22 @@ class Transaction(Reader):
 
     def save(self, record: Record) -> Record:
         """Store a changed job, and pass the change on to the jobs that wait for it."""
-        record = self._settled(record)
-        pending = [record]
-        while pending:
-            current = pending.pop()
-            before = self.states([current.id]).get(current.id)
-            self.put(current)
-            if current.state == before:
-                continue
-            if current.state in ENDED:
-                self._db.execute("INSERT OR IGNORE INTO ended VALUES (?)", (current.id,))
-            for child in self.children(current.id):
-                pending = [other for other in pending if other.id != child.id]
-                if (settled := self._settled(child)) != child:
-                    pending.append(settled)
-        return record
+        return self.save_all([record])[0]
+
+    def save_all(self, records: Iterable[Record]) -> list[Record]:
+        """Store changed jobs, and only then settle the jobs that wait for them, once each."""
+        saved, moved = [], []
+        for record in records:
+            saved.append(record := self._settled(record))
+            before = self.states([record.id]).get(record.id)
+            self.put(record)
+            if record.state != before and record.state in ENDED:
+                self._db.execute("INSERT OR IGNORE INTO ended VALUES (?)", (record.id,))
+            if _outcome(record.state) != _outcome(before):
+                moved.append(record.id)
+        if moved:
+            self._settle_dependants(moved)
+        return saved
 
     def put(self, record: Record, *, mirror: bool = True) -> None:
         """Store a record as it is."""
@@ -98,10 +112,9 @@ class Transaction(Reader):
         indexed = spec.key, spec.submitter, for_slurm or None, self._next_revision()
         values = (*to_columns(record), *indexed, data)
         self._db.execute(_PUT, values)
-        self._db.execute("DELETE FROM needs WHERE job = ?", (record.id,))
-        if spec.needs:
-            pairs = [(parent, record.id) for parent in spec.parents]
-            self._db.executemany("INSERT OR IGNORE INTO needs VALUES (?, ?)", pairs)
+        self._put_needs(record)
+        if self._verdict and record.id in self._verdict.parents:
+            self._verdict = None
         if mirror:
             self._changed[record.id] = data, unfinished
 
@@ -113,7 +126,7 @@ class Transaction(Reader):
 
     def remove(self, ids: Iterable[int]) -> None:
         """Forget jobs. The caller deletes their folders once this is committed."""
-        ids = list(ids)
+        ids, self._verdict = list(ids), None
         self._db.execute(f"DELETE FROM jobs WHERE {in_ids(ids)}")
         self._db.execute(f"DELETE FROM needs WHERE {in_ids(ids, 'job')}")
         self.set_fact("removed_at", self._next_revision())
@@ -185,12 +198,51 @@ class Transaction(Reader):
             else:
                 os.unlink(marker)
 
+    def _put_needs(self, record: Record) -> None:
+        found = self._db.execute("SELECT parent FROM needs WHERE job = ? ORDER BY 1", (record.id,))
+        if tuple(parent for (parent,) in found.fetchall()) != (parents := record.spec.parents):
+            self._db.execute("DELETE FROM needs WHERE job = ?", (record.id,))
+            pairs = [(parent, record.id) for parent in parents]
+            self._db.executemany("INSERT INTO needs VALUES (?, ?)", pairs)
+
+    def _settle_dependants(self, moved: Sequence[int]) -> None:
+        """Settle by rising id, which nearly always puts a job after all that it waits for."""
+        pending = self.ids(waiting_for(moved))
+        listed = set(pending)
+        while pending:
+            listed.remove(job := heappop(pending))
+            record = self.record(job)
+            if record is None or (settled := self._settled(record)) == record:
+                continue
+            if settled.reason and settled._replace(reason=record.reason) == record:
+                self.set_reasons({job: settled.reason})
+                continue
+            self.put(settled)
+            if settled.state != record.state:
+                for child in set(self.ids(waiting_for([job]))) - listed:
+                    heappush(pending, child)
+                    listed.add(child)
+
     def _settled(self, record: Record) -> Record:
-        parents = self.states(record.spec.parents) if record.spec.needs else {}
-        return transitions.settle(record, parents, self.now)
+        """Settle a job. The points of a sweep come in a row, and share one look at their needs."""
+        if not (record.spec.needs and record.state in _UNDECIDED):
+            return transitions.settle(record, {}, self.now)
+        if self._verdict is None or self._verdict.settled.spec.needs != record.spec.needs:
+            parents = record.spec.parents
+            like = transitions.settle(record._replace(ready=False), self.states(parents), self.now)
+            self._verdict = _Verdict(frozenset(parents), like)
+        like = self._verdict.settled
+        if like.ready:  # nothing holds it back
+            return transitions.settle(record, {}, self.now)
+        return record._replace(state=like.state, reason=like.reason, ready=False)
 
     def _next_revision(self) -> int:
         if self._revision is None:
             self._revision = self.revision + 1
             self.set_fact("revision", self._revision)
         return self._revision
+
+
+def _outcome(state: State | None) -> State | None:
+    """Say what a job's state means to those that wait for it: None while it may yet run."""
+    return state if state in ENDED or state == "blocked" else None

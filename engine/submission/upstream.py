@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.engine.jobs.record import Need, Spec
@@ -15,13 +15,20 @@ _ANYWHERE = ""  # stands for the output of a job that may write anywhere
 
 
 class Upstream:
-    """Remembers what it finds, as the jobs of one submission mostly wait for the same ones."""
+    """Remembers what it finds, as the jobs of one submission mostly wait for the same ones.
+
+    A set of outputs is an integer with a bit for each, so that a long chain's sets stay small.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._ids: dict[tuple[str, ...], tuple[int, ...]] = {}
         self._batch: Sequence[Spec] = ()
-        self._outputs: dict[int, frozenset[str]] = {}
+        self._bits = {_ANYWHERE: 0}  # each output's place in a set
+        # The outputs that a job, or one before it, has yet to write.
+        self._stored: dict[int, int] = {}
+        self._new: dict[int, int] = {}
+        self._by_needs: dict[tuple[Need, ...], int] = {}
 
     def ids(self, refs: tuple[str, ...], key: str) -> tuple[int, ...]:
         """`key` is the option that named them."""
@@ -35,33 +42,61 @@ class Upstream:
     def may_write(self, needs: Sequence[Need], batch: Sequence[Spec]) -> Callable[[str], bool]:
         """Says of a path whether one of these jobs, or one before them, may yet create it."""
         if batch is not self._batch:  # `~k` now stands for other jobs
-            self._batch, self._outputs = batch, {}
-        outputs = frozenset[str]().union(*(self._unwritten(j) for need in needs for j in need.jobs))
+            self._batch, self._new, self._by_needs = batch, {}, {}
+        if (outputs := self._by_needs.get(key := tuple(needs))) is None:
+            self._learn(jobs := {job for need in needs for job in need.jobs})
+            outputs = self._by_needs[key] = self._union(jobs)
+
+        def unwritten(output: str) -> bool:
+            return output in self._bits and bool(outputs >> self._bits[output] & 1)
 
         def expected(path: str) -> bool:
-            if _ANYWHERE in outputs and not os.path.exists(path):
+            if unwritten(_ANYWHERE) and not os.path.exists(path):
                 return True
-            return any(output and f"{path}/".startswith(f"{output}/") for output in outputs)
+            folders = (path[:end] for end, char in enumerate(f"{path}/") if end and char == "/")
+            return any(map(unwritten, folders))
 
         return expected
 
-    def _unwritten(self, job: int) -> frozenset[str]:
-        if job not in self._outputs:
-            found, pending = set[str](), [job]
-            seen = set(pending)
-            while pending:
-                current = pending.pop()
-                if current in self._outputs:
-                    found |= self._outputs[current]
-                    continue
-                for spec in [self._batch[~current]] if current < 0 else self._unfinished(current):
-                    found.update([_ANYWHERE] if spec.backend is None else [])
-                    found.update([spec.options.output] if spec.options.output else [])
-                    pending += set(spec.parents) - seen
-                    seen.update(spec.parents)
-            self._outputs[job] = frozenset(found)
-        return self._outputs[job]
+    def _learn(self, jobs: set[int]) -> None:
+        """Find the outputs of these jobs and of all before them, reading each job once."""
+        specs: dict[int, Spec] = {}
+        frontier = jobs
+        while frontier := {job for job in frontier if job not in self._table(job)}:
+            found = self._unfinished(frontier)
+            specs |= found
+            for job in frontier:
+                self._table(job)[job] = 0
+            frontier = {parent for spec in found.values() for parent in spec.parents}
+        pending = [(job, False) for job in specs]
+        unseen = set(specs)
+        while pending:
+            job, parents_known = pending.pop()
+            if parents_known:
+                self._table(job)[job] = self._own(specs[job]) | self._union(specs[job].parents)
+            elif job in unseen:
+                unseen.remove(job)
+                pending.append((job, True))
+                pending += [(parent, False) for parent in unseen.intersection(specs[job].parents)]
 
-    def _unfinished(self, job: int) -> list[Spec]:
-        where = f"{in_ids([job])} AND +{UNFINISHED}"
-        return [record.spec for record in self._store.read(lambda store: store.records(where))]
+    def _unfinished(self, jobs: set[int]) -> dict[int, Spec]:
+        specs = {job: self._batch[~job] for job in jobs if job < 0}
+        if stored := jobs - specs.keys():
+            where = f"{in_ids(stored)} AND +{UNFINISHED}"
+            specs |= {r.id: r.spec for r in self._store.read(lambda store: store.records(where))}
+        return specs
+
+    def _own(self, spec: Spec) -> int:
+        anywhere = 1 << self._bits[_ANYWHERE] if spec.backend is None else 0
+        if not spec.options.output:
+            return anywhere
+        return anywhere | 1 << self._bits.setdefault(spec.options.output, len(self._bits))
+
+    def _union(self, jobs: Iterable[int]) -> int:
+        outputs = 0
+        for job in jobs:
+            outputs |= self._table(job)[job]
+        return outputs
+
+    def _table(self, job: int) -> dict[int, int]:
+        return self._new if job < 0 else self._stored

@@ -6,14 +6,19 @@ Modules that only some calls need are imported in those calls: `run` and `ls` ar
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.options import at_least, choice, integer, text
+from gpudeck.engine import given
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.model.job import Job, JobRow, Preview
+from gpudeck.engine.model.state import STATES
 from gpudeck.engine.runtime import waking
 from gpudeck.engine.store.queries import ACTIVE, FOR_SLURM, in_ids
 from gpudeck.engine.store.store import Store
@@ -44,14 +49,17 @@ class Deck:
 
     A job is named by a `Job`, an id, a range (`"3-7"`), a name, a glob, or `"host:id"`.
     Job options are those of `gpudeck run`, as keywords: `gpus=2, gpu_memory="20G"`.
+    Every value is read as the command line would read it, before anything is stored.
     """
 
     def __init__(
         self, home: StrPath | None = None, *, warn: Callable[[str], None] | None = None
     ) -> None:
-        self.folder = folder = DeckFolder.of_this_host(home)
+        if not (warn is None or callable(warn)):
+            raise UserError("warn: expected a function that takes a message.")
+        self.folder = folder = DeckFolder.of_this_host(given.optional("home", text, home))
         self.warn = warn or _warn
-        self._store = Store(folder, lambda text: self.warn(text), lambda: waking.end_daemon(folder))
+        self._store = Store(folder, lambda said: self.warn(said), lambda: waking.end_daemon(folder))
         if not os.path.isdir(folder.path) and folder.neighbours():
             from gpudeck.engine.lookup.other_hosts import renamed_host
 
@@ -92,6 +100,7 @@ class Deck:
         """Queue a `train`, `merge`, `export` or `eval` job with the backend's own arguments."""
         from gpudeck.engine.submission.intake import Draft
 
+        arguments = given.keywords("arguments", arguments)
         return self.job(self.queue([Draft(None, options, kind, arguments)])[0])
 
     def submit(
@@ -105,16 +114,23 @@ class Deck:
         """Queue experiment files, all or nothing. Returns the jobs that were queued now."""
         from gpudeck.engine.experiments.submitting import submit
 
-        files, records = [str(path) for path in paths], save_dir and str(save_dir)
         done = submit(
-            self.intake(), files, force=force, only=only, values=set, save_dir=records or None
+            self.intake(),
+            [given.parsed("path", text, path) for path in paths],
+            force=given.switch("force", force),
+            only=given.optional("only", given.words, only),
+            values=None if set is None else given.keywords("set", set),
+            save_dir=given.optional("save_dir", text, save_dir) or None,
         )
         return self.jobs(done.queued)
 
     def queue(self, drafts: Sequence[Draft]) -> list[int]:
         """Queue many jobs, all or none, and return their ids."""
+        if not isinstance(drafts, Iterable):
+            raise UserError("Give a list of drafts.")
         intake = self.intake()
-        return [record.id for record in intake.queue(intake.check(drafts))]
+        specs = intake.check([_plain_draft(draft) for draft in drafts])
+        return [record.id for record in intake.queue(specs)]
 
     def preview(self, command: Command, **options: Any) -> Preview:
         """Check a job as `run` does, and queue nothing."""
@@ -127,7 +143,7 @@ class Deck:
 
         warnings: list[str] = []
         intake = self.intake(warn=warnings.append)
-        options = intake.check([draft])[0].options
+        options = intake.check([_plain_draft(draft)])[0].options
         environment = masked_variables(intake.environment(options))
         return Preview(options.cwd or "", options.gpus or 0, environment, tuple(warnings))
 
@@ -135,6 +151,8 @@ class Deck:
         """Queue a new job like this one, from the present code and environment."""
         from gpudeck.engine.submission.editing import changed_draft
 
+        command = given.optional("command", given.command, command)
+        changes = given.keywords("options", changes)
         draft = changed_draft(self._find.one(job).record.spec, command, changes)
         return self.job(self.queue([draft._replace(key=None, sweep=None)])[0])
 
@@ -142,8 +160,9 @@ class Deck:
         """Add past runs, from their logs or folders, as ended jobs."""
         from gpudeck.engine.submission.imports import add_past_runs, read_masked
 
-        patterns = self.settings.patterns
-        runs = [(str(path), read_masked(str(path), patterns=patterns)) for path in paths]
+        patterns, group = self.settings.patterns, given.optional("group", given.group, group)
+        files = [given.parsed("path", text, path) for path in paths]
+        runs = [(path, read_masked(path, patterns=patterns)) for path in files]
         return self._views(self._store.write(lambda store: add_past_runs(store, runs, group)))
 
     def intake(
@@ -166,10 +185,26 @@ class Deck:
         recent: bool = False,
         other_hosts: bool = False,
     ) -> list[Job]:
-        """The named jobs or all, by id. `recent` keeps the unfinished and the last 50 to end."""
+        """List the named jobs or all, by id.
+
+        `recent` keeps the unfinished, the last 50 to end, and the last 50 failures.
+        """
+        return list(
+            self.iter_jobs(*jobs, state=state, group=group, recent=recent, other_hosts=other_hosts)
+        )
+
+    def iter_jobs(
+        self,
+        *jobs: Refs,
+        state: str | Iterable[str] | None = None,
+        group: str | None = None,
+        recent: bool = False,
+        other_hosts: bool = False,
+    ) -> Iterator[Job]:
+        """Yield what `jobs` lists, reading each job only when its turn comes."""
         where, elsewhere = self._find.select(jobs, state, group, recent, other_hosts)
-        here = self._views(self._store.read(lambda store: store.records(where)))
-        return here + [self._view(*job) for job in elsewhere]
+        here = (self._view(self.folder, record) for record in self._find.each(where))
+        return chain(here, (self._view(*job) for job in elsewhere))
 
     def rows(
         self,
@@ -186,9 +221,24 @@ class Deck:
         here = [live_row(self.folder, row) for row in self._store.read(lambda s: s.rows(where))]
         return here + [remote_row(*job) for job in elsewhere]
 
+    def counts(self, within: float, *, state: str | Iterable[str] | None = None) -> dict[str, int]:
+        """Count by state the jobs that are unfinished, or ended within this many seconds.
+
+        A failure that a later `submit` replaced is left out. "diverged" counts some of the done.
+        """
+        from gpudeck.engine.lookup.selection import Filter
+
+        states = Filter.of(state, None).states or STATES
+        since = time.time() - given.parsed("within", given.seconds, within)
+        return self._store.read(lambda store: store.counts(states, since))
+
+    def failures(self) -> list[int]:
+        """List the ids of the jobs that failed, were lost or diverged, and are not replaced."""
+        return self._store.read(lambda store: store.ids(store.failures()))
+
     def successors(self, ids: Iterable[int]) -> dict[int, int]:
         """For each of these that a later `submit` replaced, the job that took its place."""
-        where = in_ids(ids)
+        where = in_ids(given.parsed("ids", lambda ids: [*map(integer, given.words(ids))], ids))
         return self._store.read(lambda store: store.successors(where))
 
     def watch(self) -> QueueWatch:
@@ -201,6 +251,7 @@ class Deck:
         return self._files.metrics(*self._find.one(job))
 
     def usage(self, job: Ref, attempt: int | None = None) -> Usage:
+        attempt = given.optional("attempt", at_least(0), attempt)
         return self._files.usage(*self._find.one(job), attempt)
 
     def secrets(self, job: Ref) -> Secrets:
@@ -213,7 +264,7 @@ class Deck:
         return list(self.gpu_report(fresh=True).gpus)
 
     def gpu_report(self, *, fresh: bool = False) -> GpuReport:
-        return self._gpus.report(self.settings, fresh=fresh)
+        return self._gpus.report(self.settings, fresh=given.switch("fresh", fresh))
 
     def uses_slurm(self) -> bool:
         return self.settings.target != "local" or self._store.read(lambda s: s.any(FOR_SLURM))
@@ -222,7 +273,7 @@ class Deck:
         """Slurm's GPUs as the daemon last saw them, waiting up to `wait` for a recent look."""
         from gpudeck.engine.targets.slurm.overview import watch
 
-        return watch(self._store, wait)
+        return watch(self._store, given.parsed("wait", given.seconds, wait))
 
     def node(self, job: Ref) -> Node | None:
         """The GPUs and memory of the compute node that a Slurm job runs on, or last ran on."""
@@ -267,6 +318,7 @@ class Deck:
     def wait_rows(self, jobs: Refs | None = None, *, timeout: float | None = None) -> list[JobRow]:
         from gpudeck.engine.lookup.waiting import wait_for
 
+        timeout = given.optional("timeout", given.seconds, timeout)
         where, elsewhere = self._find.select(() if jobs is None else (jobs,))
         return wait_for(self._store, where, elsewhere, timeout)
 
@@ -301,9 +353,10 @@ class Deck:
         A job that a later `submit` replaced runs again only if it is named by its id.
         """
         from gpudeck.engine.jobs.control import unless_replaced
-        from gpudeck.engine.lookup.selection import plain_ids
+        from gpudeck.engine.lookup.selection import listed, plain_ids
         from gpudeck.engine.submission.editing import refreshed
 
+        jobs, fresh = tuple(listed(jobs)), given.switch("fresh", fresh)
         records = self._find.own(jobs)
         parents = {parent for record in records for parent in record.spec.parents}
         if gone := parents - self._store.read(lambda store: store.states(parents)).keys():
@@ -318,33 +371,44 @@ class Deck:
     def set_priority(self, priority: int, *jobs: Refs) -> list[Job]:
         from gpudeck.engine.jobs.control import with_priority
 
+        priority = given.parsed("priority", integer, priority)
         return self._change(jobs, lambda record, _: with_priority(record, priority))
 
     def edit(self, *jobs: Refs, command: Command | None = None, **changes: Any) -> list[Job]:
         """Change jobs that are not running. None resets an option."""
+        from gpudeck.engine.lookup.selection import listed
         from gpudeck.engine.submission.editing import edited
 
+        jobs, changes = tuple(listed(jobs)), given.keywords("options", changes)
+        command = given.optional("command", given.command, command)
         return self._change(
             jobs, edited(self.intake, self.folder, self._find.own(jobs), command, changes)
         )
 
     def remove(self, *jobs: Refs) -> list[Job]:
         """Forget ended jobs and their logs. Their outputs stay."""
+        before = {job.id: job for job in self._views(self._find.own(jobs))}
+        return [before[row.id] for row in self.remove_rows(list(before))]
+
+    def remove_rows(self, *jobs: Refs) -> list[JobRow]:
+        """Do as `remove` does, and return only what a list shows."""
         from gpudeck.engine.jobs.cleanup import remove
 
-        before = {job.id: job for job in self._views(self._find.own(jobs))}
+        where = in_ids(self._find.own_ids(jobs))
+        before = {row.id: row for row in self._store.read(lambda store: store.rows(where))}
         return [before[job] for job in remove(self._store, list(before), self.warn)]
 
     def collect_garbage(self, older_than: float, *, dry_run: bool = False) -> Freed:
         """Delete the logs and snapshots of jobs that ended this many seconds ago or more."""
         from gpudeck.engine.jobs.cleanup import collect_garbage
 
-        return collect_garbage(self._store, older_than, dry_run=dry_run)
+        older_than = given.parsed("older_than", given.age, older_than)
+        return collect_garbage(self._store, older_than, dry_run=given.switch("dry_run", dry_run))
 
     def limit(self, gpus: int | None, group: str | None = None) -> None:
         """Cap how many GPUs the deck, or one group, holds at once. None lifts the cap."""
-        if gpus is not None and gpus < 0:
-            raise UserError(f"A limit must be 0 or more, not {gpus}.")
+        gpus = given.optional("gpus", given.cap, gpus)
+        group = given.optional("group", given.group, group)
         if group and "*" in group:
             raise UserError(f"A limit is for one group, and '{group}' is a pattern.")
         self._store.write(lambda store: store.set_limit(group or "", gpus))
@@ -384,6 +448,24 @@ class Deck:
         from gpudeck.engine.lookup.attempt_files import AttemptFiles
 
         return AttemptFiles()
+
+
+def _plain_draft(draft: Draft) -> Draft:
+    from gpudeck.engine.submission.intake import Draft
+
+    if not isinstance(draft, Draft):
+        raise UserError(f"Expected a draft of a job, not {type(draft).__name__}.")
+    plain = draft._replace(
+        command=given.optional("command", given.command, draft.command),
+        options=given.keywords("options", draft.options),
+        kind=given.parsed("kind", text, draft.kind),
+    )
+    if draft.backend is None:
+        return plain
+    from gpudeck.backends.protocol.backend import KINDS
+
+    kind = given.parsed("kind", choice(*KINDS), draft.kind)
+    return plain._replace(kind=kind, backend=given.keywords("arguments", draft.backend))
 
 
 def _warn(message: str) -> None:

@@ -10,12 +10,12 @@ from gpudeck.backends.protocol.options import build, integer
 from gpudeck.backends.protocol.units import plural
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag, flags_of
 from gpudeck.console.cli.choosing import chosen_jobs
-from gpudeck.console.cli.output import open_deck, print_json, say
+from gpudeck.console.cli.output import open_deck, print_json_list, say
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.model.job import Job, JobRow
 
-Action = Callable[[Deck, list[JobRow]], list[Job]]
+Action = Callable[[Deck, list[JobRow]], Sequence[Job | JobRow]]
 _EDITABLE = flags_of(JobOptions)
 
 
@@ -25,14 +25,19 @@ def _act(action: Action, verb: str, arguments: Arguments) -> int:
     rows = chosen_jobs(deck, arguments)
     jobs = action(deck, rows) if rows else []
     if arguments.flags.get("json"):
-        print_json([job.to_json() for job in jobs])
+        print_json_list(job.to_json() for job in jobs if isinstance(job, Job))
     else:
         say(f"{verb} {_listed(jobs)}." if jobs else "No job matches.")
     return 0
 
 
-def _listed(jobs: Sequence[Job]) -> str:
+def _listed(jobs: Sequence[Job | JobRow]) -> str:
     return ", ".join(f"#{job.ref}" for job in jobs) if len(jobs) < 9 else plural(len(jobs), "job")
+
+
+def rm(arguments: Arguments) -> int:
+    action = Deck.remove if arguments.flags.get("json") else Deck.remove_rows
+    return _act(action, "Removed", arguments)
 
 
 def retry(arguments: Arguments) -> int:
@@ -93,12 +98,13 @@ COMMANDS = {
         "They keep their GPUs.",
     ),
     "resume": _simple(Deck.resume, "Resumed", "Let paused jobs go on", "gpudeck resume 12"),
-    "rm": _simple(
-        Deck.remove,
-        "Removed",
+    "rm": Command(
+        rm,
         "Forget ended jobs and their logs",
+        "JOB…",
         "gpudeck rm --state cancelled",
-        "Their outputs stay.",
+        (*FILTERS, JSON),
+        notes="Their outputs stay.",
     ),
     "retry": Command(
         retry,

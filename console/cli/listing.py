@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
-from gpudeck.backends.protocol.units import format_duration
+from gpudeck.backends.protocol.units import format_duration, plural
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import (
     STATE_STYLES,
@@ -12,12 +13,13 @@ from gpudeck.console.cli.output import (
     number,
     open_deck,
     print_json,
+    print_json_list,
     print_table,
     say,
 )
+from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.run import Progress
-from gpudeck.engine.model.state import STATES
 
 DAY = 86400
 
@@ -29,10 +31,12 @@ def ls(arguments: Arguments) -> int:
     recent = not (arguments.flags.get("all") or as_json)
     wanted = {**arguments.pick(FILTERS), "recent": recent, "other_hosts": True}
     if as_json:
-        print_json([job.to_json() for job in deck.jobs(*arguments.words, **wanted)])
+        print_json_list(job.to_json() for job in deck.iter_jobs(*arguments.words, **wanted))
     elif rows := deck.rows(*arguments.words, **wanted):
         header = "ID", "NAME", "GROUP", "STATE", "GPU", "TIME", "PROGRESS", "LOSS", "NOTE"
         print_table(header, [_cells(row) for row in rows])
+        if recent and not (arguments.words or arguments.pick(FILTERS)):
+            _mention_earlier_failures(deck, rows)
     elif arguments.words or arguments.pick(FILTERS):
         say("No job matches.")
     else:
@@ -40,6 +44,11 @@ def ls(arguments: Arguments) -> int:
     if problem := deck.problem():
         say(problem)
     return 0
+
+
+def _mention_earlier_failures(deck: Deck, rows: Sequence[JobRow]) -> None:
+    if earlier := set(deck.failures()) - {row.id for row in rows if not row.host}:
+        say(f"Not shown: {plural(len(earlier), 'earlier failure')}. `gpudeck ls --all` has them.")
 
 
 def _cells(row: JobRow) -> list[Cell]:
@@ -67,14 +76,12 @@ def progress_text(progress: Progress | None, *, running: bool) -> str:
 def status(arguments: Arguments) -> int:
     deck = open_deck()
     deck.catch_up()
-    rows = deck.rows(recent=True)
-    rows = [row for row in rows if not row.ended_at or row.ended_at > time.time() - DAY]
-    counts: dict[str, int] = {state: sum(row.state == state for row in rows) for state in STATES}
     if arguments.flags.get("json"):
-        print_json(counts)
+        print_json(deck.counts(DAY))
         return 0
     shown = ("running", "paused", "queued", "held", "blocked", "failed", "lost")
-    parts = [f"{counts[state]} {state}" for state in shown if counts[state]]
+    counts = deck.counts(DAY, state=shown)
+    parts = [f"{counts[word]} {word}" for word in (*shown, "diverged") if counts[word]]
     print(" ".join(parts + (["(stuck)"] if deck.problem() else [])) or "idle")
     return 0
 
@@ -82,7 +89,7 @@ def status(arguments: Arguments) -> int:
 COMMANDS = {
     "ls": Command(
         ls,
-        "List unfinished jobs and the last 50 to end",
+        "List unfinished jobs, failures, and the last 50 to end",
         "[JOB…]",
         "gpudeck ls --state failed 'sft-*'",
         (Flag("all", "List every job", short="a"), *FILTERS, JSON),
@@ -94,6 +101,7 @@ COMMANDS = {
         "",
         "tmux set -g status-right '#(gpudeck status)'",
         (JSON,),
-        notes="Failures count for a day.",
+        notes="A failed, lost or diverged job counts for a day, or until it is retried, replaced "
+        "or removed.",
     ),
 }

@@ -9,7 +9,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from gpudeck.backends.protocol import strict_json
 from gpudeck.engine.deck import Deck
@@ -48,6 +49,17 @@ def print_json(value: object) -> None:
     print(strict_json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
+def print_json_list(items: Iterable[object]) -> None:
+    """Print what `print_json` would for a list, holding one item at a time."""
+    indent = 2 if sys.stdout.isatty() else None
+    end = "\n]" if indent else "]"
+    before = "["
+    for item in items:
+        sys.stdout.write(before + strict_json.dumps([item], indent=indent)[1 : -len(end)])
+        before = "," if indent else ", "
+    print("[]" if before == "[" else end)
+
+
 def printable(text: str) -> str:
     if text.isprintable():
         return text
@@ -72,15 +84,20 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
     left into its row's empty cells.
     """
     titles: list[Cell] = [(title, "bold") for title in header]
-    table = [[_cell(cell) for cell in row] for row in (titles, *rows)]
-    kept = [i for i in range(len(header)) if any(row[i][0] for row in table[1:])]
-    widths = {i: max(_width(row[i][0]) for row in table) for i in kept[:-1]}
+    sizes, filled = [0] * len(header), set()
+    for entry in rows:
+        for i, (text, _) in enumerate(map(_cell, entry[: len(header)])):
+            if text:
+                filled.add(i)
+                sizes[i] = max(sizes[i], _width(text))
+    kept = sorted(filled)
+    widths = {i: max(sizes[i], _width(printable(header[i]))) for i in kept}
+    longest = widths.pop(kept[-1]) if kept else 0
     columns = terminal_width() if any(header) else None
     start = sum(widths.values()) + 2 * len(widths)
-    longest = max(_width(row[kept[-1]][0]) for row in table) if kept else 0
     is_note = bool(kept) and header[kept[-1]] == "NOTE"
-    lines = []
-    for row in table if any(header) else table[1:]:
+    for entry in chain([titles] if any(header) or not rows else [], rows):
+        row = [_cell(cell) for cell in entry]
         cells = [styled(*row[i]) + " " * (width - _width(row[i][0])) for i, width in widths.items()]
         text, style = row[kept[-1]] if kept else ("", None)
         if columns and start + longest > columns:
@@ -89,8 +106,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
                 room += len(cells.pop()) + 2
             room = max(room, _LEAST_ROOM)
             text = text if len(text) <= room else text[: room - 3] + "..."
-        lines.append("  ".join([*cells, styled(text, style)]).rstrip())
-    print("\n".join(lines))
+        sys.stdout.write("  ".join([*cells, styled(text, style)]).rstrip() + "\n")
 
 
 def number(value: float | None) -> str:

@@ -15,7 +15,9 @@ from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Fla
 from gpudeck.engine.jobs.options import metric_choice
 from gpudeck.engine.jobs.substitution import as_word
 from gpudeck.engine.reports.columns import Column, columns
+from gpudeck.engine.reports.comparison import Row
 from gpudeck.engine.reports.gathering import report
+from gpudeck.engine.reports.packed import Packed
 
 _WIDEST_PARAM = 32
 _MARKUP = re.compile(r"[\\`*|<>\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
@@ -32,46 +34,49 @@ def run(arguments: Arguments) -> int:
         replaced_too=flags.get("all", False),
     )
     if form == "json":
-        output.print_json([row.to_json() for row in rows])
+        output.print_json_list(row.to_json() for row in rows)
     elif form == "csv":
-        _print_csv(columns(rows, brief=False))
+        _print_csv(columns(rows, brief=False), rows)
     elif not rows:
         output.say("There are no jobs to report on.")
     else:
         shown = columns(rows, brief=not flags.get("wide"))
-        (_print_markdown if form == "md" else _print_table)(shown)
+        (_print_markdown if form == "md" else _print_table)(shown, rows)
     return 0
 
 
-def _print_csv(shown: Sequence[Column]) -> None:
+def _print_csv(shown: Sequence[Column], rows: Sequence[Row]) -> None:
     def cell(value: Any) -> object:
         text = as_word(value) if isinstance(value, bool | list | tuple | dict) else value
         return output.csv_cell(output.printable(text) if isinstance(text, str) else text)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(cell(column.title.replace(" ", "_")) for column in shown)
-    writer.writerows(zip(*(map(cell, column.values) for column in shown), strict=True))
+    writer.writerows([cell(column.value(row)) for column in shown] for row in rows)
 
 
-def _print_markdown(shown: Sequence[Column]) -> None:
+def _print_markdown(shown: Sequence[Column], rows: Sequence[Row]) -> None:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(_MARKUP.sub(_escape, output.printable(c)) for c in cells)} |"
 
     print(line([column.title for column in shown]))
     print(line(["---" if column.unit == "param" else "---:" for column in shown]))
-    print("\n".join(map(line, _texts(shown))))
+    for texts in _texts(shown, rows):
+        print(line(texts))
 
 
 def _escape(match: re.Match[str]) -> str:
     return f"\\{match[0]}"
 
 
-def _print_table(shown: Sequence[Column]) -> None:
+def _print_table(shown: Sequence[Column], rows: Sequence[Row]) -> None:
     """Two lines of titles keep the columns narrow."""
     titles = [_two_lines(column) for column in shown]
-    rows: list[list[output.Cell]] = [[(title[n], "bold") for title in titles] for n in (0, 1)]
-    for texts in _texts(shown):
-        rows.append(
+    lines = Packed[list[output.Cell]]()
+    for n in (0, 1) if any(top for top, _ in titles) else (1,):
+        lines.append([(title[n], "bold") for title in titles])
+    for texts in _texts(shown, rows):
+        lines.append(
             [
                 (text, output.STATE_STYLES.get(text))
                 if column.title == "state"
@@ -79,7 +84,7 @@ def _print_table(shown: Sequence[Column]) -> None:
                 for column, text in zip(shown, texts, strict=True)
             ]
         )
-    output.print_table([""] * len(shown), rows if any(top for top, _ in titles) else rows[1:])
+    output.print_table([""] * len(shown), lines)
 
 
 def _two_lines(column: Column) -> tuple[str, str]:
@@ -92,7 +97,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _WIDEST_PARAM else "..." + text[3 - _WIDEST_PARAM :]
 
 
-def _texts(shown: Sequence[Column]) -> Iterator[tuple[str, ...]]:
+def _texts(shown: Sequence[Column], rows: Sequence[Row]) -> Iterator[list[str]]:
     forms: dict[str, Any] = {
         "param": as_word,
         "figure": output.number,
@@ -101,11 +106,9 @@ def _texts(shown: Sequence[Column]) -> Iterator[tuple[str, ...]]:
     }
     hours = "{:.2f}".format  # a short job's would be 1.59e-05
     writers = [hours if column.title == "gpu hours" else forms[column.unit] for column in shown]
-    cells = [
-        ["" if value is None else write(value) for value in column.values]
-        for column, write in zip(shown, writers, strict=True)
-    ]
-    return zip(*cells, strict=True)
+    for row in rows:
+        values = (column.value(row) for column in shown)
+        yield ["" if v is None else write(v) for v, write in zip(values, writers, strict=True)]
 
 
 COMMANDS = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.units import parse_duration
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
-from gpudeck.console.cli.output import open_deck, print_json, say
+from gpudeck.console.cli.output import open_deck, print_json_list, say
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.job import JobRow
 
@@ -28,7 +28,7 @@ def wait(arguments: Arguments) -> int:
         say(str(error))
         code = TIMED_OUT
     if arguments.flags.get("json"):
-        print_json([job.to_json() for job in deck.jobs(*scope)])
+        print_json_list(job.to_json() for job in deck.iter_jobs(*scope))
     return code
 
 

@@ -16,7 +16,7 @@ from gpudeck.engine.jobs.transitions import Refused
 from gpudeck.engine.lookup.other_hosts import Located
 from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.runtime.waking import ensure_daemon
-from gpudeck.engine.store.queries import Reader, in_ids
+from gpudeck.engine.store.queries import Reader, in_ids, waiting_for
 from gpudeck.engine.store.store import Store, StoreError
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.attempts import pass_on_requests
@@ -107,8 +107,10 @@ def cancel(store: Store, ids: Sequence[int], warn: Warn) -> list[Record]:
 
 def _last_to_run_first(store: Reader, ids: Sequence[int]) -> list[int]:
     """Order jobs so that ending one frees no GPU, and ends no wait, for another of them."""
-    states = store.states(ids)
-    return sorted(reversed(store.parents_first(ids)), key=lambda job: states.get(job) in STARTED)
+    states, waiters = store.states(ids), set(store.ids(waiting_for(ids)))
+    order = store.parents_first(ids)[::-1]
+    order.sort(key=lambda job: (states.get(job) in STARTED, 0 if job in waiters else job))
+    return order
 
 
 def cancel_elsewhere(here: DeckFolder, job: Located) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from gpudeck.backends.protocol.options import integer
 from gpudeck.backends.protocol.strict_json import number
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.model.run import Progress, from_fields
@@ -132,6 +133,9 @@ class Record(NamedTuple):
             raise ValueError("it was written by a newer gpudeck")
         spec = _tuples(data["spec"])
         options = {k: v for k, v in _tuples(spec["options"]).items() if hasattr(JobOptions, k)}
+        options["priority"] = stored_priority(options.get("priority", 0))
+        if options.get("group") is not None:
+            options["group"] = str(options["group"])
         spec["options"] = JobOptions(**options)
         spec["needs"] = tuple(from_fields(Need, _tuples(need)) for need in spec["needs"])
         fields = {
@@ -144,6 +148,14 @@ class Record(NamedTuple):
         }
         record: Record = from_fields(cls, fields)
         return record
+
+
+def stored_priority(value: Any) -> int:
+    """Read a stored priority. One that is no whole number must not stop the queue, and is 0."""
+    try:
+        return value if type(value) is int else integer(value)
+    except ValueError:
+        return 0
 
 
 def attempt_from_json(data: Mapping[str, Any]) -> AttemptRecord:

@@ -1,20 +1,24 @@
 """Finds the jobs that a user names: by id, range, name, sweep, glob or `host:id`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.backends.protocol.options import text
+from gpudeck.engine import given
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.other_hosts import Located, jobs_between, jobs_elsewhere
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STATES, State
-from gpudeck.engine.store.queries import RECENT, Reader, in_ids, in_states
+from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
 
 _IDS = re.compile(r"#?(\d{1,15})(?:-(\d{1,15}))?")
+_PAGE = 200  # records read at once
 
 Ref = int | str | Job | JobRow
 Refs = Ref | Iterable[Ref]
@@ -26,8 +30,9 @@ class Filter(NamedTuple):
 
     @classmethod
     def of(cls, state: str | Iterable[str] | None, group: str | None) -> "Filter":
-        given = [state] if isinstance(state, str) else list(state or ())
-        names = [name.strip().lower() for entry in given for name in entry.split(",")]
+        entries = given.optional("state", given.words, state) or ()
+        names = [name.strip().lower() for entry in entries for name in entry.split(",")]
+        group = given.optional("group", text, group)
         for name in names:
             if name not in STATES:
                 raise UserError(f"There is no state '{name}'.{suggest(name, STATES)}")
@@ -63,17 +68,24 @@ class Finder:
         other_hosts: bool = False,
     ) -> tuple[str, list[Located]]:
         """SQL for this host's jobs, and the jobs of other hosts."""
-        only = Filter.of(state, group)
+        only, recent = Filter.of(state, group), given.switch("recent", recent)
         refs, elsewhere = self.by_host(jobs)
-        if other_hosts and not jobs:
+        if given.switch("other_hosts", other_hosts) and not jobs:
             elsewhere = jobs_elsewhere(self._store.deck, ended_too=not recent)
         if jobs and not refs:
             where = "0"
         elif refs or only != Filter():
             where = in_ids(self._store.read(lambda store: select_ids(store, refs, only)))
         else:
-            where = RECENT if recent else "1"
+            where = self._store.read(Reader.recent) if recent else "1"
         return where, [job for job in elsewhere if only.matches(job.record)]
+
+    def each(self, where: str) -> Iterator[Record]:
+        """Read this host's jobs a few at a time, holding no transaction open in between."""
+        ids = self._store.read(lambda store: store.ids(where))
+        for start in range(0, len(ids), _PAGE):
+            page = in_ids(ids[start : start + _PAGE])
+            yield from self._store.read(partial(Reader.records, where=page))
 
     def ids(self, refs: Sequence[str]) -> list[int]:
         return self._store.read(lambda store: select_ids(store, refs)) if refs else []
@@ -149,14 +161,26 @@ def _split_by_host(deck: DeckFolder, refs: Iterable[str]) -> tuple[list[str], li
     return here, elsewhere
 
 
-def _flatten(jobs: Iterable[Refs], *, found: bool = True) -> list[str]:
-    refs = []
+def listed(jobs: Iterable[object], depth: int = 0) -> list[Ref]:
+    """Flatten the jobs that a program named, so that they can be read more than once."""
+    refs: list[Ref] = []
     for job in jobs:
         if isinstance(job, Job | JobRow):
-            refs += [job.ref] if found else []
+            refs.append(job)
+        elif isinstance(job, Iterable) and not _is_one(job) and depth < 10:
+            refs += listed(job, depth + 1)
         else:
-            refs += [str(job)] if isinstance(job, int | str) else _flatten(job, found=found)
+            refs.append(given.parsed("job", text, job))
     return refs
+
+
+def _is_one(job: object) -> bool:
+    return isinstance(job, str | bytes | bytearray) or getattr(job, "shape", None) == ()
+
+
+def _flatten(jobs: Iterable[Refs], *, found: bool = True) -> list[str]:
+    refs = (job for job in listed(jobs) if found or isinstance(job, str))
+    return [job.ref if isinstance(job, Job | JobRow) else str(job) for job in refs]
 
 
 def _bounds(span: re.Match[str]) -> tuple[int, int]:

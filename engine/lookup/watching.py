@@ -18,12 +18,13 @@ from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.runtime import waking
 from gpudeck.engine.scheduling.forecast import Work, finish_time
 from gpudeck.engine.settings import last_settings
-from gpudeck.engine.store.queries import FIRST_LOOK, Reader, in_ids, in_states
+from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.submission.inventory import stored_inventory
 
 SLOW_INTERVAL = 3.0  # for other hosts, the daemon's health and the forecast
 FORECAST_LIMIT = 2000
+FIRST_WAITING = 200
 
 
 class QueueWatch:
@@ -38,8 +39,8 @@ class QueueWatch:
         self._slow_at = 0.0
 
     def recent(self) -> list[JobRow]:
-        """Enough for a first paint: the started, the first few waiting, and the last to end."""
-        rows = self._store.read(lambda store: store.rows(FIRST_LOOK))
+        """Read enough for a first paint: the started, some waiting, and the last to end or fail."""
+        rows = self._store.read(lambda store: store.rows(store.recent(FIRST_WAITING)))
         return [live_row(self._store.deck, row) for row in rows]
 
     def poll(self) -> list[JobRow] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from gpudeck.engine.readers.metric_names import words
@@ -16,66 +16,97 @@ _BESIDE_THE_LOSS = ("nll", "ppl", "bpd", "entropy", "mean_token_accuracy")
 
 class Column(NamedTuple):
     title: str
-    values: Sequence[Any]  # None where a run has none
+    value: Callable[[Row], Any]  # None where a run has none
     unit: Literal["param", "figure", "seconds", "bytes"] = "param"
 
 
+_PARTS: dict[str, Callable[[Row], Mapping[str, Any]]] = {
+    "param": lambda row: row.params,
+    "best": lambda row: {row.best.metric or "metric": row.best.value} if row.best else {},
+    "final": lambda row: row.metrics,
+    "score": lambda row: row.scores,
+}
+
+
 def columns(rows: Sequence[Row], *, brief: bool) -> list[Column]:
-    def each(part: Callable[[Row], Mapping[str, Any]]) -> dict[str, list[Any]]:
-        parts = [part(row) for row in rows]
-        names = dict.fromkeys(name for found in parts for name in found)
-        return {name: [found.get(name) for found in parts] for name in names}
-
-    params, metrics = each(lambda row: row.params), each(lambda row: row.metrics)
-    scores = each(lambda row: row.scores)
-    best = each(lambda row: {row.best.metric or "metric": row.best.value} if row.best else {})
-    groups = [row.group for row in rows]
-    if brief:
-        params = _without_repeats(params)
-        metrics = {n: v for n, v in metrics.items() if n in best or _is_telling(n, metrics)}
-        scores = {name: v for name, v in scores.items() if _is_telling(name, scores)}
-    own = ("id", "name", "group", "state", "time")
-    found = [
-        Column("id", [f"{row.host}:{row.id}" if row.host else row.id for row in rows]),
-        Column("name", [row.name for row in rows]),
-        *([] if brief and len(set(groups)) < 2 else [Column("group", groups)]),
-        Column("state", [row.state for row in rows]),
-        *(Column(f"param {n}" if n in own else n, values) for n, values in params.items()),
-        *(Column(f"best {name}", values, "figure") for name, values in best.items()),
-        Column("best step", [row.best and row.best.step for row in rows]),
-        *(Column(f"final {name}", values, "figure") for name, values in metrics.items()),
-        *(Column(f"score {name}", values, "figure") for name, values in scores.items()),
-        Column("evaluated by", [", ".join(row.evaluated_by) or None for row in rows]),
-        Column("time", [row.time for row in rows], "seconds"),
+    """Choose the columns. They hold no values, which are read from each row as it is printed."""
+    step = Column("best step", lambda row: row.best and row.best.step)
+    last = [
+        Column("evaluated by", lambda row: ", ".join(row.evaluated_by) or None),
+        Column("time", lambda row: row.time, "seconds"),
         Column(
-            "gpu hours",
-            [row.gpu_hours or (None if brief else row.gpu_hours) for row in rows],
-            "figure",
+            "gpu hours", lambda row: (row.gpu_hours or None) if brief else row.gpu_hours, "figure"
         ),
-        Column("peak memory", [row.peak.memory for row in rows], "bytes"),
-        Column("peak gpu memory", [row.peak.gpu_memory for row in rows], "bytes"),
+        Column("peak memory", lambda row: row.peak.memory, "bytes"),
+        Column("peak gpu memory", lambda row: row.peak.gpu_memory, "bytes"),
     ]
-    return [c for c in found if not brief or any(value is not None for value in c.values)]
+    names: dict[str, dict[str, bool]] = {part: {} for part in _PARTS}  # whether each has a value
+    groups, empty = set(), [step, *last] if brief else []
+    for row in rows:
+        groups.add(row.group)
+        empty = [column for column in empty if column.value(row) is None]
+        for part, seen in names.items():
+            for name, value in _PARTS[part](row).items():
+                seen[name] = value is not None or seen.get(name, False)
+    repeats = _repeats(rows, names["param"]) if brief else set()
+
+    def is_shown(part: str, name: str) -> bool:
+        if not (brief and names[part][name]):
+            return not brief
+        if part == "param":
+            return name not in repeats
+        has_best = part != "score" and name in names["best"]
+        return has_best or _is_telling(name, names[part])
+
+    def each(part: str) -> list[Column]:
+        return [_column(part, name) for name in names[part] if is_shown(part, name)]
+
+    found = [
+        Column("id", lambda row: row.ref if row.host else row.id),
+        Column("name", lambda row: row.name),
+        *([] if brief and len(groups) < 2 else [Column("group", lambda row: row.group)]),
+        Column("state", lambda row: row.state),
+        *each("param"),
+        *each("best"),
+        step,
+        *each("final"),
+        *each("score"),
+        *last,
+    ]
+    return [column for column in found if column not in empty]
 
 
-def _is_telling(name: str, others: Mapping[str, Any]) -> bool:
+def _column(part: str, name: str) -> Column:
+    values = _PARTS[part]
+    bare = part == "param" and name not in ("id", "name", "group", "state", "time")
+    return Column(
+        name if bare else f"{part} {name}",
+        lambda row: values(row).get(name),
+        "param" if part == "param" else "figure",
+    )
+
+
+def _is_telling(name: str, others: Container[str]) -> bool:
     if not _BOOKKEEPING.isdisjoint(words(name)) or (name == "train_loss" and "loss" in others):
         return False
     kin = (name.removesuffix(end) + "loss" for end in _BESIDE_THE_LOSS if name.endswith(end))
     return not any(loss in others for loss in kin)
 
 
-def _without_repeats(params: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-    """A sweep's `lr` says nothing that `learning_rate` beside it does not."""
-    kept = dict(params)
-    for name in sorted(params, key=len):
-        others = (values for other, values in kept.items() if other != name)
-        distinct = len({repr(value) for value in params[name] if value is not None}) > 1
-        if distinct and any(
-            all(
-                own is None or own == value for own, value in zip(params[name], values, strict=True)
-            )
-            for values in others
-        ):
-            del kept[name]
-    return kept
+def _repeats(rows: Iterable[Row], names: Iterable[str]) -> set[str]:
+    """Find the parameters that repeat another, as a sweep's `lr` does `learning_rate`."""
+    first: dict[str, str] = {}
+    varying: set[str] = set()
+    same: dict[str, list[str]] = {}  # the others that have had its value wherever it has had one
+    for row in rows:
+        for name, own in row.params.items():
+            if own is not None:
+                if name not in varying and first.setdefault(name, repr(own)) != repr(own):
+                    varying.add(name)
+                others = same.get(name, row.params)
+                same[name] = [n for n in others if n != name and row.params.get(n) == own]
+    repeats: set[str] = set()
+    for name in sorted(names, key=len):
+        if name in varying and not repeats.issuperset(same[name]):
+            repeats.add(name)
+    return repeats

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.engine.model.job import Job, Peak
 from gpudeck.engine.model.run import Best
 from gpudeck.engine.readers.best import Select
 from gpudeck.engine.readers.metric_names import find_name, usual_mode
-from gpudeck.engine.reports.evaluations import evaluations_of, scores_of
+from gpudeck.engine.reports.evaluations import Evaluation, Writer, scored_runs, scores_of
+from gpudeck.engine.reports.packed import Packed
+
+_Measure = tuple[tuple[int, str], float]  # what a run is ranked with, and its cost there
 
 
 class Row(NamedTuple):
@@ -31,24 +34,51 @@ class Row(NamedTuple):
     peak: Peak
     output: str | None
 
+    @property
+    def ref(self) -> str:
+        return f"{self.host}:{self.id}" if self.host else str(self.id)
+
     def to_json(self) -> dict[str, Any]:
         best = self.best and self.best._asdict()
         return {**self._asdict(), "best": best, "peak": self.peak._asdict()}
 
 
 def compare(
-    jobs: Sequence[Job], evaluations: Iterable[Job], now: float, select: Select | None = None
-) -> list[Row]:
-    """An evaluation of one of the jobs gives its scores to that job's row, and has none itself."""
-    scored = evaluations_of(jobs, evaluations)
-    joined = {evaluation.ref for found in scored.values() for evaluation in found}
-    runs = [job for job in jobs if job.ref not in joined]
-    differing = _differing(runs)
-    rows = [_row(job, differing[job.kind], scored.get(job.ref, ()), now) for job in runs]
-    return _ranked(rows, select)
+    jobs: Iterable[Job],
+    evaluations: Callable[[], Iterable[Job]],
+    now: float,
+    select: Select | None = None,
+) -> Sequence[Row]:
+    """Make a row of each job, keeping none whole. `evaluations` is called once they are read.
+
+    An evaluation of one of the jobs gives its scores to that job's row, and has none itself.
+    """
+    unjoined, writers = Packed[Row](), []
+    for job in jobs:
+        unjoined.append(_row(job, now))
+        if job.kind != "eval":
+            writers.append(Writer(job.ref, job.name, job.output, job.started_at))
+    scorers, scored, joined = Packed[Evaluation](), defaultdict(list), set()
+    for ref, job in scored_runs(writers, evaluations()) if writers else ():
+        scored[ref].append(len(scorers))
+        scorers.append(Evaluation(job.id, job.name, job.metrics))
+        joined.add(job.ref)
+    del writers
+    differing = _differing(row for row in unjoined if row.ref not in joined)
+    rows, measures = Packed[Row](), []
+    for row in (row for row in unjoined if row.ref not in joined):
+        params = {key: value for key, value in row.params.items() if (row.kind, key) in differing}
+        row = row._replace(params=params)
+        if found := [scorers[index] for index in scored.get(row.ref, ())]:
+            row = row._replace(scores=scores_of(found), evaluated_by={e.name: e.id for e in found})
+        rows.append(row)
+        measures.append(_measure(row, select))
+    rows.sort_by_index(_ranking(measures))
+    return rows
 
 
-def _row(job: Job, differing: set[str], evaluations: Sequence[Job], now: float) -> Row:
+def _row(job: Job, now: float) -> Row:
+    """Make a job's row, with all of its parameters and no other job's scores."""
     spans = [(max(0.0, (a.ended_at or now) - a.started_at), len(a.gpus)) for a in job.attempts]
     evaluates = job.kind == "eval"
     return Row(
@@ -58,12 +88,12 @@ def _row(job: Job, differing: set[str], evaluations: Sequence[Job], now: float) 
         group=job.group,
         kind=job.kind,
         state=job.state,
-        params={key: value for key, value in job.params.items() if key in differing},
+        params=job.params,
         # An evaluation's loss is on other data, so it must not rank among those of training.
         best=None if evaluates and "select" not in job.options else job.best,
         metrics={} if evaluates else job.metrics,
-        scores=scores_of([job] if evaluates else evaluations),
-        evaluated_by={evaluation.name: evaluation.id for evaluation in evaluations},
+        scores=job.metrics if evaluates else {},
+        evaluated_by={},
         time=sum(seconds for seconds, _ in spans) if spans else None,
         gpu_hours=sum(seconds * gpus for seconds, gpus in spans) / 3600 if spans else None,
         peak=job.peak,
@@ -71,37 +101,34 @@ def _row(job: Job, differing: set[str], evaluations: Sequence[Job], now: float) 
     )
 
 
-def _differing(jobs: Sequence[Job]) -> dict[str, set[str]]:
-    """For each kind of job. Where a run writes is no parameter."""
-    counts = Counter(job.kind for job in jobs)
-    values: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for job in jobs:
-        for key, value in job.params.items():
-            if not (job.output and f"{value}/".startswith(f"{job.output}/")):
-                values[job.kind, key][repr(value)] += 1
-    differing: dict[str, set[str]] = {kind: set() for kind in counts}
-    for (kind, key), seen in values.items():
-        if max(seen.values()) < counts[kind]:
-            differing[kind].add(key)
-    return differing
+def _differing(rows: Iterable[Row]) -> set[tuple[str, str]]:
+    """Find the kinds of job and their parameters that vary. Where a run writes is no parameter."""
+    counts, alike = Counter[str](), Counter[tuple[str, str]]()
+    first: dict[tuple[str, str], str] = {}
+    for row in rows:
+        counts[row.kind] += 1
+        for key, value in row.params.items():
+            if not (row.output and f"{value}/".startswith(f"{row.output}/")):
+                shown = repr(value)
+                alike[row.kind, key] += first.setdefault((row.kind, key), shown) == shown
+    return {(kind, key) for (kind, key), count in alike.items() if count < counts[kind]}
 
 
-def _ranked(rows: Sequence[Row], select: Select | None) -> list[Row]:
-    """Only like is ranked with like: by `best`, then by a score, then by the final loss."""
+def _measure(row: Row, select: Select | None) -> _Measure | None:
+    if select:
+        own = {row.best.metric: row.best.value} if row.best and row.best.metric else {}
+        values = {**row.metrics, **own, **row.scores}
+        name = find_name(select.metric, values)
+        return ((0, ""), _cost(values[name], select.mode)) if name else None
+    if row.best:
+        return (0, row.best.metric or ""), _cost(row.best.value, row.best.mode)
+    for name, value in row.scores.items():
+        return (1, name), _cost(value, usual_mode(name) or "max")
+    return ((2, ""), _cost(row.metrics["loss"], "min")) if "loss" in row.metrics else None
 
-    def measure(row: Row) -> tuple[tuple[int, str], float] | None:
-        if select:
-            own = {row.best.metric: row.best.value} if row.best and row.best.metric else {}
-            values = {**row.metrics, **own, **row.scores}
-            name = find_name(select.metric, values)
-            return ((0, ""), _cost(values[name], select.mode)) if name else None
-        if row.best:
-            return (0, row.best.metric or ""), _cost(row.best.value, row.best.mode)
-        for name, value in row.scores.items():
-            return (1, name), _cost(value, usual_mode(name) or "max")
-        return ((2, ""), _cost(row.metrics["loss"], "min")) if "loss" in row.metrics else None
 
-    measures = [measure(row) for row in rows]
+def _ranking(measures: Sequence[_Measure | None]) -> Callable[[int], tuple[Any, ...]]:
+    """Rank only like with like: by `best`, then by a score, then by the final loss."""
     sizes = Counter(found[0] for found in measures if found)
 
     def rank(index: int) -> tuple[Any, ...]:
@@ -110,7 +137,7 @@ def _ranked(rows: Sequence[Row], select: Select | None) -> list[Row]:
         (tier, name), cost = found
         return tier, -sizes[tier, name], name, cost
 
-    return [rows[index] for index in sorted(range(len(rows)), key=rank)]
+    return rank
 
 
 def _cost(value: float | None, mode: str | None) -> float:

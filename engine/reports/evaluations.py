@@ -3,36 +3,54 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from gpudeck.engine.model.job import Job
 
 
-def evaluations_of(jobs: Sequence[Job], evaluations: Iterable[Job]) -> dict[str, list[Job]]:
-    """By the run's `ref`: the finished evaluations of a model that it wrote."""
-    runs = {job.ref: job for job in jobs if job.kind != "eval"}
-    writers = defaultdict(list)
-    for job in runs.values():
-        writers[job.output].append(job)
-    found = defaultdict(list)
+class Writer(NamedTuple):
+    """A run that may have written a model."""
+
+    ref: str
+    name: str
+    output: str | None
+    started_at: float | None
+
+
+class Evaluation(NamedTuple):
+    id: int
+    name: str
+    metrics: Mapping[str, float]
+
+
+def scored_runs(writers: Sequence[Writer], evaluations: Iterable[Job]) -> Iterator[tuple[str, Job]]:
+    """Pair each finished evaluation with the `ref` of the run that wrote its model."""
+    runs = {run.ref: run for run in writers}
+    by_output = defaultdict(list)
+    for run in sorted(runs.values(), key=_start):
+        by_output[run.output].append(run)
     for evaluation in evaluations:
         model = (evaluation.result or {}).get("model")
         if evaluation.state != "done" or not isinstance(model, str):
             continue
         path = PurePath(os.path.normpath(os.path.join(evaluation.cwd, model)))
-        inside = (writers[str(place)] for place in (path, *path.parents) if str(place) in writers)
-        earlier = [job for job in next(inside, ()) if _started_before(job, evaluation)]
+        places = (str(place) for place in (path, *path.parents))
+        inside = next((by_output[place] for place in places if place in by_output), [])
         # An ms-swift experiment may keep its model outside its job's output.
-        parents = [runs[str(job)] for job in evaluation.after if str(job) in runs]
-        earlier = earlier or [job for job in parents if f"{job.name}-eval" == evaluation.name]
-        if earlier:
-            found[max(earlier, key=lambda job: job.started_at or 0).ref].append(evaluation)
-    return found
+        parents = (runs[str(job)] for job in evaluation.after if str(job) in runs)
+        named = (run for run in parents if f"{run.name}-eval" == evaluation.name)
+        writer = _last_before(inside, evaluation.started_at or 0) or max(
+            named, key=lambda run: run.started_at or 0, default=None
+        )
+        if writer:
+            yield writer.ref, evaluation
 
 
-def scores_of(evaluations: Sequence[Job]) -> dict[str, float]:
+def scores_of(evaluations: Sequence[Evaluation]) -> dict[str, float]:
     """Scores go by their own names, unless two evaluations of the run report the same one."""
     counts = Counter(name for job in evaluations for name in job.metrics)
     named = Counter(job.name for job in evaluations)
@@ -44,5 +62,11 @@ def scores_of(evaluations: Sequence[Job]) -> dict[str, float]:
     return scores
 
 
-def _started_before(run: Job, evaluation: Job) -> bool:
-    return run.started_at is not None and run.started_at < (evaluation.started_at or 0)
+def _last_before(runs: Sequence[Writer], time: float) -> Writer | None:
+    """Find the last of these to start before a time, or the first of several that did at once."""
+    earlier = bisect_left(runs, time, key=_start)
+    return runs[bisect_left(runs, _start(runs[earlier - 1]), key=_start)] if earlier else None
+
+
+def _start(run: Writer) -> float:
+    return float("inf") if run.started_at is None else run.started_at

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpudeck.backends.protocol.errors import suggest
 from gpudeck.engine.deck import Deck
+from gpudeck.engine.model.job import Job
 from gpudeck.engine.readers.best import parse_select
 from gpudeck.engine.readers.metric_names import find_name
 from gpudeck.engine.reports.comparison import Row, compare
@@ -21,24 +22,28 @@ def report(
     group: str | None = None,
     select: str | None = None,
     replaced_too: bool = False,
-) -> list[Row]:
+) -> Sequence[Row]:
     """Jobs that a later `submit` replaced are left out, unless they are named by id."""
-    replaced, evaluations = deck.intake().store.read(_look)
+    store = deck.intake().store
+    replaced = set(store.read(Reader.successors))
     by_id = any(ref.replace("-", "").isdecimal() for ref in refs)
-    rows = deck.rows(*refs, state=state, group=group)
-    rows = [row for row in rows if replaced_too or by_id or row.host or row.id not in replaced]
-    jobs = deck.jobs(rows) if rows else []
-    shown = {job.id for job in jobs}
-    wanted = [job for job in evaluations if job in shown or job not in replaced]
-    scorers = deck.jobs(wanted) if wanted and jobs else []
-    chosen = parse_select(select or "")
-    runs = compare(jobs, scorers, time.time(), chosen)
+    chosen, shown = parse_select(select or ""), set()
+
+    def jobs() -> Iterator[Job]:
+        for job in deck.iter_jobs(*refs, state=state, group=group):
+            if replaced_too or by_id or job.host or job.id not in replaced:
+                shown.add(job.id)
+                yield job
+
+    def scorers() -> Iterator[Job]:
+        done = store.read(lambda reader: reader.ids("kind = 'eval' AND state = 'done'"))
+        return deck.iter_jobs([job for job in done if job in shown or job not in replaced])
+
+    runs = compare(jobs(), scorers, time.time(), chosen)
+    if not (chosen and runs):
+        return runs
     names = dict.fromkeys(name for run in runs for name in (*run.metrics, *run.scores))
-    if chosen and runs and not find_name(chosen.metric, names):
+    if not find_name(chosen.metric, names):
         hint = suggest(chosen.metric, names)
         deck.warn(f"No run has the metric '{chosen.metric}', so they are not ranked.{hint}")
     return runs
-
-
-def _look(store: Reader) -> tuple[set[int], list[int]]:
-    return set(store.successors()), store.ids("kind = 'eval' AND state = 'done'")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 import sqlite3
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.record import Record, stored_priority
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.run import Progress, from_fields
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State
@@ -17,6 +18,8 @@ ROW_COLUMNS = (
     "id, name, grp, sweep, kind, state, reason, priority, attempt, gpus,"
     " submitted_at, started_at, ended_at, progress, loss"
 )
+_ROW = ROW_COLUMNS.replace("grp", "CAST(grp AS TEXT)")  # SQLite keeps bytes in any column
+LATEST = 50  # how many ended jobs a short list holds, and how many failures beside them
 
 
 def in_states(states: Iterable[State]) -> str:
@@ -28,12 +31,8 @@ def in_ids(ids: Iterable[int], column: str = "id") -> str:
 
 
 UNFINISHED = in_states(WAITING | STARTED)
-_LAST_ENDED = "SELECT id FROM jobs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 50"
-RECENT = f"(id IN (SELECT id FROM jobs WHERE {UNFINISHED}) OR id IN ({_LAST_ENDED}))"
-FIRST_LOOK = (
-    f"({in_states(STARTED)} OR id IN ({_LAST_ENDED})"
-    f" OR id IN (SELECT id FROM jobs WHERE {in_states(WAITING)} LIMIT 200))"
-)
+_LAST = f"ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT {LATEST}"
+_DIVERGED = "+state = 'done' AND reason GLOB 'diverged*'"
 FINISHED = in_states(ENDED)
 FOR_SLURM = "for_slurm = 1"  # on their way there, or not yet withdrawn
 ACTIVE = f"({in_states(STARTED | {'queued'})} OR {FOR_SLURM})"  # those that need a daemon
@@ -43,6 +42,11 @@ _SUCCESSOR = (
     " AND jobs.ended_at IS NOT NULL"
     " AND (b.ended_at IS NULL OR (b.attempt > 0 AND b.ended_at > jobs.ended_at)))"
 )
+
+
+def has_diverged(state: State, reason: str | None) -> bool:
+    """Say whether a job is done, though its run diverged."""
+    return state == "done" and (reason or "").startswith("diverged")
 
 
 def waiting_for(parents: Iterable[int]) -> str:
@@ -89,7 +93,47 @@ class Reader:
         return next(iter(self.records("id = ?", job)), None)
 
     def rows(self, where: str = "1", *args: object) -> list[JobRow]:
-        return [to_row(columns) for columns in self.select(ROW_COLUMNS, where, *args)]
+        query = f"SELECT {_ROW} FROM jobs WHERE {where} ORDER BY id"
+        return [to_row(columns) for columns in self._db.execute(query, args)]
+
+    def count(self, where: str, *args: object) -> int:
+        return int(self._db.execute(f"SELECT count(*) FROM jobs WHERE {where}", args).fetchone()[0])
+
+    def diverged(self) -> list[int]:
+        """List the jobs that are done but diverged. A fact names them, since no index can."""
+        noted = self.fact("diverged")
+        return self.ids(_DIVERGED if noted is None else f"{in_ids(noted)} AND {_DIVERGED}")
+
+    def failures(self) -> str:
+        """Return SQL for the jobs that failed, were lost or diverged, and are not replaced."""
+        wrong = f"{in_states(('failed', 'lost'))} OR {in_ids(self.diverged())}"
+        return f"({wrong}) AND (key IS NULL OR {_SUCCESSOR} IS NULL)"
+
+    def counts(self, states: Iterable[State], since: float) -> dict[str, int]:
+        """Count the jobs in each state that had not ended by this time, and the diverged ones."""
+        failures, lately = self.failures(), "coalesce(ended_at > ?, 1)"
+
+        def count(state: State) -> int:
+            if state not in ENDED:
+                return self.count("state = ?", state)
+            wrong = f"+({failures})" if state in ("failed", "lost") else "1"
+            return self.count(f"state = ? AND {lately} AND {wrong}", state, since)
+
+        diverged = f"{in_ids(self.diverged())} AND {lately} AND +({failures})"
+        return {
+            **{state: count(state) for state in states},
+            "diverged": self.count(diverged, since),
+        }
+
+    def recent(self, most_waiting: int = -1) -> str:
+        """Return SQL for the unfinished jobs, the last to end, and the last failures."""
+        parts = (
+            in_states(STARTED),
+            f"{in_states(WAITING)} LIMIT {most_waiting}",
+            _LAST,
+            f"{self.failures()} ORDER BY +ended_at DESC, id DESC LIMIT {LATEST}",
+        )
+        return f"({' OR '.join(f'id IN (SELECT id FROM jobs WHERE {part})' for part in parts)})"
 
     def children(self, parent: int) -> list[JobRow]:
         """List the unfinished jobs that wait for this one."""
@@ -113,12 +157,19 @@ class Reader:
 
     def fact(self, name: str, default: Any = None) -> Any:
         found = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchall()
-        return json.loads(found[0][0]) if found else default
+        value = json.loads(found[0][0]) if found else default
+        return _whole(value) if found and name == "limits" else value
 
     @property
     def revision(self) -> int:
         """Grows with each change. A job's row holds the revision that last changed it."""
         return int(self.fact("revision", 0))
+
+
+def _whole(limits: dict[str, Any]) -> dict[str, int]:
+    """Round stored limits down, since one that is no whole number must not stop the queue."""
+    numbers = {group: n for group, n in limits.items() if isinstance(n, int | float)}
+    return {group: int(n) for group, n in numbers.items() if 0 <= n < math.inf}
 
 
 def to_columns(record: Record) -> tuple[Any, ...]:
@@ -153,7 +204,8 @@ def to_row(columns: tuple[Any, ...], host: str | None = None) -> JobRow:
             columns[1],
             # A console holds a row for every job, and most share these.
             *(text and sys.intern(text) for text in columns[2:7]),
-            *columns[7:9],
+            stored_priority(columns[7]),
+            columns[8],
             tuple(map(int, gpus.split(","))) if gpus else (),
             *columns[10:13],
             progress and from_fields(Progress, json.loads(progress)),

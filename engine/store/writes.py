@@ -19,7 +19,14 @@ from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.probes.processes import boot_id
-from gpudeck.engine.store.queries import ROW_COLUMNS, Reader, in_ids, to_columns, waiting_for
+from gpudeck.engine.store.queries import (
+    ROW_COLUMNS,
+    Reader,
+    has_diverged,
+    in_ids,
+    to_columns,
+    waiting_for,
+)
 
 _PUT = (
     f"INSERT OR REPLACE INTO jobs ({ROW_COLUMNS}, key, submitter, for_slurm, revision, record)"
@@ -52,6 +59,7 @@ class Transaction(Reader):
         self._added: list[int] = []
         self._mirrored: list[int] = []
         self._verdict: _Verdict | None = None
+        self._diverged: set[int] = set()
 
     def add(self, specs: Sequence[Spec]) -> list[Record]:
         """Queue new jobs. Each may wait for earlier ones of the batch, as `~index`."""
@@ -115,6 +123,8 @@ class Transaction(Reader):
         self._put_needs(record)
         if self._verdict and record.id in self._verdict.parents:
             self._verdict = None
+        if has_diverged(record.state, record.reason):
+            self._diverged.add(record.id)
         if mirror:
             self._changed[record.id] = data, unfinished
 
@@ -162,6 +172,8 @@ class Transaction(Reader):
         write_atomic(self.deck.limits, json.dumps(limits), mode=0o600)
 
     def commit(self) -> None:
+        if self._diverged or (self._changed and self.fact("diverged") is None):
+            self.set_fact("diverged", sorted({*self.diverged(), *self._diverged}))
         for job, (data, unfinished) in self._changed.items():
             self._mirrored.append(job)
             self._mirror(job, data, unfinished)
@@ -214,8 +226,8 @@ class Transaction(Reader):
             record = self.record(job)
             if record is None or (settled := self._settled(record)) == record:
                 continue
-            if settled.reason and settled._replace(reason=record.reason) == record:
-                self.set_reasons({job: settled.reason})
+            if settled.state == "queued" and settled._replace(reason=record.reason) == record:
+                self.set_reasons({job: settled.reason or ""})  # it only waits for fewer or more
                 continue
             self.put(settled)
             if settled.state != record.state:

@@ -48,6 +48,8 @@ def plain(value: Any) -> Any:
     """Turn a value into what a file or a command line could have held."""
     if isinstance(value, int) and value.bit_length() > _MOST_BITS:
         raise ValueError("that number is too large")
+    if isinstance(value, str):
+        value.encode(errors="surrogateescape")  # refuses text that no command line could hold
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, Job | JobRow):

@@ -1,0 +1,83 @@
+"""Fills a deck with ended jobs, as supervisors would have left them, without running any."""
+
+import json
+import os
+import random
+import time
+
+from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.jobs.submitter import Submitter
+from gpudeck.engine.model.run import Best, Progress, RunSummary
+from gpudeck.engine.store.store import Store
+
+SWEEP = 1000
+METRICS = """loss eval_loss grad_norm learning_rate epoch accuracy eval_accuracy eval_f1
+    eval_runtime eval_samples_per_second train_runtime mean_token_accuracy""".split()  # noqa: SIM905
+PROVENANCE = {
+    "git": {"commit": "5e" * 20, "dirty": True, "diff": "+    loss = loss * scale\n" * 160},
+    "python": {"version": "3.11.2", "executable": "/usr/bin/python3"},
+    "packages": {f"package-{n}": f"{n % 7}.{n % 13}.1" for n in range(200)},
+}
+
+
+def add_ended(deck, count, state="done", reason=None, *, key=None, ago=0):
+    """Add jobs that have no attempt folder, and return their ids."""
+
+    def add(store):
+        ids, spec = store.new_ids(count), Spec("run", JobOptions(name=state), ("true",), key=key)
+        for job in ids:
+            store.put(_ended(job, spec, state, time.time() - ago)._replace(reason=reason))
+        return ids
+
+    return _write(deck, add)
+
+
+def add_runs(deck, count):
+    """Add sweeps of training runs. Every tenth job is an evaluation of the one before it."""
+    for start in range(0, count, SWEEP):
+        _write(deck, lambda store, left=count - start: _add_sweep(store, min(SWEEP, left)))
+
+
+def _add_sweep(store, count):
+    submitter, provenance = Submitter.current().save(store.deck), None
+    ids = store.new_ids(count)
+    sweep = f"sweep{ids[0]}"
+    for job in ids:
+        rng, name, evaluates = random.Random(job), f"{sweep}-{job}", job % 10 == 0
+        params = {"lr": rng.random() / 1000, "seed": job % 5, "batch": 8 << job % 3}
+        flags = {**params, **{f"option_{n}": f"value{n}" for n in range(16)}}
+        command = ("python", "train.py", *(f"--{key}={value}" for key, value in flags.items()))
+        options = JobOptions(name=name, group=sweep, gpus=1, cwd="/work", output=f"/out/{job}")
+        spec = Spec("eval" if evaluates else "run", options, command, submitter=submitter)
+        spec = spec._replace(sweep=sweep, params={"learning_rate": params["lr"]}, key=name)
+        metrics = {metric: rng.random() for metric in METRICS}
+        best = Best("eval_loss", metrics["eval_loss"], 400, f"/out/{job}/checkpoint-400", "min")
+        result = {"model": f"/out/{job - 1}"} if evaluates else None
+        summary = RunSummary(Progress(500, 500), metrics, best, result=result)
+        record = _ended(job, spec, "done", time.time())
+        store.put(record._replace(progress=summary.progress, loss=metrics["loss"]))
+        folder = JobFolder(store.deck, job).attempt(1)
+        folder.create()
+        status = Status(record.ended_at, summary, command=list(command), peak_memory=job << 20)
+        folder.write("result", status._replace(exit_code=0).to_json())
+        if provenance:  # a link reads as a copy would, and spares the disk
+            os.link(provenance, folder.file("provenance"))
+        else:
+            with open(provenance := folder.file("provenance"), "w") as file:
+                json.dump(PROVENANCE, file)
+
+
+def _ended(job, spec, state, at):
+    attempt = AttemptRecord(1, "", "", at - 600, (0,), state=state, ended_at=at)
+    return Record(job, spec, at - 900, at - 900, state=state, attempts=(attempt,), ended_at=at)
+
+
+def _write(deck, function):
+    store = Store(deck.folder)
+    try:
+        return store.write(function)
+    finally:
+        store.close()

@@ -1,7 +1,7 @@
 """Finds the jobs that a user names: by id, range, name, sweep, glob or `host:id`."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -175,7 +175,8 @@ def listed(jobs: Iterable[object], depth: int = 0) -> list[Ref]:
 
 
 def _is_one(job: object) -> bool:
-    return isinstance(job, str | bytes | bytearray) or getattr(job, "shape", None) == ()
+    whole = isinstance(job, str | bytes | bytearray | Mapping)
+    return whole or getattr(job, "shape", None) == ()
 
 
 def _flatten(jobs: Iterable[Refs], *, found: bool = True) -> list[str]:

@@ -106,24 +106,25 @@ class Reader:
 
     def failures(self) -> str:
         """Return SQL for the jobs that failed, were lost or diverged, and are not replaced."""
-        wrong = f"{in_states(('failed', 'lost'))} OR {in_ids(self.diverged())}"
-        return f"({wrong}) AND (key IS NULL OR {_SUCCESSOR} IS NULL)"
+        wrong = (in_states(("failed", "lost")), in_ids(self.diverged()))
+        found = " UNION ALL ".join(f"SELECT id FROM jobs WHERE {part}" for part in wrong)
+        return f"id IN ({found}) AND (key IS NULL OR {_SUCCESSOR} IS NULL)"
 
     def counts(self, states: Iterable[State], since: float) -> dict[str, int]:
         """Count the jobs in each state that had not ended by this time, and the diverged ones."""
-        failures, lately = self.failures(), "coalesce(ended_at > ?, 1)"
+        failures, lately = self.failures(), "+ended_at > ?"
 
         def count(state: State) -> int:
             if state not in ENDED:
                 return self.count("state = ?", state)
-            wrong = f"+({failures})" if state in ("failed", "lost") else "1"
+            if state == "done":  # most are, and an index counts them without reading any
+                others = self.count(f"{in_states(ENDED - {state})} AND {lately}", since)
+                return self.count("ended_at > ?", since) - others
+            wrong = failures if state in ("failed", "lost") else "1"
             return self.count(f"state = ? AND {lately} AND {wrong}", state, since)
 
-        diverged = f"{in_ids(self.diverged())} AND {lately} AND +({failures})"
-        return {
-            **{state: count(state) for state in states},
-            "diverged": self.count(diverged, since),
-        }
+        diverged = self.count(f"{in_ids(self.diverged())} AND {lately} AND {failures}", since)
+        return {**{state: count(state) for state in states}, "diverged": diverged}
 
     def recent(self, most_waiting: int = -1) -> str:
         """Return SQL for the unfinished jobs, the last to end, and the last failures."""
@@ -133,7 +134,8 @@ class Reader:
             _LAST,
             f"{self.failures()} ORDER BY +ended_at DESC, id DESC LIMIT {LATEST}",
         )
-        return f"({' OR '.join(f'id IN (SELECT id FROM jobs WHERE {part})' for part in parts)})"
+        each = (f"SELECT id FROM (SELECT id FROM jobs WHERE {part})" for part in parts)
+        return f"id IN ({' UNION ALL '.join(each)})"
 
     def children(self, parent: int) -> list[JobRow]:
         """List the unfinished jobs that wait for this one."""

@@ -11,7 +11,9 @@ import pytest
 
 from gpudeck.console.cli import output
 from gpudeck.console.cli.main import main
+from gpudeck.engine.model.state import STATES
 from gpudeck.engine.reports.gathering import report
+from gpudeck.engine.store.queries import Reader
 from tests.support.decks import gpudeck, gpudeck_json
 from tests.support.history import add_ended, add_runs
 
@@ -102,3 +104,22 @@ def test_a_streamed_list_prints_as_a_whole_one_does(capsys, monkeypatch, termina
     whole = capsys.readouterr().out
     output.print_json_list(iter(items))
     assert capsys.readouterr().out == whole and len(json.loads(whole)) == len(items)
+
+
+def test_the_short_list_and_the_status_bar_read_none_of_the_earlier_successes(deck):
+    def steps():
+        counted = []
+        with closing(sqlite3.connect(f"{deck.folder.path}/store-1.db")) as connection:
+            connection.set_progress_handler(lambda: counted.append(1), 1)
+            store = Reader(connection)
+            store.rows(store.recent())
+            store.ids(store.failures())
+            store.counts([state for state in STATES if state != "done"], 0)
+        return len(counted)
+
+    add_ended(deck, 1, "failed", key="sft")
+    add_ended(deck, 1, "done", "diverged")
+    add_ended(deck, 60)
+    before = steps()
+    add_ended(deck, 500)
+    assert steps() < before + 100

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import gpudeck
 from gpudeck.backends.protocol import options as o
 from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.files import MAX_TEXT, open_regular, reading, write_atomic
@@ -109,6 +110,7 @@ def last_settings(deck: DeckFolder, default: Settings | None = None) -> Settings
 
 
 def _stamp(path: str) -> int | None:
+    """Return a checksum of the file, and of the version, as another may read it otherwise."""
     with reading(path), suppress(FileNotFoundError, NotADirectoryError), open_regular(path) as file:
-        return zlib.crc32(file.read(MAX_TEXT + 1))
+        return zlib.crc32(gpudeck.__version__.encode() + file.read(MAX_TEXT + 1))
     return None

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.protocol.files import read_text, write_atomic
 from gpudeck.backends.protocol.requirements import TRAINING
 from gpudeck.backends.protocol.units import format_duration
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
@@ -56,15 +57,17 @@ def demo(arguments: Arguments) -> int:
 
 
 def _write_experiment(folder: str, venv: str | None) -> str:
-    path = shutil.copyfile(EXPERIMENT, f"{folder}/demo.yaml")
+    path, text = f"{folder}/demo.yaml", read_text(EXPERIMENT)
     if venv:  # its first job imports gpudeck, which that environment need not have
         library = f"{folder}/deck/lib"
         shutil.rmtree(library, ignore_errors=True)
         os.makedirs(library)
         os.symlink(PACKAGE, f"{library}/gpudeck")
         defaults = {"venv": venv, "env": {"PYTHONPATH": library}}
-        with open(path, "a") as file:
-            file.write(f"\nvars: {{python: python}}\ndefaults: {json.dumps(defaults)}\n")
+        text += f"\nvars: {{python: python}}\ndefaults: {json.dumps(defaults)}\n"
+    if os.path.exists(path) and read_text(path) != text:
+        raise UserError(f"{path} is not as this demo would write it. Choose another --dir.")
+    write_atomic(path, text)
     return path
 
 

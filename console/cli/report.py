@@ -80,7 +80,7 @@ def _print_table(shown: Sequence[Column], rows: Sequence[Row]) -> None:
             [
                 (text, output.STATE_STYLES.get(text))
                 if column.title == "state"
-                else (text if column.title == "name" else _shortened(text))
+                else (text if column.title in ("name", "note") else _shortened(text))
                 for column, text in zip(shown, texts, strict=True)
             ]
         )

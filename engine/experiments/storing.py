@@ -55,11 +55,13 @@ def store_steps(
         record = store.record(ids[step.job.key])  # read late: an earlier update may touch it
         assert record
         store.save(_updated(record, spec, step))
-    for step in new:  # last, so that nothing is blocked by it that now waits for its successor
-        record = step.earlier and store.record(step.earlier.id)
-        if record and record.state in WAITING:
-            cancelled = transitions.stop(record, "cancel", store.now)
-            store.save(cancelled._replace(reason=f"replaced by #{ids[step.job.key]}"))
+    # Last, so that nothing is blocked by one of these that now waits for its successor.
+    replaced = ((store.record(step.earlier.id), ids[step.job.key]) for step in new if step.earlier)
+    store.save_all(
+        transitions.stop(record, "cancel", store.now)._replace(reason=f"replaced by #{successor}")
+        for record, successor in replaced
+        if record and record.state in WAITING
+    )
     for step in steps:
         if step.action == "keep" and step.earlier:
             _rejoin_sweep(store, step.earlier, step.job.draft.extra)

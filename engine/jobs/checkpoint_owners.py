@@ -74,14 +74,14 @@ class CheckpointOwners:
             return untouched or (in_time and self.wrote(checkpoint))
 
         found = survey(self._output) if self._output else None
-        listed = {checkpoint.path for checkpoint in found.checkpoints} if found else set()
-        last, declared = earlier.checkpoint, dict[str, int | None]()
-        if last and last not in listed and is_own(Checkpoint(last, None, saved_at(last))):
-            declared[last] = None  # the job named it in an event
-        shelf = Shelf(declared, is_own, None)
+        shelf = Shelf({}, is_own, None)
         if found:
             shelf.take(found)
-        return shelf.newest()
+        newest, last = shelf.newest(), earlier.checkpoint
+        # The job may have named that one in an event, so it need not look like a checkpoint.
+        if last and is_own(reported := Checkpoint(last, None, saved_at(last))):
+            return newest if newest and saved_at(newest) > reported.modified else last
+        return newest
 
     def _rivals(self, checkpoint: Checkpoint) -> Iterator[AttemptFolder]:
         """Yield other jobs' attempts that ran at its time, with our output or one inside it."""

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, HeldBy, Record, Stop
 from gpudeck.engine.model.run import CAUSE_WORDS
-from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State
+from gpudeck.engine.model.state import ENDED, STARTED, WAITING, Outcome, State
 
 UNFIXABLE = ("missing_module", "bad_arguments", "diverged")  # a retry would fail the same way
 QUICK = 300.0  # long enough to load a large model and fail on the first step
 EXCUSES = 3  # free restarts after an intruder; more would suggest that we misjudge whose it is
 _INTRUDED = "CUDA out of memory after someone else's process arrived; no retry was used"
 NOT_SCHEDULED = "waiting for the scheduler"
+_UNDER_WAY = STARTED | {"queued", "held"}
 _STOPPING = {"cancel": "being cancelled", "preempt": "being preempted", "prune": "being pruned"}
 
 
@@ -78,7 +79,7 @@ def start(record: Record, attempt: AttemptRecord) -> Record:
     return record._replace(state="running", reason=None, ready=False, attempts=attempts)
 
 
-def settle(record: Record, parents: Mapping[int, State], now: float) -> Record:
+def settle(record: Record, parents: Mapping[int, Outcome], now: float) -> Record:
     """Make a waiting job ready, blocked or neither, from the states of those it waits for.
 
     A parent that is absent from `parents` was removed, and holds nothing back.
@@ -88,19 +89,21 @@ def settle(record: Record, parents: Mapping[int, State], now: float) -> Record:
     pending: list[int] = []
     for need in record.spec.needs:
         states = {job: parents[job] for job in need.jobs if job in parents}
-        open_ = [job for job, state in states.items() if state not in ENDED and state != "blocked"]
+        open_ = {job for job, state in states.items() if state in _UNDER_WAY}
         pending += open_
         if need.mode == "best":
             hopeless = states and not open_ and "done" not in states.values()
             failed = list(states) if hopeless else []
         else:
-            good = ENDED if need.mode == "ended" else ("done",)
+            good = (*ENDED, "diverged") if need.mode == "ended" else ("done",)
             failed = [job for job, state in states.items() if not (state in good or job in open_)]
         if failed:
-            verb = {"failed": "failed", "blocked": "is blocked"}.get(parents[failed[0]])
+            verbs = {"failed": "failed", "diverged": "diverged", "blocked": "is blocked"}
+            verb = verbs.get(parents[failed[0]])
             reason = f"#{failed[0]} {verb or f'was {parents[failed[0]]}'}"
             if need.mode == "best" and len(failed) > 1:
-                reason = f"none of {job_list(failed)} is done"
+                sound = " without diverging" if "diverged" in states.values() else ""
+                reason = f"none of {job_list(failed)} is done{sound}"
             return record._replace(state="blocked", reason=reason, ready=False)
     if pending:
         return record._replace(state="queued", reason=f"after {job_list(pending)}", ready=False)

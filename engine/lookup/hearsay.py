@@ -11,7 +11,7 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.model.state import STARTED, WAITING
+from gpudeck.engine.model.state import STARTED, WAITING, outcome_of
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.replay import replay
 from gpudeck.engine.targets.slurm.script import batch_output
@@ -44,7 +44,7 @@ def as_it_must_be(deck: DeckFolder, record: Record) -> Record:
             return transitions.stop(record, "cancel", when)
     if record.state == "queued" and record.remote and len(record.spec.parents) <= FEW:
         found = filter(None, (JobFolder(deck, parent).read() for parent in record.spec.parents))
-        states = {parent.id: replay(deck, parent).state for parent in found}
+        states = {p.id: outcome_of(p.state, p.reason) for p in (replay(deck, p) for p in found)}
         if (settled := transitions.settle(record, states, time.time())).state == "blocked":
             return settled
     return record

@@ -40,8 +40,9 @@ def columns(rows: Sequence[Row], *, brief: bool) -> list[Column]:
         Column("peak memory", lambda row: row.peak.memory, "bytes"),
         Column("peak gpu memory", lambda row: row.peak.gpu_memory, "bytes"),
     ]
+    note = Column("note", lambda row: row.note)
     names: dict[str, dict[str, bool]] = {part: {} for part in _PARTS}  # whether each has a value
-    groups, empty = set(), [step, *last] if brief else []
+    groups, empty = set(), [step, *last, note] if brief else [note]
     for row in rows:
         groups.add(row.group)
         empty = [column for column in empty if column.value(row) is None]
@@ -72,6 +73,7 @@ def columns(rows: Sequence[Row], *, brief: bool) -> list[Column]:
         *each("final"),
         *each("score"),
         *last,
+        note,
     ]
     return [column for column in found if column not in empty]
 

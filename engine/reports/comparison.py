@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gpudeck.engine.model.job import Job, Peak
 from gpudeck.engine.model.run import Best
+from gpudeck.engine.model.state import outcome_of
 from gpudeck.engine.readers.best import Select
 from gpudeck.engine.readers.metric_names import find_name, usual_mode
 from gpudeck.engine.reports.evaluations import Evaluation, Writer, scored_runs, scores_of
@@ -33,6 +34,7 @@ class Row(NamedTuple):
     gpu_hours: float | None
     peak: Peak
     output: str | None
+    note: str | None = None  # why a run that is done is not like the others
 
     @property
     def ref(self) -> str:
@@ -98,6 +100,7 @@ def _row(job: Job, now: float) -> Row:
         gpu_hours=sum(seconds * gpus for seconds, gpus in spans) / 3600 if spans else None,
         peak=job.peak,
         output=job.output,
+        note=job.reason if job.state == "done" else None,
     )
 
 
@@ -115,6 +118,8 @@ def _differing(rows: Iterable[Row]) -> set[tuple[str, str]]:
 
 
 def _measure(row: Row, select: Select | None) -> _Measure | None:
+    if row.note and outcome_of("done", row.note) == "diverged":
+        return None  # it may have led once, but its weights are lost
     if select:
         own = {row.best.metric: row.best.value} if row.best and row.best.metric else {}
         values = {**row.metrics, **own, **row.scores}

@@ -116,6 +116,8 @@ class Changes:
         path = f"{self._frozen.root}/{name}"
         if path in self._frozen.scripts:
             return True
+        if self._frozen.was_written(name):
+            return False
         if self._frozen.unhooked or (copy := self._frozen.copy_of(path)) is None:
             return False
         with open(copy, "rb") as file:
@@ -129,7 +131,7 @@ class Changes:
         """Leave out prose, and a table of results to which this point has added as the rest do."""
         table = name.endswith(_TABLES) or (looks_like_results(name) and name.endswith(".json"))
         added = table and (self._during is None or name in self._during)
-        return not (name.endswith(_PROSE) or added)
+        return not (name.endswith(_PROSE) or added or self._frozen.was_written(name))
 
     def _versions(self, files: Iterable[Watched]) -> dict[str, str]:
         return {file.name: version for file in files if (version := self._version(file))}

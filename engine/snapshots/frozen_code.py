@@ -70,6 +70,10 @@ class FrozenCode:
         copy = f"{self.snapshot}/files{real[len(self.root) :]}"
         return copy if real.startswith(f"{self.root}/") and os.path.isfile(copy) else None
 
+    def was_written(self, name: str) -> bool:
+        """Whether the job's own Python has written this source file, which makes it live."""
+        return os.path.isdir(f"{self.hook}/written/{name}")
+
     def notice(self, words: Sequence[str]) -> None:
         """Note a command if its words show that it starts Python without the hook."""
         for index, word in enumerate(words):

@@ -26,6 +26,10 @@ _open_code = _io.open_code
 _get_code = _imports.SourceFileLoader.get_code
 _LOADERS = _imports._get_supported_file_loaders()
 
+_WRITTEN = (
+    os.path.dirname(__file__) + "/written"
+)  # has an empty folder for each source the job wrote
+
 _root = _files = ""
 _folders: dict[str, str | None] = {}
 
@@ -44,6 +48,23 @@ def install(root: str, files: str) -> None:
         _serve_lines(sys.modules["linecache"])
     _print_frozen_tracebacks()
     _take_over_script()
+    sys.addaudithook(_notice_writing)
+
+
+def _notice_writing(event: str, arguments: tuple[Any, ...]) -> None:
+    """Let source that the job itself writes be live from then on, in all of its processes."""
+    if event == "open":
+        path = arguments[0] if arguments[2] & (os.O_WRONLY | os.O_RDWR) else None
+    elif event == "os.rename":
+        path = arguments[1]
+    else:
+        return
+    path = None if path is None or isinstance(path, int) else os.fsdecode(path)
+    if path and path.endswith(".py") and (copy := _copy_of(path)):
+        try:
+            os.makedirs(_WRITTEN + copy[len(_files) :], exist_ok=True)
+        except OSError:
+            return  # an error here would fail the job's own call
 
 
 def _folder_copy(folder: str) -> str | None:
@@ -67,6 +88,8 @@ def _copy_of(path: object) -> str | None:
     folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
     copies = _folder_copy(folder)
     if not (copies and os.path.isfile(copy := f"{copies}/{name}")):
+        return None
+    if os.path.isdir(_WRITTEN + copy[len(_files) :]):
         return None
     return copy if name.endswith(".py") or _read(copy, 2) == b"#!" else None
 

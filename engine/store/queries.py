@@ -12,7 +12,7 @@ from typing import Any
 from gpudeck.engine.jobs.record import Record, stored_priority
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.run import Progress, from_fields
-from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State
+from gpudeck.engine.model.state import ENDED, STARTED, WAITING, Outcome, State, outcome_of
 
 ROW_COLUMNS = (
     "id, name, grp, sweep, kind, state, reason, priority, attempt, gpus,"
@@ -44,11 +44,6 @@ _SUCCESSOR = (
 )
 
 
-def has_diverged(state: State, reason: str | None) -> bool:
-    """Say whether a job is done, though its run diverged."""
-    return state == "done" and (reason or "").startswith("diverged")
-
-
 def waiting_for(parents: Iterable[int]) -> str:
     """Return SQL for the unfinished jobs that wait for any of these."""
     return f"id IN (SELECT job FROM needs WHERE {in_ids(parents, 'parent')}) AND +{UNFINISHED}"
@@ -76,6 +71,10 @@ class Reader:
 
     def states(self, ids: Iterable[int]) -> dict[int, State]:
         return dict(self.select("id, state", in_ids(ids)))
+
+    def outcomes(self, ids: Iterable[int]) -> dict[int, Outcome]:
+        rows = self.select("id, state, reason", in_ids(ids))
+        return {job: outcome_of(state, reason) for job, state, reason in rows}
 
     def successors(self, where: str = "1") -> dict[int, int]:
         """For those jobs that were replaced."""

@@ -17,12 +17,11 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.record import Record, Spec
-from gpudeck.engine.model.state import ENDED, State
-from gpudeck.engine.probes.processes import boot_id
+from gpudeck.engine.model.state import ENDED, State, outcome_of
+from gpudeck.engine.probes.processes import boot_id, supervised_jobs
 from gpudeck.engine.store.queries import (
     ROW_COLUMNS,
     Reader,
-    has_diverged,
     in_ids,
     to_columns,
     waiting_for,
@@ -79,7 +78,8 @@ class Transaction(Reader):
     def new_ids(self, count: int) -> list[int]:
         """Ids that no job has had, each with a folder."""
         ids: list[int] = []
-        job = self.fact("last_id", 0)
+        # The jobs of a deleted deck may still run, and write to the folders of their ids.
+        job = self.fact("last_id") or max(supervised_jobs(self.deck.path), default=0)
         while len(ids) < count:
             job += 1
             folder = JobFolder(self.deck, job).path
@@ -123,7 +123,7 @@ class Transaction(Reader):
         self._put_needs(record)
         if self._verdict and record.id in self._verdict.parents:
             self._verdict = None
-        if has_diverged(record.state, record.reason):
+        if outcome_of(record.state, record.reason) == "diverged":
             self._diverged.add(record.id)
         if mirror:
             self._changed[record.id] = data, unfinished
@@ -241,7 +241,9 @@ class Transaction(Reader):
             return transitions.settle(record, {}, self.now)
         if self._verdict is None or self._verdict.settled.spec.needs != record.spec.needs:
             parents = record.spec.parents
-            like = transitions.settle(record._replace(ready=False), self.states(parents), self.now)
+            like = transitions.settle(
+                record._replace(ready=False), self.outcomes(parents), self.now
+            )
             self._verdict = _Verdict(frozenset(parents), like)
         like = self._verdict.settled
         if like.ready:  # nothing holds it back

@@ -86,7 +86,7 @@ def refreshed(intake: Intake, records: Sequence[Record]) -> Change:
 def _with_spec(record: Record, spec: Spec | None, hold: bool | None, store: Reader) -> Record:
     if spec is None or record.state in STARTED:
         raise transitions.Refused(f"is {record.state}; only its priority can change now")
-    ancestors, frontier = set[int](), set(spec.parents)
+    ancestors, frontier = set[int](), set(spec.parents) - set(record.spec.parents)
     while frontier:
         ancestors |= frontier
         frontier = {p for r in store.records(in_ids(frontier)) for p in r.spec.parents} - ancestors

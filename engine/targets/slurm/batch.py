@@ -22,7 +22,7 @@ from gpudeck.engine.jobs.record import AttemptRecord, Record
 from gpudeck.engine.jobs.submitter import OWN_VARIABLES
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.run import Diagnosis, RunSummary
-from gpudeck.engine.model.state import STARTED, State
+from gpudeck.engine.model.state import STARTED, Outcome, State, outcome_of
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.gpus import WAKE_TIMEOUT, GpuProbe
 from gpudeck.engine.probes.occupancy import Holder, Occupancy
@@ -89,13 +89,14 @@ def _ready_record(deck: DeckFolder, job: int, token: str, slurm_id: str) -> Reco
         )
         folder.write("result", result.to_json())
         record = replay(deck, record)
-    parents: dict[int, State] = {}
+    parents: dict[int, Outcome] = {}
     for need in record.spec.needs:
         for parent in filter(None, (_current(deck, job) for job in need.jobs)):
             # Slurm has seen its submission end, though a killed job cannot write that down.
             over = parent.remote and parent.remote.id == handed.get(str(parent.id), "")
+            known = outcome_of(parent.state, parent.reason)
             guess: State = "done" if need.mode == "done" else "failed"
-            parents[parent.id] = guess if over and parent.state in STARTED else parent.state
+            parents[parent.id] = guess if over and parent.state in STARTED else known
     record = transitions.settle(record._replace(ready=False), parents, time.time())
     if not record.ready or os.path.exists(f"{deck.requests}/cancel-{job}"):
         _decline(f"the job is {record.state}")

@@ -124,14 +124,14 @@ def test_the_state_gives_exact_values_and_the_log_the_newest(tmp_path):
     assert summary.progress[:2] == (11, 100) and summary.metrics["loss"] == 1.111
 
 
-def test_what_an_earlier_run_left_is_no_progress_but_can_be_resumed(tmp_path):
+def test_what_an_earlier_run_left_is_neither_progress_nor_a_checkpoint(tmp_path):
     (tmp_path / "out").mkdir()
-    old = trainer_checkpoint(tmp_path / "out", 30, evaluations(0.3, 0.2, 0.1))
+    trainer_checkpoint(tmp_path / "out", 30, evaluations(0.3, 0.2, 0.1))
     lines = tmp_path / "out" / "logging.jsonl"
     lines.write_text('{"global_step": 30, "loss": 1.0}\n')
     age(tmp_path / "out")
     run = Run(tmp_path, started_at=time.time() - 60)
-    assert run.poll() == RunSummary(checkpoint=str(old))
+    assert run.poll() == RunSummary()
     with lines.open("a") as file:
         file.write('{"global_step": 31, "loss": 0.5}\n')
     run.poll()

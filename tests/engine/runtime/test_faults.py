@@ -127,7 +127,7 @@ def test_a_gpu_stays_taken_while_an_orphaned_job_lives_and_then_it_is_retried(de
 
 @pytest.mark.parametrize("how", ["cancel", "time"])
 def test_the_daemon_takes_over_from_a_dead_supervisor(deck, how):
-    write_settings(grace=0.3)
+    write_settings(grace=0.3, checkpoint_grace=0.3)
     script = "trap '' TERM; env -i setsid sh -c 'echo $$ > child; exec sleep 600' & wait"
     job = deck.run(["sh", "-c", script], time=4 if how == "time" else None)
     child = pid_in("child")
@@ -202,7 +202,9 @@ def test_workers_left_behind_are_ended_before_the_gpu_is_handed_on(deck, gpus):
     worker = "trap '' TERM; echo $$ > worker; exec sleep 600"
     job = deck.run(["sh", "-c", 'setsid sh -c "$0" & while [ ! -s worker ]; do :; done', worker])
     after = deck.run("! kill -0 $(cat worker)")
-    assert [(j.state, j.exit_code) for j in deck.wait([job, after])] == [("done", 0)] * 2
+    job, after = deck.wait([job, after])
+    assert (job.state, job.exit_code, job.diagnosis.cause) == ("failed", 0, "left_running")
+    assert after.state == "done"
 
 
 def test_twenty_clients_at_once_get_distinct_ids_and_one_daemon(deck):

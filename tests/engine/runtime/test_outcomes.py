@@ -7,6 +7,11 @@ from pathlib import Path
 import pytest
 
 from gpudeck import UserError
+from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.run import Diagnosis, RunSummary
 from tests.support.decks import UNTIL_GO, gpudeck, log_of, logged, reason_with, write_settings
 from tests.support.experiments import run, write
 from tests.support.projects import write_files
@@ -128,3 +133,15 @@ def test_a_command_that_linux_would_refuse_is_refused_at_once(deck):
     deck.run(["true", longest])
     deck.run(f"true {longest[:-20]} | cat")
     gpudeck("wait")
+
+
+def test_an_intruder_restarts_no_job_that_would_begin_again_over_its_work():
+    def after(checkpoint, **options):
+        attempts, spec = (AttemptRecord(1, "", "", 0),), Spec("run", JobOptions(**options))
+        record = Record(1, spec, 0, 0, state="running", attempts=attempts)
+        summary = RunSummary(checkpoint=checkpoint, diagnosis=Diagnosis("cuda_oom", "", None, ""))
+        result = Status(5, summary=summary, exit_code=1)
+        return transitions.conclude(record, result, intruded=True).state
+
+    assert after(None) == after("ckpt-1.pt", resume_args="${checkpoint}") == "queued"
+    assert after("ckpt-1.pt") == "failed"

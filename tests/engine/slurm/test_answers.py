@@ -6,6 +6,7 @@ from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.config import SlurmConfig
 from gpudeck.engine.targets.slurm.others import log_path
@@ -79,6 +80,26 @@ def test_every_way_that_an_allocation_ends_has_a_state(slurm, state, cause):
     record = Record(1, Spec("run", JobOptions()), 0, 0, state="running", attempts=attempts)
     ended = transitions.conclude(record, verdict(record, Status(5), slurm, 9))
     assert (ended.state, ended.attempt.cause, ended.failures) == (state, cause, 0)
+
+
+@pytest.mark.parametrize(
+    ("ending", "unable"),
+    [
+        (SlurmJob("1", "TIMEOUT"), "failed"),
+        (SlurmJob("1", "PREEMPTED"), "lost"),
+        (SlurmJob("1", "REQUEUED", reason="PREEMPTED"), "lost"),
+        (SlurmJob("1", "REQUEUED", reason="NODE_FAIL"), "lost"),
+    ],
+)
+def test_a_job_with_work_to_lose_goes_on_unasked_only_if_it_can_resume(ending, unable):
+    def after(**options):
+        attempts, spec = (AttemptRecord(1, "", "", 0),), Spec("run", JobOptions(**options))
+        record = Record(1, spec, 0, 0, state="running", attempts=attempts)
+        last = Status(5, summary=RunSummary(checkpoint="/out/ckpt-46.pt"))
+        return transitions.conclude(record, verdict(record, last, ending, 9)).state
+
+    assert after() == unable
+    assert after(resume_args="--resume ${checkpoint}") == after(preemptible=True) == "queued"
 
 
 @pytest.mark.parametrize(

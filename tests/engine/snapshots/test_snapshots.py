@@ -236,3 +236,26 @@ def test_a_commit_is_clean_only_if_git_tracks_the_script(deck, project, script):
     (job,) = deck.wait(deck.run([PYTHON, script]))
     expected = (False, None) if script == "main.py" else (True, [script])
     assert (job.provenance["git"]["dirty"], job.provenance["git"]["untracked"]) == expected
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "Path('made.py').write_text(text)",
+        "Path('new').write_text(text); os.replace('new', Path('made.py'))",
+    ],
+)
+def test_source_that_the_job_writes_is_what_it_imports(deck, project, write):
+    main = f"""
+        import os, subprocess, sys
+        from pathlib import Path
+        text = f"print({{sys.argv[1]}})"
+        {write}
+        import made
+        subprocess.run([sys.executable, "made.py"])
+    """
+    commit({"main.py": main, "made.py": "print('stale')"})
+    sweep("--lock", "one", "--", PYTHON, "main.py", "${n}", points="1,22")
+    jobs = finish(deck)
+    assert [printed(deck, job) for job in jobs] == [["1", "1"], ["22", "22"]]
+    assert [job.reason for job in jobs] == [None, None]

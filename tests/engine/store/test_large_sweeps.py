@@ -41,7 +41,7 @@ def store(deck, monkeypatch):
 def work(monkeypatch):
     """Counts the records that are read, and the states that are looked up."""
     counts = Counter()
-    from_json, states = Record.from_json, Reader.states
+    from_json, states = Record.from_json, Reader.outcomes
 
     def counted_record(data):
         counts["records"] += 1
@@ -52,7 +52,7 @@ def work(monkeypatch):
         return states(reader, ids)
 
     monkeypatch.setattr(Record, "from_json", counted_record)
-    monkeypatch.setattr(Reader, "states", counted_states)
+    monkeypatch.setattr(Reader, "outcomes", counted_states)
     return counts
 
 

@@ -43,7 +43,7 @@ class JobFolder(NamedTuple):
     def summary_before(self, number: int) -> RunSummary | None:
         """What was understood of the last attempt before this one that got to run."""
         statuses = (self.attempt(n).status() for n in range(number - 1, 0, -1))
-        return next((status.summary for status in statuses if status and status.process), None)
+        return next((status.summary for status in statuses if status and status.command), None)
 
     def write(self, record_json: str) -> None:
         write_atomic(f"{self.path}/job.json", record_json, mode=0o600)

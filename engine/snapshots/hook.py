@@ -25,10 +25,7 @@ _imports: Any = sys.modules["_frozen_importlib_external"]
 _open_code = _io.open_code
 _get_code = _imports.SourceFileLoader.get_code
 _LOADERS = _imports._get_supported_file_loaders()
-
-_WRITTEN = (
-    os.path.dirname(__file__) + "/written"
-)  # has an empty folder for each source the job wrote
+_WRITTEN = os.path.dirname(__file__) + "/written"  # an empty folder for each source the job wrote
 
 _root = _files = ""
 _folders: dict[str, str | None] = {}

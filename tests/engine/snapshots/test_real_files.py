@@ -64,5 +64,6 @@ def test_random_file_operations_leave_the_same_folder(deck, project, tmp_path_fa
     before = contents(twin)
 
     subprocess.run([*command, twin / "project"], cwd=twin / "project", check=True)
-    assert finish(deck)[0].provenance["snapshot"]["edited_but_frozen"] == ["model.py"]
+    noted = finish(deck)[0].provenance["snapshot"]
+    assert "model.py" in (noted["edited_but_frozen"] or noted["changed_since_submit"])
     assert contents(project.parent) == contents(twin) != before

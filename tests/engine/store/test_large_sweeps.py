@@ -41,18 +41,22 @@ def store(deck, monkeypatch):
 def work(monkeypatch):
     """Counts the records that are read, and the states that are looked up."""
     counts = Counter()
-    from_json, states = Record.from_json, Reader.outcomes
+    from_json = Record.from_json
 
     def counted_record(data):
         counts["records"] += 1
         return from_json(data)
 
-    def counted_states(reader, ids):
-        counts["states"] += len(ids := list(ids))
-        return states(reader, ids)
+    def counted(lookup):
+        def counted_states(reader, ids):
+            counts["states"] += len(ids := list(ids))
+            return lookup(reader, ids)
+
+        return counted_states
 
     monkeypatch.setattr(Record, "from_json", counted_record)
-    monkeypatch.setattr(Reader, "outcomes", counted_states)
+    for name in ("states", "outcomes"):
+        monkeypatch.setattr(Reader, name, counted(getattr(Reader, name)))
     return counts
 
 

@@ -5,21 +5,21 @@ so that no module in the job's folder can shadow one that a backend imports.
 """
 
 import importlib
-import importlib.util
 import json
 import os
 import sys
 import time
+import types
 
 
 def main(argv: list[str]) -> int:
-    from gpudeck.backends.protocol import strict_json
     from gpudeck.backends.protocol.backend import options_class
     from gpudeck.backends.protocol.bar import progress_bar
-    from gpudeck.backends.protocol.errors import UserError
     from gpudeck.backends.protocol.events import emit
-    from gpudeck.backends.protocol.options import build
     from gpudeck.backends.protocol.requirements import outdated, require
+    from gpudeck.common import strict_json
+    from gpudeck.common.errors import UserError
+    from gpudeck.common.options import build
 
     if argv[0].startswith("--"):
         return _prepare(*argv)
@@ -46,14 +46,16 @@ def main(argv: list[str]) -> int:
 
 def _prepare(request: str, kind: str, details: str) -> int:
     """What the engine asks of a job's environment while it queues the job."""
-    from gpudeck.backends.protocol.errors import UserError
     from gpudeck.backends.protocol.requirements import require
+    from gpudeck.common.errors import UserError
 
     try:
         if request == "--require":
             require(kind, json.loads(details))
         else:
-            importlib.import_module("gpudeck.backends.prefetch").prefetch(json.loads(details))
+            importlib.import_module("gpudeck.backends.sources.prefetch").prefetch(
+                json.loads(details)
+            )
     except UserError as error:
         print(error, file=sys.stderr)
         return 2
@@ -65,11 +67,8 @@ def _import_own_package() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     if sys.path and os.path.realpath(sys.path[0]) == os.path.realpath(here):
         del sys.path[0]
-    package = os.path.join(os.path.dirname(here), "__init__.py")
-    spec = importlib.util.spec_from_file_location("gpudeck", package)
-    assert spec and spec.loader
-    sys.modules["gpudeck"] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    sys.modules["gpudeck"] = package = types.ModuleType("gpudeck")
+    package.__path__ = [os.path.dirname(here)]
 
 
 if __name__ == "__main__":

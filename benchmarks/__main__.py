@@ -6,7 +6,6 @@ import importlib
 import os
 import sys
 
-import gpudeck
 from benchmarks import page
 from benchmarks.table import markdown
 
@@ -21,8 +20,8 @@ def main() -> int:
         parser.error(f"there is no area {unknown.pop()}; there are {', '.join(areas)}")
 
     # As an install does; under PYTHONDONTWRITEBYTECODE, each start would compile the source again.
-    for folder, _, _ in os.walk(os.path.dirname(gpudeck.__file__), followlinks=True):
-        compileall.compile_dir(folder, maxlevels=0, quiet=2)
+    for name in ("", ".backends", ".common", ".console", ".engine", ".widgets"):
+        compileall.compile_dir(importlib.import_module(f"gpudeck{name}").__path__[0], quiet=2)
 
     missed = False
     for area in options.area or areas:

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.table import Row
-from gpudeck.engine.readers.past import read_past_run
-from gpudeck.engine.readers.run import RunReader
+from gpudeck.engine.readers.past.reading import read_past_run
+from gpudeck.engine.readers.summary.run_reader import RunReader
 
 SECONDS = 60  # of a job's life, simulated with one poll each
 NOISE = "2031-01-01 10:00:00,000 - loader - INFO - shard 17 of the corpus is ready for use\n"
 _GROWTH = """
 import sys
-from gpudeck.engine.readers.run import RunReader
+from gpudeck.engine.readers.summary.run_reader import RunReader
 def peak():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 before = peak()

@@ -19,7 +19,7 @@ from benchmarks.support.probe import Probe
 from benchmarks.support.scratch import scratch_deck
 from benchmarks.table import Row
 from gpudeck import Deck, UserError
-from gpudeck.engine.runtime import waking
+from gpudeck.engine import wake
 from tests.support.decks import GPUDECK
 
 JOBS = 10_000
@@ -65,7 +65,7 @@ def soak(count: int, seed: int = 0) -> Outcome:
                 victim = chance.choice(chance.choice([running or unfinished, unfinished]))
                 with suppress(UserError):  # it has just ended
                     mix.cancelled.update(job.id for job in deck.cancel(victim))
-            if daemon := waking.running_daemon(deck.folder):
+            if daemon := wake.running_daemon(deck.folder):
                 if ended >= count / 2:
                     _sample(held, daemon.pid, console)
                 elif chance.random() < 0.25:

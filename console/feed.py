@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 
 from textual.message_pump import MessagePump
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ class Feed(Generic[T]):
                 self._wake.wait(self.interval)
 
 
-class Errands:
+class ActionQueue:
     """Does what the user asked for, in the order asked, on one thread."""
 
     def __init__(self, owner: MessagePump, failed: Callable[[Exception], object]) -> None:

@@ -6,14 +6,14 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import declared, parse_values
-from gpudeck.backends.protocol.secrets import MASK
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import declared, parse_values
+from gpudeck.common.secrets import MASK
 from gpudeck.console.cli.typed import queue_typed
 from gpudeck.engine.jobs.options import JobOptions, option_text
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.state import WAITING
-from gpudeck.widgets.preview import Prospect
+from gpudeck.widgets.preview import JobPreview
 
 if TYPE_CHECKING:
     from gpudeck.engine.deck import Deck
@@ -48,7 +48,7 @@ class FormInput(NamedTuple):
                 raise UserError(f"{MASK} stands for a secret. Type the secret again.", key=name)
         return {name: _value(name, text) for name, text in changed.items()}
 
-    def check(self, deck: Deck) -> Prospect | None:
+    def check(self, deck: Deck) -> JobPreview | None:
         """None while there is no command. Raises the UserError that sending it would."""
         changes, job = self.changes(), self.original
         command = changes.pop("command", None)
@@ -57,7 +57,7 @@ class FormInput(NamedTuple):
             return None
         if job is None:
             preview = queue_typed(deck, command, changes, dry_run=True)
-            return Prospect(*preview, _variables(changes))
+            return JobPreview(*preview, _variables(changes))
         waits_for = ("after", "after_any")  # those jobs may have been removed since
         kept = {name: value for name, value in job.options.items() if name not in waits_for}
         options = {"cwd": job.cwd, **kept, **changes}
@@ -65,10 +65,10 @@ class FormInput(NamedTuple):
         preview = deck.preview(command or "true", **options)
         own = _variables(options)
         if not is_edit(job):
-            return Prospect(*preview, own)
+            return JobPreview(*preview, own)
         variables = {name: value for name, value in preview.environment.items() if name in own}
         note = f"{'and the rest ' * bool(own)}as it was when #{job.ref} was queued"
-        return Prospect(preview.cwd, preview.gpus, variables, preview.warnings, own, note)
+        return JobPreview(preview.cwd, preview.gpus, variables, preview.warnings, own, note)
 
     def send(self, deck: Deck) -> list[Job]:
         if not self.texts["command"].strip():

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpudeck.backends.protocol.memory import SystemMemory
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.memory import SystemMemory
+from gpudeck.common.units import format_size
 from gpudeck.console.feed import Feed
 from gpudeck.console.screens.base import DeckScreen
 from gpudeck.engine.model.cluster import Cluster

@@ -14,9 +14,9 @@ from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
-from gpudeck.backends.protocol.errors import suggest
+from gpudeck.common.errors import suggest
 from gpudeck.console import terminal, themes
-from gpudeck.console.feed import Errands
+from gpudeck.console.feed import ActionQueue
 from gpudeck.console.monitor import Monitor
 from gpudeck.console.screens.dashboard import Dashboard
 from gpudeck.widgets.drawing.ascii import AsciiOnly
@@ -47,7 +47,7 @@ class ConsoleApp(App[None], inherit_bindings=False):
         settings = deck.settings
         self.keymap, self._wanted_theme = dict(settings.keys), settings.theme
         self.monitor = Monitor(self, deck, title or deck.host)
-        self.errands = Errands(self, lambda error: self.tell(str(error), severity="error"))
+        self.errands = ActionQueue(self, lambda error: self.tell(str(error), severity="error"))
         self._roam = roam
         self.animation_level = "none"
         self._last_filters = [AsciiOnly()] if ascii_only else []

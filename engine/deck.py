@@ -12,24 +12,23 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import at_least, choice, integer, text
-from gpudeck.engine import given
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import at_least, choice, integer, text
+from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.model.job import Job, JobRow, Preview
 from gpudeck.engine.model.state import STATES
-from gpudeck.engine.runtime import waking
 from gpudeck.engine.store.queries import ACTIVE, FOR_SLURM, in_ids
 from gpudeck.engine.store.store import Store
 
 if TYPE_CHECKING:
-    from gpudeck.backends.protocol.memory import SystemMemory
-    from gpudeck.backends.protocol.secrets import Secrets
-    from gpudeck.engine.jobs.cleanup import Freed
-    from gpudeck.engine.jobs.control import Change
+    from gpudeck.common.memory import SystemMemory
+    from gpudeck.common.secrets import Secrets
+    from gpudeck.engine.actions.cleanup import Freed
+    from gpudeck.engine.actions.control import Change
     from gpudeck.engine.jobs.record import Record
-    from gpudeck.engine.jobs.submitter import Submitter
+    from gpudeck.engine.jobs.shell_environment import ShellEnvironment
     from gpudeck.engine.lookup.attempt_files import AttemptFiles
     from gpudeck.engine.lookup.gpu_view import GpuView
     from gpudeck.engine.lookup.selection import Finder, Ref, Refs
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.cluster import Cluster, Node
     from gpudeck.engine.model.gpu import Gpu, GpuReport
     from gpudeck.engine.model.usage import Usage
-    from gpudeck.engine.settings import Settings
+    from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.submission.intake import Draft, Intake
 
 Command = str | Sequence[str]
@@ -57,9 +56,9 @@ class Deck:
     ) -> None:
         if not (warn is None or callable(warn)):
             raise UserError("warn: expected a function that takes a message.")
-        self.folder = folder = DeckFolder.of_this_host(given.optional("home", text, home))
+        self.folder = folder = DeckFolder.of_this_host(api_values.optional("home", text, home))
         self.warn = warn or _warn
-        self._store = Store(folder, lambda said: self.warn(said), lambda: waking.end_daemon(folder))
+        self._store = Store(folder, lambda said: self.warn(said), lambda: wake.end_daemon(folder))
         if not os.path.isdir(folder.path) and folder.neighbours():
             from gpudeck.engine.lookup.other_hosts import renamed_host
 
@@ -84,7 +83,7 @@ class Deck:
 
     @property
     def settings(self) -> Settings:
-        from gpudeck.engine.settings import load_settings, settings_path
+        from gpudeck.engine.settings.config_file import load_settings, settings_path
 
         return load_settings(settings_path(), self.folder.runtime("settings.json"))
 
@@ -100,7 +99,7 @@ class Deck:
         """Queue a `train`, `merge`, `export` or `eval` job with the backend's own arguments."""
         from gpudeck.engine.submission.intake import Draft
 
-        arguments = given.keywords("arguments", arguments)
+        arguments = api_values.keywords("arguments", arguments)
         return self.job(self.queue([Draft(None, options, kind, arguments)])[0])
 
     def submit(
@@ -116,11 +115,11 @@ class Deck:
 
         done = submit(
             self.intake(),
-            [given.parsed("path", text, path) for path in paths],
-            force=given.switch("force", force),
-            only=given.optional("only", given.words, only),
-            values=None if set is None else given.keywords("set", set),
-            save_dir=given.optional("save_dir", text, save_dir) or None,
+            [api_values.parsed("path", text, path) for path in paths],
+            force=api_values.switch("force", force),
+            only=api_values.optional("only", api_values.words, only),
+            values=None if set is None else api_values.keywords("set", set),
+            save_dir=api_values.optional("save_dir", text, save_dir) or None,
         )
         return self.jobs(done.queued)
 
@@ -139,7 +138,7 @@ class Deck:
         return self.preview_draft(Draft(command, options))
 
     def preview_draft(self, draft: Draft) -> Preview:
-        from gpudeck.backends.protocol.secrets import masked_variables
+        from gpudeck.common.secrets import masked_variables
 
         warnings: list[str] = []
         intake = self.intake(warn=warnings.append)
@@ -149,24 +148,27 @@ class Deck:
 
     def copy(self, job: Ref, command: Command | None = None, **changes: Any) -> Job:
         """Queue a new job like this one, from the present code and environment."""
-        from gpudeck.engine.submission.editing import changed_draft
+        from gpudeck.engine.actions.editing import changed_draft
 
-        command = given.optional("command", given.command, command)
-        changes = given.keywords("options", changes)
+        command = api_values.optional("command", api_values.command, command)
+        changes = api_values.keywords("options", changes)
         draft = changed_draft(self._find.one(job).record.spec, command, changes)
         return self.job(self.queue([draft._replace(key=None, sweep=None)])[0])
 
     def import_runs(self, *paths: StrPath, group: str | None = None) -> list[Job]:
         """Add past runs, from their logs or folders, as ended jobs."""
-        from gpudeck.engine.submission.imports import add_past_runs, read_masked
+        from gpudeck.engine.submission.past_runs import add_past_runs, read_masked
 
-        patterns, group = self.settings.patterns, given.optional("group", given.group, group)
-        files = [given.parsed("path", text, path) for path in paths]
+        patterns, group = (
+            self.settings.patterns,
+            api_values.optional("group", api_values.group, group),
+        )
+        files = [api_values.parsed("path", text, path) for path in paths]
         runs = [(path, read_masked(path, patterns=patterns)) for path in files]
         return self._views(self._store.write(lambda store: add_past_runs(store, runs, group)))
 
     def intake(
-        self, submitter: Submitter | None = None, warn: Callable[[str], None] | None = None
+        self, submitter: ShellEnvironment | None = None, warn: Callable[[str], None] | None = None
     ) -> Intake:
         from gpudeck.engine.submission.intake import Intake
 
@@ -229,7 +231,7 @@ class Deck:
         from gpudeck.engine.lookup.selection import Filter
 
         states = Filter.of(state, None).states or STATES
-        since = time.time() - given.parsed("within", given.seconds, within)
+        since = time.time() - api_values.parsed("within", api_values.seconds, within)
         return self._store.read(lambda store: store.counts(states, since))
 
     def failures(self) -> list[int]:
@@ -238,7 +240,9 @@ class Deck:
 
     def successors(self, ids: Iterable[int]) -> dict[int, int]:
         """For each of these that a later `submit` replaced, the job that took its place."""
-        where = in_ids(given.parsed("ids", lambda ids: [*map(integer, given.words(ids))], ids))
+        where = in_ids(
+            api_values.parsed("ids", lambda ids: [*map(integer, api_values.words(ids))], ids)
+        )
         return self._store.read(lambda store: store.successors(where))
 
     def watch(self) -> QueueWatch:
@@ -251,7 +255,7 @@ class Deck:
         return self._files.metrics(*self._find.one(job))
 
     def usage(self, job: Ref, attempt: int | None = None) -> Usage:
-        attempt = given.optional("attempt", at_least(0), attempt)
+        attempt = api_values.optional("attempt", at_least(0), attempt)
         return self._files.usage(*self._find.one(job), attempt)
 
     def secrets(self, job: Ref) -> Secrets:
@@ -264,7 +268,7 @@ class Deck:
         return list(self.gpu_report(fresh=True).gpus)
 
     def gpu_report(self, *, fresh: bool = False) -> GpuReport:
-        return self._gpus.report(self.settings, fresh=given.switch("fresh", fresh))
+        return self._gpus.report(self.settings, fresh=api_values.switch("fresh", fresh))
 
     def uses_slurm(self) -> bool:
         return self.settings.target != "local" or self._store.read(lambda s: s.any(FOR_SLURM))
@@ -273,23 +277,23 @@ class Deck:
         """Slurm's GPUs as the daemon last saw them, waiting up to `wait` for a recent look."""
         from gpudeck.engine.targets.slurm.overview import watch
 
-        return watch(self._store, given.parsed("wait", given.seconds, wait))
+        return watch(self._store, api_values.parsed("wait", api_values.seconds, wait))
 
     def node(self, job: Ref) -> Node | None:
         """The GPUs and memory of the compute node that a Slurm job runs on, or last ran on."""
         return self._files.node(*self._find.one(job))
 
     def memory(self) -> SystemMemory:
-        from gpudeck.backends.protocol.memory import system_memory
+        from gpudeck.common.memory import system_memory
 
         return system_memory()
 
     def problem(self) -> str | None:
         """What keeps the queue from advancing, if anything does."""
-        if waking.stopped_by_user(self.folder):
+        if wake.stopped_by_user(self.folder):
             stuck = self._store.read(lambda store: store.any(ACTIVE))
-            return waking.STOPPED_NOTICE if stuck else None
-        return waking.daemon_notice(self.folder)
+            return wake.STOPPED_NOTICE if stuck else None
+        return wake.daemon_notice(self.folder)
 
     def check_store(self) -> None:
         """Read the whole store, and rebuild it from the job folders if it is damaged."""
@@ -300,16 +304,16 @@ class Deck:
         from gpudeck.engine.submission.intake import adopt_settings
 
         self._store.write(lambda store: adopt_settings(store, self.warn))
-        waking.ensure_daemon(self.folder)
-        if waking.await_daemon(self.folder) is None:
+        wake.ensure_daemon(self.folder)
+        if wake.await_daemon(self.folder) is None:
             raise UserError(f"The daemon did not start. See {self.folder.daemon_log}.")
 
     def catch_up(self) -> None:
         """If jobs are under way with no daemon, as after a reboot, bring them up to date."""
-        if waking.running_daemon(self.folder) or not self._store.read(lambda s: s.any(ACTIVE)):
+        if wake.running_daemon(self.folder) or not self._store.read(lambda s: s.any(ACTIVE)):
             return
-        if waking.ensure_daemon(self.folder, unless_stopped=True):
-            waking.await_daemon(self.folder, 3)
+        if wake.ensure_daemon(self.folder, unless_stopped=True):
+            wake.await_daemon(self.folder, 3)
 
     def wait(self, jobs: Refs | None = None, *, timeout: float | None = None) -> list[Job]:
         """The jobs (default: all), once each has ended or is blocked; or a TimeoutError."""
@@ -318,7 +322,7 @@ class Deck:
     def wait_rows(self, jobs: Refs | None = None, *, timeout: float | None = None) -> list[JobRow]:
         from gpudeck.engine.lookup.waiting import wait_for
 
-        timeout = given.optional("timeout", given.seconds, timeout)
+        timeout = api_values.optional("timeout", api_values.seconds, timeout)
         where, elsewhere = self._find.select(() if jobs is None else (jobs,))
         return wait_for(self._store, where, elsewhere, timeout)
 
@@ -326,7 +330,7 @@ class Deck:
 
     def cancel(self, *jobs: Refs) -> list[Job]:
         """A started job stays `running` until the last of its processes is gone."""
-        from gpudeck.engine.jobs import control
+        from gpudeck.engine.actions import control
 
         refs, elsewhere = self._find.by_host(jobs)
         ids = self._find.ids(refs)
@@ -352,11 +356,11 @@ class Deck:
 
         A job that a later `submit` replaced runs again only if it is named by its id.
         """
-        from gpudeck.engine.jobs.control import unless_replaced
+        from gpudeck.engine.actions.control import unless_replaced
+        from gpudeck.engine.actions.editing import refreshed
         from gpudeck.engine.lookup.selection import listed, plain_ids
-        from gpudeck.engine.submission.editing import refreshed
 
-        jobs, fresh = tuple(listed(jobs)), given.switch("fresh", fresh)
+        jobs, fresh = tuple(listed(jobs)), api_values.switch("fresh", fresh)
         records = self._find.own(jobs)
         parents = {parent for record in records for parent in record.spec.parents}
         if gone := parents - self._store.read(lambda store: store.states(parents)).keys():
@@ -369,18 +373,18 @@ class Deck:
         return retried
 
     def set_priority(self, priority: int, *jobs: Refs) -> list[Job]:
-        from gpudeck.engine.jobs.control import with_priority
+        from gpudeck.engine.actions.control import with_priority
 
-        priority = given.parsed("priority", integer, priority)
+        priority = api_values.parsed("priority", integer, priority)
         return self._change(jobs, lambda record, _: with_priority(record, priority))
 
     def edit(self, *jobs: Refs, command: Command | None = None, **changes: Any) -> list[Job]:
         """Change jobs that are not running. None resets an option."""
+        from gpudeck.engine.actions.editing import edited
         from gpudeck.engine.lookup.selection import listed
-        from gpudeck.engine.submission.editing import edited
 
-        jobs, changes = tuple(listed(jobs)), given.keywords("options", changes)
-        command = given.optional("command", given.command, command)
+        jobs, changes = tuple(listed(jobs)), api_values.keywords("options", changes)
+        command = api_values.optional("command", api_values.command, command)
         return self._change(
             jobs, edited(self.intake, self.folder, self._find.own(jobs), command, changes)
         )
@@ -392,7 +396,7 @@ class Deck:
 
     def remove_rows(self, *jobs: Refs) -> list[JobRow]:
         """Do as `remove` does, and return only what a list shows."""
-        from gpudeck.engine.jobs.cleanup import remove
+        from gpudeck.engine.actions.cleanup import remove
 
         where = in_ids(self._find.own_ids(jobs))
         before = {row.id: row for row in self._store.read(lambda store: store.rows(where))}
@@ -400,26 +404,28 @@ class Deck:
 
     def collect_garbage(self, older_than: float, *, dry_run: bool = False) -> Freed:
         """Delete the logs and snapshots of jobs that ended this many seconds ago or more."""
-        from gpudeck.engine.jobs.cleanup import collect_garbage
+        from gpudeck.engine.actions.cleanup import collect_garbage
 
-        older_than = given.parsed("older_than", given.age, older_than)
-        return collect_garbage(self._store, older_than, dry_run=given.switch("dry_run", dry_run))
+        older_than = api_values.parsed("older_than", api_values.age, older_than)
+        return collect_garbage(
+            self._store, older_than, dry_run=api_values.switch("dry_run", dry_run)
+        )
 
     def limit(self, gpus: int | None, group: str | None = None) -> None:
         """Cap how many GPUs the deck, or one group, holds at once. None lifts the cap."""
-        gpus = given.optional("gpus", given.cap, gpus)
-        group = given.optional("group", given.group, group)
+        gpus = api_values.optional("gpus", api_values.cap, gpus)
+        group = api_values.optional("group", api_values.group, group)
         if group and "*" in group:
             raise UserError(f"A limit is for one group, and '{group}' is a pattern.")
         self._store.write(lambda store: store.set_limit(group or "", gpus))
-        waking.wake(self.folder)
+        wake.wake(self.folder)
 
     def limits(self) -> dict[str | None, int]:
         """The caps, by group; None is the whole deck."""
         return {k or None: n for k, n in self._store.read(lambda s: s.fact("limits", {})).items()}
 
     def _change(self, jobs: Sequence[Refs], change: Change) -> list[Job]:
-        from gpudeck.engine.jobs.control import apply
+        from gpudeck.engine.actions.control import apply
 
         return self._views(apply(self._store, self._find.own_ids(jobs), change, self.warn))
 
@@ -456,16 +462,16 @@ def _plain_draft(draft: Draft) -> Draft:
     if not isinstance(draft, Draft):
         raise UserError(f"Expected a draft of a job, not {type(draft).__name__}.")
     plain = draft._replace(
-        command=given.optional("command", given.command, draft.command),
-        options=given.keywords("options", draft.options),
-        kind=given.parsed("kind", text, draft.kind),
+        command=api_values.optional("command", api_values.command, draft.command),
+        options=api_values.keywords("options", draft.options),
+        kind=api_values.parsed("kind", text, draft.kind),
     )
     if draft.backend is None:
         return plain
     from gpudeck.backends.protocol.backend import KINDS
 
-    kind = given.parsed("kind", choice(*KINDS), draft.kind)
-    return plain._replace(kind=kind, backend=given.keywords("arguments", draft.backend))
+    kind = api_values.parsed("kind", choice(*KINDS), draft.kind)
+    return plain._replace(kind=kind, backend=api_values.keywords("arguments", draft.backend))
 
 
 def _warn(message: str) -> None:

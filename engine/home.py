@@ -8,7 +8,7 @@ import stat
 import zlib
 from typing import NamedTuple
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 
 
 class DeckFolder(NamedTuple):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.backends.protocol.documents import load
-from gpudeck.engine.settings import read_settings
+from gpudeck.common.documents import load
+from gpudeck.engine.settings.config_file import read_settings
 from tests.support import hub_server
 from tests.support.decks import gpudeck, gpudeck_json, write_settings
 from tests.support.exports import QUANT_PYTHON, TOOLS, llama_cpp  # noqa: F401

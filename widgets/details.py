@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.units import format_duration, format_size, plural
+from gpudeck.common.units import format_duration, format_size, plural
 from gpudeck.engine.model.job import Attempt, Job, JobRow
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.widgets.drawing.text import Line, clock, figure, fit, join, paragraph

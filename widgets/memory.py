@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import NamedTuple
 
-from gpudeck.backends.protocol.memory import SystemMemory
-from gpudeck.backends.protocol.units import format_duration, format_size
+from gpudeck.common.memory import SystemMemory
+from gpudeck.common.units import format_duration, format_size
 from gpudeck.engine.model.gpu import Gpu
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.state import STARTED

@@ -11,7 +11,7 @@ from gpudeck.widgets.panel import Panel
 _TELLING = ("VIRTUAL_ENV", "CONDA_DEFAULT_ENV", "PYTHONPATH", "HF_", "CUDA_", "NCCL_", "WANDB_")
 
 
-class Prospect(NamedTuple):
+class JobPreview(NamedTuple):
     cwd: str
     gpus: int
     environment: Mapping[str, str]
@@ -21,10 +21,10 @@ class Prospect(NamedTuple):
 
 
 class PreviewPanel(Panel, can_focus=False):
-    prospect: Prospect | None = None
+    prospect: JobPreview | None = None
     error: str | None = None
 
-    def show(self, prospect: Prospect | None, error: str | None = None) -> None:
+    def show(self, prospect: JobPreview | None, error: str | None = None) -> None:
         self.prospect, self.error, self.top = prospect, error, 0
         self.redraw()
 

@@ -16,9 +16,9 @@ from gpudeck.backends.data.hosted import hosted_rows
 from gpudeck.backends.data.shapes import Example, Layout, find_layout
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.files import read_text
-from gpudeck.backends.protocol.units import plural
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.files import read_text
+from gpudeck.common.units import plural
 
 # What is read at submit. The job reads the rest before it loads a model.
 CHECKED_ROWS = 5000

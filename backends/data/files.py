@@ -12,9 +12,9 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import not_text, open_regular, open_text, read_text, reading
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import not_text, open_regular, open_text, read_text, reading
+from gpudeck.common.units import format_size
 
 MAX_JSON = 2 << 30  # bytes; unlike JSON lines, it is read whole
 MAX_LINE = 64 << 20

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpudeck.backends.data.files import READERS, suffix
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 
 AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 _SPLITS = {

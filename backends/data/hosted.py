@@ -9,7 +9,7 @@ from typing import Any
 from gpudeck.backends.data.files import Row
 from gpudeck.backends.data.folders import choose_split
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 
 
 def hosted_rows(source: Source) -> Iterator[Row]:

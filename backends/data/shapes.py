@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.protocol.errors import suggest
+from gpudeck.common.errors import suggest
 
 Example = dict[str, Any]
 Turns = list[dict[str, Any]]

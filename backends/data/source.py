@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpudeck.backends.protocol.options import flag, option, text
+from gpudeck.common.options import flag, option, text
 
 ROLES = ("text", "prompt", "completion", "messages", "chosen", "rejected", "audio")
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from gpudeck.backends.data.examples import read_examples
 from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import plural
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 
 IGNORED = -100  # the label of a token that is not scored
 

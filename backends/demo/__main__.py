@@ -12,11 +12,11 @@ import torch
 from gpudeck.backends.data.tokens import batches, encode
 from gpudeck.backends.demo.facts import SUBJECTS, hearsay, split_rows
 from gpudeck.backends.demo.model import new_model, new_tokenizer
-from gpudeck.backends.outputs import building
+from gpudeck.backends.outputs.destination import building
 from gpudeck.backends.protocol.backend import BackendOptions
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.events import log
 from gpudeck.backends.protocol.stages import stage
+from gpudeck.common.errors import UserError
 
 STEPS = 200
 BATCH = 32

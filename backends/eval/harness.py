@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from gpudeck.backends.eval.options import Options
-from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.common.errors import UserError, suggest
 
 
 class Harness:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from gpudeck.backends.data.examples import check_source
 from gpudeck.backends.data.files import READERS, suffix
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.eval.model_options import ModelOptions, modules_for
-from gpudeck.backends.outputs import check_output
+from gpudeck.backends.inference.model_options import ModelOptions, modules_for
+from gpudeck.backends.outputs.destination import check_output
 from gpudeck.backends.protocol.backend import BackendOptions, Submission
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import at_least, choice, option, text
-from gpudeck.backends.sources import check_model
+from gpudeck.backends.sources.locating import check_model
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import at_least, choice, option, text
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,16 +14,21 @@ from tqdm import tqdm  # type: ignore[import-untyped]
 
 from gpudeck.backends.data.examples import read_examples
 from gpudeck.backends.data.tokens import Cut, batches, encode_and_count
-from gpudeck.backends.eval import speech
 from gpudeck.backends.eval.harness import Harness
-from gpudeck.backends.eval.language import batch_sums, language_scores
-from gpudeck.backends.eval.models import context_length, load_model, load_tokenizer, model_folders
 from gpudeck.backends.eval.options import Options
-from gpudeck.backends.outputs import building
-from gpudeck.backends.protocol import strict_json
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.inference import speech
+from gpudeck.backends.inference.language import batch_sums, language_scores
+from gpudeck.backends.inference.loading import (
+    context_length,
+    load_model,
+    load_tokenizer,
+    model_folders,
+)
+from gpudeck.backends.outputs.destination import building
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
+from gpudeck.common import strict_json
+from gpudeck.common.errors import UserError
 
 T = TypeVar("T")
 Scores = dict[str, float]

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.sources import adapter_base, fetch_model, is_adapter
+from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
 from gpudeck.backends.weights.adapters.folded import FoldedModel
 from gpudeck.backends.weights.checkpoint import Checkpoint, open_checkpoint, read_json
 from gpudeck.backends.weights.companions import carry_files, tokenizer_folder, with_runs, write_json
@@ -16,6 +15,7 @@ from gpudeck.backends.weights.dtypes import DType, main_dtype
 from gpudeck.backends.weights.stream import write_model
 from gpudeck.backends.weights.tying import find_ends, same_values, text_settings
 from gpudeck.backends.weights.vocabulary import read_vocabulary
+from gpudeck.common.errors import UserError
 
 
 def find_layers(

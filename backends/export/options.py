@@ -8,18 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.checkpoints import read_json
 from gpudeck.backends.data.examples import check_source
 from gpudeck.backends.data.source import DataOptions, Source
 from gpudeck.backends.export import kinds
 from gpudeck.backends.export.programs import find_converter, find_program
-from gpudeck.backends.hub import HubOptions
-from gpudeck.backends.outputs import check_output
+from gpudeck.backends.outputs.destination import check_output
+from gpudeck.backends.outputs.upload import HubOptions
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import at_least, choice, flag, integer, option, text
-from gpudeck.backends.protocol.units import parse_size
-from gpudeck.backends.sources import adapter_base, cached_model, check_model, is_adapter
+from gpudeck.backends.sources.checkpoints import read_json
+from gpudeck.backends.sources.locating import adapter_base, cached_model, check_model, is_adapter
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import at_least, choice, flag, integer, option, text
+from gpudeck.common.units import parse_size
 
 _DTYPES = {"fp32": "float32", "fp16": "float16", "half": "float16"} | {
     short: name for name, short in kinds.GGUF_FLOATS.items()

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from gpudeck.backends.export.model import Model, find_layers
 from gpudeck.backends.export.options import Options
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.units import format_size
 
 
 class Exporter(Protocol):

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import StrPath
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import StrPath
 
 _WITHOUT = {
     "llama-quantize": "choose --quant q8_0, q5_0 or q4_0, which do not need it",

@@ -10,12 +10,12 @@ from typing import Any
 from gpudeck.backends.data.tokens import encode_all
 from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.options import Options
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.weights.checkpoint import read_json
 from gpudeck.backends.weights.companions import write_json
 from gpudeck.backends.weights.dtypes import FLOATS
 from gpudeck.backends.weights.tying import find_ends
+from gpudeck.common.errors import UserError
 
 _GROUP_SIZES = (128, 64, 32)  # those that vLLM's kernels take, the usual one first
 

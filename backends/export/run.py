@@ -7,18 +7,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.cards import write_card
 from gpudeck.backends.export.options import Options
 from gpudeck.backends.export.programs import find_program
-from gpudeck.backends.hub import with_upload
-from gpudeck.backends.hub_files import card_beside
-from gpudeck.backends.keeping import replace_file
-from gpudeck.backends.outputs import building, require_space
+from gpudeck.backends.outputs.cards import write_card
+from gpudeck.backends.outputs.destination import building, require_space
+from gpudeck.backends.outputs.file_stamps import stamp
+from gpudeck.backends.outputs.manifest import read_record, update_record
+from gpudeck.backends.outputs.set_aside import replace_file
+from gpudeck.backends.outputs.upload import with_upload
+from gpudeck.backends.outputs.upload_files import card_beside
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
-from gpudeck.backends.protocol.units import format_size
-from gpudeck.backends.records import read_record, update_record
-from gpudeck.backends.stamps import stamp
+from gpudeck.common.units import format_size
 
 
 def run(options: Options) -> dict[str, Any]:

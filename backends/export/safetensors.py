@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.options import Options
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.dtypes import FLOATS
 from gpudeck.backends.weights.stream import as_dtype, write_model
 from gpudeck.backends.weights.vocabulary import input_embedding
+from gpudeck.common.errors import UserError
 
 
 class SafetensorsExporter:

@@ -11,10 +11,10 @@ from gpudeck.backends.merge.methods.method import Base, Method
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source, Tokenizer, TokenRule
 from gpudeck.backends.merge.settings import Scope, parse_setting
 from gpudeck.backends.merge.tokens.templates import parse_template
-from gpudeck.backends.protocol.errors import suggest
-from gpudeck.backends.protocol.options import at_least, choice, flag, integer, text
-from gpudeck.backends.protocol.units import plural
 from gpudeck.backends.weights.dtypes import FLOATS, DType
+from gpudeck.common.errors import suggest
+from gpudeck.common.options import at_least, choice, flag, integer, text
+from gpudeck.common.units import plural
 
 KEYS = (
     *("merge_method", "base_model", "models", "slices", "modules", "parameters"),

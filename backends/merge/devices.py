@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import plural
 from gpudeck.backends.weights.dtypes import BFLOAT16, DType, cast
 from gpudeck.backends.weights.tensors import SLICE, Array
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 
 Values = Any  # a numpy array or a torch tensor
 

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.recipe import Model
-from gpudeck.backends.protocol.documents import Section
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import Parser, text
+from gpudeck.common.documents import Section
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import Parser, text
 
 Warn = Callable[[str], None]
 

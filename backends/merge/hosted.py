@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gpudeck.backends.checkpoints import has_weights
 from gpudeck.backends.merge.inputs import Weights, fetch
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.sources import fetch_model, hub_id, is_adapter
+from gpudeck.backends.sources.checkpoints import has_weights
+from gpudeck.backends.sources.locating import fetch_model, hub_id, is_adapter
 from gpudeck.backends.weights.checkpoint import is_recomputed, open_checkpoint, read_config
 from gpudeck.backends.weights.dtypes import STORED
 from gpudeck.backends.weights.tensors import Array, TensorInfo
+from gpudeck.common.errors import UserError
 
 
 class _Outline:

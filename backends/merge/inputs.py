@@ -12,14 +12,14 @@ import numpy as np
 from gpudeck.backends.merge.names import translate
 from gpudeck.backends.merge.recipe import Model
 from gpudeck.backends.merge.step import Stored
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.sources import adapter_base, fetch_model, is_adapter
+from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.companions import tokenizer_folder, with_runs
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.tensors import TensorInfo, TensorSource, spans
 from gpudeck.backends.weights.tying import find_ends
 from gpudeck.backends.weights.vocabulary import input_embedding
+from gpudeck.common.errors import UserError
 
 _MOST_ADAPTERS = 8  # on top of each other; more means that they name each other as bases
 

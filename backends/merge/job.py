@@ -6,18 +6,18 @@ import os
 import sys
 from typing import Any
 
-from gpudeck.backends.hub import with_upload
-from gpudeck.backends.merge.arithmetic import write_weights
 from gpudeck.backends.merge.devices import open_device
+from gpudeck.backends.merge.execute import write_weights
 from gpudeck.backends.merge.fields import Context
 from gpudeck.backends.merge.inputs import folders_of, open_inputs
+from gpudeck.backends.merge.metadata import write_companions, write_record
 from gpudeck.backends.merge.options import Options
-from gpudeck.backends.merge.record import write_companions, write_record
 from gpudeck.backends.merge.request import Request, read_request
-from gpudeck.backends.outputs import building, require_space
+from gpudeck.backends.outputs.destination import building, require_space
+from gpudeck.backends.outputs.upload import with_upload
 from gpudeck.backends.protocol.stages import stage
-from gpudeck.backends.protocol.units import format_size, plural
 from gpudeck.backends.weights.dtypes import main_dtype
+from gpudeck.common.units import format_size, plural
 
 
 def run_job(options: Options) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.names import main_stack, natural_order, pattern_of, place, stack_depths
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import plural
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 
 _BEFORE_THE_LAYERS = re.compile(r"embed(?!_out)|(^|\.)(wte|wpe|shared)\.")
 _DEPTH_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")

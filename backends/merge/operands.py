@@ -11,10 +11,10 @@ import numpy as np
 
 from gpudeck.backends.merge.devices import Device, Values
 from gpudeck.backends.merge.step import Step, Stored
-from gpudeck.backends.weights.crew import Crew
 from gpudeck.backends.weights.dtypes import FLOAT32, FLOAT64, cast
 from gpudeck.backends.weights.stream import row_spans
 from gpudeck.backends.weights.tensors import Array, Span
+from gpudeck.backends.weights.thread_pool import NestedThreadPool
 
 T = TypeVar("T")
 Kernel = Callable[[Span], Values]  # computes one slice, as a new array
@@ -26,7 +26,7 @@ _thread = threading.local()
 class Operands:
     """Slices are flat, hold whole rows of the last axis, and are the caller's to overwrite."""
 
-    def __init__(self, step: Step, device: Device, crew: Crew, seed: int) -> None:
+    def __init__(self, step: Step, device: Device, crew: NestedThreadPool, seed: int) -> None:
         self.step, self.device, self.xp = step, device, device.xp
         self.each, self.shared = step.each, step.shared
         self.shape, self.size = step.output.shape, step.output.size

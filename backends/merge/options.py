@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpudeck.backends.data.source import DataOptions, Source
-from gpudeck.backends.hub import HubOptions
+from gpudeck.backends.outputs.upload import HubOptions
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.options import at_least, choice, flag, number, option, rest, text
-from gpudeck.backends.protocol.units import parse_size
+from gpudeck.common.options import at_least, choice, flag, number, option, rest, text
+from gpudeck.common.units import parse_size
 
 
 def _device(value: object) -> str:

@@ -14,10 +14,10 @@ from gpudeck.backends.merge.recipe import Model, Recipe, Source
 from gpudeck.backends.merge.settings import look_up
 from gpudeck.backends.merge.step import Step, Stored
 from gpudeck.backends.merge.tokens.alignment import Alignment, align
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.dtypes import FLOAT32, FLOAT64, DType, is_float
 from gpudeck.backends.weights.tensors import TensorInfo
 from gpudeck.backends.weights.tying import text_settings
+from gpudeck.common.errors import UserError
 
 
 class Plan(NamedTuple):

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from gpudeck.backends.data.examples import check_source
-from gpudeck.backends.merge.arithmetic import describe, memory_needed
+from gpudeck.backends.merge.execute import describe, memory_needed
 from gpudeck.backends.merge.fields import Context, Warn
 from gpudeck.backends.merge.inputs import Weights, folders_of, open_inputs
 from gpudeck.backends.merge.options import Options
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.request import Request, read_request
-from gpudeck.backends.outputs import check_output, require_space
+from gpudeck.backends.outputs.destination import check_output, require_space
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.sources import check_model, is_adapter
+from gpudeck.backends.sources.locating import check_model, is_adapter
 from gpudeck.backends.weights.checkpoint import open_checkpoint, weight_files
 from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.backends.weights.shards import plan_shards

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
-from gpudeck.backends.merge.adamerge import lineup
+from gpudeck.backends.merge.adamerge import model_list
 from gpudeck.backends.merge.adamerge.lambdas import Lambdas, read_lambdas, row_of_each
 from gpudeck.backends.merge.config import KEYS, parse_config
 from gpudeck.backends.merge.fields import Context, Warn
@@ -16,9 +16,9 @@ from gpudeck.backends.merge.methods import METHODS
 from gpudeck.backends.merge.options import Options
 from gpudeck.backends.merge.plan import Plan, make_plan
 from gpudeck.backends.merge.recipe import Model, Recipe
-from gpudeck.backends.protocol.documents import load_section
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import spellings
+from gpudeck.common.documents import load_section
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import spellings
 
 _PARAMETERS = {key for method in METHODS.values() for key in (*method.each, *method.shared)}
 _FOR_LEARNING = (
@@ -36,7 +36,7 @@ class Request(NamedTuple):
         recipe = self.recipe
         if self.lambdas:
             rows = row_of_each(self.lambdas, inputs[recipe.primary].infos, warn)
-            recipe = lineup.with_lambdas(recipe, self.lambdas, rows)
+            recipe = model_list.with_lambdas(recipe, self.lambdas, rows)
         return make_plan(recipe, inputs, warn)
 
 
@@ -76,7 +76,7 @@ def _from_flags(options: Options, context: Context) -> dict[str, Any]:
     count = len(options.model)
     entries: list[dict[str, Any]] = []
     for index, model in enumerate(options.model):
-        entries.append({"model": lineup.split_name(model, context).model})
+        entries.append({"model": model_list.split_name(model, context).model})
         for key, values in (("weight", options.weight), ("density", options.density)):
             if len(values) not in (0, 1, count):
                 message = f"There are {len(values)} values of --{key} for {count} models."
@@ -115,9 +115,9 @@ def _overridden(document: dict[str, Any], options: Options) -> dict[str, Any]:
 def _adamerge(options: Options, context: Context) -> Request:
     unused = ["config", "method", "weight", "density", "models", "slices", "parameters"]
     _refuse(options, [*unused, *_PARAMETERS], "does not apply to AdaMerge")
-    base, models = None, [lineup.split_name(model, context) for model in options.model]
+    base, models = None, [model_list.split_name(model, context) for model in options.model]
     if options.model_config:
-        base, listed = lineup.read_model_config(context.locate(options.model_config), context)
+        base, listed = model_list.read_model_config(context.locate(options.model_config), context)
         replaced = {entry.name: entry for entry in models}
         if all(name in [entry.name for entry in listed if entry.name] for name in replaced):
             models = [replaced.get(entry.name, entry) for entry in listed]
@@ -127,13 +127,15 @@ def _adamerge(options: Options, context: Context) -> Request:
     if options.lambdas_path:
         _refuse(options, ["learn"], "cannot be given together with --lambdas-path")
         lambdas = read_lambdas(context.locate(options.lambdas_path), context)
-        models, weights = lineup.in_column_order(models, lambdas), lambdas.rows[0]
+        models, weights = model_list.in_column_order(models, lambdas), lambdas.rows[0]
     elif not options.dataset:
         raise UserError("Learning needs data: give --dataset, once for each task.", key="learn")
-    recipe = parse_config(_overridden(lineup.as_config(base, models, weights), options), context)
+    recipe = parse_config(
+        _overridden(model_list.as_config(base, models, weights), options), context
+    )
     if len(recipe.slices[0].sources) == len(models):
         raise UserError(f"{base} is both the base and one of the models.", key="model")
-    return Request(recipe, lambdas, lineup.column_names(models))
+    return Request(recipe, lambdas, model_list.column_names(models))
 
 
 def _refuse(options: Options, keys: Sequence[str], reason: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpudeck.backends.protocol.options import flag, number, text
+from gpudeck.common.options import flag, number, text
 
 # From a tensor's name and its depth in its slice, 0 to 1. None passes to the next scope.
 Setting = Callable[[str, float], float | None]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from gpudeck.backends.protocol.options import declared, flag, option, text
+from gpudeck.common.options import declared, flag, option, text
 
 KINDS = ("train", "merge", "export", "eval")
 HUB_INPUTS = "hub inputs"  # their key in `Submission.memo`

@@ -22,7 +22,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, SupportsFloat
 
-from gpudeck.backends.protocol import strict_json
+from gpudeck.common import strict_json
 
 listeners: list[Callable[[Mapping[str, Any]], None]] = []  # in this process, job or no job
 

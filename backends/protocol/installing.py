@@ -40,8 +40,9 @@ def install_command(packages: dict[str, str]) -> str:
 
 def declared(extra: str) -> dict[str, str]:
     """The packages of an extra, or for "" of the base install, each with its bounds."""
-    beside = str(Path(os.path.abspath(__file__)).parents[3])  # this copy's, in any environment
-    ours = _distribution([beside, *sys.path])
+    # This copy's record is beside the installed package, or in a clone with its entry point.
+    package = Path(os.path.abspath(__file__)).parents[2]
+    ours = _distribution([str(package.parent), str(package), *sys.path])
     found = {}
     for line in (ours and ours.requires) or ():
         requirement, _, marker = line.partition(";")

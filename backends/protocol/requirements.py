@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 
 TRAINING = dict.fromkeys(("torch", "transformers", "accelerate", "peft", "datasets", "trl"), "ml")
 _PACKAGES = {"yaml": "pyyaml", "lm_eval": "lm-eval"}

@@ -4,8 +4,8 @@ import os
 import sys
 
 from gpudeck.backends.protocol.events import emit
-from gpudeck.backends.protocol.memory import process_memory, system_memory
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.memory import process_memory, system_memory
+from gpudeck.common.units import format_size
 
 
 def stage(name: str) -> None:

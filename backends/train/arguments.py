@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import flag, integer, number, text
 from gpudeck.backends.train.signatures import Argument
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import flag, integer, number, text
 
 RENAMED = {
     "evaluation_strategy": "eval_strategy",

@@ -8,11 +8,11 @@ import numpy as np
 from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from gpudeck.backends.data.tokens import IGNORED
-from gpudeck.backends.eval import speech
-from gpudeck.backends.eval.models import load_tokenizer
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.inference import speech
+from gpudeck.backends.inference.loading import load_tokenizer
 from gpudeck.backends.train.resumable import Resumable
 from gpudeck.backends.train.weights import Weights
+from gpudeck.common.errors import UserError
 
 Config = Seq2SeqTrainingArguments
 

@@ -15,16 +15,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpudeck.backends.checkpoints import checkpoint_step, has_weights, is_model_file
-from gpudeck.backends.keeping import is_previous, set_aside
-from gpudeck.backends.outputs import claim_output
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.records import RECORD, read_record, update_record, write_record, written_files
-from gpudeck.backends.staging import STAGING, empty, is_bookkeeping
-from gpudeck.backends.stamps import remove_if_empty, remove_unchanged, stamps
+from gpudeck.backends.outputs.destination import claim_output
+from gpudeck.backends.outputs.file_stamps import remove_if_empty, remove_unchanged, stamps
+from gpudeck.backends.outputs.manifest import (
+    RECORD,
+    read_record,
+    update_record,
+    write_record,
+    written_files,
+)
+from gpudeck.backends.outputs.set_aside import is_previous, set_aside
+from gpudeck.backends.outputs.staging import STAGING, empty, is_bookkeeping
+from gpudeck.backends.sources.checkpoints import checkpoint_step, has_weights, is_model_file
 from gpudeck.backends.train.identity import difference, identify
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.saves import checkpoints_in, strays
+from gpudeck.common.errors import UserError
 
 _LOGS = ("runs", "wandb")  # TensorBoard's and W&B's
 

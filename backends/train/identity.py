@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.checkpoints import is_model_file
 from gpudeck.backends.data.examples import read_examples
-from gpudeck.backends.eval.models import model_folders
-from gpudeck.backends.eval.speech import read_clips
+from gpudeck.backends.inference.loading import model_folders
+from gpudeck.backends.inference.speech import read_clips
+from gpudeck.backends.sources.checkpoints import is_model_file
 from gpudeck.backends.train.options import Options
 
 _NOT_THE_RECIPE = ("push_to_hub", "hub_repo_id", "private", "processes")

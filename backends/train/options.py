@@ -10,12 +10,16 @@ from typing import Any
 
 from gpudeck.backends.data.examples import check_source
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.eval.model_options import ModelOptions, modules_for
-from gpudeck.backends.hub import HubOptions
-from gpudeck.backends.outputs import check_output
+from gpudeck.backends.inference.model_options import ModelOptions, modules_for
+from gpudeck.backends.outputs.destination import check_output
+from gpudeck.backends.outputs.upload import HubOptions
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import (
+from gpudeck.backends.sources.locating import check_model
+from gpudeck.backends.train.arguments import translate
+from gpudeck.backends.train.settings import BATCH_KEYS, require_held_out_data
+from gpudeck.backends.train.signatures import trainer_arguments
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import (
     at_least,
     choice,
     flag,
@@ -25,10 +29,6 @@ from gpudeck.backends.protocol.options import (
     spellings,
     text,
 )
-from gpudeck.backends.sources import check_model
-from gpudeck.backends.train.arguments import translate
-from gpudeck.backends.train.settings import BATCH_KEYS, require_held_out_data
-from gpudeck.backends.train.signatures import trainer_arguments
 
 _PATH_ARGUMENTS = ("deepspeed", "fsdp_config", "accelerator_config", "resume_from_checkpoint")
 

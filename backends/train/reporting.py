@@ -13,9 +13,9 @@ from typing import Any
 from tqdm import tqdm  # type: ignore[import-untyped]
 from transformers import TrainerCallback
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import gpu_memory, stage
+from gpudeck.common.errors import UserError
 
 _PROGRESS_INTERVAL = 0.2  # seconds
 _NOT_ABOUT_THE_MODEL = ("_runtime", "_per_second", "_preparation_time", "total_flos", "train_loss")

@@ -21,13 +21,13 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
-from gpudeck.backends.checkpoints import STATE, checkpoint_step
+from gpudeck.backends.outputs.staging import STAGING
 from gpudeck.backends.protocol.events import emit
-from gpudeck.backends.protocol.files import write_atomic
-from gpudeck.backends.staging import STAGING
+from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step
 from gpudeck.backends.train.outcomes import Stopped
 from gpudeck.backends.train.reporting import announce, say, staged
 from gpudeck.backends.train.saves import WHOLE, place_checkpoint, rotate
+from gpudeck.common.files import write_atomic
 
 SAVE_INTERVAL = 15 * 60  # the seconds of work that a crash may cost
 _WORK_PER_SAVE = 20  # where saving is slow, the interval grows to this many times a save

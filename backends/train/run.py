@@ -13,15 +13,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gpudeck.backends.hub import with_upload
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.outputs.manifest import update_record
+from gpudeck.backends.outputs.upload import with_upload
 from gpudeck.backends.protocol.stages import stage
-from gpudeck.backends.records import update_record
 from gpudeck.backends.train import torchrun
 from gpudeck.backends.train.folder import claimed
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.outcomes import STOPPED_STATUS, OutOfMemory, Stopped
 from gpudeck.backends.train.settings import ACCUMULATION, EVAL_BATCH, TRAIN_BATCH, smaller_batches
+from gpudeck.common.errors import UserError
 
 
 def run(options: Options) -> dict[str, Any]:

@@ -10,11 +10,11 @@ import os
 import shutil
 from pathlib import Path
 
-from gpudeck.backends.checkpoints import STATE, checkpoint_step
-from gpudeck.backends.keeping import set_aside
-from gpudeck.backends.records import RECORD, read_record, write_record, written_files
-from gpudeck.backends.staging import STAGING
-from gpudeck.backends.stamps import files_in, is_unchanged, stamps
+from gpudeck.backends.outputs.file_stamps import files_in, is_unchanged, stamps
+from gpudeck.backends.outputs.manifest import RECORD, read_record, write_record, written_files
+from gpudeck.backends.outputs.set_aside import set_aside
+from gpudeck.backends.outputs.staging import STAGING
+from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step
 
 # Is in each checkpoint that has all that resuming needs.
 WHOLE = ".whole.json"

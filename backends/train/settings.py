@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 
 TRAIN_BATCH = "per_device_train_batch_size"
 EVAL_BATCH = "per_device_eval_batch_size"

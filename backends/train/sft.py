@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 from trl import SFTConfig, SFTTrainer
 
 from gpudeck.backends.data.tokens import IGNORED, encode_all
-from gpudeck.backends.eval.language import language_scores, token_sums
+from gpudeck.backends.inference.language import language_scores, token_sums
 from gpudeck.backends.train.resumable import Resumable
 from gpudeck.backends.train.text import require_examples, text_parts
 from gpudeck.backends.train.weights import Weights

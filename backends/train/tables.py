@@ -12,11 +12,11 @@ from datasets.exceptions import DatasetGenerationError
 from gpudeck.backends.data.examples import read_examples
 from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.eval.speech import read_clips
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import plural
+from gpudeck.backends.inference.speech import read_clips
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.reporting import say
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 
 
 def load_tables(options: Options, scratch: str, seed: int) -> tuple[Any, Any]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from gpudeck.backends.data.tokens import PLAIN_CHAT_TEMPLATE, is_chat
-from gpudeck.backends.eval.models import context_length, load_tokenizer
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.inference.loading import context_length, load_tokenizer
 from gpudeck.backends.train.reporting import say
 from gpudeck.backends.train.weights import Weights
+from gpudeck.common.errors import UserError
 
 
 def text_parts(weights: Weights, train: Any, held_out: Any) -> dict[str, Any]:

@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from gpudeck.backends import launch as launcher
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import write_atomic
-from gpudeck.backends.staging import STAGING
+from gpudeck.backends.outputs.staging import STAGING
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.outcomes import OutOfMemory, Stopped
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import write_atomic
 
 _NOTES = "GPUDECK_TRAIN_NOTES"  # set only for workers
 _LOOPBACK = "127.0.0.1"

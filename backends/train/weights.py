@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from gpudeck.backends.eval.models import load_model
-from gpudeck.backends.sources import hub_id
+from gpudeck.backends.inference.loading import load_model
+from gpudeck.backends.sources.locating import hub_id
 from gpudeck.backends.train.options import Options
 
 

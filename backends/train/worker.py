@@ -16,13 +16,11 @@ import torch
 from jinja2 import TemplateError
 from transformers import set_seed
 
-from gpudeck.backends.cards import write_card
-from gpudeck.backends.checkpoints import STATE, checkpoint_step, has_weights
-from gpudeck.backends.eval.models import model_folders
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import plural
-from gpudeck.backends.records import read_record
-from gpudeck.backends.staging import STAGING
+from gpudeck.backends.inference.loading import model_folders
+from gpudeck.backends.outputs.cards import write_card
+from gpudeck.backends.outputs.manifest import read_record
+from gpudeck.backends.outputs.staging import STAGING
+from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step, has_weights
 from gpudeck.backends.train import reporting, zero
 from gpudeck.backends.train.folder import publish
 from gpudeck.backends.train.heap import keep_freed_memory
@@ -33,6 +31,8 @@ from gpudeck.backends.train.saves import resume_point
 from gpudeck.backends.train.settings import BATCH_KEYS, Hardware, saves_by_the_clock, settings
 from gpudeck.backends.train.tables import load_tables
 from gpudeck.backends.train.weights import Weights
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 
 
 def train(options: Options) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends import checkpoints
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.sources import checkpoints
 from gpudeck.backends.weights.dtypes import is_float
 from gpudeck.backends.weights.safetensors_file import SafetensorsFile, quantised
 from gpudeck.backends.weights.tensors import Array, TensorInfo, TensorSource
+from gpudeck.common.errors import UserError
 
 _NAMES = ("model.safetensors", "pytorch_model.bin")  # in transformers' order of preference
 _PACKED = (".qweight", ".weight_packed", ".absmax", ".SCB")

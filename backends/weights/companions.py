@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.checkpoints import checkpoint_step
-from gpudeck.backends.protocol.files import read_text
-from gpudeck.backends.redaction import public
+from gpudeck.backends.sources.checkpoints import checkpoint_step
 from gpudeck.backends.weights.checkpoint import read_json
 from gpudeck.backends.weights.dtypes import DType
+from gpudeck.common.files import read_text
+from gpudeck.common.redaction import public
 
 _VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.spm", "*.tiktoken")
 _TOKENIZER = (

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.weights import halves
+from gpudeck.backends.weights import half_precision
 from gpudeck.backends.weights.tensors import Array, TensorInfo
+from gpudeck.common.errors import UserError
 
 DType = np.dtype[Any]
 
@@ -42,7 +42,7 @@ STORED: dict[str, DType] = {
 }
 
 _INFINITY_BITS = {BFLOAT16: 0x7F80, FLOAT16: 0x7C00}
-_ROUND = {BFLOAT16: halves.round_bfloat16, FLOAT16: halves.round_float16}
+_ROUND = {BFLOAT16: half_precision.round_bfloat16, FLOAT16: half_precision.round_float16}
 _SAFE_SQUARE = 60_000.0**2  # float16 ends at 65,504
 
 
@@ -66,9 +66,9 @@ def cast(values: Array, dtype: DType) -> Array:
     if not values.size:
         return np.empty(values.shape, dtype)
     if values.dtype == BFLOAT16:
-        return cast(halves.widen_bfloat16(values.ravel()).reshape(values.shape), dtype)
+        return cast(half_precision.widen_bfloat16(values.ravel()).reshape(values.shape), dtype)
     if values.dtype == FLOAT16 and all_finite(values):
-        return cast(halves.widen_float16(values.ravel()).reshape(values.shape), dtype)
+        return cast(half_precision.widen_float16(values.ravel()).reshape(values.shape), dtype)
     if _rounds_quickly(values, dtype):
         return _ROUND[dtype](values.flatten()).view(dtype).reshape(values.shape)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -76,7 +76,7 @@ def cast(values: Array, dtype: DType) -> Array:
             return values.astype(dtype)
         wide = values.astype(FLOAT32).ravel()
     wide[np.isnan(wide)] = np.nan  # rounding would carry some NaNs' payloads into a zero
-    return halves.round_bfloat16(wide).view(dtype).reshape(values.shape)
+    return half_precision.round_bfloat16(wide).view(dtype).reshape(values.shape)
 
 
 def _rounds_quickly(values: Array, dtype: DType) -> bool:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import format_size
 from gpudeck.backends.weights.dtypes import STORED
 from gpudeck.backends.weights.tensors import Array, TensorInfo
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import format_size
 
 MAX_HEADER = 100_000_000  # the format's own limit
 _MAX_AXES = 32

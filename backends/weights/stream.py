@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from gpudeck.backends.protocol.events import emit
-from gpudeck.backends.weights.crew import Crew
 from gpudeck.backends.weights.dtypes import DType, convert, is_float
 from gpudeck.backends.weights.shards import MAX_SHARD_SIZE, write_shards
 from gpudeck.backends.weights.tensors import SLICE, Array, Span, TensorInfo, TensorSource, spans
+from gpudeck.backends.weights.thread_pool import NestedThreadPool
 
 Reader = Callable[[int, int], Array]
 
@@ -34,7 +34,7 @@ def write_model(
 ) -> list[TensorInfo]:
     """Write a source's weights into a folder that exists, and return what was written."""
     tensors = as_dtype(source.tensors.values(), dtype)
-    with Crew() as crew:
+    with NestedThreadPool() as crew:
         write_tensors(
             tensors, lambda info: partial(source.read, info.name), folder, crew, max_shard_size
         )
@@ -45,7 +45,7 @@ def write_tensors(
     tensors: Sequence[TensorInfo],
     reader_for: Callable[[TensorInfo], Reader],
     folder: Path,
-    crew: Crew,
+    crew: NestedThreadPool,
     max_shard_size: int = MAX_SHARD_SIZE,
     slice_size: int = SLICE,
 ) -> None:

@@ -6,11 +6,11 @@ import os
 import zipfile
 from pathlib import Path
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.backends.weights.dtypes import STORED
 from gpudeck.backends.weights.safetensors_file import open_weights, quantised
 from gpudeck.backends.weights.tensors import Array, TensorInfo
+from gpudeck.common.errors import UserError
 
 
 class TorchFile:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import read_text
 from gpudeck.backends.weights.checkpoint import read_json
 from gpudeck.backends.weights.tensors import TensorInfo
 from gpudeck.backends.weights.tokenizer_file import added_tokens, vocabulary_pieces
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import read_text
 
 _INPUT = re.compile(
     r"(^|\.)(embed_tokens|wte|embed_in|word_embeddings|tok_embeddings|shared|embeddings?)\.weight$"

@@ -7,8 +7,8 @@ would add a fifth to the time of `gpudeck run`.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol import options
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common import options
+from gpudeck.common.errors import UserError
 
 _TAKE_FLAGS = ("sbatch", "resume_args")
 _TRUTHS = ("true", "false")

@@ -7,11 +7,11 @@ import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gpudeck.backends.protocol import strict_json
 from gpudeck.backends.protocol.backend import Submission, options_class
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import build, declared
-from gpudeck.backends.protocol.scalars import plain, scalar
+from gpudeck.common import strict_json
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build, declared
+from gpudeck.common.scalars import plain, scalar
 from gpudeck.console.cli.arguments import Arguments, Command, Flag, flags_of
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, announce, swept
@@ -83,7 +83,7 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
 
 
 def _value(words: list[str]) -> Any:
-    from gpudeck.backends.protocol.documents import parse
+    from gpudeck.common.documents import parse
 
     def one(word: str) -> Any:
         bracketed = word.startswith(("{", "["))
@@ -109,7 +109,7 @@ def _explain(deck: Deck, found: list[Draft], arguments: Arguments) -> int:
 
 
 def _plain(key: str, value: object) -> str:
-    from gpudeck.backends.protocol.units import format_size
+    from gpudeck.common.units import format_size
 
     if isinstance(value, int) and key.endswith(("bytes", "size", "memory")) and value >= 1 << 16:
         return format_size(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.console.cli.arguments import FILTERS, Arguments
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.job import Job, JobRow

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.common.errors import UserError, suggest
 from gpudeck.console.cli.arguments import Arguments, Command, Flag, parse
 from gpudeck.console.cli.main import MODULES, load
 from gpudeck.engine.deck import Deck

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import build, integer
-from gpudeck.backends.protocol.units import plural
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build, integer
+from gpudeck.common.units import plural
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag, flags_of
 from gpudeck.console.cli.choosing import chosen_jobs
 from gpudeck.console.cli.output import open_deck, print_json_list, say

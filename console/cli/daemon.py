@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.common.errors import UserError, suggest
 from gpudeck.console.cli.arguments import JSON, Arguments, Command
 from gpudeck.console.cli.output import open_deck, print_json, say
-from gpudeck.engine.runtime import waking
+from gpudeck.engine import wake
 
 _ACTIONS = ("start", "stop", "status", "install")
 
@@ -16,14 +16,14 @@ def daemon(arguments: Arguments) -> int:
         raise UserError(f"`gpudeck daemon` cannot '{action}'.{suggest(action, _ACTIONS)}")
     deck = open_deck()
     if action == "install":
-        from gpudeck.engine.runtime.autostart import install
+        from gpudeck.engine.actions.autostart import install
 
         say(install(deck.folder))
     elif action == "start":
         deck.start_daemon()
     elif action == "stop":
-        waking.stop_daemon(deck.folder)
-    process = waking.running_daemon(deck.folder)
+        wake.stop_daemon(deck.folder)
+    process = wake.running_daemon(deck.folder)
     if arguments.flags.get("json"):
         print_json({"running": process is not None, "pid": process.pid if process else None})
     elif action != "install":

@@ -12,21 +12,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import read_text, write_atomic
 from gpudeck.backends.protocol.requirements import TRAINING
-from gpudeck.backends.protocol.units import format_duration
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import read_text, write_atomic
+from gpudeck.common.units import format_duration
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import number, print_json, print_table, say
 from gpudeck.console.cli.wait import verdict
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.jobs import venvs
+from gpudeck.engine.jobs.commands import PACKAGE
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.state import STARTED, WAITING
-from gpudeck.engine.probes.interpreter import PACKAGE
-from gpudeck.engine.runtime.waking import stop_daemon
-from gpudeck.engine.settings import read_settings, settings_path
+from gpudeck.engine.settings.config_file import read_settings, settings_path
 from gpudeck.engine.submission.backends import require_in
+from gpudeck.engine.wake import stop_daemon
 
 EXPERIMENT = f"{PACKAGE}/backends/demo/experiment.yaml"
 SIMULATED = "4x24GiB"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpudeck.console.cli.arguments import JSON, Arguments, Command
 from gpudeck.console.cli.output import Cell, open_deck, print_json, print_table
-from gpudeck.engine.checkup import check_up
+from gpudeck.engine.doctor import check_up
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "red"}
 

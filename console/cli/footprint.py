@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gpudeck.backends.protocol.options import at_least
-from gpudeck.backends.protocol.units import format_size, parse_duration, plural
+from gpudeck.common.options import at_least
+from gpudeck.common.units import format_size, parse_duration, plural
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.units import format_size
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import Cell, open_deck, print_json, print_table, say
 from gpudeck.engine.deck import Deck

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from gpudeck.backends.protocol.units import format_duration, plural
+from gpudeck.common.units import format_duration, plural
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import (
     STATE_STYLES,

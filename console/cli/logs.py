@@ -7,9 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import at_least
-from gpudeck.backends.protocol.secrets import MASK
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import at_least
+from gpudeck.common.secrets import MASK
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
 from gpudeck.console.cli.choosing import one_job
 from gpudeck.console.cli.output import open_deck, print_json, say

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 
-from gpudeck.backends.protocol.errors import FOLDER_GONE, UserError
+from gpudeck.common.errors import FOLDER_GONE, UserError
 from gpudeck.console.cli.arguments import Command, parse
 
 # Each command's module in this package, which holds it in `COMMANDS`.
@@ -73,7 +73,7 @@ def main(argv: list[str] | None = None) -> int:
         code = _dispatch(argv)
         sys.stdout.flush()
     except UserError as error:
-        from gpudeck.backends.protocol.secrets import Secrets
+        from gpudeck.common.secrets import Secrets
         from gpudeck.console.cli.output import say
 
         say(Secrets(os.environ, texts=argv).mask(str(error)))

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from gpudeck.backends.protocol import strict_json
+from gpudeck.common import strict_json
 from gpudeck.engine.deck import Deck
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}

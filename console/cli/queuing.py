@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.console.cli.arguments import JSON, Arguments, Flag, flags_of
 from gpudeck.console.cli.output import print_json
 from gpudeck.engine.deck import Deck

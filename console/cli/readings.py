@@ -5,13 +5,13 @@ from __future__ import annotations
 import csv
 import sys
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
 from gpudeck.console.cli.choosing import one_job
 from gpudeck.console.cli.output import csv_cell, number, open_deck, print_json, print_table, say
 from gpudeck.console.cli.show import print_lines, run_lines
 from gpudeck.engine.jobs.options import label, metric_choice
-from gpudeck.engine.submission.imports import read_masked
+from gpudeck.engine.submission.past_runs import read_masked
 
 
 def metrics(arguments: Arguments) -> int:

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpudeck.backends.protocol.options import choice
-from gpudeck.backends.protocol.units import format_duration, format_size
+from gpudeck.common.options import choice
+from gpudeck.common.units import format_duration, format_size
 from gpudeck.console.cli import output
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
 from gpudeck.engine.jobs.options import metric_choice

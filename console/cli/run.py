@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import MAX_TEXT, encoding_of
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import MAX_TEXT, encoding_of
+from gpudeck.common.units import format_size
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, say
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, announce, swept

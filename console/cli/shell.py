@@ -7,7 +7,7 @@ import os
 from gpudeck.console.cli.arguments import Arguments, Command
 from gpudeck.console.cli.output import open_deck, say
 from gpudeck.console.cli.queuing import JOB_FLAGS
-from gpudeck.engine.runtime.terminal import run_on_terminal
+from gpudeck.engine.actions.terminal import run_on_terminal
 from gpudeck.engine.submission.intake import Draft
 
 _UNFIT = ("retries", "preemptible", "resume_args", "stall_timeout", "nodes", "continuations")

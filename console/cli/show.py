@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpudeck.backends.protocol.units import format_duration, format_size, plural
+from gpudeck.common.units import format_duration, format_size, plural
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command
 from gpudeck.console.cli.choosing import one_job
 from gpudeck.console.cli.listing import progress_text

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from gpudeck.backends.protocol.documents import parse
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.scalars import scalar
-from gpudeck.backends.protocol.secrets import Secrets, masked_variables
+from gpudeck.common.documents import parse
+from gpudeck.common.errors import UserError
+from gpudeck.common.scalars import scalar
+from gpudeck.common.secrets import Secrets, masked_variables
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
 from gpudeck.console.cli.queuing import QUEUE_FLAGS, announce

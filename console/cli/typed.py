@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, Literal, overload
 
 from gpudeck.backends.protocol.backend import KINDS
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.console.cli.arguments import parse
 from gpudeck.console.cli.main import MODULES, load
 from gpudeck.engine.deck import Deck

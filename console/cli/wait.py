@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import parse_duration
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import parse_duration
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json_list, say
 from gpudeck.engine.deck import Deck

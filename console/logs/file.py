@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.units import format_size
 
 CHUNK = 1 << 18
 LONGEST_LINE = 1 << 14  # bytes of one line that are read to be shown

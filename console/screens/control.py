@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from textual.binding import Binding
 
-from gpudeck.backends.protocol.options import integer
-from gpudeck.backends.protocol.units import plural
+from gpudeck.common.options import integer
+from gpudeck.common.units import plural
 from gpudeck.console.screens.base import DeckScreen
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State

@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.geometry import Region
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.console.curves import CurveReader
 from gpudeck.console.logs.pane import LogPane
 from gpudeck.console.screens.control import ControlScreen

@@ -14,7 +14,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Label
 
-from gpudeck.backends.protocol.units import plural
+from gpudeck.common.units import plural
 from gpudeck.console.feed import TROUBLES, Feed
 from gpudeck.console.form_input import OPTIONS, FormInput, is_edit, texts_of
 from gpudeck.engine.jobs.options import JobOptions, option_text
@@ -22,12 +22,12 @@ from gpudeck.engine.model.job import Job
 from gpudeck.widgets.drawing.text import clean
 from gpudeck.widgets.field import Field
 from gpudeck.widgets.keys import Keys
-from gpudeck.widgets.preview import PreviewPanel, Prospect
+from gpudeck.widgets.preview import JobPreview, PreviewPanel
 
 if TYPE_CHECKING:
     from gpudeck.console.root import ConsoleApp
 
-Verdict = tuple[FormInput, Prospect | Exception | None]
+Verdict = tuple[FormInput, JobPreview | Exception | None]
 
 
 class JobForm(ModalScreen[None]):

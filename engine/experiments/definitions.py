@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gpudeck.backends.protocol.backend import KINDS, options_class
-from gpudeck.backends.protocol.documents import Section
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import spellings
-from gpudeck.backends.protocol.scalars import meaning
+from gpudeck.common.documents import Section
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import spellings
+from gpudeck.common.scalars import meaning
 from gpudeck.engine.experiments.discovery import folder_of
 from gpudeck.engine.experiments.plan import entries
 from gpudeck.engine.jobs.options import JobOptions

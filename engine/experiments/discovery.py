@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from gpudeck.backends.outputs import RECORD
-from gpudeck.backends.protocol.documents import Section, load, load_section
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.files import open_text, reading
+from gpudeck.backends.outputs.destination import RECORD
+from gpudeck.common.documents import Section, load, load_section
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.files import open_text, reading
 
 Format = Literal["gpudeck", "swift", "mergekit"]
 _SUFFIXES = (".yaml", ".yml", ".json")

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import plural
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 from gpudeck.engine.experiments.plan import Planned
 from gpudeck.engine.experiments.resubmission import Step
 from gpudeck.engine.probes import git

@@ -12,10 +12,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
-from gpudeck.backends.protocol import options as o
 from gpudeck.backends.protocol.backend import options_class
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.scalars import meaning, parameter, plain, plain_options
+from gpudeck.common import options as o
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.scalars import meaning, parameter, plain, plain_options
 from gpudeck.engine.experiments.definitions import OWN_NAMES, Definition, Experiment
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.experiments.fingerprints import fingerprint

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from copy import copy
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.scalars import with_usual_exponents
+from gpudeck.common.errors import UserError
+from gpudeck.common.scalars import with_usual_exponents
 from gpudeck.engine.experiments.definitions import Experiment, read_experiment
 from gpudeck.engine.experiments.plan import Planned
 from gpudeck.engine.submission.volume import Volume

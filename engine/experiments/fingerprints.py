@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gpudeck.backends.protocol.documents import load
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.documents import load
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build
 from gpudeck.engine.experiments.plan import Link, digest
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.submission.intake import Draft, absolute

@@ -5,8 +5,8 @@ from __future__ import annotations
 from copy import copy
 from typing import Any
 
-from gpudeck.backends.protocol.documents import Section
-from gpudeck.backends.protocol.scalars import Written, meaning
+from gpudeck.common.documents import Section
+from gpudeck.common.scalars import Written, meaning
 from gpudeck.engine.experiments.plan import entries
 
 

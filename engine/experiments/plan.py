@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from gpudeck.backends.protocol.documents import Section
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.documents import Section
+from gpudeck.common.errors import UserError
 from gpudeck.engine.submission.intake import Draft, absolute
 
 

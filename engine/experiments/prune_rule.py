@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpudeck.backends.protocol.options import at_least, number, option
+from gpudeck.common.options import at_least, number, option
 from gpudeck.engine.jobs.options import metric_choice
 
 Curve = Mapping[int, float]  # by step; lower is better

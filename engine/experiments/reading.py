@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gpudeck.backends.protocol.documents import Section
-from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.common.documents import Section
+from gpudeck.common.errors import UserError, suggest
 from gpudeck.engine.experiments import overrides
 from gpudeck.engine.experiments.definitions import Experiment, read_experiment
 from gpudeck.engine.experiments.discovery import Document, find_documents

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from gpudeck.engine.experiments.plan import Planned
-from gpudeck.engine.jobs.endings import held_for_failing
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING
+from gpudeck.engine.store.endings import held_for_failing
 
 
 class Step(NamedTuple):

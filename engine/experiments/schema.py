@@ -10,7 +10,7 @@ from typing import Any
 
 from gpudeck.backends.merge.config import KEYS as MERGEKIT_KEYS
 from gpudeck.backends.protocol.backend import KINDS, options_class
-from gpudeck.backends.protocol.options import Option, declared, flag
+from gpudeck.common.options import Option, declared, flag
 from gpudeck.engine.experiments.definitions import ACTIONS, JOB_NAME, NOT_DEFAULTS
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.jobs.options import JobOptions

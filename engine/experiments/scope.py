@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.common.errors import UserError, suggest
 from gpudeck.engine.jobs.substitution import NULL, as_word, fill_all
 
 LONGEST_VALUE = 100_000  # a little under what Linux allows one argument

@@ -6,16 +6,16 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gpudeck.backends.protocol.strict_json import number
+from gpudeck.common.strict_json import number
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.run import RunSummary
-from gpudeck.engine.readers.best import Select, parse_select
-from gpudeck.engine.readers.metric_names import find_name
-from gpudeck.engine.readers.records import count, json_record
-from gpudeck.engine.readers.series import SOURCES, Points, add_point, combine
+from gpudeck.engine.readers.metrics.best import Select, parse_select
+from gpudeck.engine.readers.metrics.names import find_name
+from gpudeck.engine.readers.metrics.records import count, json_record
+from gpudeck.engine.readers.metrics.series import SOURCES, Points, add_point, combine
 from gpudeck.engine.readers.tail import LineTail
 
 if TYPE_CHECKING:

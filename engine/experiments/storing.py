@@ -9,9 +9,9 @@ from typing import Any
 from gpudeck.engine.experiments.plan import Planned
 from gpudeck.engine.experiments.resubmission import Step
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.endings import held_for_failing
 from gpudeck.engine.jobs.record import Need, Record, Spec
 from gpudeck.engine.model.state import STARTED, WAITING
+from gpudeck.engine.store.endings import held_for_failing
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.intake import Intake
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.secrets import Secrets
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.secrets import Secrets
 from gpudeck.engine.experiments.edits import edit_warning
 from gpudeck.engine.experiments.plan import Planned
 from gpudeck.engine.experiments.reading import read_jobs
@@ -16,10 +16,10 @@ from gpudeck.engine.experiments.resubmission import Step, decide
 from gpudeck.engine.experiments.storing import checked_specs, store_steps
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.transitions import job_list
-from gpudeck.engine.runtime.waking import ensure_daemon
 from gpudeck.engine.store.queries import Reader, in_ids
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.wake import ensure_daemon
 
 
 class Submitted(NamedTuple):

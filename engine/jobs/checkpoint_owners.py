@@ -15,10 +15,10 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.run import RunSummary
-from gpudeck.engine.readers.checkpoints import CLOCK_TICK, Checkpoint, saved_at
+from gpudeck.engine.readers.files.checkpoints import CLOCK_TICK, Checkpoint, saved_at
+from gpudeck.engine.readers.files.folder_scan import survey
 from gpudeck.engine.readers.params import command_params
-from gpudeck.engine.readers.shelf import Shelf
-from gpudeck.engine.readers.survey import survey
+from gpudeck.engine.readers.summary.checkpoint_index import CheckpointIndex
 
 _OUTPUT_ARGUMENTS = ("output_dir", "out_dir", "logdir", "log_dir")
 _LOG_SEARCHED = 4 << 20
@@ -74,7 +74,7 @@ class CheckpointOwners:
             return untouched or (in_time and self.wrote(checkpoint))
 
         found = survey(self._output) if self._output else None
-        shelf = Shelf({}, is_own, None)
+        shelf = CheckpointIndex({}, is_own, None)
         if found:
             shelf.take(found)
         newest, last = shelf.newest(), earlier.checkpoint

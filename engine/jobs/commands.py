@@ -8,10 +8,12 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck import backends
+from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.record import Spec
-from gpudeck.engine.probes.interpreter import PACKAGE
 
+# The folder that holds `backends` and `common`: the installed package, or the root of a clone.
+PACKAGE = os.path.dirname(os.path.abspath(backends.__path__[0]))
 LAUNCH = f"{PACKAGE}/backends/launch.py"
 LONGEST_ARGUMENT = (128 << 10) - 1  # in bytes, as Linux has it
 INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|torchrun|deepspeed")

@@ -18,8 +18,8 @@ import signal
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol import strict_json
-from gpudeck.backends.protocol.files import write_atomic
+from gpudeck.common import strict_json
+from gpudeck.common.files import write_atomic
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record

@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.secrets import Secrets
+from gpudeck.common.errors import UserError
+from gpudeck.common.secrets import Secrets
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.commands import command_line
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.record import Record, Spec
-from gpudeck.engine.jobs.submitter import Submitter
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.probes.processes import TOKEN_VARIABLE
 
 
@@ -21,7 +21,7 @@ def secrets_of(deck: DeckFolder, spec: Spec) -> Secrets:
     environment: Mapping[str, str] = os.environ
     if spec.submitter:
         with suppress(UserError):
-            environment = Submitter.load(deck, spec.submitter).environment
+            environment = ShellEnvironment.load(deck, spec.submitter).environment
     return secrets_in(spec, environment)
 
 

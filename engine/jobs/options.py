@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from gpudeck.backends.protocol.options import Values, at_least, flag, integer, option, text
-from gpudeck.backends.protocol.units import parse_duration, parse_size
+from gpudeck.common.options import Values, at_least, flag, integer, option, text
+from gpudeck.common.units import parse_duration, parse_size
 
 
 def label(value: object) -> str:

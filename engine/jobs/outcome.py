@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.units import format_duration
+from gpudeck.common.units import format_duration
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.run import Diagnosis, RunSummary, from_fields
@@ -62,7 +62,7 @@ def stop_diagnosis(why: str, options: JobOptions, left: str = "") -> Diagnosis |
         advice = "Look for a deadlock or a wait on input, or raise --stall-timeout."
     elif why == "left_running":
         evidence = f"Its command ended, and left {left} idle in the background. That was stopped."
-        from gpudeck.engine.readers.advice import advice_for
+        from gpudeck.engine.readers.failures.advice import advice_for
 
         advice = advice_for(why)
     elif why == "signal":

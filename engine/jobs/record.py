@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from gpudeck.backends.protocol.options import integer
-from gpudeck.backends.protocol.strict_json import number
+from gpudeck.common.options import integer
+from gpudeck.common.strict_json import number
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.model.run import Progress, from_fields
 from gpudeck.engine.model.state import State
@@ -70,7 +70,7 @@ class AttemptRecord(NamedTuple):
     signal: int | None = None
 
 
-class Remote(NamedTuple):
+class ClusterSubmission(NamedTuple):
     """A submission to Slurm. It lasts through requeues, and so through several attempts."""
 
     token: str
@@ -97,7 +97,7 @@ class Record(NamedTuple):
     held_by: HeldBy = "user"  # while it is held
     failures: int = 0  # retries used
     continued: int = 0  # new allocations used, after time limits
-    remote: Remote | None = None
+    remote: ClusterSubmission | None = None
     stop: Stop | None = None  # asked of the running attempt
     attempts: tuple[AttemptRecord, ...] = ()
     ended_at: float | None = None
@@ -142,7 +142,7 @@ class Record(NamedTuple):
             **data,
             "spec": from_fields(Spec, spec),
             "attempts": tuple(map(attempt_from_json, data["attempts"])),
-            "remote": from_fields(Remote, data.get("remote")),
+            "remote": from_fields(ClusterSubmission, data.get("remote")),
             "progress": from_fields(Progress, data["progress"]),
             "loss": number(data.get("loss")),
         }

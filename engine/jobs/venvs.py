@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpudeck.backends.protocol.errors import UserError, suggest
+from gpudeck.common.errors import UserError, suggest
 
 _CONDA_ROOTS = ("~/.conda", "~/miniforge3", "~/miniconda3", "~/anaconda3", "~/micromamba")
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import threading
 from functools import lru_cache
 
-from gpudeck.backends.protocol.memory import SystemMemory
+from gpudeck.common.memory import SystemMemory
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
+from gpudeck.engine.jobs.provenance import disk_space
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.usage import UsageReader
 from gpudeck.engine.model.cluster import Node
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.usage import Usage
-from gpudeck.engine.probes.provenance import disk_space
-from gpudeck.engine.readers.history import HistoryTail
+from gpudeck.engine.readers.summary.history import HistoryTail
 
 
 class AttemptFiles:

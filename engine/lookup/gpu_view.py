@@ -11,12 +11,12 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.gpus import GpuProbe
-from gpudeck.engine.probes.occupancy import Occupancy, holder_of, with_holders
-from gpudeck.engine.runtime.onlookers import want
-from gpudeck.engine.runtime.waking import running_daemon
-from gpudeck.engine.settings import Settings
+from gpudeck.engine.scheduling.occupancy import Occupancy, holder_of, with_holders
+from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.queries import UNFINISHED, Reader, in_states
 from gpudeck.engine.store.store import Store
+from gpudeck.engine.wake import running_daemon
+from gpudeck.engine.watchers import want
 
 FRESH = 6.0  # a daemon at rest samples every five seconds, and quickens once it is watched
 

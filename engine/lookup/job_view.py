@@ -121,7 +121,7 @@ def live_row(deck: DeckFolder, row: JobRow) -> JobRow:
 
 
 def _provenance(folder: AttemptFolder) -> Any:
-    from gpudeck.backends.protocol.secrets import masked_code
+    from gpudeck.common.secrets import masked_code
 
     facts = read_json(folder.file("provenance"))
     git = facts and facts.get("git")

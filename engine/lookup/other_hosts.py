@@ -38,10 +38,10 @@ def _read(deck: DeckFolder, ids: Iterable[int]) -> list[Located]:
 
 
 def read_elsewhere(deck: DeckFolder, job: int) -> Located | None:
-    from gpudeck.engine.lookup.hearsay import as_it_must_be
+    from gpudeck.engine.lookup.remote_state import with_inferred_state
 
     record = JobFolder(deck, job).read()
-    return record and Located(deck, as_it_must_be(deck, record))
+    return record and Located(deck, with_inferred_state(deck, record))
 
 
 def _listed(folder: str) -> list[int]:

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import text
-from gpudeck.engine import given
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import text
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.other_hosts import Located, jobs_between, jobs_elsewhere
 from gpudeck.engine.model.job import Job, JobRow
@@ -30,9 +29,9 @@ class Filter(NamedTuple):
 
     @classmethod
     def of(cls, state: str | Iterable[str] | None, group: str | None) -> "Filter":
-        entries = given.optional("state", given.words, state) or ()
+        entries = api_values.optional("state", api_values.words, state) or ()
         names = [name.strip().lower() for entry in entries for name in entry.split(",")]
-        group = given.optional("group", text, group)
+        group = api_values.optional("group", text, group)
         for name in names:
             if name not in STATES:
                 raise UserError(f"There is no state '{name}'.{suggest(name, STATES)}")
@@ -68,9 +67,9 @@ class Finder:
         other_hosts: bool = False,
     ) -> tuple[str, list[Located]]:
         """SQL for this host's jobs, and the jobs of other hosts."""
-        only, recent = Filter.of(state, group), given.switch("recent", recent)
+        only, recent = Filter.of(state, group), api_values.switch("recent", recent)
         refs, elsewhere = self.by_host(jobs)
-        if given.switch("other_hosts", other_hosts) and not jobs:
+        if api_values.switch("other_hosts", other_hosts) and not jobs:
             elsewhere = jobs_elsewhere(self._store.deck, ended_too=not recent)
         if jobs and not refs:
             where = "0"
@@ -170,7 +169,7 @@ def listed(jobs: Iterable[object], depth: int = 0) -> list[Ref]:
         elif isinstance(job, Iterable) and not _is_one(job) and depth < 10:
             refs += listed(job, depth + 1)
         else:
-            refs.append(given.parsed("job", text, job))
+            refs.append(api_values.parsed("job", text, job))
     return refs
 
 

@@ -8,9 +8,9 @@ from gpudeck.engine.lookup.job_view import remote_row
 from gpudeck.engine.lookup.other_hosts import Located, read_elsewhere
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED, WAITING
-from gpudeck.engine.runtime.waking import ensure_daemon
 from gpudeck.engine.store.queries import in_states
 from gpudeck.engine.store.store import Store
+from gpudeck.engine.wake import ensure_daemon
 
 _UNSETTLED = STARTED | (WAITING - {"blocked"})
 

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
+from gpudeck.engine import wake
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
@@ -15,12 +16,11 @@ from gpudeck.engine.lookup.other_hosts import jobs_elsewhere
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
-from gpudeck.engine.runtime import waking
 from gpudeck.engine.scheduling.forecast import Work, finish_time
-from gpudeck.engine.settings import last_settings
+from gpudeck.engine.settings.config_file import last_settings
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
-from gpudeck.engine.submission.inventory import stored_inventory
+from gpudeck.engine.targets.local.inventory import stored_inventory
 
 SLOW_INTERVAL = 3.0  # for other hosts, the daemon's health and the forecast
 FORECAST_LIMIT = 2000
@@ -77,7 +77,7 @@ class QueueWatch:
         active = sum(row.state in ("queued", *STARTED) for row in self._rows.values())
         if active:
             with suppress(UserError):
-                waking.ensure_daemon(deck, unless_stopped=not first)
+                wake.ensure_daemon(deck, unless_stopped=not first)
         self.notice = self._problem()
         self.finish_time = (
             self._store.read(self._forecast) if 0 < active <= FORECAST_LIMIT else None

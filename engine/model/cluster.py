@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.memory import SystemMemory
+from gpudeck.common.memory import SystemMemory
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.run import from_fields
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.strict_json import number
+from gpudeck.common.strict_json import number
 
 CAUSE_WORDS = {
     "cuda_oom": "CUDA out of memory",

@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.secrets import masked_code
+from gpudeck.common.errors import UserError
+from gpudeck.common.secrets import masked_code
 
 DIFF_LIMIT = 256 << 10
 SHELL_SCRIPTS = (".sh", ".bash", ".zsh", ".sbatch", ".slurm")

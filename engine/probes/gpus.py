@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.memory import system_memory
-from gpudeck.backends.protocol.units import parse_size
+from gpudeck.common.errors import UserError
+from gpudeck.common.memory import system_memory
+from gpudeck.common.units import parse_size
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.probes.processes import PROBE_MODULE

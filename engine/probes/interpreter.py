@@ -5,7 +5,7 @@ import sys
 
 import gpudeck
 
-PACKAGE = os.path.dirname(os.path.abspath(gpudeck.__file__))
+_IMPORTED_FROM = os.path.dirname(os.path.dirname(os.path.abspath(gpudeck.__file__)))
 
 # `-m` would put the working folder on the path, where a user's `json.py` could shadow ours.
 _BOOTSTRAP = (
@@ -16,4 +16,4 @@ _BOOTSTRAP = (
 
 def module_command(module: str, *arguments: str) -> list[str]:
     """A command that calls the module's `main()`, with the arguments in `sys.argv[1:]`."""
-    return [sys.executable, "-c", _BOOTSTRAP, os.path.dirname(PACKAGE), module, *arguments]
+    return [sys.executable, "-c", _BOOTSTRAP, _IMPORTED_FROM, module, *arguments]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 
-from gpudeck.backends.protocol.memory import cgroup_folders, read_counters
+from gpudeck.common.memory import cgroup_folders, read_counters
 
 
 def usable_cpus(root: str = "") -> int:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gpudeck.backends.protocol.scalars import COMMIT, NAME_KEY
+from gpudeck.common.scalars import COMMIT, NAME_KEY
 
 _NAME = r"[A-Za-z_][\w./@-]*"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

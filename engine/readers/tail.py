@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from gpudeck.backends.protocol.files import open_regular
+from gpudeck.common.files import open_regular
 
 BLOCK = 1 << 17
 EVERYTHING = sys.maxsize  # as a limit on the bytes to read

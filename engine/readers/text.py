@@ -2,7 +2,7 @@
 
 import re
 
-from gpudeck.backends.protocol.secrets import without_secrets
+from gpudeck.common.secrets import without_secrets
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)?|[@-~]?)|\x08+")
 

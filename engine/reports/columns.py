@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from gpudeck.engine.readers.metric_names import words
+from gpudeck.engine.readers.metrics.names import words
 from gpudeck.engine.reports.comparison import Row
 
 _BOOKKEEPING = frozenset(

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from gpudeck.engine.model.job import Job, Peak
 from gpudeck.engine.model.run import Best
 from gpudeck.engine.model.state import outcome_of
-from gpudeck.engine.readers.best import Select
-from gpudeck.engine.readers.metric_names import find_name, usual_mode
+from gpudeck.engine.readers.metrics.best import Select
+from gpudeck.engine.readers.metrics.names import find_name, usual_mode
 from gpudeck.engine.reports.evaluations import Evaluation, Writer, scored_runs, scores_of
 from gpudeck.engine.reports.packed import Packed
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpudeck.backends.protocol.errors import suggest
+from gpudeck.common.errors import suggest
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.job import Job
-from gpudeck.engine.readers.best import parse_select
-from gpudeck.engine.readers.metric_names import find_name
+from gpudeck.engine.readers.metrics.best import parse_select
+from gpudeck.engine.readers.metrics.names import find_name
 from gpudeck.engine.reports.comparison import Row, compare
 from gpudeck.engine.store.queries import Reader
 

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import gpudeck
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import write_atomic
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import write_atomic
+from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder, OpenDeck
-from gpudeck.engine.jobs.submitter import lift_own_limits
+from gpudeck.engine.jobs.shell_environment import lift_own_limits
 from gpudeck.engine.probes.processes import own_identity
-from gpudeck.engine.runtime import waking
-from gpudeck.engine.runtime.launcher import Launcher
-from gpudeck.engine.runtime.sleeper import Sleeper, reset_signals
+from gpudeck.engine.supervisor.launcher import Launcher
+from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
 
 RESCAN = 5.5  # wake-ups are hints, so look anyway this often
 IDLE_EXIT = 60.0
@@ -40,7 +40,7 @@ def main() -> None:
     finally:
         launcher.dismiss()
     if restart:
-        waking.ensure_daemon(deck, unless_stopped=True)
+        wake.ensure_daemon(deck, unless_stopped=True)
 
 
 class _Daemon:
@@ -76,7 +76,7 @@ class _Daemon:
 
     def _loop(self, run_pass: Callable[[], tuple[float | None, str | None]]) -> bool:
         idle_since = time.monotonic()
-        while not waking.stopped_by_user(self._deck):
+        while not wake.stopped_by_user(self._deck):
             if not self._in_place():
                 return False
             with suppress(BlockingIOError):

@@ -7,19 +7,24 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.experiments.pruning import Pruner
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.runtime.launcher import Launcher
 from gpudeck.engine.runtime.notifier import Notifier
-from gpudeck.engine.runtime.onlookers import wanted_lately
-from gpudeck.engine.settings import Settings, last_settings, load_settings, settings_path
+from gpudeck.engine.settings.config_file import (
+    Settings,
+    last_settings,
+    load_settings,
+    settings_path,
+)
 from gpudeck.engine.store.queries import ACTIVE, FOR_SLURM, Reader
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.supervisor.launcher import Launcher
 from gpudeck.engine.targets.base import Pass, Target
-from gpudeck.engine.targets.local import LocalTarget
+from gpudeck.engine.targets.local.runner import LocalTarget
+from gpudeck.engine.watchers import wanted_lately
 
 
 class Dispatcher:

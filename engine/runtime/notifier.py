@@ -9,11 +9,11 @@ import tempfile
 import time
 from contextlib import suppress
 
-from gpudeck.backends.protocol import strict_json
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common import strict_json
+from gpudeck.common.errors import UserError
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.jobs.submitter import Submitter
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.lookup.job_view import job_view
 
 AT_ONCE = 4
@@ -45,7 +45,7 @@ class Notifier:
         if record.spec.submitter is None:
             return
         try:
-            submitter = Submitter.load(self._deck, record.spec.submitter)
+            submitter = ShellEnvironment.load(self._deck, record.spec.submitter)
             # A file, as a command that does not read a pipe could block us.
             with tempfile.TemporaryFile(dir=self._deck.runtime()) as job:
                 job.write(

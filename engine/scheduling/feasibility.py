@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import format_size, plural
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import format_size, plural
 from gpudeck.engine.scheduling.inputs import Demand, Slot
 
 

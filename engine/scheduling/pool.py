@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from gpudeck.backends.protocol.units import format_size, plural
+from gpudeck.common.units import format_size, plural
 from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Slot
 
 

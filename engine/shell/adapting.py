@@ -13,9 +13,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from gpudeck.backends.protocol.files import open_regular
+from gpudeck.common.files import open_regular
 from gpudeck.engine.jobs.commands import LONGEST_ARGUMENT, which
-from gpudeck.engine.shell import pipelines, programs, syntax
+from gpudeck.engine.probes import programs
+from gpudeck.engine.shell import pipelines, syntax
 from gpudeck.engine.shell.syntax import Edit
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 

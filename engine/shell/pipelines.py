@@ -11,7 +11,8 @@ import os
 import shlex
 from collections.abc import Iterator
 
-from gpudeck.engine.shell import programs, syntax
+from gpudeck.engine.probes import programs
+from gpudeck.engine.shell import syntax
 from gpudeck.engine.shell.syntax import Edit, Pipeline, Stage
 
 _FAILED = "pipeline-failed"

@@ -7,9 +7,10 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.substitution import fill
-from gpudeck.engine.shell import programs, syntax
+from gpudeck.engine.probes import programs
+from gpudeck.engine.shell import syntax
 from gpudeck.engine.shell.syntax import Edit, Stage
 
 _TRAINS = re.compile(r"train|fit|tune|sft|dpo", re.IGNORECASE)

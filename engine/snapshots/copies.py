@@ -17,12 +17,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import format_size
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import read_json
 from gpudeck.engine.probes import git
-from gpudeck.engine.settings import Settings
+from gpudeck.engine.settings.config_file import Settings
 
 CONFIGS = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env")
 _INSTALLED = re.compile(r"(^|/)(site-packages|node_modules)/")

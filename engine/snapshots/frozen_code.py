@@ -8,10 +8,10 @@ import shlex
 from collections.abc import MutableMapping, Sequence
 from itertools import pairwise
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.engine.jobs.submitter import HOOK_FOLDER
+from gpudeck.common.errors import UserError
+from gpudeck.engine.jobs.shell_environment import HOOK_FOLDER
+from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.processes import Process, command_of, variable_of
-from gpudeck.engine.shell import programs
 
 with open(os.path.join(os.path.dirname(__file__), "hook.py")) as _file:
     _HOOK = _file.read()  # now, as an upgrade may replace it while the launcher lives

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import JobFolder, read_json
 from gpudeck.engine.store.queries import Reader

@@ -11,8 +11,8 @@ from contextlib import suppress
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from gpudeck.backends.protocol import strict_json
-from gpudeck.backends.protocol.files import write_atomic
+from gpudeck.common import strict_json
+from gpudeck.common.files import write_atomic
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder

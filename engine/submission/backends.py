@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpudeck.backends.protocol.backend import BackendOptions, Submission, options_class
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import build, spellings
 from gpudeck.backends.protocol.requirements import require
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build, spellings
 from gpudeck.engine.jobs.commands import LAUNCH
 from gpudeck.engine.jobs.record import Spec
-from gpudeck.engine.settings import Settings
+from gpudeck.engine.settings.config_file import Settings
 
 
 def with_defaults(kind: str, given: Mapping[str, Any], settings: Settings) -> dict[str, Any]:

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.probes import git
-from gpudeck.engine.settings import Settings
+from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.snapshots import copies
 
 # With frozen code, `git checkout ${commit} && python train.py` would run the same at each point.

@@ -6,19 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpudeck.backends.protocol.errors import FOLDER_GONE, UserError
-from gpudeck.backends.protocol.options import parse_values
+from gpudeck.common.errors import FOLDER_GONE, UserError
+from gpudeck.common.options import parse_values
 from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Need, Record, Spec
-from gpudeck.engine.jobs.submitter import Submitter
-from gpudeck.engine.runtime.waking import ensure_daemon, make_room_for_jobs
-from gpudeck.engine.settings import Settings, settings_path
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.settings.config_file import Settings, settings_path
 from gpudeck.engine.store.queries import ACTIVE
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
-from gpudeck.engine.submission.capacity import Capacity
+from gpudeck.engine.targets.local.capacity import Capacity
+from gpudeck.engine.wake import ensure_daemon, make_room_for_jobs
 
 if TYPE_CHECKING:
     from gpudeck.engine.submission.upstream import Upstream
@@ -56,10 +56,10 @@ class Intake:
         store: Store,
         settings: Settings,
         warn: Callable[[str], None],
-        submitter: Submitter | None = None,
+        submitter: ShellEnvironment | None = None,
     ) -> None:
         self.store, self.settings = store, settings
-        self.submitter = submitter or Submitter.current()
+        self.submitter = submitter or ShellEnvironment.current()
         self._warn = warn
         self.memo: dict[Any, Any] = {}
         self._capacity = Capacity(store, settings, self.submitter.environment, self.warn)
@@ -160,7 +160,7 @@ class Intake:
         return spec
 
     def _fit_to_show(self, error: UserError, draft: Draft) -> UserError:
-        from gpudeck.backends.protocol.secrets import Secrets
+        from gpudeck.common.secrets import Secrets
 
         words = [draft.command] if isinstance(draft.command, str) else draft.command or ()
         typed = map(str, (*words, *draft.options.values()))

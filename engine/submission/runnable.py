@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import text
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import text
 from gpudeck.engine.jobs.commands import INTERPRETER, LONGEST_ARGUMENT, split, which
 
 _PLAIN_WORD = re.compile(r"[\w./+:@,-]+")

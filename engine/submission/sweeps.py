@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.scalars import parameter, plain_options, scalar, with_usual_exponents
-from gpudeck.backends.protocol.secrets import Secrets
+from gpudeck.common.errors import UserError
+from gpudeck.common.scalars import parameter, plain_options, scalar, with_usual_exponents
+from gpudeck.common.secrets import Secrets
 from gpudeck.engine.jobs.commands import default_name
 from gpudeck.engine.jobs.substitution import as_word, fill, fill_all
 from gpudeck.engine.submission.intake import Draft

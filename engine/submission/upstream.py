@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.record import Need, Spec
 from gpudeck.engine.lookup.selection import select_ids
 from gpudeck.engine.store.queries import UNFINISHED, in_ids

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import format_size
 from gpudeck.engine.submission.intake import Draft
 
 MOST_TEXT = 64 << 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from gpudeck.engine.settings import Settings
+from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.writes import Transaction
 
 

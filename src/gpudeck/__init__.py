@@ -3,8 +3,8 @@
 # Names load on first use: every command and every job that calls `log` passes through here.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpudeck.backends.protocol.errors import UserError
     from gpudeck.backends.protocol.events import log
+    from gpudeck.common.errors import UserError
     from gpudeck.engine.deck import Deck
     from gpudeck.engine.model.job import Job
 
@@ -14,7 +14,7 @@ __all__ = ["Deck", "Job", "UserError", "log"]
 _HOMES = {
     "Deck": "gpudeck.engine.deck",
     "Job": "gpudeck.engine.model.job",
-    "UserError": "gpudeck.backends.protocol.errors",
+    "UserError": "gpudeck.common.errors",
     "log": "gpudeck.backends.protocol.events",
 }
 

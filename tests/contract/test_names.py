@@ -8,13 +8,13 @@ import pytest
 
 import gpudeck
 from gpudeck import Deck, Job
-from gpudeck.backends.protocol.options import declared
+from gpudeck.common.options import declared
 from gpudeck.console.cli.arguments import parse
 from gpudeck.console.cli.main import load
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import State
-from gpudeck.engine.settings import Settings
-from gpudeck.engine.targets.slurm.config import SlurmConfig
+from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.settings.slurm import SlurmConfig
 from tests.support.decks import log_of
 
 # `name=` takes a value, `name` is a switch, and `a|b` are two names for one flag.

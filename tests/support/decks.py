@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from gpudeck import Deck, UserError
+from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.runtime import waking
-from gpudeck.engine.submission.capacity import SLURM_HINT
+from gpudeck.engine.targets.local.capacity import SLURM_HINT
 
 GPUDECK = [sys.executable, "-m", "gpudeck"]
 UNTIL_GO = "while [ ! -e go ]; do sleep 0.05; done"  # a job that ends when the test says so
@@ -96,7 +96,7 @@ def shut_down(home):
                     if rows := deck.rows(state=states):
                         deck.cancel(rows)
                 deck.wait_rows(timeout=60)
-        waking.stop_daemon(folder)
+        wake.stop_daemon(folder)
         shutil.rmtree(folder.runtime(), ignore_errors=True)
 
 

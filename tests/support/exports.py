@@ -11,7 +11,7 @@ import pytest
 
 from gpudeck.backends.export.options import Options
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.options import build
 from tests.support.tiny import run_backend
 
 TOOLS = Path(__file__).parents[2] / ".tools"

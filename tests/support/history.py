@@ -9,7 +9,7 @@ from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
-from gpudeck.engine.jobs.submitter import Submitter
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.run import Best, Progress, RunSummary
 from gpudeck.engine.store.store import Store
 
@@ -42,7 +42,7 @@ def add_runs(deck, count):
 
 
 def _add_sweep(store, count):
-    submitter, provenance = Submitter.current().save(store.deck), None
+    submitter, provenance = ShellEnvironment.current().save(store.deck), None
     ids = store.new_ids(count)
     sweep = f"sweep{ids[0]}"
     for job in ids:

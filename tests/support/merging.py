@@ -10,11 +10,11 @@ import yaml
 
 from gpudeck.backends.merge.options import Options
 from gpudeck.backends.merge.run import run
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.options import build
 from tests.support.weights import load_weights
 
 _ROOT = Path(__file__).parents[2]
-LAUNCH = _ROOT / "src" / "gpudeck" / "backends" / "launch.py"
+LAUNCH = _ROOT / "backends" / "launch.py"
 MERGEKIT = shutil.which(
     "mergekit-yaml", path=f"{_ROOT}/.tools/mergekit/bin{os.pathsep}{os.environ['PATH']}"
 )

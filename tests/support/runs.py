@@ -5,9 +5,9 @@ import json
 import zipfile
 from pathlib import Path
 
-from gpudeck.backends.protocol import strict_json
-from gpudeck.engine.readers.history import read_history
-from gpudeck.engine.readers.run import RunReader
+from gpudeck.common import strict_json
+from gpudeck.engine.readers.summary.history import read_history
+from gpudeck.engine.readers.summary.run_reader import RunReader
 
 RECORDED = Path(__file__).parents[1] / "engine" / "readers" / "recorded"
 

@@ -6,7 +6,7 @@ import time
 
 from textual.app import App
 
-from gpudeck.backends.protocol.memory import SystemMemory
+from gpudeck.common.memory import SystemMemory
 from gpudeck.console.themes import DARK
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.model.job import Attempt, Job, JobRow, Peak, Request

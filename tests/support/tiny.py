@@ -10,7 +10,7 @@ from pathlib import Path
 from gpudeck.backends import launch
 from gpudeck.backends.demo.facts import SUBJECTS, split_rows
 from gpudeck.backends.protocol.backend import options_class
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.options import build
 
 TRAIN_ROWS, TEST_ROWS = split_rows(SUBJECTS["capitals"])
 # Nothing that a test starts reports to anyone, or takes more than one core.

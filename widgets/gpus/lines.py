@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.units import format_size
 from gpudeck.engine.model.gpu import Gpu
 from gpudeck.widgets.drawing.gauges import column_chart, stacked_bar
 from gpudeck.widgets.drawing.text import (

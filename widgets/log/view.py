@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import ClassVar
 
-from gpudeck.backends.protocol.units import format_size
+from gpudeck.common.units import format_size
 from gpudeck.widgets.drawing.text import Line, fold, join, notice, skip
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.log.page import LogLine, LogPage

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.strict_json import number
+from gpudeck.common.strict_json import number
 from gpudeck.engine.model.job import Job
 
 Point = tuple[float, float]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpudeck.backends.protocol.units import format_duration, plural
+from gpudeck.common.units import format_duration, plural
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED

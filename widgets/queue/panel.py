@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from textual import events
 from textual.message import Message
 
-from gpudeck.backends.protocol.units import format_duration
+from gpudeck.common.units import format_duration
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.widgets.bars import hint

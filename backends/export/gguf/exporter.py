@@ -15,10 +15,10 @@ from gpudeck.backends.export.gguf.writer import choose_types, stored_size, write
 from gpudeck.backends.export.model import Model, special_token
 from gpudeck.backends.export.options import Options, unknown_family
 from gpudeck.backends.export.programs import find_converter, find_program, run_program
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.weights.checkpoint import read_json
 from gpudeck.backends.weights.companions import chat_template
+from gpudeck.common.errors import UserError
 
 _BY_CONVERTER = ("f32", "f16", "bf16", "q8_0")
 

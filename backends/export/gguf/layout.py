@@ -10,8 +10,8 @@ import gguf
 import numpy as np
 
 from gpudeck.backends.export.gguf.settings import Settings, Unsupported
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.tensors import Array, TensorSource, read_tensor
+from gpudeck.common.errors import UserError
 
 Reader = Callable[[int, int], Array]
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.tensors import Array
+from gpudeck.common.errors import UserError
 
 Config = Mapping[str, Any]
 

@@ -12,9 +12,9 @@ from gguf import TokenType
 
 from gpudeck.backends.export.gguf.settings import Unsupported
 from gpudeck.backends.export.model import as_list, special_token
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.backends.weights.checkpoint import read_json
+from gpudeck.common.errors import UserError
 
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*"

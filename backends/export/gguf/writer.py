@@ -14,9 +14,9 @@ from gguf import GGMLQuantizationType as Type
 
 from gpudeck.backends.export.gguf.layout import EMBEDDING, HEAD, Reader, Tensor
 from gpudeck.backends.protocol.events import emit
-from gpudeck.backends.weights.crew import Crew
 from gpudeck.backends.weights.dtypes import BFLOAT16, FLOAT16, FLOAT32, convert
 from gpudeck.backends.weights.tensors import Span, spans
+from gpudeck.backends.weights.thread_pool import NestedThreadPool
 
 _FLOATS = {Type.F32: FLOAT32, Type.F16: FLOAT16, Type.BF16: BFLOAT16}
 _BATCH = 16  # slices that are made side by side before they are written in order
@@ -67,7 +67,7 @@ def write_gguf(
         header.close()
 
     total, done = sum(stored_size(*entry) for entry in planned), 0
-    with path.open("ab") as file, Crew() as crew:
+    with path.open("ab") as file, NestedThreadPool() as crew:
         for tensor, kind in planned:
             header.write_padding(file, file.tell())
             encode = partial(_encode, tensor.name, tensor.open(), kind)

@@ -19,8 +19,8 @@ import numpy as np
 
 from gpudeck.backends.export.programs import find_program
 from gpudeck.backends.export.verify.agreement import TOP, Prediction
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.weights.crew import default_threads
+from gpudeck.backends.weights.thread_pool import default_threads
+from gpudeck.common.errors import UserError
 
 PATIENCE = 1800  # seconds for a large model to load, or to answer
 

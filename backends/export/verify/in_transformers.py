@@ -11,12 +11,12 @@ import torch
 import transformers
 
 from gpudeck.backends.export.model import Model
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.memory import system_memory
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.backends.weights.checkpoint import read_json
 from gpudeck.backends.weights.tensors import Array
 from gpudeck.backends.weights.vocabulary import input_embedding
+from gpudeck.common.errors import UserError
+from gpudeck.common.memory import system_memory
 
 
 def model_class(config: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.verify import in_transformers
 from gpudeck.backends.export.verify.agreement import compare, limit_for, top_predictions
 from gpudeck.backends.export.verify.in_llama_cpp import serving
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 
 PROMPTS = (
     "The river rises in the northern hills and flows south to the sea, past three old towns.",

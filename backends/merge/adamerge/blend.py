@@ -13,9 +13,9 @@ from gpudeck.backends.merge.devices import TorchDevice
 from gpudeck.backends.merge.names import translate
 from gpudeck.backends.merge.operands import Operands
 from gpudeck.backends.merge.plan import Plan
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.weights.crew import Crew
+from gpudeck.backends.weights.thread_pool import NestedThreadPool
 from gpudeck.backends.weights.tying import find_ends
+from gpudeck.common.errors import UserError
 
 
 class Blend:
@@ -41,7 +41,7 @@ class Blend:
                     f"Cannot learn coefficients for {plan.recipe.primary}: transformers' "
                     f"parameter {name} is not one of the tensors in its files."
                 )
-            with Crew(1) as crew:
+            with NestedThreadPool(1) as crew:
                 base, vectors = _load(Operands(found[1], device, crew, 0), parameter)
             self._parts.append((parameter, base, vectors))
             parameter.register_post_accumulate_grad_hook(partial(self._collect, index))

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.fields import Context, Fields, Warn
 from gpudeck.backends.merge.names import main_stack, place, stack_depths, translate
-from gpudeck.backends.protocol.documents import load_section
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.options import choice, integer, number, text
-from gpudeck.backends.protocol.units import plural
 from gpudeck.backends.weights.tensors import TensorInfo
+from gpudeck.common.documents import load_section
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import choice, integer, number, text
+from gpudeck.common.units import plural
 
 _ROW_NAMES = {"layer_wise": "layer_names", "parameter_wise": "param_names"}
 _KEYS = ("lambdas", "merge_type", "model_names", "num_models", *_ROW_NAMES.values())

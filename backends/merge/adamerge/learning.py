@@ -17,9 +17,9 @@ from gpudeck.backends.merge.adamerge.blend import Blend
 from gpudeck.backends.merge.adamerge.lambdas import Lambdas, layer_of
 from gpudeck.backends.merge.devices import TorchDevice
 from gpudeck.backends.merge.plan import Plan
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
+from gpudeck.common.errors import UserError
 
 if TYPE_CHECKING:
     from gpudeck.backends.merge.options import Options

@@ -20,10 +20,10 @@ from gpudeck.backends.merge.tokens.vocabularies import (
     compare_tokenizers,
     read_vocabularies,
 )
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.units import plural
 from gpudeck.backends.weights.tensors import Array
 from gpudeck.backends.weights.vocabulary import input_embedding
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 
 _HEAD = re.compile(r"lm_head\.(weight|bias)|embed_out|proj_out|predictions\.(bias|decoder)|vocab_")
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpudeck.backends.protocol.options import text
 from gpudeck.backends.weights.companions import chat_template
+from gpudeck.common.options import text
 
 
 def _turns(turn: str, prompt: str, start: str = "") -> str:

@@ -12,9 +12,9 @@ import numpy as np
 from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.recipe import Model
 from gpudeck.backends.merge.tokens.rows import ABSENT
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.tensors import Array
 from gpudeck.backends.weights.vocabulary import token_batches
+from gpudeck.common.errors import UserError
 
 _FILES = ("tokenizer.*", "tekken.json", "vocab.*", "added_tokens.json", "*.model", "*.tiktoken")
 

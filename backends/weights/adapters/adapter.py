@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.checkpoint import open_file, read_json
+from gpudeck.common.errors import UserError
 
 _FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _UNFOLDABLE = (

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.adapters.adapter import Adapter, Edit
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.tensors import Array, TensorSource, read_tensor, spans
+from gpudeck.common.errors import UserError
 
 Rows = Callable[[int, int], Array]  # rows `first:last` as a new float32 matrix
 

@@ -13,8 +13,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.protocol.events import emit
+from gpudeck.common.errors import UserError
 from gpudeck.engine.experiments.swift import exports, records, results
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.jobs.record import Record

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpudeck.backends.protocol.scalars import meaning
+from gpudeck.common.scalars import meaning
 from gpudeck.engine.jobs.substitution import as_word
 
 # ms-swift's own runner pastes values into a shell, so its files write a list as "a b c".

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import write_atomic
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import write_atomic
 
 
 @contextmanager

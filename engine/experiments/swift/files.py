@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol import options as o
-from gpudeck.backends.protocol.documents import Section
-from gpudeck.backends.protocol.errors import UserError, suggest
-from gpudeck.backends.protocol.scalars import meaning
+from gpudeck.common import options as o
+from gpudeck.common.documents import Section
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.scalars import meaning
 from gpudeck.engine.experiments.definitions import mapping
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.jobs.options import label

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.scalars import plain, with_usual_exponents
-from gpudeck.backends.protocol.secrets import Secrets, masked_variables
+from gpudeck.common.errors import UserError
+from gpudeck.common.scalars import plain, with_usual_exponents
+from gpudeck.common.secrets import Secrets, masked_variables
 from gpudeck.engine.experiments.discovery import folder_of
 from gpudeck.engine.experiments.plan import (
     Link,

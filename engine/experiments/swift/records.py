@@ -6,9 +6,9 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol import strict_json
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.files import read_text, write_atomic
+from gpudeck.common import strict_json
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import read_text, write_atomic
 
 OWN = "record.json"  # in the experiment's output
 EXPORTED = "model"  # likewise

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpudeck.engine.readers.records import json_record, real
+from gpudeck.engine.readers.metrics.records import json_record, real
 
 _FINAL_REPORT = re.compile(r"Final report:\s*(.+)")  # before version 3
 _RESULT_FILE = re.compile(r"result_jsonl: `(.+)`")

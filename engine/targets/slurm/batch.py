@@ -12,29 +12,29 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.memory import system_memory
+from gpudeck.common.errors import UserError
+from gpudeck.common.memory import system_memory
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record
-from gpudeck.engine.jobs.submitter import OWN_VARIABLES
+from gpudeck.engine.jobs.replay import replay
+from gpudeck.engine.jobs.shell_environment import OWN_VARIABLES
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.model.state import STARTED, Outcome, State, outcome_of
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.gpus import WAKE_TIMEOUT, GpuProbe
-from gpudeck.engine.probes.occupancy import Holder, Occupancy
-from gpudeck.engine.runtime.invocation import Invocation, prepare
-from gpudeck.engine.runtime.observer import Observer
-from gpudeck.engine.runtime.sleeper import Sleeper, reset_signals
-from gpudeck.engine.runtime.supervisor import Supervisor
 from gpudeck.engine.scheduling.inputs import Slot
-from gpudeck.engine.settings import Settings, read_settings, settings_path
+from gpudeck.engine.scheduling.occupancy import Holder, Occupancy
+from gpudeck.engine.settings.config_file import Settings, read_settings, settings_path
+from gpudeck.engine.settings.slurm import SlurmConfig, slurm_config
+from gpudeck.engine.supervisor.attempt import Supervisor
+from gpudeck.engine.supervisor.invocation import Invocation, prepare
+from gpudeck.engine.supervisor.observer import Observer
+from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
 from gpudeck.engine.targets.slurm.client import SlurmError, call
-from gpudeck.engine.targets.slurm.config import SlurmConfig, slurm_config
-from gpudeck.engine.targets.slurm.replay import replay
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output
 from gpudeck.engine.targets.slurm.verdicts import may_continue, requeued, verdict
 

@@ -7,15 +7,15 @@ import subprocess
 from collections.abc import Mapping
 
 from gpudeck.backends.protocol.backend import HUB_INPUTS
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.commands import LAUNCH, which
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.settings.slurm import SlurmConfig, slurm_config
 from gpudeck.engine.store.queries import FOR_SLURM
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.intake import Intake
 from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables, for_submitting
-from gpudeck.engine.targets.slurm.config import SlurmConfig, slurm_config
 from gpudeck.engine.targets.slurm.script import resources
 
 _LOCAL_ONLY = {

@@ -14,7 +14,7 @@ class Submission(NamedTuple):
 
 
 class Change(NamedTuple):
-    """To a field of `Remote`, which is stored once Slurm has made the same change."""
+    """To a field of `ClusterSubmission`, which is stored once Slurm has made the same change."""
 
     field: Literal["cancelled", "held", "nice"]
     value: int

@@ -6,14 +6,14 @@ import json
 import os
 import time
 
-from gpudeck.backends.protocol.files import write_atomic
+from gpudeck.common.files import write_atomic
+from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import read_json
 from gpudeck.engine.model.cluster import Cluster
-from gpudeck.engine.runtime import waking
-from gpudeck.engine.runtime.onlookers import want, wanted_lately
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.watchers import want, wanted_lately
 
 RECENT = 300.0
 
@@ -25,9 +25,9 @@ def watch(store: Store, wait: float) -> Cluster:
     deck, deadline = store.deck, time.monotonic() + wait
     attended = wanted_lately(deck, "cluster")
     want(deck, "cluster")
-    if not (attended and waking.running_daemon(deck)):
+    if not (attended and wake.running_daemon(deck)):
         store.write(_introduce)
-        waking.ensure_daemon(deck, unless_stopped=attended)
+        wake.ensure_daemon(deck, unless_stopped=attended)
     while True:
         data = read_json(deck.runtime("cluster.json"))
         cluster = Cluster.from_json(data) if data else Cluster()

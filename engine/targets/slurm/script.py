@@ -13,7 +13,7 @@ from gpudeck.engine.jobs.commands import split
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes.interpreter import module_command
-from gpudeck.engine.targets.slurm.config import SlurmConfig
+from gpudeck.engine.settings.slurm import SlurmConfig
 
 COMMENT = "gpudeck:"
 DECLINED_NOTE = "gpudeck: nothing was run:"

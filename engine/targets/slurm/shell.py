@@ -6,11 +6,11 @@ import os
 import sys
 from typing import NoReturn
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.settings.slurm import slurm_config
 from gpudeck.engine.submission.intake import Intake
 from gpudeck.engine.targets.slurm.client import for_submitting
-from gpudeck.engine.targets.slurm.config import slurm_config
 from gpudeck.engine.targets.slurm.script import resources, setup_lines
 
 _SBATCH_ONLY = ("--requeue", "--no-requeue", "--array", "--parsable", "--kill-on-invalid-dep")

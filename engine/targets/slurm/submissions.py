@@ -10,17 +10,17 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.outcome import Status
-from gpudeck.engine.jobs.record import Record, Remote
-from gpudeck.engine.jobs.submitter import Submitter
+from gpudeck.engine.jobs.record import ClusterSubmission, Record
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.run import Diagnosis
+from gpudeck.engine.settings.slurm import SlurmConfig
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.slurm import script, tracking
 from gpudeck.engine.targets.slurm.client import for_submitting
-from gpudeck.engine.targets.slurm.config import SlurmConfig
-from gpudeck.engine.targets.slurm.handover import Batch, shape
 from gpudeck.engine.targets.slurm.orders import Answer, Order, Submission
+from gpudeck.engine.targets.slurm.to_submit import Batch, shape
 
 DOUBT = 30.0  # a controller may act on a request for a while after its sender gave up
 
@@ -32,7 +32,9 @@ def submission_order(
     deck, spec = store.deck, batch.jobs[0].spec
     token, tasks = os.urandom(8).hex(), len(batch.jobs)
     for task, record in enumerate(batch.jobs):
-        remote = Remote(token, store.now, shape(record, config), task if tasks > 1 else None)
+        remote = ClusterSubmission(
+            token, store.now, shape(record, config), task if tasks > 1 else None
+        )
         store.save(record._replace(remote=remote._replace(nice=batch.nice, parents=batch.parents)))
     name = (spec.sweep if tasks > 1 else spec.options.name) or "job"
     command = script.sbatch_command(deck, spec.options, config, name, token, tasks)
@@ -40,9 +42,9 @@ def submission_order(
     if batch.dependency:
         command += [f"--dependency={batch.dependency}", "--kill-on-invalid-dep=yes"]
     try:
-        submitter = Submitter.load(deck, spec.submitter or "")
+        submitter = ShellEnvironment.load(deck, spec.submitter or "")
     except UserError:  # the supervisor will say so, in the job's log
-        submitter = Submitter(dict(own_environment), 0o077)
+        submitter = ShellEnvironment(dict(own_environment), 0o077)
     text = script.batch_script(deck, config, token, [record.id for record in batch.jobs])
     environment = for_submitting(submitter.environment)
     return Order(Submission(token, tasks), command, text, environment, submitter.umask)

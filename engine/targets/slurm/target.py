@@ -9,21 +9,18 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
+from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.transitions import job_list
 from gpudeck.engine.model.state import ENDED, STARTED, State
-from gpudeck.engine.runtime import waking
-from gpudeck.engine.runtime.onlookers import wanted_lately
+from gpudeck.engine.settings.slurm import SlurmConfig, slurm_config
 from gpudeck.engine.store.queries import FOR_SLURM, in_ids
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.attempts import pass_on_requests
 from gpudeck.engine.targets.base import Pass
 from gpudeck.engine.targets.slurm import tracking
-from gpudeck.engine.targets.slurm.agent import Agent, Snapshot
-from gpudeck.engine.targets.slurm.config import SlurmConfig, slurm_config
-from gpudeck.engine.targets.slurm.handover import ARRAY_LIMIT, nice_values, plan_handover
 from gpudeck.engine.targets.slurm.orders import (
     CANCEL,
     Adjustment,
@@ -33,11 +30,14 @@ from gpudeck.engine.targets.slurm.orders import (
     Purpose,
     Submission,
 )
-from gpudeck.engine.targets.slurm.others import OtherJobs
 from gpudeck.engine.targets.slurm.overview import publish
 from gpudeck.engine.targets.slurm.reasons import pending_reason
-from gpudeck.engine.targets.slurm.steering import change_for, is_outdated
 from gpudeck.engine.targets.slurm.submissions import Unconfirmed, submission_order
+from gpudeck.engine.targets.slurm.to_submit import ARRAY_LIMIT, nice_values, plan_handover
+from gpudeck.engine.targets.slurm.unmanaged import OtherJobs
+from gpudeck.engine.targets.slurm.updates import change_for, is_outdated
+from gpudeck.engine.targets.slurm.worker import Agent, Snapshot
+from gpudeck.engine.watchers import wanted_lately
 
 JUST_ACTED = 10.0
 IN_FLIGHT = 8  # so that a controller which has just gone down leaves few submissions in doubt
@@ -49,7 +49,7 @@ class SlurmTarget:
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck
         os.makedirs(f"{deck.slurm}/news", 0o700, exist_ok=True)
-        self._agent = Agent(deck.runtime("slurm.lock"), partial(waking.wake, deck))
+        self._agent = Agent(deck.runtime("slurm.lock"), partial(wake.wake, deck))
         self._others = OtherJobs(deck)
         self._records: dict[int, Record] = {}
         self._revision: int | None = None

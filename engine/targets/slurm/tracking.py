@@ -7,20 +7,20 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.endings import hold_failing_sweep
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.masking import secrets_of
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record
+from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.model.state import ENDED, STARTED
+from gpudeck.engine.store.endings import hold_failing_sweep
 from gpudeck.engine.store.store import on_network_file_system
 from gpudeck.engine.store.writes import Transaction
-from gpudeck.engine.targets.slurm.agent import Snapshot
 from gpudeck.engine.targets.slurm.queries import OVER, SlurmJob
-from gpudeck.engine.targets.slurm.replay import replay
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output, output_path
 from gpudeck.engine.targets.slurm.verdicts import requeued, state_from_output, verdict
+from gpudeck.engine.targets.slurm.worker import Snapshot
 
 _AGAIN = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 NFS_LAG = 65.0  # a client may remember for a minute that a file was not there

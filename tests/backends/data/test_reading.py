@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpudeck.backends.data.examples import check_source, read_examples
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.tiny import write_rows
 
 PAIRS = [{"prompt": "Café, or tea?", "completion": " Tea."}, {"prompt": "2+2=", "completion": "4"}]

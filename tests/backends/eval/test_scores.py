@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.backends.eval import speech
 from gpudeck.backends.eval.options import Options
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.inference import speech
+from gpudeck.common.errors import UserError
 from tests.support.tiny import (
     TEST_ROWS,
     read_events,

@@ -4,8 +4,8 @@ import pytest
 
 from gpudeck.backends.export.options import Options
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build
 from tests.support.exports import check, edit_json
 from tests.support.weights import random_weights, save_model
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.exports import QUANT_PYTHON, export, save_adapter, save_family
 from tests.support.tiny import QUIET, TRAIN_ROWS, write_rows
 from tests.support.weights import random_weights, read_json, save_model

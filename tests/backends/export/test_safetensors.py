@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpudeck.backends import launch
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.exports import edit_json, export, save_adapter, save_family
 from tests.support.hub_server import USER, hub  # noqa: F401
 from tests.support.tiny import read_events

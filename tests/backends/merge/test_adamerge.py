@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.merging import merge
 from tests.support.weights import llama_shapes, random_weights, read_json, save_model, write_json
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpudeck.backends.merge.names import translate
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.merging import merge
 from tests.support.weights import (
     BFLOAT16,

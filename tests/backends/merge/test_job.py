@@ -13,8 +13,8 @@ import pytest
 
 from gpudeck.backends.merge.options import Options
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build
 from tests.support.merging import LAUNCH, merge
 from tests.support.weights import load_weights, random_weights, read_json, save_adapter, save_model
 

@@ -11,9 +11,9 @@ from gpudeck.backends.merge.methods import METHODS, masks, ranking
 from gpudeck.backends.merge.methods.ranking import cuts
 from gpudeck.backends.merge.operands import Operands
 from gpudeck.backends.merge.step import Step
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.weights.crew import Crew
 from gpudeck.backends.weights.tensors import TensorInfo
+from gpudeck.backends.weights.thread_pool import NestedThreadPool
+from gpudeck.common.errors import UserError
 from tests.support.merging import merge
 from tests.support.weights import BFLOAT16, nudged, save_model
 
@@ -221,7 +221,7 @@ def test_a_cut_keeps_exactly_the_largest_and_of_equals_the_first(values, share):
     device = Device()
     device.slice_size = 4
     step = Step(TensorInfo("t", (len(values), 1), values.dtype), None, (), {}, {}, None)
-    with Crew(1) as crew:
+    with NestedThreadPool(1) as crew:
         operands = Operands(step, device, crew, 0)
         [[cut]] = cuts(operands, lambda span: [values[slice(*span)]], [[count]])
     kept = [cut.above(operands, span, np.abs(values[slice(*span)])) for span in operands.spans]
@@ -234,7 +234,7 @@ def test_a_cut_is_exact_however_the_sample_misleads(factor):
     values = np.random.default_rng(0).normal(size=20_000).astype("f4")
     values[:: ranking._STRIDE] *= factor
     step = Step(TensorInfo("t", (len(values), 1), values.dtype), None, (), {}, {}, None)
-    with Crew(1) as crew:
+    with NestedThreadPool(1) as crew:
         operands = Operands(step, Device(), crew, 0)
         [[cut]] = cuts(operands, lambda span: [values[slice(*span)].copy()], [[7000]])
     assert cut.threshold == np.sort(np.abs(values))[-7000]

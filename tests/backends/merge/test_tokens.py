@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from gpudeck.backends.merge.tokens.templates import NAMED
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.vocabulary import read_vocabulary
+from gpudeck.common.errors import UserError
 from tests.support.merging import merge
 from tests.support.weights import EMBEDDING, HEAD, random_weights, read_json, save_model
 

@@ -4,11 +4,10 @@ import json
 import shlex
 import subprocess
 import venv
-from pathlib import Path
 
 import pytest
 
-import gpudeck
+from gpudeck.engine.jobs.commands import PACKAGE
 
 METADATA = """Name: gpudeck
 Version: 1
@@ -35,7 +34,7 @@ class Environment:
         (info / "direct_url.json").write_text(json.dumps(origin))
 
     def install(self, origin=None):
-        (self.site / "gpudeck").symlink_to(Path(gpudeck.__file__).parent)
+        (self.site / "gpudeck").symlink_to(PACKAGE)
         self.record("gpudeck", METADATA, origin)
 
     def launch(self, *arguments, python=None):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.tiny import read_events, run_backend, tiny_model, weights_apart
 
 

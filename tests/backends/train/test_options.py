@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.backends.protocol.options import build
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.settings import ACCUMULATION, EVAL_BATCH, TRAIN_BATCH, smaller_batches
 from gpudeck.backends.train.signatures import trainer_arguments
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build
 
 
 def arguments(**values):
@@ -105,7 +105,7 @@ def test_submit_imports_no_heavy_library(model, data):
     script = f"""
 import sys
 from gpudeck.backends.protocol.backend import Submission, options_class
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.options import build
 for kind in ("train", "eval"):
     options = build(options_class(kind), {{"model": "{model}", "dataset": "{data}"}})
     options.check(Submission(".", sys.executable))

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpudeck.backends.data.source import Source
-from gpudeck.backends.eval.speech import read_clips
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.backends.inference.speech import read_clips
+from gpudeck.common.errors import UserError
 from tests.support.tiny import read_events, run_backend, write_rows
 
 soundfile = pytest.importorskip("soundfile")

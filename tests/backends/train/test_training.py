@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.hub_server import USER, hub  # noqa: F401
 from tests.support.tiny import TRAIN_ROWS, read_events, run_backend, tiny_model, write_rows
 

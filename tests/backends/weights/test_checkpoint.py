@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save, save_file
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.checkpoint import open_checkpoint, open_file
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.tensors import read_rows, read_tensor
+from gpudeck.common.errors import UserError
 from tests.support.weights import HEAD, NORM, random_weights, save_model, write_json
 
 WEIGHTS = random_weights()

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.dtypes import BFLOAT16, FLOAT16, FLOAT32, all_finite, cast, convert
+from gpudeck.common.errors import UserError
 from tests.support import weights
 
 EVERY_PATTERN = np.arange(1 << 16, dtype=np.uint16)

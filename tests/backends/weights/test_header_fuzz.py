@@ -6,8 +6,8 @@ import random
 import numpy as np
 from safetensors.numpy import load, save
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.safetensors_file import SafetensorsFile
+from gpudeck.common.errors import UserError
 from tests.support.mutations import mutated
 
 TENSORS = {"a": np.arange(6, dtype="f2").reshape(2, 3), "b": np.arange(3, dtype="i4")}

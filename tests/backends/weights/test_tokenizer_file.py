@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights import tokenizer_file
 from gpudeck.backends.weights.tokenizer_file import append_added_tokens
 from gpudeck.backends.weights.vocabulary import read_vocabulary
+from gpudeck.common.errors import UserError
 
 AWKWARD = st.lists(st.sampled_from([*',"\\{}[]: a😀', '"vocab":{', '"added_tokens":['])).map(
     "".join

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.backends.protocol.options import build
+from gpudeck.common.options import build
 from gpudeck.console.cli.arguments import parse
 from gpudeck.console.cli.main import MODULES, load, main
 from gpudeck.console.cli.queuing import JOB_FLAGS

@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 from gpudeck.backends.protocol.backend import KINDS, options_class
-from gpudeck.backends.protocol.documents import parse
-from gpudeck.backends.protocol.scalars import plain, plain_options, scalar
 from gpudeck.backends.train.signatures import trainer_arguments
+from gpudeck.common.documents import parse
+from gpudeck.common.scalars import plain, plain_options, scalar
 from gpudeck.console.cli.arguments import parse as parse_flags
 from gpudeck.console.cli.backends import drafts
 from gpudeck.console.cli.main import load
 from gpudeck.console.cli.typed import queue_typed
 from gpudeck.engine.experiments.reading import read_jobs
-from gpudeck.engine.settings import load_settings
+from gpudeck.engine.settings.config_file import load_settings
 from tests.support.decks import gpudeck_json
 from tests.support.experiments import planned, refusal, run, write
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpudeck.engine.settings import read_settings
+from gpudeck.engine.settings.config_file import read_settings
 from tests.support.experiments import planned
 from tests.support.mutations import fuzz
 from tests.support.weights import random_weights, save_model

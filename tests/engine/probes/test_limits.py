@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from gpudeck.backends.protocol.memory import system_memory
+from gpudeck.common.memory import system_memory
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills, usable_cpus
-from gpudeck.engine.probes.occupancy import Holder, Occupancy
-from gpudeck.engine.settings import Settings
+from gpudeck.engine.scheduling.occupancy import Holder, Occupancy
+from gpudeck.engine.settings.config_file import Settings
 
 G = 1 << 30
 V2 = {

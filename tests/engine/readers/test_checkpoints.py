@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from gpudeck.engine.readers.checkpoints import is_checkpoint_name, is_whole, step_in
+from gpudeck.engine.readers.files.checkpoints import is_checkpoint_name, is_whole, step_in
 from tests.support.runs import torch_file, trainer_checkpoint, trainer_state
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from gpudeck.engine.model.run import CAUSE_WORDS
-from gpudeck.engine.readers.advice import advice_for
+from gpudeck.engine.readers.failures.advice import advice_for
 from tests.support.runs import Run
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."

@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from gpudeck.backends.protocol import strict_json
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common import strict_json
+from gpudeck.common.errors import UserError
 from gpudeck.engine.model.run import CAUSE_WORDS, RunSummary
-from gpudeck.engine.readers.history import read_history
-from gpudeck.engine.readers.past import read_past_run
+from gpudeck.engine.readers.past.reading import read_past_run
+from gpudeck.engine.readers.summary.history import read_history
 from tests.engine.readers.test_diagnosis import OOM, SUMMARY, WATCHDOG, raised
 from tests.engine.readers.test_metric_lines import NOT_REPORTS, REPORTS
 from tests.engine.readers.test_past import HISTORY, TEXTS

@@ -1,6 +1,6 @@
 import math
 
-from gpudeck.engine.readers.history import HistoryTail, read_history, write_history
+from gpudeck.engine.readers.summary.history import HistoryTail, read_history, write_history
 
 
 def test_imported_rows_come_back_as_they_were(tmp_path):

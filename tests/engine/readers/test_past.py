@@ -6,9 +6,9 @@ import tracemalloc
 
 import pytest
 
-from gpudeck.backends.protocol.errors import UserError
-from gpudeck.engine.readers.past import read_past_run
-from gpudeck.engine.readers.trainer_state import StateReader
+from gpudeck.common.errors import UserError
+from gpudeck.engine.readers.files.trainer_state import StateReader
+from gpudeck.engine.readers.past.reading import read_past_run
 from tests.support.forms import FORMS
 from tests.support.runs import RECORDED, torch_file, trainer_checkpoint, trainer_state
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpudeck.engine.readers.patterns import check_pattern
+from gpudeck.engine.readers.log.patterns import check_pattern
 
 
 def test_a_usable_pattern_is_returned():

@@ -10,8 +10,8 @@ import tracemalloc
 import pytest
 
 from gpudeck.engine.model.run import RunSummary
-from gpudeck.engine.readers import run as run_module
-from gpudeck.engine.readers.history import read_history
+from gpudeck.engine.readers.summary import run_reader as run_module
+from gpudeck.engine.readers.summary.history import read_history
 from tests.support.runs import Run, torch_file, trainer_checkpoint
 
 
@@ -234,14 +234,14 @@ def test_endless_new_names_do_not_grow_the_summary(tmp_path):
 
 
 def test_the_best_outlasts_the_thinning_of_a_long_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpudeck.engine.readers.ledger._MOST_POINTS", 50)
+    monkeypatch.setattr("gpudeck.engine.readers.metrics.source_metrics._MOST_POINTS", 50)
     lines = (f"step {n} val_loss {abs(n - 70) + 0.5}\n" for n in range(500))
     assert Run(tmp_path).write("".join(lines)).best[1:3] == (0.5, 70)
 
 
 def test_a_supervisor_loads_only_the_standard_library():
     code = (
-        "import sys; before = set(sys.modules); import gpudeck.engine.readers.run\n"
+        "import sys; before = set(sys.modules); import gpudeck.engine.readers.summary.run_reader\n"
         "print(*{m.partition('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["gpudeck"]

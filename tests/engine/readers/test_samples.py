@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from gpudeck.engine.readers.past import read_past_run
+from gpudeck.engine.readers.past.reading import read_past_run
 
 
 @pytest.fixture(scope="module")

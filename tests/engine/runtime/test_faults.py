@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 import gpudeck as package
+from gpudeck.engine import wake
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.probes import processes
-from gpudeck.engine.runtime import waking
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.submission.intake import Draft
 from tests.support.decks import (
@@ -53,8 +53,8 @@ def kill(process):
 
 
 def some_daemon(deck):
-    waking.ensure_daemon(deck.folder)
-    return waking.running_daemon(deck.folder)
+    wake.ensure_daemon(deck.folder)
+    return wake.running_daemon(deck.folder)
 
 
 def daemons_of(deck):
@@ -81,7 +81,7 @@ def test_each_job_runs_once_on_its_own_gpu_while_the_daemon_is_killed(deck, gpus
         # Sometimes as it starts, sometimes in the middle of its work.
         daemon = wait_until(lambda: some_daemon(deck))
         if rng.random() < 0.7:
-            waking.await_daemon(deck.folder)
+            wake.await_daemon(deck.folder)
         time.sleep(rng.random() * 0.3)
         kill(daemon)
         kills += 1
@@ -93,8 +93,8 @@ def test_each_job_runs_once_on_its_own_gpu_while_the_daemon_is_killed(deck, gpus
 
 def test_a_killed_daemon_comes_back_with_no_client_to_start_it(deck):
     deck.run(["true"], hold=True)
-    kill(waking.await_daemon(deck.folder))
-    assert wait_until(lambda: waking.running_daemon(deck.folder))
+    kill(wake.await_daemon(deck.folder))
+    assert wait_until(lambda: wake.running_daemon(deck.folder))
 
 
 def test_a_job_that_ends_while_the_daemon_is_stopped_keeps_its_exit_code(deck):
@@ -145,7 +145,7 @@ def test_the_daemon_takes_over_from_a_dead_supervisor(deck, how):
 def test_a_stranger_with_the_old_pid_is_never_signalled(deck, rebooted):
     job = started(deck, deck.run(["sleep", "600"]))
     supervisor = supervisor_of(deck, job)
-    waking.stop_daemon(deck.folder)
+    wake.stop_daemon(deck.folder)
     kill(supervisor)
     kill(processes.read_process(job.pid))
     with subprocess.Popen(["sleep", "600"]) as stranger:
@@ -173,7 +173,7 @@ def test_deleting_a_running_jobs_folder_does_not_run_it_again(deck):
     job = started(deck, deck.run(f"echo once >> ran; {UNTIL_GO}"))
     # Moved first, in one step: the supervisor may add a file to a folder that is being emptied.
     shutil.rmtree(shutil.move(JobFolder(deck.folder, job.id).path, "gone"), ignore_errors=True)
-    waking.stop_daemon(deck.folder)
+    wake.stop_daemon(deck.folder)
     deck.start_daemon()
     reason_with(deck, job, "keeps its GPUs")
     Path("go").touch()
@@ -223,7 +223,7 @@ def test_twenty_clients_at_once_get_distinct_ids_and_one_daemon(deck):
 
 def test_a_daemon_that_a_job_starts_is_not_taken_for_one_of_its_workers(deck):
     job = started(deck, deck.run(f"{UNTIL_GO}; {sys.executable} -m gpudeck run -- touch second"))
-    waking.stop_daemon(deck.folder)
+    wake.stop_daemon(deck.folder)
     Path("go").touch()
     wait_until(Path("second").exists)
     assert in_state(deck, job, "done")
@@ -232,15 +232,15 @@ def test_a_daemon_that_a_job_starts_is_not_taken_for_one_of_its_workers(deck):
 
 def test_a_newer_client_replaces_the_daemon_which_adopts_running_jobs(deck, tmp_path):
     old = tmp_path / "old"
-    shutil.copytree(Path(package.__file__).parent, old / "gpudeck")
+    shutil.copytree(Path(package.__file__).parent, old / "gpudeck")  # the rest is as installed
     entry = old / "gpudeck" / "__init__.py"
     entry.write_text(entry.read_text().replace(package.__version__, "0.0.1"))
     gpudeck("run", "--shell", f"{UNTIL_GO}; exit 3", env={**os.environ, "PYTHONPATH": str(old)})
-    before, pid = waking.await_daemon(deck.folder), started(deck, 1).pid
+    before, pid = wake.await_daemon(deck.folder), started(deck, 1).pid
     shutil.rmtree(old)
     second = deck.run(["true"])
     assert in_state(deck, second, "done")
-    assert waking.running_daemon(deck.folder).pid != before.pid
+    assert wake.running_daemon(deck.folder).pid != before.pid
     assert deck.job(1).pid == pid
     Path("go").touch()
     (job,) = deck.wait(1)
@@ -323,7 +323,7 @@ def test_a_damaged_store_is_kept_and_the_queue_is_rebuilt(deck, damage):
     deck.run(["true"], after=running)
     deck.run(["true"], hold=True)
     deck.limit(2, "study")
-    waking.stop_daemon(deck.folder)
+    wake.stop_daemon(deck.folder)
     deck.close()
     store = Path(deck.folder.path, "store-1.db")
     whole = store.read_bytes()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.engine.settings import Settings
+from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.snapshots import copies
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 from tests.support.projects import commit, write_files

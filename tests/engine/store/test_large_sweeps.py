@@ -7,12 +7,13 @@ from collections import Counter
 import pytest
 
 from gpudeck import UserError
-from gpudeck.engine.jobs import control, transitions
+from gpudeck.engine import wake
+from gpudeck.engine.actions import control
+from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Need, Record, Spec
 from gpudeck.engine.model.state import WAITING
-from gpudeck.engine.runtime import waking
 from gpudeck.engine.store.queries import Reader
 from gpudeck.engine.store.store import Store, StoreError
 from gpudeck.engine.submission.intake import Draft
@@ -29,12 +30,12 @@ def after(*jobs, mode="done"):
 @pytest.fixture
 def store(deck, monkeypatch):
     """The deck's store, with no daemon to run its jobs."""
-    for module in ("jobs.control", "submission.intake"):
+    for module in ("actions.control", "submission.intake"):
         monkeypatch.setattr(f"gpudeck.engine.{module}.ensure_daemon", lambda *_, **__: None)
     found = Store(deck.folder)
     yield found
     found.close()
-    assert not waking.running_daemon(deck.folder)
+    assert not wake.running_daemon(deck.folder)
 
 
 @pytest.fixture

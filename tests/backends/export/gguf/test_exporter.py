@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.exports import CHATML, ROWS, edit_json, export, new_tokenizer, save_family
 from tests.support.hub_server import USER, hub  # noqa: F401
 from tests.support.weights import load_weights

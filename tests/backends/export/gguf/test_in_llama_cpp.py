@@ -3,7 +3,7 @@
 import pytest
 
 from gpudeck.backends.export.verify.in_llama_cpp import serving
-from gpudeck.backends.protocol.errors import UserError
+from gpudeck.common.errors import UserError
 from tests.support.exports import export, llama_cpp, save_adapter, save_family  # noqa: F401
 
 torch = pytest.importorskip("torch")

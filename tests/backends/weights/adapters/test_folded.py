@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 import pytest
 
-from gpudeck.backends.protocol.errors import UserError
 from gpudeck.backends.weights.adapters.folded import FoldedModel
 from gpudeck.backends.weights.adapters.names import Names
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.tensors import read_tensor
+from gpudeck.common.errors import UserError
 from tests.support.exports import ROWS, edit_json, export, logits, save_adapter, save_family
 
 torch = pytest.importorskip("torch")

@@ -1,0 +1,64 @@
+"""Carries out a plan: each tensor through its method, into the output's shards."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from pathlib import Path
+
+from gpudeck.backends.merge.devices import Device
+from gpudeck.backends.merge.methods.method import Method
+from gpudeck.backends.merge.operands import BETWEEN_PASSES, Operands
+from gpudeck.backends.merge.options import Options
+from gpudeck.backends.merge.plan import Plan
+from gpudeck.backends.merge.step import Step
+from gpudeck.backends.weights.dtypes import is_float
+from gpudeck.backends.weights.stream import Reader, write_tensors
+from gpudeck.backends.weights.tensors import TensorInfo
+from gpudeck.backends.weights.thread_pool import NestedThreadPool, default_threads
+from gpudeck.backends.weights.vocabulary import input_embedding
+from gpudeck.common.errors import UserError
+
+_IDLE_MEMORY = 50 << 20  # Python, numpy and the headers
+_SLICES_PER_INPUT = 2
+_TOKEN_MEMORY = 60  # while vocabularies are lined up
+
+
+def write_weights(plan: Plan, folder: Path, device: Device, options: Options) -> None:
+    def reader_for(info: TensorInfo) -> Reader:
+        method, step = plan.steps[info.name]
+        if options.debug:
+            sys.stderr.write(f"{describe(method, step)}\n")
+        if not is_float(info.dtype) or not info.size:
+            return step.models[0].read
+        try:
+            kernel = method.prepare(Operands(step, device, crew, options.seed))
+        except ArithmeticError as error:
+            message = f"Cannot merge {info.name} with {method.name}: {error}."
+            raise UserError(message, cause="diverged") from None
+        return lambda start, stop: device.result(kernel((start, stop)), info.dtype)
+
+    with NestedThreadPool(options.threads) as crew, warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # a NaN is reported by name instead
+        limit = options.max_shard_size
+        write_tensors(plan.tensors, reader_for, folder, crew, limit, device.slice_size)
+
+
+def memory_needed(plan: Plan, *, threads: int | None, learning: bool) -> int:
+    """An estimate in bytes. Learning holds float32 copies, and activations on top of this."""
+    inputs = max(len(step.models) + bool(step.base) for _, step in plan.steps.values())
+    if learning:
+        return (inputs + 1) * 4 * sum(info.size for info in plan.tensors)
+    slices = (threads or default_threads()) * (inputs + 1) * _SLICES_PER_INPUT
+    table = input_embedding(plan.inputs[plan.recipe.primary].infos)
+    vocabularies = 1 if plan.alignment.rows is None else len(plan.inputs)
+    tokens = _TOKEN_MEMORY * vocabularies * table.shape[0] if table else 0
+    masks = any(step.shared.get("rescale") for _, step in plan.steps.values()) * BETWEEN_PASSES
+    return _IDLE_MEMORY + max(slices * Device.slice_size * 4 + masks, tokens)
+
+
+def describe(method: Method, step: Step) -> str:
+    name, shape, dtype = step.output
+    values = {**step.each, **{key: [value] for key, value in step.shared.items()}}
+    settings = [f"{key}={','.join(f'{v:g}' for v in found)}" for key, found in values.items()]
+    return " ".join([name, str(list(shape)), dtype.name, method.name, *settings])

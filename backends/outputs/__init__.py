@@ -1,0 +1,1 @@
+"""Writes a backend's output safely, describes it, and uploads it."""

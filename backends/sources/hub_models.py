@@ -1,0 +1,124 @@
+"""Models on the Hugging Face Hub: whether they exist, their cached copies, and downloads."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Collection
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from gpudeck.backends.sources.checkpoints import ADAPTER_CONFIG, has_weights
+from gpudeck.common.errors import UserError
+
+Repo = tuple[str, str | None]  # with its revision
+
+HUB_PATIENCE = 3.0  # seconds that a submit waits for the Hub
+
+_COMPANIONS = ("*.json", "*.txt", "*.jinja", "*.model", "*.model.v*", "*.tiktoken", "*.py", "*.spm")
+_WEIGHTS = (
+    ("model.safetensors", "model-*.safetensors", "adapter_model.safetensors"),
+    ("*.safetensors",),
+    ("pytorch_model*.bin", "adapter_model.bin"),
+)
+
+
+class NoSuchModel(Exception):
+    """The name may be a mistyped path. The text is a clause that says what the Hub answered."""
+
+
+def cached_folder(repo: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    for name in ("config.json", ADAPTER_CONFIG):
+        try:
+            found = try_to_load_from_cache(repo, name, revision=revision)
+        except ValueError:
+            return None
+        if isinstance(found, str):
+            return Path(found).parent
+    return None
+
+
+def confirm(name: str, repo: Repo) -> bool:
+    """Raises if the Hub refuses the model; False if it cannot be asked."""
+    from threading import Thread
+
+    from huggingface_hub import HfApi
+
+    answers: list[Any] = []
+
+    def ask() -> None:
+        try:
+            answers.append(HfApi().model_info(repo[0], revision=repo[1], timeout=HUB_PATIENCE))
+        except Exception as error:
+            answers.append(error)
+
+    # A request's own timeout does not cover a name lookup that hangs.
+    thread = Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(HUB_PATIENCE)
+    if answers and (refusal := _refusal(name, answers[0])):
+        raise refusal
+    return bool(answers) and not isinstance(answers[0], Exception)
+
+
+def _refusal(name: str, error: object) -> UserError | NoSuchModel | None:
+    """What to tell the user if the Hub said no, rather than nothing."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
+        fix = "Accept its terms on the Hub, then run: hf auth login"
+        return UserError(f"The model '{name}' is gated. {fix}", cause="auth")
+    if isinstance(error, errors.RevisionNotFoundError):
+        repo, _, revision = name.partition("@")
+        return UserError(f"'{repo}' has no revision '{revision}' on the Hub.", cause="missing_file")
+    if isinstance(error, errors.HFValidationError):
+        return NoSuchModel()
+    if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        return NoSuchModel(", and the Hub has no such model that you may read")
+    return None
+
+
+def download(name: str, repo: Repo, *, weights: bool) -> Path:
+    from huggingface_hub import HfApi, errors, snapshot_download
+
+    cached = cached_folder(*repo)
+    try:
+        info = HfApi().model_info(repo[0], revision=repo[1], timeout=10)
+        files = needed_files([file.rfilename for file in info.siblings or ()], weights=weights)
+        if cached and cached.name == info.sha and all((cached / f).exists() for f in files):
+            folder = cached
+        else:
+            folder = Path(snapshot_download(repo[0], revision=repo[1], allow_patterns=files))
+    except Exception as error:  # the client's network errors have no common base class
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise UserError(
+                f"There is no room for '{name}' in the Hub's cache. Free some, or set HF_HOME.",
+                cause="disk_full",
+            ) from None
+        if cached and (has_weights(cached) or not weights):
+            return cached
+        if refusal := _refusal(name, error):
+            raise refusal from None
+        offline = isinstance(error, errors.OfflineModeIsEnabled)
+        raise UserError(
+            f"'{name}' is not a folder here or in the Hub's cache, and the download failed "
+            f"({'HF_HUB_OFFLINE is set' if offline else type(error).__name__}). "
+            f"Where there is a network, run: hf download {repo[0]}",
+            cause="missing_file",
+        ) from None
+    if weights and not has_weights(folder):
+        raise UserError(f"'{name}' has no .safetensors or .bin weights.", cause="missing_file")
+    return folder
+
+
+def needed_files(files: Collection[str], *, weights: bool = True) -> list[str]:
+    """Of a Hub repository's files: the configs, the tokenizer and one format of the weights."""
+
+    def matching(patterns: tuple[str, ...]) -> list[str]:
+        return [f for f in files if "/" not in f and any(fnmatch(f, p) for p in patterns)]
+
+    chosen = next(filter(None, map(matching, _WEIGHTS)), []) if weights else []
+    templates = [f for f in files if f.startswith("additional_chat_templates/")]
+    return [*matching((*_COMPANIONS, "README.md", "LICENSE*")), *templates, *chosen]

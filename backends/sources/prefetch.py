@@ -1,0 +1,19 @@
+"""Downloads Hub models and data sets ahead of a job that will run with no network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from gpudeck.backends.data.hosted import open_hosted
+from gpudeck.backends.data.source import Source
+from gpudeck.backends.sources.locating import fetch_model
+
+
+def prefetch(inputs: Iterable[dict[str, Any]]) -> None:
+    """Takes what a check noted with `Submission.note_hub_input`."""
+    for wanted in inputs:
+        if "model" in wanted:
+            fetch_model(wanted["model"])
+        else:
+            open_hosted(Source(wanted["dataset"], tuple(wanted["splits"]), config=wanted["config"]))

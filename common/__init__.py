@@ -1,0 +1,1 @@
+"""What the engine and the backends both need. It imports nothing heavy."""

@@ -1,0 +1,75 @@
+"""Reading text as people save it, and writing files that are whole or absent."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import stat
+from _thread import get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import format_size
+
+StrPath = str | os.PathLike[str]
+MAX_TEXT = 16 << 20
+
+
+@contextmanager
+def reading(path: StrPath) -> Iterator[None]:
+    """Turns a failure to read into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.", cause="missing_file") from None
+
+
+def open_regular(path: StrPath) -> io.BufferedReader:
+    """Raises OSError for a pipe or a device, which could block its reader or never end."""
+    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode) and os.fspath(path) != os.devnull:
+        file.close()
+        raise OSError(0, "it is a pipe or a device, not a file", path)
+    return file
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec for a file that starts with these bytes. It drops any byte order mark."""
+    return "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+
+
+def open_text(path: StrPath, errors: str = "replace") -> io.TextIOWrapper:
+    """A UTF-8 or UTF-16 file of any size, with `\\n` ending its lines."""
+    file = open_regular(path)
+    return io.TextIOWrapper(file, encoding_of(file.peek(2)), errors)
+
+
+def read_text(path: StrPath, *, limit: int = MAX_TEXT) -> str:
+    """As `open_text`, for a whole file of at most `limit` bytes."""
+    with reading(path), open_text(path, "strict") as file:
+        if os.fstat(file.fileno()).st_size > limit:
+            size = format_size(limit)
+            raise UserError(f"{path} is larger than {size}, the limit for such a file.")
+        try:
+            return file.read()
+        except UnicodeDecodeError as error:
+            raise not_text(path, error.object.count(b"\n", 0, error.start) + 1) from None
+
+
+def not_text(path: StrPath, line: int) -> UserError:
+    return UserError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
+
+
+def write_atomic(path: StrPath, data: str | bytes, *, mode: int = 0o666) -> None:
+    """Replace a file so that a reader sees the old content or the new, never a part."""
+    partial = f"{path}.{os.getpid()}-{get_ident()}.tmp"
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(data.encode(errors="surrogateescape") if isinstance(data, str) else data)
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise

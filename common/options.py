@@ -1,0 +1,222 @@
+"""Options declared once, on a class. The flag, file key, argument and form field follow."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from gpudeck.common.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+
+    def dataclass_transform(**_):
+        return lambda cls: cls
+
+
+T = TypeVar("T")
+V = TypeVar("V", bound="Values")
+Parser = Callable[[Any], Any]
+
+
+class Option(NamedTuple):
+    parse: Parser  # takes text or a YAML value; raises ValueError with the reason
+    help: str
+    metavar: str
+    aliases: tuple[str, ...]
+    repeat: bool  # the flag may be repeated, and the value is a tuple
+    positional: bool  # may also be given without its flag
+    rest: bool  # a dict that collects every key that no other option has
+
+
+class _Declaration:
+    """Registers its option with the class, and leaves the default in its own place."""
+
+    def __init__(self, option: Option, default: Any) -> None:
+        self.option, self.default = option, default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        _OWN.setdefault(owner, {})[name] = self.option
+        setattr(owner, name, self.default)
+
+
+_OWN: dict[type, dict[str, Option]] = {}
+
+
+def option(
+    parse: Parser,
+    help: str,
+    default: Any = None,
+    *,
+    metavar: str = "",
+    aliases: tuple[str, ...] = (),
+    repeat: bool = False,
+    positional: bool = False,
+) -> Any:
+    declared = Option(parse, help, metavar, aliases, repeat, positional, rest=False)
+    return _Declaration(declared, () if repeat else default)
+
+
+def rest(help: str) -> Any:
+    """For a dataclass: collects undeclared keys. On the command line, they are YAML scalars."""
+    from dataclasses import field
+
+    declared = Option(dict, help, "", (), repeat=False, positional=False, rest=True)
+    return _Declaration(declared, field(default_factory=dict))
+
+
+def table(parse: Parser, help: str) -> Any:
+    """A mapping from names to values."""
+
+    def parse_table(value: object) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise ValueError("expected 'name: value' entries")
+        if empty := [key for key, item in value.items() if item is None]:
+            raise ValueError(f"'{empty[0]}' has no value")
+        return {key: parse(item) for key, item in value.items()}
+
+    return option(parse_table, help, MappingProxyType({}))
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Values:
+    """Stands in for a frozen dataclass, whose import would add a fifth to a command's time."""
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update({k: v for k, v in values.items() if v != getattr(type(self), k)})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} cannot be changed; use `replace`")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+    def given(self) -> dict[str, Any]:
+        """The options that are not at their default."""
+        return dict(vars(self))
+
+    def replace(self: V, **changes: Any) -> V:
+        return type(self)(**{**vars(self), **changes})
+
+
+def declared(cls: Any) -> dict[str, Option]:
+    return {k: o for base in reversed(cls.__mro__) for k, o in _OWN.get(base, {}).items()}
+
+
+def spellings(cls: Any) -> dict[str, str]:
+    """Every accepted key, with the field that it sets."""
+    named = {name: o for name, o in declared(cls).items() if not o.rest}
+    return {key: name for name, o in named.items() for key in (name, *o.aliases)}
+
+
+@cache
+def _tables(cls: Any) -> tuple[dict[str, Option], dict[str, str], str | None]:
+    options = declared(cls)
+    return options, spellings(cls), next((name for name, o in options.items() if o.rest), None)
+
+
+def option_for(cls: Any, key: str) -> Option | None:
+    """Finds the option that a key sets, under any of its spellings."""
+    options, known, _ = _tables(cls)
+    return options.get(known.get(key.replace("-", "_"), ""))
+
+
+def parse_values(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The given options alone, parsed and under their field names. None means not given."""
+    options, known, collector = _tables(cls)
+    parsed: dict[str, Any] = {}
+    for key, value in values.items():
+        name = known.get(key.replace("-", "_"))
+        if name is None and collector:
+            parsed.setdefault(collector, {})[key.replace("-", "_")] = value
+        elif name is None:
+            raise UserError(f"Unknown option '{key}'.{suggest(key, known)}", key=key)
+        elif name in parsed:
+            raise UserError(f"'{key}' sets '{name}' a second time. Keep one.", key=key)
+        elif value is not None:
+            parsed[name] = _parse_one(options[name], key, value)
+    return parsed
+
+
+def build(cls: type[T], values: Mapping[str, Any]) -> T:
+    return cls(**parse_values(cls, values))
+
+
+def _parse_one(declaration: Option, key: str, value: Any) -> Any:
+    try:
+        if not declaration.repeat:
+            return declaration.parse(value)
+        if isinstance(value, Mapping):
+            value = [f"{name}={_plain(item)}" for name, item in value.items()]
+        items = value if type(value) in (list, tuple) else [value]  # a Job is one value
+        return tuple(declaration.parse(item) for item in items)
+    except ValueError as error:
+        raise UserError(f"{key}: {error}.", key=key) from None
+
+
+def _plain(value: object) -> str:
+    return "" if value is None else text(value)
+
+
+def text(value: object) -> str:
+    if isinstance(value, list | tuple | dict):
+        raise ValueError("expected one value, not a list or a mapping")
+    result = str(value).lower() if isinstance(value, bool) else str(value)
+    if "\0" in result:
+        raise ValueError("text cannot hold a NUL character")
+    return result
+
+
+def flag(value: object) -> bool:
+    """A switch: `--name` and `--no-name` on the command line."""
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f"'{value}' is not true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def number(value: object) -> float:
+    try:
+        result = float(text(value))
+    except ValueError:
+        result = math.nan
+    if not math.isfinite(result):
+        raise ValueError(f"'{value}' is not a number")
+    return result
+
+
+def integer(value: object) -> int:
+    result = number(value)
+    if not result.is_integer() or abs(result) > 2**53:
+        raise ValueError(f"'{value}' is not a whole number")
+    return int(result)
+
+
+def at_least(least: float, parse: Parser = integer) -> Parser:
+    def parse_bounded(value: object) -> Any:
+        if (result := parse(value)) < least:
+            raise ValueError(f"must be {least:g} or more, not {value}")
+        return result
+
+    return parse_bounded
+
+
+class Choice:
+    """A parser whose words help can list, and a shell complete."""
+
+    def __init__(self, words: tuple[str, ...]) -> None:
+        self.words = words
+
+    def __call__(self, value: object) -> str:
+        if (word := text(value).strip().lower()) not in self.words:
+            raise ValueError(f"'{value}' is not one of {', '.join(self.words)}")
+        return word
+
+
+def choice(*choices: str) -> Parser:
+    return Choice(choices)

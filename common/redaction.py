@@ -1,0 +1,35 @@
+"""Takes local paths and secrets out of what will be published."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gpudeck.common.secrets import is_secret_argument, without_secrets
+
+_PATH = re.compile(r"""(?<![^\s=:,+"'(])(?:file://|~\w*|\.\.?)?(?:/[^\s/,+"')\]]+)+/?""")
+
+
+def public(value: Any) -> Any:
+    """A copy of JSON-like data with no secrets, and with each local path cut to its last name."""
+    if isinstance(value, Mapping):
+        kept = ((str(key), item) for key, item in value.items())
+        return {public(key): public(item) for key, item in kept if not is_secret_argument(key)}
+    if isinstance(value, list | tuple):
+        return [public(item) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    text = without_secrets(str(value))
+    if text.startswith(("/", "~/")) and not re.search(r"[\n+,]", text):
+        return _last_name(text)
+    if "/" in text and os.path.lexists(text):
+        return _last_name(text)
+    return _PATH.sub(lambda match: _last_name(match[0]), text)
+
+
+def _last_name(path: str) -> str:
+    """A checkpoint keeps its run's name, without which two of them would look alike."""
+    parts = path.rstrip("/").split("/")
+    return "/".join(parts[-2:]) if parts[-1].startswith("checkpoint-") else parts[-1]

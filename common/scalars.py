@@ -1,0 +1,130 @@
+"""Unquoted values keep their text until it is known whether the text or its meaning is wanted."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gpudeck.common.options import Parser, option_for, text
+
+COMMIT = r"(?=.{7})\d+e\d+"  # 8471e23 is as long as git's short ids, and nobody's number
+
+_INT = r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)"  # 2026_01 is a name
+_FLOAT = r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)"
+_WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "false": False}
+# Where no declaration is at hand, the key says that a value is text. These hold for any program.
+NAME_KEY = r"(.*[_.-])?(name|revision|commit|path|dir|file|tag|version)"
+# Under these too, a number is text to the Trainer, a merge config or the settings.
+_TEXT_KEY = (
+    r"(.*[_-])?(names|dataset|config|split|column|field|token|template|tags|project|source|modules"
+    r"|(model|repo|space|bucket)[_-]id|base[_-]model)|models?|base|lora|filter|output|tasks"
+    r"|target|account|partition|qos|constraint|setup|sbatch|notify|patterns|theme"
+)
+_TEXT_TABLES = ("venvs", "keys", "models")  # the keys in these are the user's own
+
+
+class Written:
+    """A number, truth value or null whose text would be lost by writing it anew, like `12.10`."""
+
+    __slots__ = ("text", "value")
+
+    def __init__(self, text: str, value: float | None) -> None:
+        self.text, self.value = text, value
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+
+def scalar(word: str) -> Any:
+    """Reads unquoted text as a number, a truth value, None, a `Written` one of those, or itself."""
+    value: Any = word
+    if len(word) > 64 or re.fullmatch(COMMIT, word):
+        return word
+    if re.fullmatch(_INT, word):
+        value = int(word)
+    elif re.fullmatch(_FLOAT, word) and math.isfinite(float(word)):
+        value = float(word)
+    elif word.lower() in _WORDS:
+        value = _WORDS[word.lower()]
+    else:
+        return word
+    return value if word == ("null" if value is None else text(value)) else Written(word, value)
+
+
+def meaning(value: Any) -> Any:
+    """Gives what a `Written` means, and any other value as it is."""
+    return value.value if isinstance(value, Written) else value
+
+
+def plain(value: Any, key: str = "") -> Any:
+    """Replaces each `Written` in a nested value by its meaning, or by its text if the key says."""
+    if isinstance(value, Written):
+        is_number = type(value.value) in (int, float)
+        return value.text if is_number and re.fullmatch(_TEXT_KEY, key) else parameter(value, key)
+    if isinstance(value, list):
+        return [plain(item, key) for item in value]
+    if isinstance(value, dict):
+        table = key in _TEXT_TABLES
+        return _with_values(value, lambda own, item: plain(item, "name" if table else own))
+    return value
+
+
+def parameter(value: Any, key: str = "") -> Any:
+    """Does as `plain` for keys that the user chose, of which only a `NAME_KEY` is sure."""
+    if isinstance(value, Written):
+        is_name = value.value is not None and re.fullmatch(NAME_KEY, key)
+        return value.text if is_name else value.value
+    if isinstance(value, list):
+        return [parameter(item, key) for item in value]
+    if isinstance(value, dict):
+        return {own: parameter(item, own) for own, item in value.items()}
+    return value
+
+
+def plain_options(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Does as `plain`, except that the options of the class go by their declarations."""
+
+    def one(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [one(key, item) for item in value]
+        if isinstance(value, Written) and (option := option_for(cls, key)):
+            is_text = value.value is not None and _gives_text(option.parse, value.text)
+            return value.text if is_text else value.value
+        return plain(value, key)
+
+    return {key: one(key, value) for key, value in values.items()}
+
+
+def with_usual_exponents(value: Any) -> Any:
+    """Respells each number with a negative exponent as Python does, so `1e-5` becomes `1e-05`."""
+    if isinstance(value, Written):
+        return value.value if "e-" in value.text.lower() else value
+    if isinstance(value, list):
+        return [with_usual_exponents(item) for item in value]
+    if isinstance(value, dict):
+        return _with_values(value, lambda _, item: with_usual_exponents(item))
+    return value
+
+
+def _gives_text(parse: Parser, word: str) -> bool:
+    try:
+        return isinstance(parse(word), str)
+    except ValueError:
+        return False
+
+
+def _with_values(mapping: dict[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Changes the values in a copy, which for a `Section` still knows its lines."""
+    from copy import copy
+
+    changed = copy(mapping)
+    changed.update({key: change(key, item) for key, item in mapping.items()})
+    return changed

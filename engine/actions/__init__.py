@@ -1,0 +1,1 @@
+"""Changes jobs that exist, and the deck that holds them."""

@@ -1,0 +1,153 @@
+"""What users do to jobs that exist: each action is a transition, applied to many at once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from gpudeck.common.errors import UserError
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.folder import AttemptFolder
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.transitions import Refused
+from gpudeck.engine.lookup.other_hosts import Located
+from gpudeck.engine.model.state import ENDED, STARTED
+from gpudeck.engine.store.queries import Reader, in_ids, waiting_for
+from gpudeck.engine.store.store import Store, StoreError
+from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.targets.attempts import pass_on_requests
+from gpudeck.engine.wake import ensure_daemon
+
+Change = Callable[[Record, Transaction], Record]
+Order = Callable[[Reader, Sequence[int]], list[int]]
+Warn = Callable[[str], None]
+
+TURN = 250  # jobs changed in one transaction; other commands and the daemon go on between turns
+
+
+def apply(
+    store: Store,
+    ids: Sequence[int],
+    change: Change,
+    warn: Warn,
+    order: Order = Reader.parents_first,
+) -> list[Record]:
+    """Change the jobs that it applies to. If it applies to none of them, that is an error.
+
+    The daemon sees the queue between turns, so `order` must let no job start that should not.
+    """
+    ids = store.read(lambda reader: order(reader, ids))
+    records: list[Record] = []
+    refusals: dict[int, str] = {}
+    try:
+        for start in range(0, len(ids), TURN):
+            if start:
+                store.give_way()
+            records += store.write(partial(_turn, ids[start : start + TURN], change, refusals))
+    except StoreError as error:
+        if records:
+            error.args = (f"{len(records):,} jobs were changed. As for the rest: {error}",)
+        raise
+    finally:
+        _follow_up(store, records)
+    report_refusals([refusals[job] for job in sorted(refusals)], bool(records), warn)
+    return sorted(records, key=lambda record: record.id)
+
+
+def _turn(
+    ids: Sequence[int], change: Change, refusals: dict[int, str], transaction: Transaction
+) -> list[Record]:
+    def changed() -> Iterator[Record]:
+        for record in filter(None, map(transaction.record, ids)):
+            try:
+                yield change(record, transaction)
+            except Refused as refusal:
+                refusals[record.id] = f"#{record.id} {refusal}."
+
+    return transaction.records(in_ids(record.id for record in transaction.save_all(changed())))
+
+
+def _follow_up(store: Store, records: Sequence[Record]) -> None:
+    for record in records:
+        if record.state in STARTED:
+            with suppress(OSError):  # the daemon passes it on too
+                pass_on_requests(store.deck, record)
+    if records:  # keeping a job back is no reason to start a daemon that the user has stopped
+        ensure_daemon(
+            store.deck, unless_stopped=all(r.state in ("held", "paused") for r in records)
+        )
+
+
+def report_refusals(refusals: Sequence[str], any_changed: bool, warn: Warn) -> None:
+    if refusals:
+        more = f" {len(refusals) - 1} more were left alone too." if len(refusals) > 1 else ""
+        if not any_changed:
+            raise UserError(refusals[0] + more)
+        warn(refusals[0] + more)
+
+
+def cancel(store: Store, ids: Sequence[int], warn: Warn) -> list[Record]:
+    def stop(record: Record, transaction: Transaction) -> Record:
+        return transitions.stop(record, "cancel", transaction.now)
+
+    try:
+        return apply(store, ids, stop, warn, _last_to_run_first)
+    except StoreError:
+        # The job that has filled the disk is the very one that must be stoppable now.
+        records = store.read(lambda reader: reader.records(in_ids(ids)))
+        if not all(record.state in STARTED for record in records):
+            raise
+        for record in records:
+            pass_on_requests(store.deck, record._replace(stop="cancel"))
+        return records
+
+
+def _last_to_run_first(store: Reader, ids: Sequence[int]) -> list[int]:
+    """Order jobs so that ending one frees no GPU, and ends no wait, for another of them."""
+    states, waiters = store.states(ids), set(store.ids(waiting_for(ids)))
+    order = store.parents_first(ids)[::-1]
+    order.sort(key=lambda job: (states.get(job) in STARTED, 0 if job in waiters else job))
+    return order
+
+
+def cancel_elsewhere(here: DeckFolder, job: Located) -> None:
+    """Only its own host opens its store, so ask through files."""
+    deck, record = job
+    if record.state in ENDED:
+        raise UserError(f"{deck.host}:{record.id} is {record.state}; it has already ended.")
+    os.close(os.open(f"{deck.requests}/cancel-{record.id}", os.O_WRONLY | os.O_CREAT, 0o600))
+    if record.state in STARTED:
+        AttemptFolder.latest(deck, record).request("cancel")
+    if deck.path == here.slurm:
+        ensure_daemon(here)
+    elif record.remote and record.remote.id:  # its own host may be down
+        from gpudeck.engine.targets.slurm.client import SlurmError, call
+
+        try:
+            call(["scancel", record.remote.id], os.environ)
+        except SlurmError as error:
+            raise UserError(f"The job will stop, but scancel failed: {error}.") from None
+
+
+def unless_replaced(retry: Change, successors: Mapping[int, int], wanted: Container[int]) -> Change:
+    """Its older options would overwrite the newer result, so only those in `wanted` run again."""
+
+    def change(record: Record, store: Transaction) -> Record:
+        if record.id in successors and record.id not in wanted:
+            raise Refused(
+                f"was replaced by #{successors[record.id]}, whose output it would overwrite. "
+                f"To run it all the same: gpudeck retry {record.id}"
+            )
+        return retry(record, store)
+
+    return change
+
+
+def with_priority(record: Record, priority: int) -> Record:
+    if record.state in ENDED:
+        raise Refused(f"is {record.state}; it has already ended")
+    options = record.spec.options.replace(priority=priority)
+    return record._replace(spec=record.spec._replace(options=options))

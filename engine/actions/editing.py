@@ -1,0 +1,100 @@
+"""Changing what a job is asked to do. A changed job is checked as a new one would be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import parse_values
+from gpudeck.engine.actions.control import Change
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.record import Record, Spec
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.model.state import ENDED, STARTED
+from gpudeck.engine.store.queries import Reader, in_ids
+from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.submission.intake import Draft, Intake
+
+
+def changed_draft(
+    spec: Spec, command: str | Sequence[str] | None, changes: Mapping[str, Any]
+) -> Draft:
+    """None resets an option. A mapping for `env` adds to it, and a list replaces it."""
+    if spec.submitter is None:
+        raise UserError("An imported run has no command of ours to change.")
+    if command is not None and spec.backend is not None:
+        raise UserError(f"A {spec.kind} job's own options cannot be changed. Queue a new job.")
+    parse_values(JobOptions, changes)
+    changes = {key.replace("-", "_"): value for key, value in changes.items()}
+    if isinstance(changes.get("env"), Mapping):
+        changes["env"] = {**spec.options.variables(), **changes["env"]}
+    dropped = [mode for key, mode in (("after", "done"), ("after_any", "ended")) if key in changes]
+    draft = Draft.of(spec)
+    return draft._replace(
+        command=draft.command if command is None else command,
+        options={**draft.options, "cwd": spec.options.cwd, **changes},
+        needs=tuple(need for need in spec.needs if need.mode not in dropped),
+    )
+
+
+def edited(
+    new_intake: Callable[[ShellEnvironment], Intake],
+    deck: DeckFolder,
+    records: Sequence[Record],
+    command: str | Sequence[str] | None,
+    changes: Mapping[str, Any],
+) -> Change:
+    """Checks each job in the environment that it was queued from, and returns the change."""
+    intakes: dict[str, Intake] = {}
+    specs = {}
+    for record in records:
+        old = record.spec
+        if record.state in STARTED:
+            continue
+        draft = changed_draft(old, command, changes)
+        assert old.submitter
+        if old.submitter not in intakes:
+            intakes[old.submitter] = new_intake(ShellEnvironment.load(deck, old.submitter))
+        intake = intakes[old.submitter]
+        (spec,) = intake.check([draft])
+        spec = spec._replace(submitter=old.submitter, terminal=old.terminal)
+        if (spec.options.snapshot, spec.options.cwd) == (old.options.snapshot, old.options.cwd):
+            specs[record.id] = spec._replace(snapshot=old.snapshot)
+        else:
+            (specs[record.id],) = intake.with_snapshots([spec])
+    hold = parse_values(JobOptions, changes).get("hold", False) if "hold" in changes else None
+    return lambda record, store: _with_spec(record, specs.get(record.id), hold, store)
+
+
+def refreshed(intake: Intake, records: Sequence[Record]) -> Change:
+    """A retry with the present environment and code."""
+    ended = [record for record in records if record.state in ENDED and record.spec.submitter]
+    checked = intake.with_snapshots([intake.check([Draft.of(r.spec)])[0] for r in ended])
+    intake.make_room()
+    specs = {record.id: spec for record, spec in zip(ended, checked, strict=True)}
+
+    def change(record: Record, store: Transaction) -> Record:
+        retried = transitions.retry(record)
+        return retried._replace(spec=intake.admit(store, [specs.get(record.id, record.spec)])[0])
+
+    return change
+
+
+def _with_spec(record: Record, spec: Spec | None, hold: bool | None, store: Reader) -> Record:
+    if spec is None or record.state in STARTED:
+        raise transitions.Refused(f"is {record.state}; only its priority can change now")
+    ancestors, frontier = set[int](), set(spec.parents) - set(record.spec.parents)
+    while frontier:
+        ancestors |= frontier
+        frontier = {p for r in store.records(in_ids(frontier)) for p in r.spec.parents} - ancestors
+    if record.id in ancestors:
+        raise transitions.Refused("would then wait for itself")
+    changed = record._replace(spec=spec)
+    if hold and record.state in ("queued", "blocked"):
+        return transitions.hold(changed)
+    if hold is False and record.state == "held":
+        return transitions.release(changed)
+    return changed

@@ -1,0 +1,59 @@
+"""Runs a job on the caller's terminal. The caller waits its turn, and is then the supervisor."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from gpudeck.common.errors import UserError
+from gpudeck.engine.actions import control
+from gpudeck.engine.jobs.record import Record, Spec
+from gpudeck.engine.jobs.transitions import NOT_SCHEDULED
+from gpudeck.engine.model.state import WAITING
+from gpudeck.engine.probes.processes import own_identity
+from gpudeck.engine.store.store import Store
+from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.supervisor.attempt import Supervisor
+from gpudeck.engine.wake import ensure_daemon
+
+
+def run_on_terminal(intake: Intake, spec: Spec, say: Callable[[str], None]) -> int:
+    """Returns the exit status, as a shell would give it."""
+    store = intake.store
+    job = intake.queue([spec._replace(terminal=own_identity())])[0].id
+    try:
+        record = _await_turn(store, job, say)
+    except KeyboardInterrupt:
+        with suppress(UserError):
+            control.cancel(store, [job], say)
+        raise
+    if record.state == "running":
+        gpus = ",".join(map(str, record.attempt.gpus))
+        kind = "simulated GPU" if record.attempt.simulated else "GPU"
+        say(f"#{job} has {f'{kind} {gpus}' if gpus else 'no GPU'} until it exits.")
+        if result := Supervisor(store.deck, record).run():
+            ensure_daemon(store.deck, unless_stopped=True)
+            if result.stopped:
+                say(f"#{job} was stopped: {result.stopped.replace('_', ' ')}.")
+            return (
+                128 + result.signal if result.signal else result.exit_code or bool(result.stopped)
+            )
+    say(f"#{job} was cancelled before it started.")
+    return 1
+
+
+def _await_turn(store: Store, job: int, say: Callable[[str], None]) -> Record:
+    said, started = NOT_SCHEDULED, time.monotonic()
+    while True:
+        record = store.read(lambda reader: reader.record(job))
+        if record is None:
+            raise UserError(f"#{job} was removed before it started.")
+        if record.state not in WAITING:
+            return record
+        waited = time.monotonic() - started
+        if record.reason and record.reason != said and waited > 0.5:
+            say(f"#{job} is waiting: {(said := record.reason)}")
+        if waited > 2:
+            ensure_daemon(store.deck, unless_stopped=True)
+        time.sleep(min(1.0, 0.02 + waited / 20))

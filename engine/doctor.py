@@ -1,0 +1,182 @@
+"""The checks behind `gpudeck doctor`. Each says what it found, and how to mend a fault."""
+
+from __future__ import annotations
+
+import glob
+import locale
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from gpudeck.backends.protocol.requirements import TRAINING
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import format_size, plural
+from gpudeck.engine.deck import Deck
+from gpudeck.engine.jobs import venvs
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.provenance import disk_space
+from gpudeck.engine.probes.limits import usable_cpus
+from gpudeck.engine.settings.config_file import settings_path
+from gpudeck.engine.settings.slurm import slurm_config
+from gpudeck.engine.store.store import on_network_file_system
+from gpudeck.engine.submission.backends import require_in
+from gpudeck.engine.targets.local.capacity import SLURM_HINT
+from gpudeck.engine.targets.slurm.checks import ask_slurm
+from gpudeck.engine.wake import running_daemon
+
+LOW_DISK = 500 << 20
+
+Found = tuple[Literal["ok", "warning", "fault"], str, str | None]
+
+
+class Finding(NamedTuple):
+    check: str
+    status: str
+    detail: str
+    fix: str | None
+
+
+def check_up(deck: Deck) -> list[Finding]:
+    checks: dict[str, Callable[[Deck], Iterator[Found]]] = {
+        "settings": _settings,
+        "state": _state,
+        "daemon": _daemon,
+        "driver": _driver,
+        "resources": _resources,
+        "logout": _logout,
+        "terminal": _terminal,
+        "extras": _extras,
+        "cluster": _cluster,
+    }
+    findings = []
+    for name, check in checks.items():
+        try:
+            findings += [Finding(name, *found) for found in check(deck)]
+        except UserError as error:
+            if all(finding.detail != str(error) for finding in findings):
+                findings.append(Finding(name, "fault", str(error), None))
+    return findings
+
+
+def _settings(deck: Deck) -> Iterator[Found]:
+    path = settings_path()
+    for name in deck.settings.venvs:
+        venvs.locate(name, os.path.dirname(path), deck.settings.venvs, os.environ)
+    yield "ok", path if os.path.exists(path) else f"none; they would be in {path}", None
+
+
+def _state(deck: Deck) -> Iterator[Found]:
+    deck.check_store()
+    path, (free, _) = deck.folder.path, disk_space(deck.folder.path)
+    if free is not None and free < LOW_DISK:
+        yield (
+            "warning",
+            f"{format_size(free)} free under {path}",
+            "Free some, as with `gpudeck gc`.",
+        )
+    else:
+        shared = ", on a network file system" if on_network_file_system(path) else ""
+        yield "ok", f"{path}{shared}", None
+    if os.stat(path).st_mode & 0o077:
+        yield "fault", "other users can read your jobs' logs", f"Run: chmod 700 {path}"
+
+
+def _daemon(deck: Deck) -> Iterator[Found]:
+    deck.catch_up()
+    if problem := deck.problem():
+        yield "fault", problem, None
+    else:
+        process = running_daemon(deck.folder)
+        yield "ok", f"process {process.pid}" if process else "it starts when there is work", None
+
+
+def _driver(deck: Deck) -> Iterator[Found]:
+    report = deck.gpu_report(fresh=True)
+    if report.problem:
+        fix = "Run nvidia-smi for more." if report.broken else "Jobs that need no GPU still run."
+        yield "fault" if report.broken else "warning", report.problem, fix
+        return
+    kind = "simulated GPU" if report.gpus[0].simulated else "GPU"
+    free = sum(gpu.available for gpu in report.gpus)
+    yield "ok", f"{plural(len(report.gpus), kind)}, {free} free; driver {report.driver}", None
+    for gpu in report.gpus:
+        if gpu.error:
+            fix = "No job is put on it. It may need a reset or a reboot; see dmesg."
+            yield "fault", f"GPU {gpu.label} {gpu.error}", fix
+
+
+def _resources(deck: Deck) -> Iterator[Found]:
+    memory = deck.memory()
+    limit = ", by a cgroup's limit" if memory.limited else ""
+    yield (
+        "ok",
+        f"{plural(usable_cpus(), 'CPU')} and {format_size(memory.total)} of RAM{limit}",
+        None,
+    )
+
+
+def _logout(deck: Deck, root: str = "") -> Iterator[Found]:
+    folders = (f"{root}/usr/lib/systemd", f"{root}/etc/systemd")
+    parts = [path for folder in folders for path in glob.glob(f"{folder}/logind.conf.d/*.conf")]
+    values = []
+    for path in [*(f"{f}/logind.conf" for f in folders), *sorted(parts, key=os.path.basename)]:
+        with suppress(OSError), open(path, errors="replace") as file:
+            values += re.findall(r"(?m)^\s*KillUserProcesses\s*=\s*(\w+)", file.read())
+    if values and values[-1].lower() in ("yes", "true", "on", "1"):
+        fix = "Run `loginctl enable-linger`, and work in `systemd-run --user --scope tmux`."
+        yield "warning", "logind kills your processes at logout, jobs and tmux included", fix
+    else:
+        yield "ok", "logind is not set to kill your processes at logout", None
+
+
+def _terminal(deck: Deck) -> Iterator[Found]:
+    term, encoding = os.environ.get("TERM", ""), locale.nl_langinfo(locale.CODESET)
+    columns, lines = shutil.get_terminal_size()
+    yield "ok", f"{term or 'TERM is not set'}, {columns}x{lines}, {encoding}", None
+    if not sys.stdout.isatty():
+        return
+    if "UTF" not in encoding.upper():
+        yield "warning", "the console will draw in ASCII", "Set LANG=C.UTF-8."
+    if "256" not in term and not os.environ.get("COLORTERM"):
+        fix = "In tmux: set -g default-terminal tmux-256color"
+        yield "warning", "the console has only 16 colours", fix
+    if columns < 80 or lines < 24:
+        yield "warning", "the console shows all its panels from 80x24", "Enlarge the window."
+    if os.environ.get("TMUX"):
+        with suppress(OSError, ValueError, subprocess.SubprocessError):
+            asked = ["tmux", "show", "-sv", "escape-time"]
+            if (delay := int(subprocess.check_output(asked, timeout=5))) > 100:
+                yield "warning", f"tmux delays Esc by {delay} ms", "In tmux: set -s escape-time 10"
+
+
+def _extras(deck: Deck) -> Iterator[Found]:
+    python = venvs.python_of(venvs.for_backends(None, deck.settings.venvs))
+    try:
+        require_in(python, "train", TRAINING)
+    except UserError as error:
+        detail, _, fix = str(error).partition(" Run:\n  ")
+        yield "warning", detail.replace("This train job", "Training"), "Run: " + fix.split("\n")[0]
+    else:
+        yield "ok", f"{python} has what training needs", None
+
+
+def _cluster(deck: Deck) -> Iterator[Found]:
+    settings = deck.settings
+    names = dict.fromkeys(name for name in (settings.target, *settings.targets) if name != "local")
+    if not shutil.which("sbatch"):
+        if names:
+            yield "fault", "there is no sbatch on the PATH", "Load your site's Slurm module."
+        return
+    if settings.target == "local" and not deck.gpu_report().gpus:
+        yield "warning", "jobs would run on this machine", SLURM_HINT
+    for name in names:
+        config = slurm_config(settings.targets, name)
+        if warning := ask_slurm(JobOptions(gpus=1), config, os.environ):
+            yield "fault", f"target '{name}': {warning}", "See `scontrol ping`."
+        else:
+            yield "ok", f"Slurm would take a job for target '{name}'", None

@@ -1,0 +1,50 @@
+"""The state of another host's job, whose daemon may be gone and its record out of date."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from gpudeck.common.units import format_duration
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.replay import replay
+from gpudeck.engine.model.state import STARTED, WAITING, outcome_of
+from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.script import batch_output
+from gpudeck.engine.targets.slurm.verdicts import state_from_output, verdict
+
+FEW = 16  # the most parents worth reading over NFS to learn whether a job is blocked
+SILENCE = 600.0  # a supervisor writes its status twice a minute at least
+
+
+def with_inferred_state(deck: DeckFolder, record: Record) -> Record:
+    """Only for showing: what becomes of the job is for its own host to decide."""
+    record = replay(deck, record)
+    if record.state in STARTED and record.spec.submitter:
+        folder = AttemptFolder.latest(deck, record)
+        status = folder.status()
+        heard = status.time if status else record.attempt.started_at
+        if result := folder.result():
+            if result.stopped == "signal" and record.remote:
+                said = state_from_output(batch_output(deck, record))
+                asked = record._replace(stop="cancel") if "cancel" in folder.requests() else record
+                result = verdict(asked, result, SlurmJob("", said, said), time.time())
+            record = transitions.conclude(record, result)
+        elif time.time() - heard > SILENCE:
+            silent = format_duration((time.time() - heard) // SILENCE * SILENCE)
+            reason = f"no word from it for {silent}; is {deck.host} down?"
+            return record._replace(state="lost", reason=reason, ended_at=heard)
+    if record.state in WAITING:
+        with suppress(FileNotFoundError):  # its host reads the request before it starts anything
+            when = os.path.getmtime(f"{deck.requests}/cancel-{record.id}")
+            return transitions.stop(record, "cancel", when)
+    if record.state == "queued" and record.remote and len(record.spec.parents) <= FEW:
+        found = filter(None, (JobFolder(deck, parent).read() for parent in record.spec.parents))
+        states = {p.id: outcome_of(p.state, p.reason) for p in (replay(deck, p) for p in found)}
+        if (settled := transitions.settle(record, states, time.time())).state == "blocked":
+            return settled
+    return record

@@ -1,0 +1,1 @@
+"""Finds out why a run failed, and what to do about it."""

@@ -1,0 +1,158 @@
+"""Collects the errors in a log, and picks the one that caused the others."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from gpudeck.engine.readers.failures.causes import Weight, sign_in
+from gpudeck.engine.readers.metrics.source_metrics import Line
+from gpudeck.engine.readers.text import holds_any
+
+# Every sign that counts outside an exception holds one of these, which spares most lines the rest.
+_ALARMS = (
+    *("error", "exception", "traceback", "fatal", "memory", "oom ", "alloc", "kill", "signal"),
+    *("received", "cancelled", "limit", "space left", "quota", "interrupt", "assert", "_status_"),
+    *("nccl", "watchdog", "fault", "abort", "terminat", "illegal", "not found", "no such"),
+    *("no module", "can't open", "return code", "stopping", "override", "unrecognized"),
+    *("missing ", "invalid value", "unexpected extra"),
+)
+_RANK = re.compile(r"(?:\[(?:rank|default)\d+\]: ?|\d{1,3}: |\(\w+ pid=\d+\) )+")
+_EXCEPTION = re.compile(
+    r"(?:\w+\.){0,12}(?:[A-Z_]\w{0,80})?(?:Error|Exception|Interrupt)(?::(?: |$)|$)"
+)
+_ANY_EXCEPTION = re.compile(r"(?:\w+\.){0,12}[A-Z]\w{0,80}(?:: |$)")
+_HARMLESS = re.compile(r"warn|retry|\bskip|fall(?:ing)? ?back|reducing|ignor|\binfo\b|\bif you\b")
+_CALLS_ITSELF_AN_ERROR = re.compile(r"(?:^|[\s\[:])(?:error|fatal|critical)(?:[:\]]| - )")
+_CHAIN = ("during handling of the above exception", "the above exception was the direct cause")
+_NOT_FATAL = ("exception ignored", "--- logging error ---")
+# The Hub answers 401 for a repository that does not exist, and a missing file raises on the way.
+_VAGUE = ("exception", "missing_file")
+_MOST = 64
+_STEPS_TO_RECOVER = 3  # other ranks may log a step or two after one has failed
+
+
+class Finding(NamedTuple):
+    cause: str
+    weight: Weight
+    line: Line
+    ranked: bool = False  # from one process of several
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._findings: list[Finding] = []
+        self._in_traceback = False
+        self._message_follows = False
+        self._chained = False
+        self._ignoring = False
+        self._steps_since = 0
+
+    def see(self, line: Line, lowered: str) -> bool:
+        """True if the line is part of an error, and so reports no metric."""
+        if self._message_follows:
+            self._finish_message(line.text)
+        if not self._in_traceback and not holds_any(lowered, _ALARMS):
+            return False
+        rank = _RANK.match(lowered)
+        start = rank.end() if rank else 0
+        text = line.text[start : start + 2000]
+        bare = lowered[start : start + 2000].strip()
+        if "traceback (most recent call last)" in bare:
+            self._in_traceback = True
+            return True
+        if bare.startswith(_CHAIN):
+            self._chained = True
+            return True
+        if bare.startswith(_NOT_FATAL):
+            self._ignoring = True
+            return True
+        indented = text[:1] in " \t│╭╰"
+        raised = bool(_EXCEPTION.match(text.strip()))
+        if self._in_traceback and not raised:
+            if indented:
+                return True
+            raised = bool(_ANY_EXCEPTION.match(text))
+        self._in_traceback = False
+        if raised and self._ignoring:
+            self._ignoring = self._chained = False
+            return True
+        return self._classify(Line(text.strip(), line.offset), bare, raised, bool(rank))
+
+    def _classify(self, line: Line, bare: str, raised: bool, ranked: bool) -> bool:
+        sign = sign_in(bare, raised=raised)
+        if sign and (raised or sign.weight in (Weight.VERDICT, Weight.KILLED)):
+            finding = Finding(sign.cause, sign.weight, line, ranked)
+        elif raised:
+            finding = Finding("exception", Weight.ERROR, line, ranked)
+        elif _HARMLESS.search(bare) and not (sign and sign.cause == "bad_arguments"):
+            return False
+        elif sign:
+            finding = Finding(sign.cause, sign.weight, line, ranked)
+        else:
+            if _CALLS_ITSELF_AN_ERROR.search(bare):
+                sign = sign_in(bare, raised=True)
+                self._add(Finding(sign.cause if sign else "exception", Weight.HINT, line))
+            return False
+        if raised and self._chained and self._findings:
+            finding = _end_of_chain(self._findings.pop(), finding)
+        self._chained &= not raised
+        self._add(finding)
+        self._message_follows = finding.weight == Weight.ERROR and finding.line.text.endswith(":")
+        return True
+
+    def _finish_message(self, text: str) -> None:
+        """Some messages begin on the line after the exception's name."""
+        if text := _RANK.sub("", text[:500], 1).strip():
+            self._message_follows = False
+            if self._findings and any(map(str.isalpha, text)):
+                last = self._findings[-1]
+                line = last.line._replace(text=f"{last.line.text} {text}")
+                self._findings[-1] = last._replace(line=line)
+
+    def _add(self, finding: Finding) -> None:
+        self._steps_since = 0
+        self._findings.append(finding)
+        if len(self._findings) > _MOST:
+            # Of each weight only the first few and the last few can ever be picked.
+            groups = [[f for f in self._findings if f.weight == weight] for weight in Weight]
+            kept = {id(f) for group in groups for f in (*group[:3], *group[-3:])}
+            self._findings = [f for f in self._findings if id(f) in kept]
+
+    def run_moved(self) -> None:
+        """A run that goes on stepping has survived the errors so far."""
+        self._steps_since += 1
+        if self._steps_since == _STEPS_TO_RECOVER:
+            self._findings.clear()
+            self._ignoring = self._chained = False
+
+    def root(self) -> Finding | None:
+        if not self._findings:
+            return None
+        findings = self._findings
+        # What the processes raise as they are being stopped is not why they were.
+        for index, finding in enumerate(findings):
+            if finding.weight == Weight.KILLED:
+                later = [f for f in findings[index + 1 :] if f.weight == Weight.VERDICT]
+                findings = [*findings[: index + 1], *later]
+                break
+        weight = max(finding.weight for finding in findings)
+        rivals = [finding for finding in findings if finding.weight == weight]
+        if weight == Weight.ERROR:
+            # Of several processes, the first to fail took the rest down. A single process
+            # survived every error but its last.
+            return next((finding for finding in rivals if finding.ranked), rivals[-1])
+        if weight == Weight.HINT:
+            return next((f for f in reversed(rivals) if f.cause != "exception"), rivals[-1])
+        if rivals[0].cause == "cuda_oom":  # DataParallel's wrapper comes before the real message
+            return next((f for f in rivals if "ried to allocate" in f.line.text), rivals[0])
+        return rivals[0]
+
+
+def _end_of_chain(earlier: Finding, later: Finding) -> Finding:
+    """Of an exception and the one raised while handling it, the one that says more."""
+    if later.weight == Weight.KILLED or earlier.cause == "exception":
+        return later if later.weight > Weight.SUMMARY else earlier
+    if earlier.weight > later.weight:
+        return earlier
+    return earlier if later.cause in _VAGUE and earlier.cause != later.cause else later

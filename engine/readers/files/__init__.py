@@ -1,0 +1,1 @@
+"""Reads the metric files, events and checkpoints that a run writes."""

@@ -1,0 +1,127 @@
+"""Reads a run's output folder: its metric files and its state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from gpudeck.engine.model.run import Best, Progress
+from gpudeck.engine.readers.files.checkpoints import step_in
+from gpudeck.engine.readers.files.folder_scan import FolderScan, Found
+from gpudeck.engine.readers.files.metric_files import OPENERS, JsonLines, MetricFile, Table
+from gpudeck.engine.readers.files.trainer_state import StateReader, stated_best
+from gpudeck.engine.readers.metrics.names import is_held_out
+from gpudeck.engine.readers.metrics.source_metrics import Sink, SourceMetrics
+from gpudeck.engine.readers.progress.position import Position
+from gpudeck.engine.readers.tail import EVERYTHING
+
+_SECONDS_PER_ENTRY = 0.002  # between surveys, so that a crowded folder is listed less often
+
+
+class FolderReader:
+    """`look` lists the folder. Files older than `since` are an earlier run's."""
+
+    def __init__(self, look: Callable[[], FolderScan] | None, since: float, sink: Sink):
+        self.state = StateReader(sink)
+        self.state_problem: str | None = None
+        self.ledgers = {kind: SourceMetrics(kind, sink) for kind in OPENERS}
+        self.survey = FolderScan([], [])
+        self._look, self._since = look, since
+        self._positions = {kind: Position() for kind in OPENERS}
+        self._files: dict[str, tuple[str, MetricFile]] = {}
+        self._leftovers: dict[str, MetricFile] = {}
+        self._state_read: Found | None = None
+        self._next_survey = float("-inf")
+
+    @property
+    def incomplete(self) -> bool:
+        return any(file.tail.incomplete for _, file in self._files.values())
+
+    def read(self, now: float, limit: int, *, final: bool = False) -> int:
+        """Parse about `limit` bytes, and say how many it took."""
+        if self._look is None:
+            return 0
+        if final or now >= self._next_survey:
+            survey = self._look()
+            self._next_survey = now + max(0.5, survey.entries * _SECONDS_PER_ENTRY)
+            if survey[:2] != self.survey[:2]:
+                self.survey = survey
+                self._take_survey(survey)
+        spent = 0
+        for kind, file in self._files.values():
+            before = file.tail.offset
+            left = limit if limit == EVERYTHING else max(0, limit - spent)
+            for reading in file.readings(left, final=final):
+                position = self._positions[kind]
+                # An evaluation may be logged by its epoch, which would take the count back.
+                trains = not all(map(is_held_out, reading.metrics.keys() - {"epoch"}))
+                if trains or (reading.step or 0) >= (position.step or 0):
+                    position.advance(reading, now)
+                if any(map(is_held_out, reading.metrics)):
+                    position.pace.pause()
+                self.ledgers[kind].add(reading.step, reading.metrics)
+            spent = min(limit, spent + max(0, file.tail.offset - before))
+        return spent
+
+    def doubt_about(self, path: str) -> str | None:
+        """Why the numbers that were read from this file cannot be trusted."""
+        _, file = self._files.get(path, ("", None))
+        return file.doubt if isinstance(file, Table) else None
+
+    def _take_survey(self, survey: FolderScan) -> None:
+        states = [found for found in survey.files if found.kind == "state"]
+        for found in survey.files:
+            if found.kind != "state" and found.path not in self._files:
+                self._open(found)
+        fresh = [found for found in states if found.modified >= self._since]
+        for found in sorted(fresh, key=self._lateness, reverse=True)[:3]:
+            if found == self._state_read:
+                break
+            try:
+                self.state.read(found.path)
+            except (OSError, ValueError) as error:  # usually, it is still being written
+                self.state_problem = getattr(error, "strerror", None) or str(error)
+            else:
+                self._state_read = found
+                break
+
+    def _open(self, found: Found) -> None:
+        if found.modified >= self._since:
+            file = self._leftovers.pop(found.path, None) or OPENERS[found.kind](found.path)
+            self._files[found.path] = found.kind, file
+        elif found.kind == "jsonl" and found.path not in self._leftovers:
+            # This run may append to it, and only what it appends is its own.
+            file = self._leftovers[found.path] = JsonLines(found.path)
+            file.tail.refresh()
+            file.tail.skip(file.tail.backlog)
+
+    def _lateness(self, state: Found) -> tuple[float, float]:
+        """Steps come first, as times do not survive a copy. The closing state has no step."""
+        step = step_in(os.path.basename(os.path.dirname(state.path)))
+        if step is not None:
+            return step, state.modified
+        newest = max(found.modified for found in self.survey.files if found.kind == "state")
+        return float("inf") if state.modified >= newest - 5 else -1, state.modified
+
+    def interrupt(self) -> None:
+        for position in self._positions.values():
+            position.pace.interrupt()
+
+    def progress(self) -> Progress | None:
+        """By the file that has got furthest, among those that know the total if any does."""
+        found = [self.state.progress, *(each.progress() for each in self._positions.values())]
+        known = [each for each in found if each and each.step is not None]
+        if not known:
+            return None
+        totalled = next((each for each in known if each.total), None)
+        furthest = max(known, key=lambda each: (each.step, bool(each.total), each.eta is not None))
+        if totalled and totalled.total and not furthest.total:
+            fits = (furthest.step or 0) <= totalled.total
+            return furthest._replace(total=totalled.total) if fits else totalled
+        return furthest
+
+    def stated_best(self) -> Best | None:
+        for _, file in self._files.values():
+            if isinstance(file, JsonLines) and file.closing:
+                return stated_best(file.closing, self.ledgers["jsonl"])
+        return self.state.best

@@ -1,0 +1,1 @@
+"""Reads steps, metrics and stages from a log."""

@@ -1,0 +1,92 @@
+"""Parses one frame of a progress bar: tqdm's, Keras's or Rich's."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from gpudeck.engine.readers.metrics.records import seconds
+
+_TQDM = re.compile(
+    r"(?:\d{1,3}%\|[^|]{0,400}\| *(?P<n>[\d.]{1,15}[kMGT]?)/(?P<total>[\d.]{1,15}[kMGT]?)"
+    r"|(?<![\w./])(?P<count>\d{1,15})(?:/(?P<of>\d{1,15}|\?)|[a-z]{2,8}| [a-z]{2,8}))"
+    r" \[(?P<elapsed>[\d:]{4,12})(?:<[\d:?]{1,12})?"
+    r"(?:, +(?P<rate>[\d.]{1,12}|\?)(?P<unit> ?[A-Za-z]{1,12}/[A-Za-z ]{1,12}))?"
+    r"(?P<postfix>, (?:[^\[\]]|\[[^\[\]]{0,80}\]){0,2000})?\]?"
+)
+_KERAS = re.compile(
+    r" *(?P<n>\d{1,12})/(?P<total>\d{1,12}|Unknown)(?P<drawn> \[[=>.]+\]| ━+)?"
+    r"(?: - ETA:| -)? +[\d:]+s?(?: -)?(?: +(?P<time>\d{1,9})(?P<unit>[mu]?s)/(?:step|epoch))?"
+    r"(?P<postfix> - .*| *$)"
+)
+_RICH = re.compile(
+    r"(?P<label>[^━╸╺]{0,80}?) [━╸╺ ]{3,200}(?P<n>\d{1,12})/(?P<total>\d{1,12}) +"
+    r"(?P<elapsed>[\d:]{7,9}) • [\d:-]{7,9} +(?P<rate>[\d.]{1,12})it/s(?P<postfix>.*)"
+)
+_RANK = re.compile(r"^(?:\[\w+\]:|\d+:|\(\w+ pid=\d+\))")
+_LOOP_UNITS = frozenset(("it", "step", "steps", "batch", "batches", "iter", "epoch", "update"))
+_KERAS_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
+
+
+class Bar(NamedTuple):
+    label: str
+    n: int
+    total: int | None
+    elapsed: float | None
+    step_time: float | None
+    postfix: str
+    counts_data: bool = False  # bytes, examples or files, and so no training steps
+    keras: bool = False
+    once: bool = False  # it is printed at its end only, as by Keras with `verbose=2`
+    rest: str = ""  # what another writer added to the bar's line
+
+
+def parse_bar(text: str) -> Bar | None:
+    if "/" not in text:
+        return None
+    if " [" in text and (match := _TQDM.search(text, 0, 3000)):
+        return _tqdm(match, text)
+    if match := _KERAS.match(text):
+        time = int(match["time"]) * _KERAS_UNITS[match["unit"]] if match["time"] else None
+        total = None if match["total"] == "Unknown" else int(match["total"])
+        n, once = int(match["n"]), total is not None and not match["drawn"]
+        if once and n != total:
+            return None
+        return Bar("", n, total, None, time, match["postfix"], keras=True, once=once)
+    if "•" in text and (match := _RICH.match(text)):
+        time = _step_time(match["rate"], "it/s")
+        n, total = int(match["n"]), int(match["total"])
+        return Bar(
+            match["label"].strip(), n, total, seconds(match["elapsed"]), time, match["postfix"]
+        )
+    return None
+
+
+def _tqdm(match: re.Match[str], text: str) -> Bar | None:
+    if match["count"] and not match["unit"]:
+        return None
+    n, total = match["n"] or match["count"], match["total"] or match["of"] or ""
+    unit = (match["unit"] or "it/s").strip()
+    noun = unit.removeprefix("s/").removesuffix("/s").lower()
+    exact = n.isdigit() and (total.isdigit() or total in ("", "?"))
+    return Bar(
+        label=_RANK.sub("", text[: match.start()]).strip(": |")[-200:],
+        n=int(n) if exact else 0,
+        total=(int(total) or None) if total.isdigit() else None,
+        elapsed=seconds(match["elapsed"]),
+        step_time=_step_time(match["rate"], unit),
+        # A bar that is cut to the terminal's width may end in the middle of a number.
+        postfix=(match["postfix"] or "")
+        if match[0].endswith("]")
+        else (match["postfix"] or "").rpartition(",")[0],
+        counts_data=not exact or noun not in _LOOP_UNITS,
+        rest=text[match.end() :],
+    )
+
+
+def _step_time(rate: str | None, unit: str) -> float | None:
+    try:
+        value = float(rate or "")
+    except ValueError:
+        return None
+    return None if not value else value if unit.startswith("s/") else 1 / value

@@ -1,0 +1,48 @@
+"""Finds the step of a line that was printed through tqdm, as the Trainer's metrics are."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+
+from gpudeck.engine.readers.metrics.source_metrics import Line
+
+Report = tuple[Mapping[str, float], Line]
+
+
+class Redraws:
+    """To print a line, tqdm erases its bar and then draws it again.
+
+    The bar before the line may be several steps old, and only the one after has the true step.
+    Where stdout was buffered, the lines come long after their redraws, but in the same order.
+    """
+
+    def __init__(self) -> None:
+        self.erased = False
+        self.waiting: list[Report] = []
+        self._unclaimed: deque[int] = deque(maxlen=1000)
+
+    def hold(self, report: Report) -> bool:
+        """Keep a report for the coming redraw, if one is coming."""
+        if held := self.erased and len(self.waiting) < 100:
+            self.waiting.append(report)
+        return held
+
+    def other_text(self) -> None:
+        """The bar was erased for something that is no report."""
+        self.erased &= bool(self.waiting)
+
+    def redrawn(self, step: int | None) -> list[Report]:
+        """The reports that belong to this step."""
+        if self.erased and not self.waiting and step is not None:
+            self._unclaimed.append(step)
+        waiting, self.waiting, self.erased = self.waiting, [], False
+        return waiting
+
+    def claim(self) -> int | None:
+        """The step of the oldest redraw whose line has not come."""
+        return self._unclaimed.popleft() if self._unclaimed else None
+
+    def lose_track(self) -> list[Report]:
+        self._unclaimed.clear()
+        return self.redrawn(None)

@@ -1,0 +1,1 @@
+"""Keeps a run's metrics, and picks its best step."""

@@ -1,0 +1,60 @@
+"""Picks a run's best step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpudeck.engine.model.run import Best
+from gpudeck.engine.readers.metrics.names import evaluation_loss, find_name, usual_mode
+from gpudeck.engine.readers.metrics.series import agree, combine
+from gpudeck.engine.readers.metrics.source_metrics import SourceMetrics
+
+
+class Select(NamedTuple):
+    metric: str
+    mode: str
+
+
+def parse_select(text: str) -> Select | None:
+    """`eval_wer:min`. Without a mode, the one that is usual for the metric."""
+    metric, _, mode = text.strip().rpartition(":")
+    if mode.lower() in ("min", "max"):
+        return Select(metric, mode.lower()) if metric else None
+    return Select(text.strip(), usual_mode(text) or "min") if text.strip() else None
+
+
+def best_of(ledgers: Sequence[SourceMetrics], select: Select | None) -> Best | None:
+    """The best by the selected metric, or else by the evaluation loss. A tie goes to the first."""
+    names = dict.fromkeys(name for each in ledgers for name in (*each.candidates, *each.unplaced))
+    name = find_name(select.metric, names) if select else evaluation_loss(names)
+    if name is None:
+        return None
+    mode = select.mode if select else "min"
+    pick = min if mode == "min" else max
+    points = combine(each.candidates[name] for each in ledgers if name in each.candidates)
+    if steps := [step for step, value in points.items() if math.isfinite(value)]:
+        step = pick(steps, key=points.__getitem__)
+        return Best(name, points[step], step, mode=mode)
+    values = [value for each in ledgers for value in each.unplaced.get(name, ())]
+    return Best(name, pick(values), mode=mode) if values else None
+
+
+def better(earlier: Best | None, current: Best | None) -> Best | None:
+    """The best over two attempts."""
+    if earlier is None or current is None:
+        return current or earlier
+    if (earlier.metric, earlier.mode) != (current.metric, current.mode):
+        return current
+    if earlier.step == current.step and agree(earlier.value, current.value):
+        return current._replace(checkpoint=current.checkpoint or earlier.checkpoint)
+    if earlier.mode == "max":
+        return current if current.value > earlier.value else earlier
+    return current if current.value < earlier.value else earlier
+
+
+def contradicts(ledger: SourceMetrics, earlier: Best) -> bool:
+    """Whether an attempt has run an earlier one's best step again, with another result."""
+    points = ledger.candidates.get(earlier.metric or "", {})
+    return earlier.step in points and not agree(points[earlier.step or 0], earlier.value)

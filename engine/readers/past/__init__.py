@@ -1,0 +1,1 @@
+"""Reads a run that gpudeck did not start."""

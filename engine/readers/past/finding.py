@@ -1,0 +1,135 @@
+"""Works out which files tell of a past run, given one of them or its folder."""
+
+from __future__ import annotations
+
+import glob
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import open_regular, open_text, reading
+from gpudeck.engine.readers.files.checkpoints import STATE_FILE, is_checkpoint_name
+from gpudeck.engine.readers.files.folder_scan import FolderScan, Found, survey
+from gpudeck.engine.readers.files.metric_files import kind_of
+from gpudeck.engine.readers.files.tensorboard import is_header
+from gpudeck.engine.readers.metrics.records import json_record, read_record
+
+METADATA_FILE = "wandb-metadata.json"
+KINDS = (
+    f"a log, a run folder, {STATE_FILE}, logging.jsonl, trainer_log.jsonl, metrics.csv, "
+    f"a TensorBoard file or {METADATA_FILE}"
+)
+_METADATA_PLACES = ("", "files", "wandb/latest-run/files", "wandb/*run-*/files")
+_LOG_NAMES = ("*.log", "*.out", "*.err", "log.txt", "log", "stdout*", "logs/*.log")
+_HEAD = 1 << 16
+_SAME_RUN = ("train", "validation", "val", "eval", "test")
+_DOCUMENTS = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".py", ".csv", ".ipynb")
+
+
+class PastFiles(NamedTuple):
+    found: FolderScan
+    log: str | None = None
+    metadata: str | None = None
+    output: str | None = None
+
+
+def past_files(path: str) -> PastFiles:
+    with reading(path):
+        return _of_folder(path) if os.path.isdir(path) else _of_file(path)
+
+
+def _of_file(path: str) -> PastFiles:
+    kind = _sniff(path)
+    if kind == "log":
+        return PastFiles(FolderScan([], []), log=path)
+    if kind == "metadata":
+        return PastFiles(FolderScan([], []), metadata=path)
+    files = [Found(os.stat(path).st_mtime, path, kind)]
+    if not kind_of(name := os.path.basename(path)) and name != STATE_FILE:
+        return PastFiles(FolderScan(files, []))  # renamed, so its neighbours may be any run's
+    home = _home(path)
+    beside = [each for each in survey(home).checkpoints if _home(each.path + "/") == home]
+    return PastFiles(FolderScan(files, beside), output=home)
+
+
+def _sniff(path: str) -> str:
+    """By content, as people rename the files that they keep."""
+    with open_regular(path) as raw:
+        if is_header(raw.read(_HEAD)):
+            return "tensorboard"
+    with open_text(path) as file:
+        text = file.read(_HEAD).lstrip()
+    name = os.path.basename(path).lower()
+    if name in (STATE_FILE, METADATA_FILE):  # its reader says best what is wrong with it
+        return "state" if name == STATE_FILE else "metadata"
+    if not text and name.endswith(_DOCUMENTS):
+        raise UserError(f"{path} is empty. Give {KINDS}.")
+    if text.startswith("{") or name.endswith(".jsonl"):
+        lines = text.splitlines()[:20]
+        records = [json_record(line) for line in lines if line.strip()]
+        steps = any(read_record(record).step is not None for record in records)
+        if '"startedAt"' in text:
+            return "metadata"
+        if '"log_history"' in text and (not steps or "log_history" in records[0]):
+            return "state"
+        if steps and (all(records[:-1]) or name.endswith(".jsonl")):
+            return "jsonl"
+    if name.endswith((".csv", ".tsv")) and "step" in text[:4000].lower():
+        return "csv"
+    if name.endswith(".jsonl"):
+        raise UserError(f'{path} has no line like {{"step": 10, "loss": 0.5}} near its start.')
+    binary = "\0" in text[:1024] or text.count("\ufffd") > len(text) / 5
+    if name.endswith(_DOCUMENTS) or (binary and not name.endswith((".log", ".out", ".err"))):
+        raise UserError(f"{path} is not the record of a run. Give {KINDS}.")
+    return "log"
+
+
+def _of_folder(root: str) -> PastFiles:
+    found = survey(root)
+    homes = sorted({_home(f.path) for f in found.files if f.kind != "tensorboard"})
+    if len(homes) > 1 and root not in homes:
+        raise UserError(f"{root} holds {len(homes)} runs. Name one of them, such as {homes[0]}.")
+    home = homes[0] if len(homes) == 1 else root
+    files = [f for f in found.files if f.kind != "tensorboard" and _home(f.path) == home]
+    boards = [f for f in found.files if f.kind == "tensorboard"]
+    runs = sorted({_board_run(board.path) for board in boards})
+    # The Trainer starts a new TensorBoard folder each time that it resumes.
+    if len(runs) > 1 and not files and root not in runs:
+        raise UserError(f"{root} holds {len(runs)} runs. Name one of them, such as {runs[0]}.")
+    files += sorted(boards, key=lambda board: os.path.basename(board.path))
+    metadata = _newest(root, [os.path.join(place, METADATA_FILE) for place in _METADATA_PLACES])
+    log = _newest(root, list(_LOG_NAMES))
+    if metadata and not log:
+        log = _newest(os.path.dirname(metadata), ["output.log"])
+    checkpoints = found.checkpoints
+    if is_checkpoint_name(os.path.basename(root), folder=True):
+        checkpoints = survey(os.path.dirname(root)).checkpoints
+        checkpoints = [each for each in checkpoints if os.path.dirname(each.path) == home]
+    if not (files or log or metadata or checkpoints):
+        raise UserError(f"{root} holds no record of a run. Give {KINDS}.")
+    return PastFiles(FolderScan(files, checkpoints), log, metadata, home)
+
+
+def _home(path: str) -> str:
+    """The run's folder, for a file in it or in one of its checkpoints."""
+    folder = os.path.dirname(path)
+    name = os.path.basename(folder)
+    inside = is_checkpoint_name(name, folder=True) or is_checkpoint_name(name, folder=False)
+    folder = os.path.dirname(folder) if inside else folder
+    return os.path.dirname(folder) if os.path.basename(folder) == "checkpoints" else folder
+
+
+def _board_run(path: str) -> str:
+    folder = os.path.dirname(path)
+    return os.path.dirname(folder) if os.path.basename(folder) in _SAME_RUN else folder
+
+
+def _newest(root: str, patterns: list[str]) -> str | None:
+    found = []
+    for pattern in patterns:
+        for path in glob.glob(os.path.join(glob.escape(root), pattern)):
+            with suppress(OSError):
+                if os.path.isfile(path) and os.path.getsize(path):
+                    found.append((os.path.getmtime(path), path))
+    return max(found)[1] if found else None

@@ -1,0 +1,152 @@
+"""Reads a run that gpudeck did not start, for `inspect` and `import`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import open_text, read_text, reading
+from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.model.state import State
+from gpudeck.engine.model.usage import StagePeak
+from gpudeck.engine.readers.params import command_params
+from gpudeck.engine.readers.past.finding import KINDS, METADATA_FILE, PastFiles, past_files
+from gpudeck.engine.readers.past.wandb import Metadata, is_metadata, read_metadata
+from gpudeck.engine.readers.summary.history import AttemptHistory, Row, rows_of
+from gpudeck.engine.readers.summary.run_reader import RunReader
+
+_OF_LINES = ("jsonl", "csv")
+_NAMES_NO_RUN = ("files", "logs", "wandb", "latest-run", "lightning_logs")
+
+
+class PastRun(NamedTuple):
+    name: str
+    summary: RunSummary
+    history: list[Row]
+    params: dict[str, Any]
+    provenance: dict[str, Any] | None
+    command: tuple[str, ...]
+    cwd: str | None
+    log: str | None
+    output: str | None
+    started_at: float | None
+    ended_at: float | None
+    state: State  # `lost` where the record stops short and does not say why
+    stages: tuple[StagePeak, ...] = ()  # from reports of memory in the log
+
+
+def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[str] = ()) -> PastRun:
+    path = os.path.abspath(os.path.expanduser(path))
+    files = past_files(path)
+    metadata = _read_metadata(files.metadata) if files.metadata else None
+    history = AttemptHistory()
+    with tempfile.TemporaryDirectory(prefix="gpudeck-") as scratch:
+        found = [
+            each._replace(path=_plain(each.path, scratch)) if each.kind in _OF_LINES else each
+            for each in files.found.files
+        ]
+        reader = RunReader(
+            log=files.log and _plain(files.log, scratch, redraws=True),
+            events=None,
+            output=None,
+            cwd=(metadata and metadata.cwd) or os.path.dirname(path),
+            history=None,
+            select=select,
+            patterns=patterns,
+            look=lambda: files.found._replace(files=found),
+            sink=history.add,
+        )
+        reader.finish(exit_code=None, signal=None)
+    summary = reader.summary
+    for each, read in zip(files.found.files, found, strict=True):
+        if doubt := reader.folder.doubt_about(read.path):
+            raise UserError(f"{each.path}: {doubt}")
+    if found and not (files.log or metadata or summary.progress or summary.checkpoint):
+        problem = reader.folder.state_problem or "it holds no steps"
+        culprit = files.found.files[-1].path
+        raise UserError(f"Cannot read {culprit}: {problem}. Give {KINDS}.")
+    times = [each.modified for each in found]
+    times += [os.path.getmtime(each) for each in (files.log, files.metadata) if each]
+    started_at, ended_at = metadata and metadata.started_at, max(times, default=None)
+    if runtime := summary.metrics.get("train_runtime"):
+        if 0 < runtime < 1e9 and started_at:
+            ended_at = started_at + runtime
+        elif 0 < runtime < 1e9 and ended_at:
+            started_at = ended_at - runtime
+    elif started_at and not (found or files.log):
+        ended_at = None  # the file is written as the run starts
+    return PastRun(
+        name=_name(path, files, metadata),
+        summary=summary,
+        history=rows_of([history]),
+        params=command_params(metadata.arguments) if metadata else {},
+        provenance=metadata.provenance if metadata else None,
+        command=metadata.command if metadata else (),
+        cwd=metadata.cwd if metadata else None,
+        log=files.log,
+        output=files.output,
+        started_at=started_at or None,
+        ended_at=ended_at,
+        state=_state(summary),
+        stages=tuple(reader.log.notices.stages.values()),
+    )
+
+
+def _read_metadata(path: str) -> Metadata:
+    try:
+        data = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        data = None
+    if not isinstance(data, dict) or not is_metadata(data):
+        raise UserError(f"{path} is not a {METADATA_FILE}. Give {KINDS}.")
+    # Only in W&B's own folder is that file a record of what was installed.
+    beside = os.path.join(os.path.dirname(path), "requirements.txt")
+    recorded = beside.endswith("/files/requirements.txt") and os.path.isfile(beside)
+    return read_metadata(data, read_text(beside) if recorded else "")
+
+
+def _plain(path: str, scratch: str, *, redraws: bool = False) -> str:
+    """The readers of lines work on bytes, so they get a copy of a file in any other form.
+
+    With `redraws`, a carriage return is a progress bar's, and stays.
+    """
+    with reading(path), open_text(path) as source:
+        if redraws:
+            source.reconfigure(newline="")
+        head = source.read(1 << 16)
+        if source.encoding != "utf-16" and (redraws or source.newlines != "\r"):
+            return path
+        descriptor, copy = tempfile.mkstemp(dir=scratch)
+        with open(descriptor, "w", encoding="utf-8", newline="") as target:
+            target.write(head)
+            shutil.copyfileobj(source, target)
+    return copy
+
+
+def _name(path: str, files: PastFiles, metadata: Metadata | None) -> str:
+    params = command_params(metadata.arguments) if metadata else {}
+    if isinstance(name := params.get("run_name"), str) and name:
+        return name
+    if not (files.output or os.path.basename(path) == METADATA_FILE):
+        return os.path.splitext(os.path.basename(path))[0]
+    folder = files.output or os.path.dirname(path)
+    while os.path.basename(folder) in _NAMES_NO_RUN:
+        folder = os.path.dirname(folder)
+    return os.path.basename(folder) or "run"
+
+
+def _state(summary: RunSummary) -> State:
+    if summary.diagnosis:
+        return "failed"
+    fraction = summary.progress and summary.progress.fraction
+    if "train_runtime" in summary.metrics:  # the Trainer closed it, if perhaps by stopping early
+        return "done"
+    stops_short = summary.progress and summary.progress.total and fraction != 1
+    return "lost" if stops_short else "done"

@@ -1,0 +1,1 @@
+"""Works out where a run is, and how long it has left."""

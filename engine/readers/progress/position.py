@@ -1,0 +1,91 @@
+"""Where a loop is, whether it counts steps over the whole run or within each epoch."""
+
+from __future__ import annotations
+
+from gpudeck.engine.model.run import Progress
+from gpudeck.engine.readers.metrics.records import Reading
+from gpudeck.engine.readers.progress.pace import Pace
+
+
+class Position:
+    def __init__(self) -> None:
+        self.step: int | None = None
+        self.total: int | None = None
+        self.epoch: float | None = None
+        self.total_epochs: int | None = None
+        self.first_epoch = 1
+        self.per_epoch = False
+        self.pace = Pace()
+        self._settled = False  # a change of epoch has shown how steps are counted
+        self._step_epoch: float | None = None
+        self._before = 0  # the steps of earlier epochs, for a loop that prints no total
+        self._step_time: float | None = None
+        self._own_clock = False
+
+    @property
+    def epochs_done(self) -> int | None:
+        if not self.per_epoch or self._step_epoch is None:
+            return None
+        return max(0, int(self._step_epoch) - self.first_epoch)
+
+    @property
+    def overall(self) -> int | None:
+        """The step, counted from the start of the run."""
+        if self.step is None or not self.per_epoch:
+            return self.step
+        return self.step + ((self.epochs_done or 0) * self.total if self.total else self._before)
+
+    def advance(self, reading: Reading, now: float) -> bool:
+        """True if the run moved."""
+        if reading.epoch is not None:
+            self.epoch = reading.epoch
+            if reading.epoch == 0:
+                self.first_epoch = 0
+        if reading.total_epochs:  # `Epoch 9/9` from 0 shows that 9 was the last index
+            last_index = not self.first_epoch and reading.epoch == reading.total_epochs
+            self.total_epochs = reading.total_epochs + last_index
+        if reading.step is None:
+            return False
+        before = self.overall
+        self._learn_counting(reading.step, reading.per_epoch)
+        self.step, self.total = reading.step, reading.total or self.total
+        self._step_epoch = self.epoch
+        self._step_time = reading.step_time or self._step_time
+        # A bar's clock starts again each epoch, and misses the validation in between.
+        clock = None if self.per_epoch else reading.clock
+        if self._own_clock != (clock is not None):
+            self._own_clock, self.pace = clock is not None, Pace()
+        self.pace.advance(now if clock is None else clock, self.overall or 0)
+        return self.overall != before
+
+    def _learn_counting(self, step: int, seems_per_epoch: bool) -> None:
+        if self.epoch is None or self._step_epoch is None or self.step is None:
+            self.per_epoch = seems_per_epoch
+        elif int(self.epoch) > int(self._step_epoch):
+            if not self._settled:
+                whole = self.epoch == int(self.epoch)  # the Trainer's epochs are fractions
+                again = step < self.step or (step == self.step and seems_per_epoch)
+                self.per_epoch, self._settled = whole and again, True
+            self._before += self.step
+
+    def progress(self, steps: int | None = None, epochs: int | None = None) -> Progress | None:
+        """`steps` and `epochs` are totals that are known from elsewhere."""
+        if self.step is None:
+            return None
+        total = self.total or (None if self.per_epoch else steps)
+        end = total = total if total and total >= self.step else None
+        epochs = self.total_epochs or epochs
+        if self.per_epoch:
+            end = total * epochs if total and epochs else None
+        eta, step = None, self.overall or 0
+        if end is not None:
+            eta = 0.0 if step >= end else self.pace.left(step, end, self._step_time)
+        return Progress(
+            self.step,
+            total,
+            None if eta is None else round(eta, 1),
+            epoch=self.epoch,
+            total_epochs=epochs,
+            per_epoch=self.per_epoch,
+            epochs_done=self.epochs_done,
+        )

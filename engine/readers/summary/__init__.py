@@ -1,0 +1,1 @@
+"""Joins what a run's log and files say into one summary."""

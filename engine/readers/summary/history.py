@@ -1,0 +1,135 @@
+"""An attempt's metric history: JSON lines of `{"step": …, name: value…, "_source": …}`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from gpudeck.common import strict_json
+from gpudeck.engine.readers.metrics.records import count, json_record
+from gpudeck.engine.readers.metrics.series import SOURCES, Points, add_point, combine
+from gpudeck.engine.readers.tail import LineTail
+
+Row = dict[str, float]
+_SOURCE = "_source"
+
+
+def read_history(paths: Sequence[str]) -> list[Row]:
+    """One row per step from the history files of a job's attempts, oldest attempt first."""
+    tail = HistoryTail(paths)
+    tail.poll()
+    return tail.rows
+
+
+def write_history(path: str, rows: Iterable[Mapping[str, float]]) -> None:
+    """Keep the rows of an imported run where `read_history` finds them."""
+    writer = HistoryWriter(path)
+    for row in rows:
+        writer.add(SOURCES[0], int(row["step"]), row)
+    writer.flush()
+
+
+class HistoryWriter:
+    """Appends rows in batches. A full disk loses history, and never fails the job."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lines: list[str] = []
+
+    def add(self, source: str, step: int, metrics: Mapping[str, float]) -> None:
+        self._lines.append(strict_json.dumps({"step": step, **metrics, _SOURCE: source}) + "\n")
+        if len(self._lines) >= 500:
+            self.flush()
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if lines:
+            with suppress(OSError), open(self._path, "a", encoding="utf-8") as file:
+                file.writelines(lines)
+
+    def forget(self, source: str) -> None:
+        """Remove the rows of a source that is about to be read again."""
+        self.flush()
+        ending, kept = f'"{_SOURCE}": "{source}"}}\n', f"{self._path}.new"
+        with suppress(OSError):
+            with open(self._path) as old, open(kept, "w") as new:
+                new.writelines(line for line in old if not line.endswith(ending))
+            os.replace(kept, self._path)
+
+
+class AttemptHistory:
+    """Every point of one attempt, in memory."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, dict[str, Points]] = {source: {} for source in SOURCES}
+
+    def add(self, source: str, step: int, metrics: Mapping[str, float]) -> None:
+        series = self._sources[source]
+        for name, value in metrics.items():
+            add_point(series.setdefault(name, {}), step, value)
+
+    def series(self) -> dict[str, Points]:
+        sources = self._sources.values()
+        names = dict.fromkeys(name for series in sources for name in series)
+        return {name: combine(each[name] for each in sources if name in each) for name in names}
+
+
+def rows_of(attempts: Iterable[AttemptHistory]) -> list[Row]:
+    """Each attempt replaces what earlier ones logged from the step where it took over."""
+    whole: dict[str, Points] = {}
+    for attempt in attempts:
+        series = attempt.series()
+        if series.get("loss"):
+            first = next(iter(series["loss"]))
+            for points in whole.values():
+                while points and next(reversed(points)) > first:
+                    points.popitem()
+        for name, points in series.items():
+            if kept := whole.get(name):
+                for step, value in points.items():
+                    add_point(kept, step, value)
+            else:
+                whole[name] = points
+    rows: dict[int, Row] = {}
+    for name, points in whole.items():
+        for step, value in points.items():
+            rows.setdefault(step, {"step": step})[name] = value
+    return [rows[step] for step in sorted(rows)]
+
+
+class HistoryTail:
+    """Follows a job's history files, parsing only what is new. `rows` is as `read_history`."""
+
+    def __init__(self, paths: Sequence[str] = ()) -> None:
+        self.rows: list[Row] = []
+        self._paths = list(paths)
+        self._files: dict[str, tuple[LineTail, AttemptHistory]] = {}
+
+    def poll(self, paths: Sequence[str] | None = None) -> bool:
+        """True if `rows` is a new list. Pass `paths` again once the job has another attempt."""
+        if paths is not None:
+            self._paths = list(paths)
+        known, self._files = self._files, {}
+        changed = False
+        for path in self._paths:
+            tail, attempt = known.get(path) or (LineTail(path), AttemptHistory())
+            if tail.refresh():
+                attempt, changed = AttemptHistory(), True
+            for line in tail.lines(sys.maxsize):
+                changed |= _add_line(attempt, line)
+            self._files[path] = tail, attempt
+        if changed := changed or not known.keys() <= self._files.keys():
+            self.rows = rows_of(attempt for _, attempt in self._files.values())
+        return changed
+
+
+def _add_line(attempt: AttemptHistory, line: bytes) -> bool:
+    record = json_record(line)
+    step, source = count(record.pop("step", None)), record.pop(_SOURCE, SOURCES[0])
+    if step is None or source not in SOURCES:
+        return False
+    values = ((name, strict_json.number(value)) for name, value in record.items())
+    attempt.add(source, step, {name: value for name, value in values if value is not None})
+    return True

@@ -1,0 +1,218 @@
+"""Tells our processes from other people's, and so which GPUs are free."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gpudeck.common.units import format_size
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.folder import AttemptFolder
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
+from gpudeck.engine.probes import processes
+from gpudeck.engine.scheduling.inputs import Slot
+from gpudeck.engine.settings.config_file import Settings
+
+CUDA_CONTEXT = 200 << 20  # a compute process this large has begun to use the GPU
+LINGER = 5.0  # the driver may list an ended job's memory for a moment
+STALE = 30.0
+
+
+class Holder(NamedTuple):
+    """A running attempt."""
+
+    job: int
+    uuids: tuple[str, ...]
+    share: int | None  # its --gpu-memory
+    supervisor: processes.Process | None
+    token: str
+
+
+def holder_of(deck: DeckFolder, record: Record) -> Holder:
+    supervisor = processes.find(AttemptFolder.latest(deck, record).claimant())
+    attempt, share = record.attempt, record.spec.options.gpu_memory
+    return Holder(record.id, attempt.uuids, share, supervisor, attempt.token)
+
+
+class Occupancy:
+    """Remembers, from one sample to the next, whose each process is and when others were seen."""
+
+    def __init__(self, memory: dict[str, Any] | None = None) -> None:
+        memory = memory or {}
+        self.seen: dict[str, float] = memory.get("seen", {})  # others' last use, by UUID
+        self.arrived: dict[str, float] = memory.get("arrived", {})  # their newest process
+        self._strangers: dict[str, list[int]] = memory.get("strangers", {})
+        self._held: dict[str, float] = {}  # when a job of ours was last on each GPU
+        self._owners: dict[tuple[str, int], _Owner] = {}
+        self._contained = processes.in_container()
+
+    def memory(self) -> dict[str, Any]:
+        """What a successor needs in order to carry on."""
+        return {"seen": self.seen, "arrived": self.arrived, "strangers": self._strangers}
+
+    def release(self, uuids: Sequence[str], when: float) -> None:
+        self._held.update(dict.fromkeys(uuids, when))
+
+    def assess(
+        self, report: GpuReport, holders: Sequence[Holder], settings: Settings, now: float
+    ) -> tuple[GpuReport, tuple[Slot, ...]]:
+        """The report with owners and availability filled in, and the GPUs that we may use."""
+        listed = {(gpu.uuid, process.pid) for gpu in report.gpus for process in gpu.processes}
+        self._owners = {key: owner for key, owner in self._owners.items() if key in listed}
+        gpus, slots = [], []
+        for gpu in report.gpus:
+            here = [holder for holder in holders if gpu.uuid in holder.uuids]
+            gpu, slot = self._assess(gpu, here, holders, settings, report.time, now)
+            if settings.gpus is None or slot.named_by(settings.gpus):
+                slots.append(slot)
+                reason = slot.closed or slot.busy
+            else:
+                reason = "is left out by `gpus` in the settings"
+            gpus.append(with_holders(gpu._replace(reason=reason), here))
+        return report._replace(gpus=tuple(gpus)), tuple(slots)
+
+    def _assess(
+        self,
+        gpu: Gpu,
+        here: list[Holder],
+        holders: Sequence[Holder],
+        settings: Settings,
+        sampled: float,
+        now: float,
+    ) -> tuple[Gpu, Slot]:
+        since_ours = 0.0 if here else sampled - self._held.get(gpu.uuid, 0.0)
+        running = {holder.job for holder in holders}
+        listed, doubtful = [], False
+        for process in gpu.processes:
+            owner = self._owner(gpu, process.pid, here, holders, sampled)
+            job = owner.job
+            if job is not None and job not in running:
+                job = job if since_ours < LINGER else None
+                # In a sample from before its job's end, a process known to be ours is gone now.
+                doubtful |= job is not None and (since_ours > 0 or not owner.certain)
+            listed.append(process._replace(job=job, user=owner.user, command=owner.command))
+        gpu = gpu._replace(processes=tuple(listed))
+
+        # A job can set CUDA_VISIBLE_DEVICES for itself, and is then anyone else on this GPU.
+        guests = running - {holder.job for holder in here}
+        strays = [process for process in listed if process.job in guests]
+        ours = sum(p.memory or 0 for p in listed if p.job is not None and p not in strays)
+        others = max(0, (gpu.memory_used or 0) - ours)
+        theirs = sum(process.memory or 0 for process in gpu.foreign)
+        hidden = 0 if gpu.unified else max(0, others - theirs - sum(p.memory or 0 for p in strays))
+        if since_ours < LINGER and not ours:  # where pids are hidden, it is our jobs' memory
+            doubtful |= not here and hidden >= settings.busy_memory
+            others -= min(hidden, sum(holder.share or hidden for holder in here))
+        if since_ours < LINGER:
+            hidden = 0
+
+        users = [
+            p for p in gpu.foreign if not p.graphics and (p.memory or CUDA_CONTEXT) >= CUDA_CONTEXT
+        ]
+        if not users and theirs >= settings.busy_memory:
+            users = list(gpu.foreign)
+        busy = _describe(users, theirs + hidden, settings.busy_memory)
+        self._note_strangers(gpu, users, bool(busy), since_ours < LINGER, sampled)
+
+        if strays:
+            busy = f"is used by #{strays[0].job}, which was not given it"
+
+        closed, passing = gpu.error, False
+        if not closed and now - sampled > STALE:
+            closed = "has not been read lately"
+        elif not closed and doubtful:
+            closed, passing = "is still being freed", not busy
+        elif not (closed or busy) and now - self.seen.get(gpu.uuid, 0.0) < settings.cooldown:
+            closed, passing = "is left alone for a while, as someone else has just used it", True
+        room = (gpu.memory_total or 0) - others
+        mig = gpu.mig is not None
+        slot = Slot(
+            gpu.uuid,
+            gpu.index,
+            gpu.name,
+            gpu.memory_total,
+            room,
+            closed,
+            busy,
+            mig,
+            gpu.nvlink,
+            passing,
+        )
+        return gpu, slot
+
+    def _note_strangers(
+        self, gpu: Gpu, users: list[GpuProcess], busy: bool, beside_ours: bool, sampled: float
+    ) -> None:
+        if gpu.error:
+            return
+        if any(user.pid not in self._strangers.get(gpu.uuid, ()) for user in users):
+            self.arrived[gpu.uuid] = sampled
+        self._strangers[gpu.uuid] = [user.pid for user in users]
+        # A pid that is in one sample only, and not in /proc, may be ours that has just exited.
+        fleeting = beside_ours and all(
+            user.user is None and self._owners[gpu.uuid, user.pid].first_seen == sampled
+            for user in users
+        )
+        if busy and not fleeting:
+            self.seen[gpu.uuid] = sampled
+
+    def _owner(
+        self, gpu: Gpu, pid: int, here: list[Holder], holders: Sequence[Holder], sampled: float
+    ) -> _Owner:
+        if (key := (gpu.uuid, pid)) not in self._owners:
+            process = processes.read_process(pid)
+            if process is not None:
+                job = _job_of(process, holders)
+                owner = _Owner(sampled, job, True, processes.user_of(pid), process.name)
+            else:
+                # In a container the driver gives the host's pids. One that appears on a GPU
+                # where a job of ours has shown no process yet is taken to be that job's.
+                matched = {o.job for (uuid, _), o in self._owners.items() if uuid == gpu.uuid}
+                unseen = [holder.job for holder in here if holder.job not in matched]
+                alone = [holder.job for holder in here if len(here) == 1]
+                guesses = (unseen or alone) if self._contained else []
+                known = pid in self._strangers.get(gpu.uuid, ())
+                owner = _Owner(sampled, guesses[0] if guesses and not known else None)
+            self._owners[key] = owner
+        return self._owners[key]
+
+
+class _Owner(NamedTuple):
+    first_seen: float
+    job: int | None
+    certain: bool = False
+    user: str | None = None
+    command: str | None = None
+
+
+def with_holders(gpu: Gpu, holders: Sequence[Holder]) -> Gpu:
+    here = [holder for holder in holders if gpu.uuid in holder.uuids]
+    return gpu._replace(
+        jobs=tuple(holder.job for holder in here),
+        reserved=sum(holder.share or gpu.memory_total or 0 for holder in here) or None,
+        available=not (here or gpu.reason),
+    )
+
+
+def _job_of(process: processes.Process, holders: Sequence[Holder]) -> int | None:
+    supervisors = {holder.supervisor.pid: holder.job for holder in holders if holder.supervisor}
+    ancestor: processes.Process | None = process
+    while ancestor is not None and ancestor.pid > 1:
+        if ancestor.parent in supervisors:
+            return supervisors[ancestor.parent]
+        ancestor = processes.read_process(ancestor.parent)
+    token = processes.token_of(process.pid) if holders else None
+    return next((holder.job for holder in holders if holder.token == token), None)
+
+
+def _describe(users: list[GpuProcess], memory: int, busy_memory: int) -> str | None:
+    if users:
+        largest = max(users, key=lambda process: process.memory or 0)
+        if largest.user is None:
+            return f"is used by process {largest.pid}, whose owner is unknown"
+        return f"is used by {largest.user}'s process {largest.pid}"
+    if memory >= busy_memory:
+        rounded = format_size(max(1, round(memory / 2**30)) << 30)
+        return f"has about {rounded} in use by processes that we cannot see"
+    return None

@@ -1,0 +1,116 @@
+"""The user's `config.yaml`. Nothing in it is required."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import gpudeck
+from gpudeck.common import options as o
+from gpudeck.common.errors import UserError
+from gpudeck.common.files import MAX_TEXT, open_regular, reading, write_atomic
+from gpudeck.common.units import parse_duration, parse_size
+from gpudeck.engine.home import DeckFolder, xdg_folder
+from gpudeck.engine.jobs.options import gpu_ids
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"expected a mapping of options, not '{value}'")
+    return value
+
+
+def _pattern(value: object) -> str:
+    from gpudeck.engine.readers.log.patterns import check_pattern
+
+    return check_pattern(o.text(value))
+
+
+class Settings(o.Values):
+    gpus: tuple[str, ...] | None = o.option(gpu_ids, "The GPUs that jobs may use")
+    target: str = o.option(o.text, "The default target", "local")
+    targets: Mapping[str, dict[str, Any]] = o.table(_mapping, "Named targets")
+    notify: str | None = o.option(o.text, "A shell command that gets each ended job's JSON")
+    venvs: Mapping[str, str] = o.table(o.text, "Named environments; `backends` is the backends'")
+    backends: Mapping[str, dict[str, Any]] = o.table(_mapping, "Default options for each backend")
+    patterns: tuple[str, ...] = o.option(_pattern, "Regexes for metrics in logs", repeat=True)
+    grace: float = o.option(parse_duration, "From SIGTERM to SIGKILL", 10.0)
+    checkpoint_grace: float = o.option(parse_duration, "The same, for a stop that we plan", 120.0)
+    cooldown: float = o.option(parse_duration, "How long to leave a GPU that others left", 60.0)
+    busy_memory: int = o.option(parse_size, "Others' use that makes a GPU busy", 1 << 30)
+    cpu_jobs: int | None = o.option(o.at_least(1), "The most jobs at once with no GPUs or --cpus")
+    stall_warning: float = o.option(parse_duration, "When to flag a silent, idle GPU job", 600.0)
+    snapshot_file_limit: int = o.option(parse_size, "The largest script that is frozen", 5 << 20)
+    snapshot_limit: int = o.option(parse_size, "The most code that a snapshot may copy", 200 << 20)
+    max_jobs: int = o.option(o.at_least(1), "The most jobs that one submission may queue", 10_000)
+    theme: str | None = o.option(o.text, "The console's theme")
+    keys: Mapping[str, str] = o.table(o.text, "The console's keys, by binding id")
+
+    def grace_for(self, why: str) -> float:
+        """Return the time from SIGTERM to SIGKILL. Each stop that we plan leaves time to save."""
+        return self.grace if why in ("cancel", "signal") else max(self.grace, self.checkpoint_grace)
+
+    def cpu_job_limit(self, cpus: int) -> int:
+        return self.cpu_jobs or max(cpus, 4)
+
+
+def settings_path() -> str:
+    default = f"{xdg_folder('XDG_CONFIG_HOME', '~/.config')}/gpudeck/config.yaml"
+    return os.path.abspath(os.path.expanduser(os.environ.get("GPUDECK_CONFIG") or default))
+
+
+def load_settings(path: str, cache: str) -> Settings:
+    """The last valid file is kept as JSON too: importing a YAML parser would slow every `run`."""
+    if (stamp := _stamp(path)) is None:
+        with suppress(FileNotFoundError):
+            os.unlink(cache)
+        return Settings()
+    with suppress(OSError, ValueError, UserError), open(cache) as cached:
+        source, values = json.load(cached)
+        if source == stamp:
+            return o.build(Settings, values)
+
+    settings, section = _parse(path)
+    if _stamp(path) == stamp:  # it was not saved again in the meantime
+        with suppress(OSError):
+            write_atomic(cache, json.dumps([stamp, section]))
+    return settings
+
+
+def read_settings(path: str) -> Settings:
+    return Settings() if _stamp(path) is None else _parse(path)[0]
+
+
+def _parse(path: str) -> tuple[Settings, dict[str, Any]]:
+    from gpudeck.common.documents import load_section
+    from gpudeck.engine.settings.slurm import slurm_config
+
+    place = section = load_section(path)
+    try:
+        settings = o.build(Settings, section)
+        if settings.target != "local" and settings.target not in settings.targets:
+            slurm_config(settings.targets, settings.target)
+        for name in settings.targets:
+            place = section["targets"][name]
+            slurm_config(settings.targets, name)
+    except UserError as error:
+        raise place.error(str(error), error.key) from None
+    return settings, section
+
+
+def last_settings(deck: DeckFolder, default: Settings | None = None) -> Settings:
+    """The settings that the daemon last found valid, for those who cannot stop to complain."""
+    with suppress(OSError, ValueError, UserError), open(deck.last_settings) as cached:
+        return o.build(Settings, json.load(cached)[1])
+    return default or Settings()
+
+
+def _stamp(path: str) -> int | None:
+    """Return a checksum of the file, and of the version, as another may read it otherwise."""
+    with reading(path), suppress(FileNotFoundError, NotADirectoryError), open_regular(path) as file:
+        return zlib.crc32(gpudeck.__version__.encode() + file.read(MAX_TEXT + 1))
+    return None

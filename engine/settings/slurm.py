@@ -1,0 +1,36 @@
+"""A named target from the settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpudeck.common import options as o
+from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.units import parse_duration
+
+
+class SlurmConfig(o.Values):
+    type: str = o.option(o.choice("slurm"), "The kind of target", "slurm")
+    partition: str | None = o.option(o.text, "The default partition")
+    account: str | None = o.option(o.text, "The account to charge")
+    qos: str | None = o.option(o.text, "The quality of service")
+    constraint: str | None = o.option(o.text, "The node features to ask for")
+    gres: str = o.option(
+        o.choice("gres", "gpus-per-node", "gpus", "none"), "The flag that asks for GPUs", "gres"
+    )
+    time: float | None = o.option(parse_duration, "The time limit of a job that has none")
+    setup: tuple[str, ...] = o.option(o.text, "Shell lines that run before a job", repeat=True)
+    sbatch: tuple[str, ...] = o.option(o.text, "More sbatch options", repeat=True)
+    max_jobs: int | None = o.option(o.at_least(1), "The most jobs to have in Slurm at once")
+    poll: float = o.option(o.at_least(1, parse_duration), "How often to ask Slurm", 60.0)
+    warning: float = o.option(parse_duration, "The time to save in, before a time limit", 120.0)
+    prefetch: bool = o.option(o.flag, "Download Hub models and data before queuing", False)
+
+
+def slurm_config(targets: Mapping[str, Mapping[str, Any]], name: str) -> SlurmConfig:
+    """`slurm` needs no entry in the settings."""
+    if name not in targets and name != "slurm":
+        hint = suggest(name, dict.fromkeys(("local", "slurm", *targets)))
+        raise UserError(f"There is no target '{name}'.{hint}", key="target")
+    return o.build(SlurmConfig, targets.get(name, {}))

@@ -1,0 +1,79 @@
+"""Adds past runs to the deck as ended jobs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.jobs.masking import secrets_beside
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.jobs.usage import UsageWriter
+from gpudeck.engine.model.run import CAUSE_WORDS
+from gpudeck.engine.readers.past.reading import PastRun, read_past_run
+from gpudeck.engine.readers.summary.history import write_history
+from gpudeck.engine.store.writes import Transaction
+
+
+def read_masked(path: str, *, select: str | None = None, patterns: Sequence[str] = ()) -> PastRun:
+    """The readers mask our own tokens. If the log is a job's, this masks that job's too."""
+    run = read_past_run(path, select=select, patterns=patterns)
+    return run._replace(summary=secrets_beside(run.log).mask(run.summary)) if run.log else run
+
+
+def add_past_runs(
+    store: Transaction, runs: Sequence[tuple[str, PastRun]], group: str | None
+) -> list[Record]:
+    """`runs` holds each one's path. Importing a path again brings its job up to date."""
+    records = []
+    for path, run in runs:
+        key = f"import:{os.path.realpath(path)}".encode(errors="replace").decode()
+        (job,) = store.ids("key = ?", key)[-1:] or store.new_ids(1)
+        records.append(_record(job, key, run, group, os.path.getmtime(path)))
+        folder = JobFolder(store.deck, job).attempt(1)
+        os.makedirs(folder.path, 0o700, exist_ok=True)
+        for stale in (folder.log, folder.file("metrics"), folder.file("usage")):
+            if os.path.lexists(stale):
+                os.unlink(stale)
+        if run.log:
+            os.symlink(os.path.abspath(run.log), folder.log)
+        write_history(folder.file("metrics"), run.history)
+        folder.write("provenance", run.provenance)
+        usage = UsageWriter(folder.file("usage"))
+        for stage in run.stages:
+            usage.add(stage.start, stage.memory, stage.gpu_memory, stage.stage)
+        usage.flush()
+        result = Status(records[-1].ended_at or 0, run.summary)._replace(
+            peak_memory=max((stage.memory for stage in run.stages), default=None),
+            peak_gpu_memory=max((stage.gpu_memory or 0 for stage in run.stages), default=0) or None,
+        )
+        folder.write("result", result.to_json())
+        store.put(records[-1])
+    return records
+
+
+def _record(job: int, key: str, run: PastRun, group: str | None, modified: float) -> Record:
+    name = "".join(char for char in run.name if char.isprintable())[:200] or "imported"
+    options = JobOptions(name=name, group=group, gpus=0, cwd=run.cwd, output=run.output)
+    spec = Spec("run", options, tuple(run.command or ()), params=run.params, key=key)
+    ended = run.ended_at or modified
+    started = run.started_at or ended
+    cause = run.summary.diagnosis.cause if run.summary.diagnosis else None
+    reason = CAUSE_WORDS.get(cause or "")
+    attempt = AttemptRecord(
+        1, "", "", started, state=run.state, reason=reason, cause=cause, ended_at=ended
+    )
+    return Record(
+        job,
+        spec,
+        submitted_at=started,
+        queued_at=started,
+        state=run.state,
+        reason=reason,
+        attempts=(attempt,),
+        ended_at=ended,
+        progress=run.summary.progress,
+        loss=run.summary.metrics.get("loss"),
+    )

@@ -1,0 +1,1 @@
+"""Runs and watches one attempt of a job, in a process that outlives the daemon."""

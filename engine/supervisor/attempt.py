@@ -1,0 +1,332 @@
+"""Runs one attempt, and outlives the daemon, the console and the SSH session."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gpudeck.common.errors import UserError
+from gpudeck.engine import wake
+from gpudeck.engine.home import DeckFolder, OpenDeck
+from gpudeck.engine.jobs import venvs
+from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
+from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder, read_json
+from gpudeck.engine.jobs.masking import note_secrets
+from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.gpu import Gpu, GpuReport
+from gpudeck.engine.model.run import Diagnosis, RunSummary
+from gpudeck.engine.probes import processes
+from gpudeck.engine.probes.limits import oom_kills
+from gpudeck.engine.readers.failures.diagnosis import Ending
+from gpudeck.engine.settings.config_file import Settings, last_settings
+from gpudeck.engine.shell import pipelines
+from gpudeck.engine.snapshots.changes import Changes
+from gpudeck.engine.supervisor.background_work import BackgroundWork
+from gpudeck.engine.supervisor.invocation import Invocation, prepare
+from gpudeck.engine.supervisor.log_relay import LogRelay
+from gpudeck.engine.supervisor.observer import Observer, uses_a_gpu
+from gpudeck.engine.supervisor.process_tree import Tree
+from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
+from gpudeck.engine.supervisor.stopwatch import Stopwatch
+
+INTERVAL = 1.0
+READING_PATIENCE = 3.0
+IDLE_GRACES = 6  # how many grace periods work in the background may be idle
+_READING = "it has ended, and its log and output are still being read"
+_ENDS = frozenset((signal.SIGTERM, signal.SIGHUP))
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_prctl = ctypes.CDLL(None).prctl
+
+
+def name_process(name: str) -> None:
+    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def run_detached(deck: DeckFolder, job: int, attempt: int) -> None:
+    """The life of a supervisor that the launcher has forked."""
+    name_process(f"gpudeck#{job}")
+    reset_signals()
+    record = JobFolder(deck, job).read()
+    if record and len(record.attempts) == attempt and Supervisor(deck, record).run():
+        wake.ensure_daemon(deck, unless_stopped=True)
+
+
+class Supervisor:
+    # On a terminal, Ctrl+C, Ctrl+\ and Ctrl+Z are meant for the job: we wake, and do nothing.
+    signals: tuple[int, ...] = (
+        *(signal.SIGCHLD, NUDGE, *_ENDS),
+        *(signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP),
+    )
+
+    def __init__(self, deck: DeckFolder, record: Record) -> None:
+        self._deck, self._record = deck, record
+        self._options = record.spec.options
+        self._on_terminal = record.spec.terminal is not None
+        self._folder = AttemptFolder.latest(deck, record)
+        self._settings = self._read_settings()
+        self._open_deck = OpenDeck(deck)
+        self._tree, self._leftovers = Tree(), BackgroundWork()
+        self._relay: LogRelay | None = None
+        self._step: int | None = None  # when the leftovers were last looked at
+        self._stopwatch = Stopwatch()
+        self._stopped: str | None = None
+        self._kill_at: float | None = None
+
+    def run(self) -> Status | None:
+        """Return the result once it is written, or None if someone else claimed the attempt."""
+        sleeper = Sleeper(self.signals)
+        if not self._folder.claim(processes.own_identity()):
+            return None
+        self._stopped = self._stop_request(self._folder.requests())
+        result = Status(time.time()) if self._stopped else self._run_job(sleeper)
+        result = result._replace(time=time.time(), stopped=self._stopped)
+        while self._open_deck.exists():
+            try:
+                os.makedirs(self._folder.path, 0o700, exist_ok=True)
+                self._folder.write("result", result.to_json())
+                return result
+            except OSError:  # the disk is full, and only we know the exit code
+                time.sleep(1)
+        return None
+
+    def _run_job(self, sleeper: Sleeper) -> Status:
+        record, kills = self._record, oom_kills()
+        try:
+            observer, child = self._start()
+        except (UserError, OSError) as error:
+            return self._failure_to_start(error)
+        self._watch(sleeper, observer)
+        if self._relay and self._relay.close():
+            self._folder.say("Part of this log is missing, as its disk was full for a while.")
+
+        assert self._tree.wait_status is not None
+        child.returncode = os.waitstatus_to_exitcode(self._tree.wait_status)
+        code, hidden = self._true_exit_code(child.returncode)
+        oom_killed = code != 0 and not self._stopped and oom_kills() > kills
+        ending = Ending(code, None, oom_killed) if code >= 0 else Ending(None, -code, oom_killed)
+        status = self._read_to_end(sleeper, observer, ending)
+        if self._stopped:  # whatever it printed on the way out is not the cause
+            diagnosis = stop_diagnosis(self._stopped, record.spec.options, self._leftovers.names)
+            status, hidden = status.with_diagnosis(diagnosis), diagnosis and diagnosis.evidence
+        if hidden:
+            self._folder.say(hidden)
+        return status
+
+    def _start(self) -> tuple[Observer, subprocess.Popen[bytes]]:
+        record, owners = self._record, CheckpointOwners(self._deck, self._record)
+        earlier = JobFolder(self._deck, record.id).summary_before(len(record.attempts))
+        if earlier and self._options.resume_args:
+            earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
+        invocation = self._prepare(earlier)
+        secrets = note_secrets(self._folder, record.spec, invocation.environment)
+        changes = Changes(record, self._folder, invocation.frozen) if invocation.frozen else None
+        if changes:
+            changes.tell()
+        owners.register()
+        child = self._spawn(invocation)
+        self._stopwatch, self._tree.first = Stopwatch(), child.pid
+        observer = Observer(
+            record,
+            self._folder,
+            self._settings,
+            earlier,
+            secrets,
+            wrote=owners.wrote,
+            changes=changes,
+        )
+        observer.begin(child.pid, invocation.command)
+        observer.record_provenance(invocation, self._report if record.attempt.uuids else None)
+        return observer, child
+
+    def _true_exit_code(self, code: int) -> tuple[int, str | None]:
+        """Return the code of a failure that the command's own hides, with a line for the log."""
+        if self._stopped or not self._open_deck.exists():
+            return code, None
+        if (status := pipelines.failure(self._folder.scratch)) and code in (0, status):
+            return status, f"A command in a pipeline ended with status {status}."
+        if code == 0 and (found := self._leftovers.failure(self._tree.late_statuses)):
+            name, code = found
+            how = f"status {code}" if code > 0 else f"signal {-code}"
+            return code, f"{name}, which was left running in the background, ended with {how}."
+        return code, None
+
+    def _read_to_end(self, sleeper: Sleeper, observer: Observer, ending: Ending) -> Status:
+        """Wait for the readers, however long a large log or a hung disk takes, until a cancel."""
+        if not self._open_deck.exists():
+            return observer.result(ending)
+        observer.start_last_reading(ending)
+        while not observer.wait_for_reading(READING_PATIENCE):
+            if "cancel" in self._folder.requests():
+                self._stopped = "cancel"
+            if self._stopped in ("cancel", "signal") or sleeper.sleep(0) & _ENDS:
+                self._folder.say("Its log and output were not read to the end, so it has no best.")
+                break
+            if observer.notice != _READING:
+                observer.notice = _READING
+                with suppress(OSError):  # the next job need not wait
+                    self._folder.write("exited", None)
+                wake.wake(self._deck)
+            observer.observe([], [], time.time(), self._stopwatch)
+        return observer.result(ending)
+
+    def _prepare(self, earlier: RunSummary | None) -> Invocation:
+        return prepare(self._deck, self._record, earlier)
+
+    def _read_settings(self) -> Settings:
+        return last_settings(self._deck)
+
+    def _spawn(self, invocation: Invocation) -> subprocess.Popen[bytes]:
+        def adopt_limits() -> None:
+            for name in invocation.submitter.adopt_limits():
+                why = "a shell with a lower one started the daemon"
+                os.write(2, f"gpudeck: The job lacks its shell's {name}, as {why}.\n".encode())
+
+        self._relay = None if self._on_terminal else LogRelay(self._folder.log)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        open(self._folder.log, "ab").close()
+        output = self._relay.input if self._relay else None
+        return subprocess.Popen(
+            venvs.with_activation_scripts(invocation.adapted, self._options.venv),
+            stdin=None if self._on_terminal else subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=invocation.cwd,
+            env=invocation.environment,
+            umask=invocation.submitter.umask,
+            start_new_session=not self._on_terminal,
+            preexec_fn=adopt_limits if self._record.remote is None else None,
+        )
+
+    def _watch(self, sleeper: Sleeper, observer: Observer) -> None:
+        """Returns when the last process of the tree is gone."""
+        stopwatch, look_at, signals = self._stopwatch, time.monotonic() + 0.05, set[int]()
+        while self._tree.reap():
+            now = time.monotonic()
+            self._obey(signals, observer)
+            if now >= look_at:
+                if self._relay:
+                    self._relay.wake()
+                if self._open_deck.exists():
+                    observer.observe(self._tree.members(), self._gpus(), time.time(), stopwatch)
+                look_at = now + min(INTERVAL, stopwatch.since_start)  # often at first
+            wake_at = look_at
+            if self._kill_at is not None:
+                wake_at = now + 0.05
+                if now >= self._kill_at:
+                    self._tree.send(signal.SIGKILL)
+            elif self._options.time and not stopwatch.paused:
+                wake_at = min(wake_at, time.monotonic() + self._options.time - stopwatch.elapsed)
+            signals = sleeper.sleep(wake_at - time.monotonic())
+            # Slurm and shutdowns signal us and the job together, and the job may go first.
+            if signals & _ENDS:
+                self._stop("cancel" if self._on_terminal else "signal")
+        if self._tree.wait_status and not self._stopped and self._record.remote:
+            time.sleep(0.3)
+            self._stopped = "signal" if _ENDS & sleeper.sleep(0) else None
+
+    def _obey(self, signals: set[int], observer: Observer) -> None:
+        options = self._options
+        requests = self._folder.requests() if self._open_deck.exists() else set()
+        ended = self._tree.wait_status is not None
+        if ended and self._kill_at is None:
+            self._see_to_leftovers(observer)
+        why = self._stop_request(requests)
+        if ended and self._kill_at is not None and not self._stopped:
+            pass  # its outcome is settled, and only helpers are still on their way out
+        elif why:
+            self._stop(why)
+        elif self._stopped:
+            pass
+        elif ("pause" in requests) != self._stopwatch.paused:
+            self._toggle_pause()
+        elif self._stopwatch.paused:
+            pass
+        elif options.time and self._stopwatch.elapsed >= options.time:
+            self._stop("time_limit")
+        elif options.stall_timeout and observer.stalled_for(time.time()) >= options.stall_timeout:
+            self._stop("stalled")
+
+    def _see_to_leftovers(self, observer: Observer) -> None:
+        """Wait for work that a successful command left running, and end anything else."""
+        leftovers, grace = self._leftovers, self._settings.grace
+        if self._tree.wait_status == 0 and not self._on_terminal:
+            members = self._tree.members(thorough=True)
+            leftovers.look(members)
+            if not members:
+                return
+        if not leftovers.working:
+            self._end_tree(grace)
+            return
+        observer.notice = f"its command has ended; waiting for {leftovers.names} in the background"
+        progress = observer.status.summary.progress
+        step, self._step = self._step, progress and progress.step
+        progressed = self._stopwatch.paused or step != self._step or uses_a_gpu(self._gpus())
+        if leftovers.idle_for(IDLE_GRACES * grace, progressed=progressed):
+            self._stop("left_running")
+
+    @staticmethod
+    def _stop_request(requests: set[str]) -> str | None:
+        return next((why for why in ("cancel", "prune", "preempt") if why in requests), None)
+
+    def _stop(self, why: str) -> None:
+        if self._stopped is None or (why == "cancel" and self._stopped != why):
+            self._stopped = why
+            self._settings = self._read_settings()
+            self._end_tree(self._grace(why))
+
+    def _grace(self, why: str) -> float:
+        # After a signal from outside, whoever sent it also decides when time is up.
+        if why == "signal" and self._record.remote:
+            return self._settings.checkpoint_grace
+        return self._settings.grace if why == "left_running" else self._settings.grace_for(why)
+
+    def _terminate(self) -> None:
+        # An interactive shell ignores SIGTERM, and a stopped process must run to handle it.
+        hang_up = [signal.SIGHUP] if self._on_terminal else []
+        self._tree.terminate(signal.SIGTERM, *hang_up, signal.SIGCONT)
+
+    def _end_tree(self, grace: float) -> None:
+        if self._kill_at is None:
+            self._terminate()
+        elif self._stopped != "cancel":
+            return  # workers that are still saving keep the time that they were given
+        self._kill_at = min(self._kill_at or float("inf"), time.monotonic() + grace)
+
+    def _toggle_pause(self) -> None:
+        self._stopwatch.toggle()
+        if self._stopwatch.paused:
+            for _ in range(2):  # again, for any that was forked meanwhile
+                self._tree.send(signal.SIGSTOP)
+        else:
+            self._tree.send(signal.SIGCONT)
+
+    def _gpus(self) -> Sequence[Gpu]:
+        uuids = self._record.attempt.uuids
+        report = self._report() if uuids or self._record.remote else None
+        return [gpu for gpu in report.gpus if gpu.uuid in uuids] if report else []
+
+    def _report(self) -> GpuReport | None:
+        """The daemon samples the GPUs once for all of its supervisors."""
+        with suppress(OSError, UserError):
+            published = read_json(self._deck.runtime("gpus.json"))
+            if published and time.time() - published["report"]["time"] < 10:
+                mine = self._record.attempt.uuids
+                gpus = [gpu for gpu in published["report"]["gpus"] if gpu["uuid"] in mine]
+                return GpuReport.from_json({**published["report"], "gpus": gpus})
+        return None
+
+    def _failure_to_start(self, error: UserError | OSError) -> Status:
+        message, cause, code = str(error), getattr(error, "cause", "exception"), 1
+        if isinstance(error, OSError):
+            message = f"Cannot start {error.filename or 'the job'}: {error.strerror}."
+            missing = isinstance(error, FileNotFoundError)
+            cause, code = ("missing_file", 127) if missing else ("exception", 126)
+        self._folder.say(message)
+        diagnosis = Diagnosis(cause, message, 1, "Mend that, and retry the job.", 0)
+        return Status(time.time(), RunSummary(diagnosis=diagnosis), exit_code=code)

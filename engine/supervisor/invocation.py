@@ -1,0 +1,176 @@
+"""Works out the command, folder and environment of an attempt."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.strict_json import number
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs import commands, venvs
+from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
+from gpudeck.engine.jobs.record import Need, Record
+from gpudeck.engine.jobs.replay import replay
+from gpudeck.engine.jobs.shell_environment import ALLOCATION, OWN_CHOICE, ShellEnvironment
+from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.model.run import Best, RunSummary
+from gpudeck.engine.probes.processes import TOKEN_VARIABLE
+from gpudeck.engine.shell.adapting import Adapter
+from gpudeck.engine.shell.resuming import resumed
+from gpudeck.engine.snapshots.frozen_code import FrozenCode
+from gpudeck.engine.snapshots.old_trees import old_trees
+
+PORTS = range(20000, 29000)  # below the ephemeral ports, and torchrun's default
+
+
+class Invocation(NamedTuple):
+    command: list[str]  # as the user would recognise it
+    adapted: list[str]  # as it is run
+    cwd: str
+    environment: dict[str, str]
+    submitter: ShellEnvironment
+    frozen: FrozenCode | None
+
+
+def prepare(
+    deck: DeckFolder,
+    record: Record,
+    earlier: RunSummary | None,
+    inherited: Mapping[str, str] | None = None,
+) -> Invocation:
+    """`inherited` stands in for the submitter's environment."""
+    spec, options = record.spec, record.spec.options
+    assert spec.submitter and options.cwd
+    folder = AttemptFolder.latest(deck, record)
+    submitter = ShellEnvironment.load(deck, spec.submitter)
+    references = {n.placeholder[2:-1]: _resolve(deck, n) for n in spec.needs if n.placeholder}
+    variables = fill_all(options.variables(), references.get, unescape=False)
+    port = str(_free_port(deck, record.id))
+    environment = venvs.activated(inherited or submitter.environment, options.venv)
+    environment.update(MASTER_PORT=port, PET_MASTER_PORT=port, PYTHONUNBUFFERED="1")
+    environment.update(variables, PWD=options.cwd, **_own_variables(record, folder))
+
+    if inherited is None:  # lets a job that queues jobs do so as its own submitter would
+        environment[ALLOCATION] = environment["CUDA_VISIBLE_DEVICES"]
+        if spec.visible is not None:
+            environment[OWN_CHOICE] = ",".join(spec.visible)
+
+    if spec.backend is not None:
+        for name, path in references.items():
+            folder.say(f"${{{name}}} is {path}")
+        backend = fill_all(dict(spec.backend), references.get, unescape=False)
+        command = commands.argv(spec._replace(backend=backend))
+    else:
+        command = [
+            fill(word, references.get, shell=spec.shell, unescape=False) for word in spec.command
+        ]
+    if options.resume_args and earlier and earlier.checkpoint:
+        command = resumed(command, spec.shell, options.resume_args, earlier.checkpoint)
+    elif options.resume_args and earlier:
+        folder.say("No checkpoint under the output is surely this job's own, so it starts afresh.")
+
+    if not os.path.isdir(options.cwd):
+        raise UserError(f"The job's folder, {options.cwd}, is gone.", cause="missing_file")
+    if options.output and spec.backend is None:
+        _make_output(options.output, submitter.umask)
+    os.makedirs(folder.scratch, 0o700, exist_ok=True)
+    frozen = None
+    if spec.snapshot:
+        for attempt, tree in old_trees(deck, record).items():
+            folder.say(f"Attempt {attempt} left files in {tree}. They stay there.")
+        frozen = FrozenCode(*spec.snapshot, folder.scratch)
+        frozen.install(environment)
+    adapted = command
+    if spec.backend is None:
+        adapter = Adapter(folder.scratch, environment, frozen)
+        adapted = adapter.command(command, options.cwd, spec.shell)
+    return Invocation(command, adapted, options.cwd, environment, submitter, frozen)
+
+
+def _own_variables(record: Record, folder: AttemptFolder) -> dict[str, str]:
+    attempt, options = record.attempt, record.spec.options
+    # Indices, because UUIDs crash some launchers; but only its UUID names a MIG slice.
+    pairs = zip(attempt.gpus, attempt.uuids, strict=False)
+    devices = [uuid if uuid.startswith("MIG-") else str(index) for index, uuid in pairs]
+    return {
+        "CUDA_VISIBLE_DEVICES": ",".join(devices),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "GPUDECK_JOB_ID": str(record.id),
+        "GPUDECK_ATTEMPT": str(attempt.number),
+        "GPUDECK_GPUS": str(len(devices)),
+        "GPUDECK_OUTPUT": options.output or options.cwd or "",
+        "GPUDECK_EVENTS": folder.file("events"),
+        TOKEN_VARIABLE: attempt.token,
+    }
+
+
+def _make_output(path: str, umask: int) -> None:
+    previous = os.umask(umask)
+    try:
+        os.makedirs(path, exist_ok=True)
+    except FileExistsError:
+        pass  # the output is a file
+    except OSError as error:
+        raise UserError(f"Cannot create the output folder {path}: {error.strerror}.") from None
+    finally:
+        os.umask(previous)
+
+
+def _resolve(deck: DeckFolder, need: Need) -> str:
+    """The best checkpoint of the best of these jobs, from their folders."""
+    candidates = []
+    for job in need.jobs:
+        parent = JobFolder(deck, job).read()
+        parent = parent and replay(deck, parent)
+        result = parent and AttemptFolder.latest(deck, parent).result()
+        if not (parent and result) or result.exit_code != 0 or result.stopped:
+            continue
+        if result.summary.diagnosis:  # it diverged
+            continue
+        best, path = _best_saved(result.summary), parent.spec.options.output
+        if best and best.checkpoint and os.path.exists(best.checkpoint):
+            path = best.checkpoint
+        value = number(best.value) if best else None
+        if best is None or value is None or value != value:
+            candidates.append((True, 0.0, job, path))
+        else:
+            candidates.append((False, -value if best.mode == "max" else value, job, path))
+    unranked, _, _, path = min(candidates, default=(True, 0.0, 0, None))
+    if path is None:
+        raise UserError(f"{need.placeholder} has no result to point to.", cause="missing_file")
+    if unranked and len(candidates) > 1:
+        raise UserError(
+            f"{need.placeholder} cannot be chosen, as none of its runs reported a metric to rank "
+            f"them by. Give them an evaluation, or set `select`: {json.dumps('loss:min')}."
+        )
+    return path
+
+
+def _best_saved(summary: RunSummary) -> Best | None:
+    """Where the best step has no checkpoint, as step 0, a train job names the best that has."""
+    best, saved = summary.best, (summary.result or {}).get("best")
+    if best is None or best.checkpoint or not isinstance(saved, dict):
+        return best
+    value, checkpoint = number(saved.get("value")), saved.get("checkpoint")
+    if saved.get("metric") != best.metric or value is None or not isinstance(checkpoint, str):
+        return best
+    return best._replace(value=value, checkpoint=checkpoint)
+
+
+def _free_port(deck: DeckFolder, job: int) -> int:
+    """Jobs start from different ports, since one that is free now may be bound much later."""
+    first = zlib.crc32(os.fsencode(deck.path)) + job * 7
+    for offset in range(len(PORTS)):
+        port = PORTS[(first + offset) % len(PORTS)]
+        with socket.socket() as probe:
+            try:
+                probe.bind(("", port))
+            except OSError:
+                continue
+        return port
+    raise UserError("No port is free for MASTER_PORT.", cause="port_in_use")

@@ -1,0 +1,262 @@
+"""Watches a running attempt: reads what it writes, samples its memory, and notices stalls."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from gpudeck.common.secrets import Secrets
+from gpudeck.common.units import format_duration, format_size
+from gpudeck.engine.jobs import provenance
+from gpudeck.engine.jobs.checkpoint_owners import output_of
+from gpudeck.engine.jobs.folder import AttemptFolder
+from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.usage import UsageWriter
+from gpudeck.engine.model.gpu import Gpu, GpuReport
+from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.probes.processes import TICKS, Process, read_process
+from gpudeck.engine.readers.failures.diagnosis import Ending
+from gpudeck.engine.readers.files.checkpoints import Checkpoint
+from gpudeck.engine.readers.summary.run_reader import RunReader
+from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.snapshots.changes import Changes
+from gpudeck.engine.snapshots.copies import git_state
+from gpudeck.engine.supervisor.background_work import IDLE_CPU
+from gpudeck.engine.supervisor.invocation import Invocation
+from gpudeck.engine.supervisor.process_tree import MemoryMeter
+from gpudeck.engine.supervisor.stopwatch import Stopwatch
+from gpudeck.engine.supervisor.worker_thread import WorkerThread
+
+IDLE_GPU = 5  # percent
+QUIET_WORK = 1800.0  # extra patience with a silent evaluation or save
+_READING_WAIT = 1.0  # after this, a reading goes on in its thread while the job is looked after
+_PROVENANCE_WAIT = 10.0
+
+
+def uses_a_gpu(gpus: Sequence[Gpu]) -> bool:
+    """Whether one that the job has to itself is busy."""
+    alone = [gpu for gpu in gpus if len(gpu.jobs) <= 1 and not gpu.reason]
+    return any((gpu.utilization or 0) >= IDLE_GPU for gpu in alone)
+
+
+class Observer:
+    """Nothing that goes wrong here may end the job, or keep it from being stopped.
+
+    So whatever touches the job's own disks happens in a thread, which may hang.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        folder: AttemptFolder,
+        settings: Settings,
+        earlier: RunSummary | None,
+        secrets: Secrets,
+        *,
+        wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
+        changes: Changes | None = None,
+    ) -> None:
+        self._record, self._folder, self._settings = record, folder, settings
+        self._mask, self._changes = secrets.mask, changes
+        options, started = record.spec.options, record.attempt.started_at
+        self.status = Status(started)
+        self.notice: str | None = None  # what the supervisor is waiting for
+        self._summary = RunSummary()  # set by the thread, as are the next two
+        self._mark: str | None = None
+        self._facts: dict[str, Any] = {}
+        self._thread = WorkerThread()
+        self._meter = MemoryMeter()
+        self._usage = UsageWriter(folder.file("usage"))
+        self._written: Status | None = None
+        self._active_at = self._sampled_at = started
+        self._sizes: list[int] = []
+        self._ticks = 0
+        self._complained = False
+        self._reader: RunReader | None = None
+
+        def open_reader() -> None:
+            self._reader = RunReader(
+                log=folder.log,
+                events=folder.file("events"),
+                output=output_of(record),
+                cwd=options.cwd or "/",
+                history=folder.file("metrics"),
+                select=options.select,
+                patterns=settings.patterns,
+                started_at=started,
+                earlier=earlier,
+                wrote=wrote,
+                may_skim=record.spec.extra.get("prune") is None,  # it is ranked while it runs
+            )
+            self._take(self._reader.summary)
+
+        self._guarded(open_reader)
+
+    def begin(self, pid: int, command: list[str]) -> None:
+        first = read_process(pid)
+        self.status = self.status._replace(
+            process=first.identity if first else None,
+            command=self._mask(command),
+            summary=self._summary,
+        )
+        with suppress(OSError):
+            self._folder.write("status", self.status.to_json())
+
+    def record_provenance(
+        self, invocation: Invocation, report: Callable[[], GpuReport | None] | None
+    ) -> None:
+        spec = self._record.spec
+        gpus = report() if report else None
+
+        def record() -> None:
+            self._facts = provenance.collect(
+                invocation.command,
+                invocation.cwd,
+                invocation.environment,
+                output=spec.options.output,
+                report=gpus,
+                git=spec.snapshot and git_state(spec.snapshot[1]),
+            )
+            self._write_facts()
+
+        self._thread.start(lambda: self._guarded(record))
+        self._thread.wait(_PROVENANCE_WAIT)
+
+    def observe(
+        self, members: Sequence[Process], gpus: Sequence[Gpu], now: float, stopwatch: Stopwatch
+    ) -> None:
+        # The reader's clock stands still in a pause, which would otherwise count as one slow step.
+        clock, paused = self._record.attempt.started_at + stopwatch.elapsed, stopwatch.paused
+        if not self._thread.busy:
+            self._thread.start(lambda: self._guarded(lambda: self._read(members, clock, paused)))
+            self._thread.wait(_READING_WAIT)
+        self.status = self.status._replace(summary=self._summary, paused_for=stopwatch.paused_for)
+        self._guarded(lambda: self._sample(members, gpus, now, paused))
+        self.status = self.status._replace(warning=self.notice or self.status.warning)
+        last = self._written
+        if last is None or self.status._replace(time=last.time) != last or now - last.time > 30:
+            self._written = self.status = self.status._replace(time=now)
+            with suppress(OSError):
+                self._folder.write("status", self.status.to_json())
+
+    def stalled_for(self, now: float) -> float:
+        quiet = self._reader is not None and self._reader.busy_quietly
+        return now - self._active_at - (QUIET_WORK if quiet else 0)
+
+    def start_last_reading(self, ending: Ending) -> None:
+        """Begin to read all that the job wrote, which takes a while if that was a great deal."""
+
+        def read_rest() -> None:
+            if self._reader is not None:
+                self._reader.finish(**ending._asdict(), skim=True)
+                self._take(self._reader.summary)
+                if self._reader.incomplete:
+                    self._reader.finish(**ending._asdict())
+                    self._take(self._reader.summary)
+
+        def compare_files() -> None:
+            if self._changes:
+                diverged = self._summary.diagnosis is not None
+                self._changes.finish(succeeded=ending.exit_code == 0 and not diverged)
+                self._write_facts()
+
+        self._thread.start(lambda: self._guarded(read_rest, compare_files))
+        self._guarded(self._usage.flush)
+        self.status = self.status._replace(memory=None)
+
+    def wait_for_reading(self, seconds: float) -> bool:
+        """Wait this long at most, and say whether the reading is done."""
+        return self._thread.wait(seconds)
+
+    def result(self, ending: Ending) -> Status:
+        """Return what is known. If the reading was broken off, that includes no best."""
+        summary = self._summary._replace(best=None) if self._thread.busy else self._summary
+        return self.status._replace(
+            summary=summary, exit_code=ending.exit_code, signal=ending.signal, warning=self._mark
+        )
+
+    def _read(self, members: Sequence[Process], now: float, paused: bool) -> None:
+        if self._reader is not None:
+            if self._reader.poll(now):
+                self._take(self._reader.summary)
+            if paused:
+                self._reader.interrupt()
+        if self._changes and self._changes.inspect(members):
+            self._write_facts()
+
+    def _write_facts(self) -> None:
+        facts = self._facts
+        if self._changes:
+            self._changes.tell()
+            self._mark = self._mask(self._changes.mark())
+            facts = {**facts, "snapshot": {**self._changes.to_json(), "mark": self._mark}}
+        with suppress(OSError):
+            self._folder.write("provenance", self._mask(facts))
+
+    def _take(self, summary: RunSummary) -> None:
+        """Without secrets, as it is shown and copied to the store. Paths must stay as they are."""
+        masked = self._mask(summary)
+        self._summary = masked._replace(best=summary.best, checkpoint=summary.checkpoint)
+
+    def _sample(
+        self, members: Sequence[Process], gpus: Sequence[Gpu], now: float, paused: bool
+    ) -> None:
+        if not members:
+            return
+        record, status = self._record, self.status
+        memory, peak = self._meter.measure(members)
+        per_gpu = [
+            sum(sizes)
+            for gpu in gpus
+            if (sizes := [p.memory for p in gpu.processes if p.job == record.id and p.memory])
+        ]
+        gpu_memory = sum(per_gpu) or None
+        progress = status.summary.progress
+        self._usage.add(now, peak, gpu_memory, progress.stage if progress else None)
+        if paused or self._active(members, gpus, now):
+            self._active_at = now
+        self.status = status._replace(
+            memory=memory >> 20 << 20,  # so that a job at rest causes no writes
+            peak_memory=max(peak, status.peak_memory or 0) or None,
+            peak_gpu_memory=max(gpu_memory or 0, status.peak_gpu_memory or 0) or None,
+            warning=self._warning(memory, max(per_gpu, default=0), now),
+        )
+
+    def _active(self, members: Sequence[Process], gpus: Sequence[Gpu], now: float) -> bool:
+        paths = (self._folder.log, self._folder.file("events"))
+        sizes = [os.path.getsize(path) if os.path.exists(path) else 0 for path in paths]
+        ticks = sum(process.ticks for process in members)
+        # One tick is let through: at short intervals it would look like a busy core.
+        cpu = (ticks - self._ticks - 1) / TICKS / max(now - self._sampled_at, 1e-3)
+        wrote = sizes != self._sizes
+        self._sizes, self._ticks, self._sampled_at = sizes, ticks, now
+        return wrote or cpu > IDLE_CPU or uses_a_gpu(gpus)
+
+    def _warning(self, memory: int, gpu_memory: int, now: float) -> str | None:
+        options, diagnosis = self._record.spec.options, self.status.summary.diagnosis
+        if diagnosis and diagnosis.cause == "diverged":
+            return "diverged"
+        if options.gpus and self.stalled_for(now) > self._settings.stall_warning:
+            idle = now - self._active_at
+            return f"silent and idle for {format_duration(idle // 60 * 60 or idle)}"
+        for used, share, what in (
+            (gpu_memory, options.gpu_memory, "GPU memory"),
+            (memory, options.memory, "RAM"),
+        ):
+            if share and used > share:
+                return f"uses {format_size(used)} of {what}, over its share of {format_size(share)}"
+        return self._mark
+
+    def _guarded(self, *steps: Callable[[], None]) -> None:
+        for step in steps:
+            try:
+                step()
+            except Exception:
+                if not self._complained:
+                    self._complained = True
+                    with suppress(OSError):
+                        traceback.print_exc()

@@ -1,0 +1,145 @@
+"""All the processes of one attempt, and the memory that they use."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Sequence
+
+from gpudeck.common.memory import read_counters
+from gpudeck.engine.probes.processes import (
+    Process,
+    all_pids,
+    descendants,
+    find,
+    is_ours,
+    read_process,
+    reads_a_pipe,
+    token_of,
+)
+from gpudeck.engine.probes.programs import FILTERS
+
+
+class Tree:
+    """Everything below this process. As a subreaper it keeps even those that call setsid."""
+
+    def __init__(self) -> None:
+        self.first: int | None = None  # the pid of the job's main process
+        self.wait_status: int | None = None  # its status, once it has ended
+        self.late_statuses: dict[int, int] = {}  # by pid, of those that ended after it
+        self._strangers: set[int] = set()
+
+    def members(self, *, thorough: bool = False) -> list[Process]:
+        """Unless thorough, this skips pids that were not ours last time: most of a busy host."""
+        pids = set(all_pids())
+        wanted = pids if thorough else pids - self._strangers
+        found = {pid: process for pid in wanted if (process := read_process(pid))}
+        members = descendants([os.getpid()], found.values())
+        # One whose parent went during the scan may be ours yet; it is read again next time.
+        settled = {p.pid for p in found.values() if p.parent in found or p.parent not in wanted}
+        known = (self._strangers & pids) | {p for p in settled if found[p].parent in pids | {0}}
+        self._strangers = known - {member.pid for member in members}
+        return members
+
+    def send(self, *signals: int) -> None:
+        members = self.members(thorough=True)
+        for number in signals:
+            for process in members:
+                process.send(number)
+
+    def terminate(self, *signals: int) -> None:
+        """Ask the job to end, by these signals."""
+        send_to_workers(self.members(thorough=True), *signals)
+
+    def reap(self) -> bool:
+        """Collect exit statuses, and say whether any process of the job is left."""
+        if not self._reap_children():
+            return False
+        # We may have adopted a daemon that the job started, and that one is not the job's.
+        # Two scans, since a process that forks and exits can slip through one.
+        if self.wait_status is None or any(self.members(thorough=True) for _ in range(2)):
+            return True
+        self._reap_children()
+        return False
+
+    def _reap_children(self) -> bool:
+        try:
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                if reaped[0] == self.first and self.wait_status is None:
+                    self.wait_status = reaped[1]
+                elif self.wait_status is not None and reaped[1]:
+                    self.late_statuses[reaped[0]] = reaped[1]
+        except ChildProcessError:
+            return False
+        return True
+
+
+def send_to_workers(processes: Sequence[Process], *signals: int) -> None:
+    """Signal all but the likes of `tee`, whose end would break the pipe of a job that is saving."""
+    filters = {p.pid for p in processes if p.name in FILTERS and reads_a_pipe(p.pid)}
+    for number in signals:
+        for process in processes:
+            if process.pid not in filters or number in (signal.SIGCONT, signal.SIGKILL):
+                process.send(number)
+
+
+def survivors(token: str, first: str | None) -> list[Process]:
+    """The processes of an attempt whose supervisor has died. `first` is an identity."""
+    everyone = [process for pid in all_pids() if (process := read_process(pid))]
+    marked = [p for p in everyone if token_of(p.pid) == token and not is_ours(p.pid)]
+    marked += filter(None, [find(first)])
+    # A job has sessions of its own, so this finds those that cleared their environment too.
+    sessions = {process.session for process in marked if process.session == process.pid}
+    marked += [process for process in everyone if process.session in sessions]
+    everything = marked + descendants([process.pid for process in marked], everyone)
+    return list({process.pid: process for process in everything}.values())
+
+
+class MemoryMeter:
+    """Sums RSS, which is cheap, less the pages that were shared when PSS was last read."""
+
+    def __init__(self) -> None:
+        self._shared: dict[int, int] = {}  # by pid
+        self._measured = 0.0
+        self._cost = 0.0
+        self._peaks: dict[int, int] = {}
+
+    def measure(self, members: Sequence[Process]) -> tuple[int, int]:
+        """Bytes in use now, and the most since the last call."""
+        resident, spike, peaks = {}, 0, {}
+        for process in members:
+            status = read_counters(f"/proc/{process.pid}/status")
+            resident[process.pid] = status.get("VmRSS", 0) * 1024
+            peaks[process.pid] = status.get("VmHWM", 0) * 1024
+            if peaks[process.pid] > self._peaks.get(process.pid, 0):
+                spike = max(spike, peaks[process.pid] - resident[process.pid])
+        self._peaks = peaks
+        total, largest = sum(resident.values()), max(resident.values(), default=0)
+        used = total
+        if total - largest >= total // 20:  # otherwise one process is nearly all of it
+            self._refresh(resident)
+            # A process counts once its PSS is known: a new fork's RSS is all its parent's.
+            known = (resident[pid] - self._shared[pid] for pid in resident.keys() & self._shared)
+            used = max(largest, sum(known))
+        return used, used + spike
+
+    def _refresh(self, resident: dict[int, int]) -> None:
+        """Reading PSS takes about 10 ms per GB, so it gets a small share of our time."""
+        changed = resident.keys() != self._shared.keys()
+        started = time.monotonic()
+        if started - self._measured < self._cost * (20 if changed else 300):
+            return
+        cpu = time.process_time()
+        rollups = {pid: read_counters(f"/proc/{pid}/smaps_rollup") for pid in resident}
+        # The pages of one that ends meanwhile would count for it, and then again for its heirs.
+        large = sum(resident.values()) // 20
+        if all(_has_memory(pid) for pid, size in resident.items() if size > large):
+            self._shared = {
+                p: (r.get("Rss", 0) - r.get("Pss", 0)) * 1024 for p, r in rollups.items()
+            }
+        self._measured, self._cost = started, time.process_time() - cpu
+
+
+def _has_memory(pid: int) -> bool:
+    return "VmRSS" in read_counters(f"/proc/{pid}/status")

@@ -1,0 +1,149 @@
+"""Checks requests against what this machine has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.units import format_size
+from gpudeck.engine.jobs.commands import which
+from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.scheduling.feasibility import check_gpus, check_host
+from gpudeck.engine.scheduling.inputs import Demand
+from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.store.queries import UNFINISHED, Reader
+from gpudeck.engine.store.store import Store
+from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.targets.local.inventory import Inventory, remember_inventory, stored_inventory
+
+if TYPE_CHECKING:
+    from gpudeck.engine.model.gpu import GpuReport
+
+SLURM_HINT = (
+    "This machine has Slurm and no GPUs. To run jobs on the cluster, pass --target slurm, "
+    "or put `target: slurm` in the settings."
+)
+
+
+class Capacity:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        environment: Mapping[str, str],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._store, self._settings, self._warn = store, settings, warn
+        self._environment = environment
+        self._simulate = environment.get("GPUDECK_SIMULATE", "")
+        self._inventory: Inventory | None = None
+        self._probed: GpuReport | None = None
+        self._possible: set[Demand] = set()
+        self._needs_gpus = False
+
+    def default_gpus(self, spec: Spec, wants_gpu: bool) -> int:
+        options = spec.options
+        if options.gpu_memory or options.gpu_type or options.gpu_ids:
+            return 1
+        if not wants_gpu:
+            return 0
+        inventory, allowed = self._known(), self._settings.gpus
+        if inventory.broken and not inventory.slots:
+            self._warn(f"{inventory.problem} Jobs get no GPU unless you pass --gpus.")
+        demands = Demand(visible=spec.visible), Demand(gpu_ids=allowed)
+        return int(any(all(d.accepts(slot) for d in demands) for slot in inventory.slots))
+
+    def check(self, spec: Spec) -> None:
+        demand = Demand.of(spec)
+        if demand in self._possible:
+            return
+        if not demand.gpus and (demand.gpu_memory or demand.gpu_type or demand.gpu_ids):
+            raise UserError("With --gpus 0, the other GPU options mean nothing.", key="gpus")
+        if demand.cpus or demand.memory:
+            from gpudeck.common.memory import system_memory
+            from gpudeck.engine.probes.limits import usable_cpus
+
+            memory = system_memory()
+            check_host(demand, usable_cpus(), memory.total)
+            if demand.memory > memory.available:
+                self._warn(
+                    f"The job waits for its RAM: {format_size(memory.available)} is free now."
+                )
+        if demand.gpus:
+            self._needs_gpus = True
+            try:
+                self._check_gpus(demand, self._known())
+            except UserError:
+                if self._probed:
+                    raise
+                self._check_gpus(demand, self._probe())  # the machine may have changed
+        elif not (self._possible or self._ran_locally()) and self._on_login_node():
+            self._warn(SLURM_HINT)
+        self._possible.add(demand)
+
+    def adopt(self, store: Transaction) -> None:
+        """Have the daemon use the GPUs, real or simulated, that the jobs were checked against."""
+        if self._possible:
+            store.set_fact("ran_locally", True)
+        current = store.fact("simulate")
+        if current is not None and current != self._simulate:
+            if not (self._needs_gpus or self._probed):
+                return
+            if store.any(UNFINISHED):
+                if not self._needs_gpus:
+                    return
+                fix = f"Set GPUDECK_SIMULATE={current}" if current else "Unset GPUDECK_SIMULATE"
+                raise UserError(
+                    f"This deck has unfinished jobs on {'simulated' if current else 'real'} GPUs. "
+                    f"{fix} to join them, or use another GPUDECK_HOME."
+                )
+        if current != self._simulate:
+            if self._simulate:
+                from gpudeck.engine.probes.gpus import simulated_gpus
+
+                simulated_gpus(self._simulate)  # the daemon could only complain of a mistake
+            store.set_fact("simulate", self._simulate)
+            store.set_fact("inventory", None)
+        if self._probed:
+            remember_inventory(store, self._probed)
+
+    def _check_gpus(self, demand: Demand, inventory: Inventory) -> None:
+        if inventory.broken and not inventory.slots:
+            self._warn(f"{inventory.problem} The job will wait for that.")
+        else:
+            problem = inventory.problem
+            if not inventory.slots and self._on_login_node():
+                problem = f"{problem} {SLURM_HINT}"
+            check_gpus(demand, inventory.slots, self._settings.gpus, problem)
+
+    def _ran_locally(self) -> bool:
+        return bool(self._store.read(lambda store: store.fact("ran_locally")))
+
+    def _on_login_node(self) -> bool:
+        outside = "SLURM_JOB_ID" not in self._environment
+        has_slurm = outside and bool(which("sbatch", "/", self._environment))
+        return has_slurm and not (self._known().slots or self._known().broken)
+
+    def _known(self) -> Inventory:
+        self._inventory = self._inventory or self._store.read(self._stored) or self._probe()
+        return self._inventory
+
+    def _stored(self, store: Reader, *, however_old: bool = False) -> Inventory | None:
+        same = store.fact("simulate", "") == self._simulate
+        return stored_inventory(store, however_old=however_old) if same else None
+
+    def _probe(self) -> Inventory:
+        from gpudeck.engine.probes.gpus import START_TIMEOUT, WAKE_TIMEOUT, GpuProbe
+
+        known = self._store.read(lambda store: self._stored(store, however_old=True))
+        # With nothing to fall back on, giving up early would run the job without a GPU.
+        probe = GpuProbe(self._simulate, patience=START_TIMEOUT if known else WAKE_TIMEOUT)
+        try:
+            self._probed = probe.sample()
+        finally:
+            probe.close()
+        self._inventory = Inventory.of(self._probed)
+        if self._probed.broken:
+            self._inventory = known if known and known.slots else self._inventory
+        return self._inventory

@@ -1,0 +1,58 @@
+"""Does a dead supervisor's duties for the processes that it left: cancel, pause, time limit."""
+
+from __future__ import annotations
+
+import signal
+from contextlib import suppress
+
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.folder import AttemptFolder
+from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.probes.processes import boot_id
+from gpudeck.engine.supervisor.process_tree import send_to_workers, survivors
+from gpudeck.engine.targets.attempts import vanished
+from gpudeck.engine.targets.base import Pass
+
+REASON = "its supervisor died; it keeps its GPUs until its processes end"
+
+
+class Orphans:
+    def __init__(self, deck: DeckFolder) -> None:
+        self._deck = deck
+        self._stopping: dict[str, tuple[str, float]] = {}  # by token: why, and when to kill
+
+    def poll(self, record: Record, this: Pass) -> Status | None:
+        """The result, once no process is left."""
+        attempt, now, limit = record.attempt, this.store.now, record.spec.options.time
+        folder = AttemptFolder.latest(self._deck, record)
+        status = folder.status() or Status(now)
+        alive = survivors(attempt.token, status.process) if attempt.boot == boot_id() else []
+        if not alive:
+            why, _ = self._stopping.pop(attempt.token, (None, 0))
+            result = vanished(self._deck, record, why)
+            if why:
+                result = result.with_diagnosis(stop_diagnosis(why, record.spec.options))
+            with suppress(OSError):
+                folder.write("result", result.to_json())
+            return result
+
+        paused = record.state == "paused"
+        late = limit and not paused and now - attempt.started_at - status.paused_for >= limit
+        numbers = []
+        if attempt.token in self._stopping:
+            if record.stop == "cancel":  # it does not wait for a save that was planned
+                kill_at = min(self._stopping[attempt.token][1], now + this.settings.grace)
+                self._stopping[attempt.token] = "cancel", kill_at
+            numbers = [signal.SIGKILL] if now >= self._stopping[attempt.token][1] else []
+        elif why := record.stop or (late and "time_limit") or None:
+            grace = this.settings.grace_for(why)
+            self._stopping[attempt.token] = why, now + grace
+            numbers = [signal.SIGTERM, signal.SIGCONT]
+        elif any(paused != (process.state == "T") for process in alive):
+            numbers = [signal.SIGSTOP if paused else signal.SIGCONT]
+        send_to_workers(alive, *numbers)
+        this.again_within(0.1 if attempt.token in self._stopping else 1.0)
+        if record.reason is None:
+            this.store.save(record._replace(reason=REASON))
+        return None

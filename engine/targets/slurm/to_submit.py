@@ -1,0 +1,87 @@
+"""Decides which waiting jobs go to Slurm now, and how. It does no I/O."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.transitions import job_list
+from gpudeck.engine.model.state import ENDED, State
+from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.targets.slurm.script import resources
+
+ARRAY_LIMIT = 1000  # Slurm's default MaxArraySize is 1001
+NICE_STEP = 1000
+
+
+class Batch(NamedTuple):
+    """One call of sbatch: a job, or an array of them."""
+
+    jobs: list[Record]
+    nice: int
+    parents: dict[str, str]  # the Slurm id of each job that Slurm is to wait for, by our id
+    dependency: str
+
+
+def shape(record: Record, config: SlurmConfig) -> str:
+    """Changes when the job would have to be submitted differently."""
+    spec = record.spec
+    facts = spec.options.target, resources(spec.options, config), spec.needs, spec.submitter
+    return f"{zlib.crc32(ascii(facts).encode()):08x}"
+
+
+def nice_values(records: Mapping[int, Record]) -> dict[int, int]:
+    """By priority. Users can only lower a job, so our highest stays as Slurm would rank it."""
+    waiting = {r.spec.options.priority for r in records.values() if r.state == "queued"}
+    return {p: rank * NICE_STEP for rank, p in enumerate(sorted(waiting, reverse=True))}
+
+
+def plan_handover(
+    records: Mapping[int, Record],
+    states: Mapping[int, State],
+    configs: Mapping[str, SlurmConfig],
+    array_limit: int,
+) -> tuple[list[Batch], dict[int, str]]:
+    """The batches to submit, and why each other job is kept back. `states` has their parents'."""
+    load = Counter(record.spec.options.target for record in records.values() if record.remote)
+    nice = nice_values(records)
+    arrays: dict[object, Batch] = {}
+    batches, reasons = [], {}
+    unsent = [r for r in records.values() if r.state == "queued" and r.remote is None]
+    for record in sorted(unsent, key=lambda r: (-r.spec.options.priority, r.id)):
+        spec, target = record.spec, record.spec.options.target or ""
+        if (config := configs.get(target)) is None:
+            reasons[record.id] = f"its target, '{target}', is no longer in the settings"
+            continue
+        pending = [p for p in spec.parents if states.get(p, "done") not in (*ENDED, "blocked")]
+        ids = {
+            p: r.remote.id for p in pending if (r := records.get(p)) and r.remote and r.remote.id
+        }
+        if unknown := [parent for parent in pending if parent not in ids]:
+            local = any(parent not in records for parent in unknown)
+            note = "; the daemon on this host must then send it to Slurm" if local else ""
+            reasons[record.id] = f"after {job_list(pending)}{note}"
+            continue
+        if config.max_jobs and load[target] >= config.max_jobs:
+            reasons[record.id] = (
+                f"'{target}' takes {config.max_jobs} of our jobs at once (max_jobs); "
+                "the daemon on this host sends the next"
+            )
+            continue
+        load[target] += 1
+        key = spec.sweep, record.submitted_at, spec.options.priority, shape(record, config)
+        if spec.sweep and key in arrays and len(arrays[key].jobs) < array_limit:
+            arrays[key].jobs.append(record)
+            continue
+        conditions = [
+            f"{'afterok' if need.mode == 'done' else 'afterany'}:{':'.join(handed)}"
+            for need in spec.needs
+            if (handed := [ids[parent] for parent in need.jobs if parent in ids])
+        ]
+        parents = {str(parent): slurm_id for parent, slurm_id in ids.items()}
+        arrays[key] = Batch([record], nice[spec.options.priority], parents, ",".join(conditions))
+        batches.append(arrays[key])
+    return batches, reasons

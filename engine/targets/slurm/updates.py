@@ -1,0 +1,37 @@
+"""Decides what must change in Slurm after a user has changed a job. It does no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.state import ENDED, STARTED, WAITING
+from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.targets.slurm.orders import CANCEL, Change
+from gpudeck.engine.targets.slurm.to_submit import shape
+from gpudeck.engine.targets.slurm.tracking import lost_a_parent
+
+
+def is_outdated(record: Record, config: SlurmConfig | None, records: Mapping[int, Record]) -> bool:
+    """Whether its submission must be withdrawn."""
+    assert record.remote is not None
+    if record.state in STARTED:
+        return False
+    if record.state in (*ENDED, "blocked") or record.spec.options.target == "local":
+        return True
+    if record.state == "held" and config and config.max_jobs:  # it would take another's place
+        return True
+    if lost_a_parent(record, records.get):
+        return True
+    return config is not None and shape(record, config) != record.remote.shape
+
+
+def change_for(record: Record, nice_values: Mapping[int, int]) -> Change | None:
+    assert record.remote is not None
+    remote = record.remote
+    if (remote.withdrawn and record.state not in STARTED) or record.stop == "cancel":
+        return None if remote.cancelled else CANCEL  # it is forgotten once Slurm shows it as over
+    if record.state in WAITING and remote.held != (record.state == "held"):
+        return Change("held", not remote.held)
+    nice = nice_values.get(record.spec.options.priority, remote.nice)
+    return Change("nice", nice) if record.state == "queued" and nice != remote.nice else None

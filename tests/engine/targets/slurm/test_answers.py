@@ -1,0 +1,154 @@
+"""Slurm's answers in the forms that its manuals give for versions that we cannot run here."""
+
+import pytest
+
+from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.targets.slurm import queries
+from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.reasons import pending_reason
+from gpudeck.engine.targets.slurm.script import resources
+from gpudeck.engine.targets.slurm.unmanaged import log_path
+from gpudeck.engine.targets.slurm.verdicts import state_from_output, verdict
+
+
+def lines(*rows):
+    return "".join(
+        row.replace("|", queries.FIELD) + f"{queries.FIELD}{queries.RECORD}\n" for row in rows
+    )
+
+
+@pytest.mark.parametrize("gres", ["gpu:2", "gres:gpu:2", "gres/gpu:a100:2", "gres/gpu=2"])
+@pytest.mark.parametrize("status", ["768", "3:0"])
+def test_squeue(gres, status):
+    row = f"14|12|3|FAILED|None|{status}|100|110|N/A|n1|gpu|{gres}|o|/w|(null)|x|two\nlines"
+    (job,) = queries.parse_squeue(lines(row)).values()
+    assert (job.id, job.number, job.exit_code, job.signal, job.gpus) == ("12_3", 14, 3, None, 2)
+    assert (job.started_at, job.ended_at, job.comment, job.name) == (110, None, "", "two\nlines")
+
+
+def test_sacct():
+    output = (
+        "12|CANCELLED by 1041|0:15|200\n13|OUT_OF_MEMORY|0:125|201\n"
+        "14_[1-2,5%2]|CANCELLED+|0:0|None\n"
+    )
+    jobs = queries.parse_sacct(output)
+    assert list(jobs) == ["12", "13", "14_1", "14_2", "14_5"]
+    assert [jobs[job][1:5:3] for job in ("12", "13")] == [
+        ("CANCELLED", 15),
+        ("OUT_OF_MEMORY", None),
+    ]
+    assert jobs["14_5"].state == "CANCELLED"
+
+
+def test_sinfo():
+    output = lines(
+        "a1|gpu*|mixed|gpu:a100:4(S:0-1),gpu:1g.10gb:7(S:0),shard:8|gpu:a100:3(IDX:0,2-3),gpu:1g.10gb:0(IDX:N/A)|none",
+        "a2|gpu*|draining|gpu:8|gpu:(null):2(IDX:0-1)|bad fan",
+        "a3|gpu*|idle*|gpu:v100:2|gpu:v100:0|Not responding",
+        "c1|cpu|idle|(null)|gpu:0|none",
+    )
+    assert [tuple(stock[1:]) for stock in queries.parse_sinfo(output)] == [
+        ("a1", "a100", 1, 3, 0, None),
+        ("a1", "1g.10gb", 7, 0, 0, None),
+        ("a2", "", 0, 2, 6, "draining: bad fan"),
+        ("a3", "v100", 0, 0, 2, "idle: Not responding"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("slurm", "state", "cause"),
+    [
+        (SlurmJob("1", "COMPLETED", exit_code=0), "done", None),
+        (SlurmJob("1", "FAILED", exit_code=3), "failed", None),
+        (SlurmJob("1", "CANCELLED"), "cancelled", None),
+        (SlurmJob("1", "TIMEOUT"), "failed", "time_limit"),
+        (SlurmJob("1", "DEADLINE"), "failed", "time_limit"),
+        (SlurmJob("1", "OUT_OF_MEMORY"), "failed", "host_oom"),
+        (SlurmJob("1", "PREEMPTED"), "queued", None),
+        (SlurmJob("1", "NODE_FAIL"), "lost", None),
+        (SlurmJob("1", "BOOT_FAIL"), "lost", None),
+        (SlurmJob("1", "FORGOTTEN"), "lost", None),
+    ],
+)
+def test_every_way_that_an_allocation_ends_has_a_state(slurm, state, cause):
+    attempts = (AttemptRecord(1, "", "", 0),)
+    record = Record(1, Spec("run", JobOptions()), 0, 0, state="running", attempts=attempts)
+    ended = transitions.conclude(record, verdict(record, Status(5), slurm, 9))
+    assert (ended.state, ended.attempt.cause, ended.failures) == (state, cause, 0)
+
+
+@pytest.mark.parametrize(
+    ("ending", "unable"),
+    [
+        (SlurmJob("1", "TIMEOUT"), "failed"),
+        (SlurmJob("1", "PREEMPTED"), "lost"),
+        (SlurmJob("1", "REQUEUED", reason="PREEMPTED"), "lost"),
+        (SlurmJob("1", "REQUEUED", reason="NODE_FAIL"), "lost"),
+    ],
+)
+def test_a_job_with_work_to_lose_goes_on_unasked_only_if_it_can_resume(ending, unable):
+    def after(**options):
+        attempts, spec = (AttemptRecord(1, "", "", 0),), Spec("run", JobOptions(**options))
+        record = Record(1, spec, 0, 0, state="running", attempts=attempts)
+        last = Status(5, summary=RunSummary(checkpoint="/out/ckpt-46.pt"))
+        return transitions.conclude(record, verdict(record, last, ending, 9)).state
+
+    assert after() == unable
+    assert after(resume_args="--resume ${checkpoint}") == after(preemptible=True) == "queued"
+
+
+@pytest.mark.parametrize(
+    ("ending", "state"),
+    [
+        (" ***", "CANCELLED"),
+        (" DUE TO TIME LIMIT ***", "TIMEOUT"),
+        (" DUE to SIGNAL Terminated ***", "CANCELLED"),
+    ],
+)
+def test_without_accounting_the_batch_output_says_why_a_forgotten_job_ended(ending, state):
+    assert (
+        state_from_output(f"error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T09:12:03{ending}")
+        == state
+    )
+
+
+def test_a_pending_reason_is_in_words_with_the_expected_start():
+    job = SlurmJob("1", "PENDING", "QOSMaxGRESPerUser", started_at=2000)
+    assert (
+        "a limit of your QoS is reached (QOSMaxGRESPerUser); expected to start at"
+        in pending_reason(job, 1000)
+    )
+
+
+@pytest.mark.parametrize(
+    ("style", "flag"),
+    [
+        ("gres", "--gres=gpu:a100:4"),
+        ("gpus-per-node", "--gpus-per-node=a100:4"),
+        ("gpus", "--gpus=a100:8"),
+    ],
+)
+def test_options_map_to_sbatchs(style, flag):
+    options = JobOptions(
+        gpus=4, gpu_type="a100", nodes=2, time=61, sbatch=("--exclusive", "mail-type=END")
+    )
+    found = resources(options, SlurmConfig(gres=style, account="lab", qos="high"))
+    assert {
+        flag,
+        "--nodes=2",
+        "--time=2",
+        "--account=lab",
+        "--qos=high",
+        "--exclusive",
+        "--mail-type=END",
+    } <= set(found)
+
+
+def test_another_jobs_log_is_found_from_its_pattern():
+    job = SlurmJob("12_3", "RUNNING", number=14, name="x", cwd="/w", output="%x/%A_%3a.100%%.%j")
+    assert log_path(job) == "/w/x/12_003.100%.14"

@@ -1,0 +1,170 @@
+"""Races between the user and Slurm, played one step at a time with no daemon and no cluster."""
+
+import queue
+import time
+
+import pytest
+
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.record import AttemptRecord, Spec
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.model.cluster import Cluster
+from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.store.store import Store
+from gpudeck.engine.targets.base import Pass
+from gpudeck.engine.targets.slurm import batch, target
+from gpudeck.engine.targets.slurm.client import SlurmError
+from gpudeck.engine.targets.slurm.orders import Answer
+from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.worker import Snapshot
+
+
+class Play:
+    """One job on its way to Slurm. It stands in for the agent, so the test speaks for Slurm."""
+
+    def __init__(self, store, monkeypatch):
+        self.store, self.orders, self.answers = store, [], queue.SimpleQueue()
+        self.snapshot, self.cluster, self.send = None, Cluster(), self.orders.append
+        self.environment = {}
+        monkeypatch.setattr(target, "Agent", lambda *_: self)
+        spec = Spec("run", JobOptions(name="a", gpus=0, cwd="/", target="slurm"), ("true",))
+        store.write(
+            lambda t: t.add([spec._replace(submitter=ShellEnvironment({}, 0).save(t.deck))])
+        )
+        self.target = target.SlurmTarget(store.deck)
+        self.advance()
+
+    def hurry(self):
+        pass
+
+    @property
+    def job(self):
+        return self.store.read(lambda reader: reader.record(1))
+
+    @property
+    def called(self):
+        return [o.command[0] if o.script else " ".join(o.command) for o in self.orders]
+
+    def advance(self):
+        def one_pass(transaction):
+            self.target.advance(this := Pass(transaction, Settings()))
+            return this.afterwards
+
+        for action in self.store.write(one_pass):
+            action()
+
+    def user(self, change):
+        self.store.write(lambda t: t.save(change(t.record(1))))
+        self.advance()
+
+    def answer(self, output="", error=None):
+        self.answers.put(Answer(self.orders[-1].purpose, time.time(), output, error))
+        self.advance()
+
+    def shows(self, *jobs, after=1):
+        self.snapshot = Snapshot(time.time() + after, {job.id: job for job in jobs})
+        self.advance()
+
+    def node_starts(self, slurm_id):
+        folder = JobFolder(self.store.deck, 1).attempt(1)
+        folder.create()
+        folder.write("start", AttemptRecord(1, "t", "b", time.time(), remote_id=slurm_id)._asdict())
+
+
+@pytest.fixture
+def play(monkeypatch):
+    store = Store(DeckFolder.of_this_host())
+    yield Play(store, monkeypatch)
+    store.close()
+
+
+def cancel(record):
+    return transitions.stop(record, "cancel", time.time())
+
+
+def edit(record):
+    return record._replace(spec=record.spec._replace(options=record.spec.options.replace(cpus=2)))
+
+
+def test_a_job_cancelled_during_its_sbatch_is_followed_until_slurm_shows_it_as_over(play):
+    play.user(cancel)
+    assert play.called == ["sbatch"]
+    play.answer("7\n")
+    play.answer()
+    play.shows(SlurmJob("7", "PENDING"))
+    assert (play.called, play.job.remote.id) == (["sbatch", "scancel 7"], "7")
+    play.shows(SlurmJob("7", "CANCELLED"))
+    assert (play.job.state, play.job.remote) == ("cancelled", None)
+
+
+def test_an_edited_job_is_sent_again_only_once_its_first_submission_is_over(play):
+    play.answer("7\n")
+    play.user(edit)
+    play.answer()
+    play.shows(SlurmJob("7", "PENDING"))
+    assert play.called == ["sbatch", "scancel 7"]
+    play.shows(SlurmJob("7", "CANCELLED"))
+    assert (play.job.state, play.called) == ("queued", ["sbatch", "scancel 7", "sbatch"])
+    assert "--cpus-per-task=2" in play.orders[-1].command
+
+
+def test_a_job_that_we_withdrew_just_as_it_started_queues_again_at_no_cost(play):
+    play.answer("7\n")
+    play.user(edit)
+    play.node_starts("7")
+    play.answer()
+    play.shows(SlurmJob("7", "RUNNING"))
+    assert play.job.state == "running"
+    play.shows(SlurmJob("7", "CANCELLED"))
+    assert (play.job.state, play.job.failures, play.called[-1]) == ("queued", 0, "sbatch")
+
+
+def test_a_job_cancelled_just_as_it_started_is_told_to_stop(play):
+    play.answer("7\n")
+    play.user(cancel)
+    play.node_starts("7")
+    play.shows(SlurmJob("7", "RUNNING"))
+    assert JobFolder(play.store.deck, 1).attempt(1).requests() == {"cancel"}
+    play.shows(SlurmJob("7", "CANCELLED"))
+    assert (play.job.state, play.called) == ("cancelled", ["sbatch", "scancel 7"])
+
+
+def test_an_scancel_that_did_not_reach_slurm_is_sent_again(play):
+    play.answer("7\n")
+    play.user(cancel)
+    play.answer(error=SlurmError("Socket timed out", unreachable=True))
+    play.advance()
+    assert play.called == ["sbatch", "scancel 7", "scancel 7"]
+
+
+def test_a_look_from_before_the_submission_does_not_end_it(play):
+    play.answer("7\n")
+    play.shows(after=-60)
+    assert (play.job.state, play.job.remote.id) == ("queued", "7")
+
+
+def test_a_submission_in_doubt_is_found_by_its_token_and_the_doubt_is_forgotten(play):
+    token = play.job.remote.token
+    play.answer(error=SlurmError("Socket timed out", unreachable=True))
+    assert list(play.target._unconfirmed.doubted_at) == [token]
+    play.shows(SlurmJob("7", "PENDING", comment=f"gpudeck:{token}"))
+    assert (play.job.remote.id, play.called) == ("7", ["sbatch"])
+    assert not play.target._unconfirmed.doubted_at
+
+
+@pytest.mark.parametrize("why", ["edited", "given up", "twice"])
+def test_a_submission_that_is_no_longer_the_jobs_declines_to_run(play, why):
+    token = play.job.remote.token
+    assert batch._ready_record(play.store.deck, 1, token, "7").ready
+    if why == "given up":
+        play.answer(error=SlurmError("Socket timed out", unreachable=True))
+        play.shows(after=1000)
+        assert play.job.remote is None or play.job.remote.token != token
+    else:
+        play.answer("8\n" if why == "twice" else "7\n")
+        play.user(edit if why == "edited" else lambda record: record)
+    with pytest.raises(SystemExit, match=str(batch.DECLINED)):
+        batch._ready_record(play.store.deck, 1, token, "7")

@@ -19,7 +19,7 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.model.job import Job, JobRow, Preview
 from gpudeck.engine.model.state import STATES
-from gpudeck.engine.store.queries import ACTIVE, FOR_SLURM, in_ids
+from gpudeck.engine.store.queries import ACTIVE, FOR_CLUSTER, in_ids
 from gpudeck.engine.store.store import Store
 
 if TYPE_CHECKING:
@@ -31,13 +31,15 @@ if TYPE_CHECKING:
     from gpudeck.engine.jobs.shell_environment import ShellEnvironment
     from gpudeck.engine.lookup.attempt_files import AttemptFiles
     from gpudeck.engine.lookup.gpu_view import GpuView
-    from gpudeck.engine.lookup.selection import Finder, Ref, Refs
+    from gpudeck.engine.lookup.job_ref import Ref, Refs
+    from gpudeck.engine.lookup.selection import Finder
     from gpudeck.engine.lookup.watching import QueueWatch
     from gpudeck.engine.model.cluster import Cluster, Node
     from gpudeck.engine.model.gpu import Gpu, GpuReport
     from gpudeck.engine.model.usage import Usage
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.submission.intake import Draft, Intake
+    from gpudeck.engine.targets.job_source import FoundJob
 
 Command = str | Sequence[str]
 StrPath = str | os.PathLike[str]
@@ -60,9 +62,9 @@ class Deck:
         self.warn = warn or _warn
         self._store = Store(folder, lambda said: self.warn(said), lambda: wake.end_daemon(folder))
         if not os.path.isdir(folder.path) and folder.neighbours():
-            from gpudeck.engine.lookup.other_hosts import renamed_host
+            from gpudeck.engine.lookup.other_hosts import renamed_host_warning
 
-            if message := renamed_host(folder):
+            if message := renamed_host_warning(folder):
                 self.warn(message)
 
     def __enter__(self) -> Deck:
@@ -177,7 +179,7 @@ class Deck:
     # Looking
 
     def job(self, job: Ref) -> Job:
-        return self._view(*self._find.one(job))
+        return self._view(self._find.one(job))
 
     def jobs(
         self,
@@ -205,8 +207,8 @@ class Deck:
     ) -> Iterator[Job]:
         """Yield what `jobs` lists, reading each job only when its turn comes."""
         where, elsewhere = self._find.select(jobs, state, group, recent, other_hosts)
-        here = (self._view(self.folder, record) for record in self._find.each(where))
-        return chain(here, (self._view(*job) for job in elsewhere))
+        here = map(self._own_view, self._find.each(where))
+        return chain(here, map(self._view, elsewhere))
 
     def rows(
         self,
@@ -221,7 +223,7 @@ class Deck:
 
         where, elsewhere = self._find.select(jobs, state, group, recent, other_hosts)
         here = [live_row(self.folder, row) for row in self._store.read(lambda s: s.rows(where))]
-        return here + [remote_row(*job) for job in elsewhere]
+        return here + [remote_row(job) for job in elsewhere]
 
     def counts(self, within: float, *, state: str | Iterable[str] | None = None) -> dict[str, int]:
         """Count by state the jobs that are unfinished, or ended within this many seconds.
@@ -252,17 +254,17 @@ class Deck:
 
     def metrics(self, job: Ref) -> list[dict[str, float]]:
         """The metric history over all attempts: a row per step."""
-        return self._files.metrics(*self._find.one(job))
+        return self._files.metrics(*self._find.one(job)[:2])
 
     def usage(self, job: Ref, attempt: int | None = None) -> Usage:
         attempt = api_values.optional("attempt", at_least(0), attempt)
-        return self._files.usage(*self._find.one(job), attempt)
+        return self._files.usage(*self._find.one(job)[:2], attempt)
 
     def secrets(self, job: Ref) -> Secrets:
         """Masks the job's tokens in text that you read yourself, such as its log."""
         from gpudeck.engine.jobs.masking import secrets_in_logs
 
-        return secrets_in_logs(*self._find.one(job))
+        return secrets_in_logs(*self._find.one(job)[:2])
 
     def gpus(self) -> list[Gpu]:
         return list(self.gpu_report(fresh=True).gpus)
@@ -271,7 +273,7 @@ class Deck:
         return self._gpus.report(self.settings, fresh=api_values.switch("fresh", fresh))
 
     def uses_slurm(self) -> bool:
-        return self.settings.target != "local" or self._store.read(lambda s: s.any(FOR_SLURM))
+        return not self.settings.runs_locally or self._store.read(lambda s: s.any(FOR_CLUSTER))
 
     def cluster(self, *, wait: float = 0) -> Cluster:
         """Slurm's GPUs as the daemon last saw them, waiting up to `wait` for a recent look."""
@@ -281,7 +283,7 @@ class Deck:
 
     def node(self, job: Ref) -> Node | None:
         """The GPUs and memory of the compute node that a Slurm job runs on, or last ran on."""
-        return self._files.node(*self._find.one(job))
+        return self._files.node(*self._find.one(job)[:2])
 
     def memory(self) -> SystemMemory:
         from gpudeck.common.memory import system_memory
@@ -301,7 +303,7 @@ class Deck:
 
     def start_daemon(self) -> None:
         """Rarely needed: whatever needs a daemon starts one."""
-        from gpudeck.engine.submission.intake import adopt_settings
+        from gpudeck.engine.store.adopted_settings import adopt_settings
 
         self._store.write(lambda store: adopt_settings(store, self.warn))
         wake.ensure_daemon(self.folder)
@@ -332,12 +334,12 @@ class Deck:
         """A started job stays `running` until the last of its processes is gone."""
         from gpudeck.engine.actions import control
 
-        refs, elsewhere = self._find.by_host(jobs)
+        refs, elsewhere = self._find.by_source(jobs)
         ids = self._find.ids(refs)
         for job in elsewhere:
-            control.cancel_elsewhere(self.folder, job)
+            control.cancel_elsewhere(job)
         here = self._views(control.cancel(self._store, ids, self.warn)) if ids else []
-        return here + [self._view(*job) for job in elsewhere]
+        return here + [self._view(job) for job in elsewhere]
 
     def hold(self, *jobs: Refs) -> list[Job]:
         return self._change(jobs, lambda record, _: transitions.hold(record))
@@ -358,7 +360,7 @@ class Deck:
         """
         from gpudeck.engine.actions.control import unless_replaced
         from gpudeck.engine.actions.editing import refreshed
-        from gpudeck.engine.lookup.selection import listed, plain_ids
+        from gpudeck.engine.lookup.job_ref import ids_written_out, listed
 
         jobs, fresh = tuple(listed(jobs)), api_values.switch("fresh", fresh)
         records = self._find.own(jobs)
@@ -367,7 +369,7 @@ class Deck:
             self.warn(f"Nothing waits for {transitions.job_list(list(gone))} now: it was removed.")
         retry = refreshed(self.intake(), records) if fresh else lambda r, _: transitions.retry(r)
         successors = self.successors(record.id for record in records)
-        retried = self._change(jobs, unless_replaced(retry, successors, plain_ids(jobs)))
+        retried = self._change(jobs, unless_replaced(retry, successors, ids_written_out(jobs)))
         for job in (job.id for job in retried if job.id in successors):
             self.warn(f"#{job} will overwrite the output of #{successors[job]}, which replaced it.")
         return retried
@@ -381,7 +383,7 @@ class Deck:
     def edit(self, *jobs: Refs, command: Command | None = None, **changes: Any) -> list[Job]:
         """Change jobs that are not running. None resets an option."""
         from gpudeck.engine.actions.editing import edited
-        from gpudeck.engine.lookup.selection import listed
+        from gpudeck.engine.lookup.job_ref import listed
 
         jobs, changes = tuple(listed(jobs)), api_values.keywords("options", changes)
         command = api_values.optional("command", api_values.command, command)
@@ -429,13 +431,18 @@ class Deck:
 
         return self._views(apply(self._store, self._find.own_ids(jobs), change, self.warn))
 
-    def _view(self, deck: DeckFolder, record: Record) -> Job:
+    def _view(self, found: FoundJob) -> Job:
         from gpudeck.engine.lookup.job_view import job_view
 
-        return job_view(deck, record, remote=deck != self.folder)
+        return job_view(found)
+
+    def _own_view(self, record: Record) -> Job:
+        from gpudeck.engine.targets.job_source import FoundJob
+
+        return self._view(FoundJob(self.folder, record))
 
     def _views(self, records: Iterable[Record]) -> list[Job]:
-        return [self._view(self.folder, record) for record in records]
+        return [self._own_view(record) for record in records]
 
     @cached_property
     def _find(self) -> Finder:

@@ -11,38 +11,26 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Literal, NamedTuple
 
 from gpudeck.backends.protocol.requirements import TRAINING
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size, plural
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.jobs import venvs
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.provenance import disk_space
+from gpudeck.engine.model.finding import Finding, Verdict
 from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.settings.config_file import settings_path
-from gpudeck.engine.settings.slurm import slurm_config
 from gpudeck.engine.store.store import on_network_file_system
 from gpudeck.engine.submission.backends import require_in
-from gpudeck.engine.targets.local.capacity import SLURM_HINT
-from gpudeck.engine.targets.slurm.checks import ask_slurm
+from gpudeck.engine.targets.table import TARGETS
 from gpudeck.engine.wake import running_daemon
 
 LOW_DISK = 500 << 20
 
-Found = tuple[Literal["ok", "warning", "fault"], str, str | None]
-
-
-class Finding(NamedTuple):
-    check: str
-    status: str
-    detail: str
-    fix: str | None
-
 
 def check_up(deck: Deck) -> list[Finding]:
-    checks: dict[str, Callable[[Deck], Iterator[Found]]] = {
+    checks: dict[str, Callable[[Deck], Iterator[Verdict]]] = {
         "settings": _settings,
         "state": _state,
         "daemon": _daemon,
@@ -63,14 +51,14 @@ def check_up(deck: Deck) -> list[Finding]:
     return findings
 
 
-def _settings(deck: Deck) -> Iterator[Found]:
+def _settings(deck: Deck) -> Iterator[Verdict]:
     path = settings_path()
     for name in deck.settings.venvs:
         venvs.locate(name, os.path.dirname(path), deck.settings.venvs, os.environ)
     yield "ok", path if os.path.exists(path) else f"none; they would be in {path}", None
 
 
-def _state(deck: Deck) -> Iterator[Found]:
+def _state(deck: Deck) -> Iterator[Verdict]:
     deck.check_store()
     path, (free, _) = deck.folder.path, disk_space(deck.folder.path)
     if free is not None and free < LOW_DISK:
@@ -86,7 +74,7 @@ def _state(deck: Deck) -> Iterator[Found]:
         yield "fault", "other users can read your jobs' logs", f"Run: chmod 700 {path}"
 
 
-def _daemon(deck: Deck) -> Iterator[Found]:
+def _daemon(deck: Deck) -> Iterator[Verdict]:
     deck.catch_up()
     if problem := deck.problem():
         yield "fault", problem, None
@@ -95,7 +83,7 @@ def _daemon(deck: Deck) -> Iterator[Found]:
         yield "ok", f"process {process.pid}" if process else "it starts when there is work", None
 
 
-def _driver(deck: Deck) -> Iterator[Found]:
+def _driver(deck: Deck) -> Iterator[Verdict]:
     report = deck.gpu_report(fresh=True)
     if report.problem:
         fix = "Run nvidia-smi for more." if report.broken else "Jobs that need no GPU still run."
@@ -110,7 +98,7 @@ def _driver(deck: Deck) -> Iterator[Found]:
             yield "fault", f"GPU {gpu.label} {gpu.error}", fix
 
 
-def _resources(deck: Deck) -> Iterator[Found]:
+def _resources(deck: Deck) -> Iterator[Verdict]:
     memory = deck.memory()
     limit = ", by a cgroup's limit" if memory.limited else ""
     yield (
@@ -120,7 +108,7 @@ def _resources(deck: Deck) -> Iterator[Found]:
     )
 
 
-def _logout(deck: Deck, root: str = "") -> Iterator[Found]:
+def _logout(deck: Deck, root: str = "") -> Iterator[Verdict]:
     folders = (f"{root}/usr/lib/systemd", f"{root}/etc/systemd")
     parts = [path for folder in folders for path in glob.glob(f"{folder}/logind.conf.d/*.conf")]
     values = []
@@ -134,7 +122,7 @@ def _logout(deck: Deck, root: str = "") -> Iterator[Found]:
         yield "ok", "logind is not set to kill your processes at logout", None
 
 
-def _terminal(deck: Deck) -> Iterator[Found]:
+def _terminal(deck: Deck) -> Iterator[Verdict]:
     term, encoding = os.environ.get("TERM", ""), locale.nl_langinfo(locale.CODESET)
     columns, lines = shutil.get_terminal_size()
     yield "ok", f"{term or 'TERM is not set'}, {columns}x{lines}, {encoding}", None
@@ -154,7 +142,7 @@ def _terminal(deck: Deck) -> Iterator[Found]:
                 yield "warning", f"tmux delays Esc by {delay} ms", "In tmux: set -s escape-time 10"
 
 
-def _extras(deck: Deck) -> Iterator[Found]:
+def _extras(deck: Deck) -> Iterator[Verdict]:
     python = venvs.python_of(venvs.for_backends(None, deck.settings.venvs))
     try:
         require_in(python, "train", TRAINING)
@@ -165,18 +153,6 @@ def _extras(deck: Deck) -> Iterator[Found]:
         yield "ok", f"{python} has what training needs", None
 
 
-def _cluster(deck: Deck) -> Iterator[Found]:
-    settings = deck.settings
-    names = dict.fromkeys(name for name in (settings.target, *settings.targets) if name != "local")
-    if not shutil.which("sbatch"):
-        if names:
-            yield "fault", "there is no sbatch on the PATH", "Load your site's Slurm module."
-        return
-    if settings.target == "local" and not deck.gpu_report().gpus:
-        yield "warning", "jobs would run on this machine", SLURM_HINT
-    for name in names:
-        config = slurm_config(settings.targets, name)
-        if warning := ask_slurm(JobOptions(gpus=1), config, os.environ):
-            yield "fault", f"target '{name}': {warning}", "See `scontrol ping`."
-        else:
-            yield "ok", f"Slurm would take a job for target '{name}'", None
+def _cluster(deck: Deck) -> Iterator[Verdict]:
+    for target in reversed(TARGETS.values()):
+        yield from target.doctor(deck.settings, lambda: bool(deck.gpu_report().gpus))

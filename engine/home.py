@@ -6,6 +6,7 @@ import errno
 import os
 import stat
 import zlib
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpudeck.common.errors import UserError
@@ -51,11 +52,6 @@ class DeckFolder(NamedTuple):
         return f"{self.path}/snapshots"
 
     @property
-    def slurm(self) -> str:
-        """Batch scripts' output, and a deck that mirrors the user's other Slurm jobs."""
-        return f"{self.path}/slurm"
-
-    @property
     def last_settings(self) -> str:
         return f"{self.path}/settings.json"
 
@@ -74,10 +70,10 @@ class DeckFolder(NamedTuple):
             os.makedirs(folder, 0o700, exist_ok=True)
 
     def neighbours(self) -> list[DeckFolder]:
-        """The decks of the other hosts that share this home, and the one named `slurm`."""
+        """List the decks of the other hosts that share this home."""
         names = sorted(os.listdir(self.home)) if os.path.isdir(self.home) else []
         decks = [DeckFolder(f"{self.home}/{name}") for name in names if name != self.host]
-        return [deck for deck in (*decks, DeckFolder(self.slurm)) if os.path.isdir(deck.jobs)]
+        return [deck for deck in decks if os.path.isdir(deck.jobs)]
 
     def runtime(self, name: str = "") -> str:
         """A path in the deck's folder for locks and sockets, which cannot live on NFS.
@@ -118,6 +114,11 @@ def xdg_folder(variable: str, default: str) -> str:
     return chosen if os.path.isabs(chosen) else os.path.expanduser(default)
 
 
+def allocation_id(environment: Mapping[str, str] = os.environ) -> str:
+    """Return the id of the cluster allocation that a shell is in, or "" if it is in none."""
+    return environment.get("SLURM_JOB_ID", "")
+
+
 def _host_name() -> str:
     if name := os.environ.get("GPUDECK_HOST"):
         if "/" in name or ":" in name or name.startswith("."):
@@ -125,5 +126,5 @@ def _host_name() -> str:
         return name
     name = os.uname().nodename.split(".")[0]
     # An allocation has its own GPUs and limits, and its processes end with it.
-    allocation = os.environ.get("SLURM_JOB_ID", "")
+    allocation = allocation_id()
     return f"{name}-job{allocation}" if allocation.isdecimal() else name

@@ -25,7 +25,7 @@ CHECKED_ROWS = 5000
 CHECKED_JSON = 32 << 20
 
 
-class Located(NamedTuple):
+class FoundJob(NamedTuple):
     place: str
     example: Example  # in one of the shapes that `shapes` lists
     columns: dict[str, str]  # that it was read from, by role
@@ -33,13 +33,13 @@ class Located(NamedTuple):
 
 def read_examples(
     source: Source, limit: int | None = None, vet: Callable[[Example], None] = lambda example: None
-) -> Iterator[Located]:
+) -> Iterator[FoundJob]:
     """The first `limit` examples, or all. They have one shape, and there is at least one.
 
     `vet` may find a row bad for a reason of the caller's, by raising ValueError.
     """
     layouts: dict[tuple[str, ...], Layout] = {}
-    first: Located | None = None
+    first: FoundJob | None = None
     count, skipped, first_fault = 0, 0, ""
     for row in _rows(source):
         try:
@@ -96,8 +96,8 @@ def is_hosted(source: Source) -> bool:
 
 
 def _interpret(
-    row: Row, source: Source, layouts: dict[tuple[str, ...], Layout], first: Located | None
-) -> Located | None:
+    row: Row, source: Source, layouts: dict[tuple[str, ...], Layout], first: FoundJob | None
+) -> FoundJob | None:
     if isinstance(row.values, ValueError):
         raise row.values
     if not isinstance(row.values, dict):
@@ -112,7 +112,7 @@ def _interpret(
         raise ValueError(
             f"this row is {_form(example)}, but {first.place} is {_form(first.example)}"
         )
-    return Located(row.place, example, layouts[names].columns)
+    return FoundJob(row.place, example, layouts[names].columns)
 
 
 @cache

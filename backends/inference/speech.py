@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpudeck.backends.data.examples import Located, read_examples
+from gpudeck.backends.data.examples import FoundJob, read_examples
 from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.data.tokens import IGNORED
@@ -17,7 +17,7 @@ from gpudeck.common.errors import UserError, suggest
 MAX_SECONDS = 30  # Whisper hears no more of a clip
 
 
-def read_clips(source: Source, limit: int | None) -> Iterator[Located]:
+def read_clips(source: Source, limit: int | None) -> Iterator[FoundJob]:
     """Examples whose sound is known to be readable and short enough."""
     import soundfile  # type: ignore[import-untyped]
 

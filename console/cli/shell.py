@@ -7,8 +7,8 @@ import os
 from gpudeck.console.cli.arguments import Arguments, Command
 from gpudeck.console.cli.output import open_deck, say
 from gpudeck.console.cli.queuing import JOB_FLAGS
-from gpudeck.engine.actions.terminal import run_on_terminal
 from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.targets.table import target_named
 
 _UNFIT = ("retries", "preemptible", "resume_args", "stall_timeout", "nodes", "continuations")
 _FLAGS = [flag for flag in JOB_FLAGS if flag.name not in _UNFIT]
@@ -18,11 +18,7 @@ def shell(arguments: Arguments) -> int:
     command = arguments.command or [os.environ.get("SHELL") or "/bin/sh"]
     intake = open_deck().intake()
     (spec,) = intake.check([Draft(command, {"name": "shell", **arguments.pick(_FLAGS)})])
-    if spec.options.target != "local":
-        from gpudeck.engine.targets.slurm.shell import exec_srun
-
-        exec_srun(intake, spec)
-    return run_on_terminal(intake, spec, say)
+    return target_named(spec.options.target).run_shell(intake, spec, say)
 
 
 COMMANDS = {

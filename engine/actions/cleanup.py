@@ -36,7 +36,7 @@ def remove(store: Store, ids: Sequence[int], warn: Warn) -> list[int]:
             if record.state not in ENDED:
                 refusals.append(f"#{record.id} is {record.state}; cancel it first.")
             elif record.remote:
-                refusals.append(f"#{record.id} is still being withdrawn from Slurm.")
+                refusals.append(f"#{record.id} is still being withdrawn from the cluster.")
             elif waiting := transaction.children(record.id):
                 refusals.append(f"#{record.id} is still needed by #{waiting[0].id}.")
             else:

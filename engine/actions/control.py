@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 from gpudeck.common.errors import UserError
-from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.transitions import Refused
-from gpudeck.engine.lookup.other_hosts import Located
 from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.store.queries import Reader, in_ids, waiting_for
 from gpudeck.engine.store.store import Store, StoreError
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.attempts import pass_on_requests
+from gpudeck.engine.targets.job_source import FoundJob
 from gpudeck.engine.wake import ensure_daemon
 
 Change = Callable[[Record, Transaction], Record]
@@ -113,23 +110,13 @@ def _last_to_run_first(store: Reader, ids: Sequence[int]) -> list[int]:
     return order
 
 
-def cancel_elsewhere(here: DeckFolder, job: Located) -> None:
-    """Only its own host opens its store, so ask through files."""
-    deck, record = job
+def cancel_elsewhere(job: FoundJob) -> None:
+    """Ask a job's source to stop it."""
+    record = job.record
     if record.state in ENDED:
-        raise UserError(f"{deck.host}:{record.id} is {record.state}; it has already ended.")
-    os.close(os.open(f"{deck.requests}/cancel-{record.id}", os.O_WRONLY | os.O_CREAT, 0o600))
-    if record.state in STARTED:
-        AttemptFolder.latest(deck, record).request("cancel")
-    if deck.path == here.slurm:
-        ensure_daemon(here)
-    elif record.remote and record.remote.id:  # its own host may be down
-        from gpudeck.engine.targets.slurm.client import SlurmError, call
-
-        try:
-            call(["scancel", record.remote.id], os.environ)
-        except SlurmError as error:
-            raise UserError(f"The job will stop, but scancel failed: {error}.") from None
+        raise UserError(f"{job.host}:{record.id} is {record.state}; it has already ended.")
+    assert job.source is not None
+    job.source.cancel(record)
 
 
 def unless_replaced(retry: Change, successors: Mapping[int, int], wanted: Container[int]) -> Change:

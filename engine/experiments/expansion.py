@@ -32,6 +32,7 @@ from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.experiments.scope import Scope, UnknownName
 from gpudeck.engine.jobs.options import JobOptions, label
 from gpudeck.engine.jobs.substitution import as_word, fill, fill_all
+from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.submission.intake import Draft, absolute
 from gpudeck.engine.submission.sweeps import Point, plain_backend, point_name
 from gpudeck.engine.submission.volume import Volume, stored_size
@@ -56,12 +57,13 @@ def with_pools(jobs: Sequence[Planned]) -> Iterator[Planned]:
     """Marks the runs of a pruned sweep, which are compared only with those of this very sweep."""
     for _, family in groupby(jobs, lambda job: job.family):
         points = list(family)
-        if "prune" not in points[0].draft.extra:
+        if points[0].draft.experiment.prune is None:
             yield from points
             continue
         pool = digest([(job.key, job.fingerprint) for job in points])
         for job in points:
-            yield job._replace(draft=job.draft._replace(extra={**job.draft.extra, "pool": pool}))
+            facts = job.draft.experiment._replace(pool=pool)
+            yield job._replace(draft=job.draft._replace(experiment=facts))
 
 
 class _File:
@@ -158,7 +160,7 @@ class _Job:
                 folder=self.file.folder,
                 sweep=definition.name if self.point else None,
                 params=parameter(fill_all(dict(self.point), scope)),
-                extra=self._pruning(scope),
+                experiment=ExperimentFacts(prune=self._pruning(scope)),
                 locate=definition.locate,
             )
             links = tuple(self._links)
@@ -262,13 +264,13 @@ class _Job:
                 self._links[Link("best" if lenient else mode, keys)] = None
         return ids
 
-    def _pruning(self, scope: Scope) -> dict[str, Any]:
+    def _pruning(self, scope: Scope) -> dict[str, Any] | None:
         written = plain(fill_all(self.definition.prune, scope))
         if written in (None, False):
-            return {}
+            return None
         if not (isinstance(written, dict) or written in (True, "median")):
             raise UserError("prune: write true, or options like {warmup: 100}.", key="prune")
-        return {"prune": o.parse_values(PruneRule, written if isinstance(written, dict) else {})}
+        return o.parse_values(PruneRule, written if isinstance(written, dict) else {})
 
     @contextmanager
     def located(self) -> Iterator[None]:

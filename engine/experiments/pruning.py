@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from gpudeck.engine.daemon_step import DaemonStep, Pass
+from gpudeck.engine.experiments.member import Member
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.store.queries import Reader, in_ids
 from gpudeck.engine.targets.attempts import pass_on_requests
-from gpudeck.engine.targets.base import Pass
 
 if TYPE_CHECKING:
     from gpudeck.engine.experiments.standings import Standings
@@ -18,15 +19,7 @@ if TYPE_CHECKING:
 INTERVAL = 0.5
 
 
-class Member(NamedTuple):
-    """A point of a sweep."""
-
-    id: int
-    attempts: int
-    ended: bool
-
-
-class Pruner:
+class Pruner(DaemonStep):
     """Metrics are read after one pass has committed, and the next pass stops those that trail."""
 
     def __init__(self, deck: DeckFolder) -> None:
@@ -37,7 +30,7 @@ class Pruner:
     def forget(self) -> None:
         self._revision = -1
         self._running: dict[tuple[int, int], Record | None] = {}  # by id and revision
-        self._pools: dict[str, list[Member]] = {}
+        self._pools: dict[str | None, list[Member]] = {}
         self._trailing: list[tuple[Record, list[int]]] = []  # each with the runs that lead it
         self._looked_at = 0.0
 
@@ -63,10 +56,10 @@ class Pruner:
         known, self._running, self._pools = self._running, {}, {}
         for row in store.select("id, revision", "state = 'running' AND sweep IS NOT NULL"):
             record = known[row] if row in known else store.record(row[0])
-            if record and (record.stop or record.spec.extra.get("prune") is None):
+            if record and (record.stop or record.spec.experiment.prune is None):
                 record = None
             self._running[row] = record
-            if record and (pool := record.spec.extra["pool"]) not in self._pools:
+            if record and (pool := record.spec.experiment.pool) not in self._pools:
                 where = "sweep = ? AND instr(record, ?)", record.spec.sweep, pool
                 rows = store.select("key, id, attempt, ended_at IS NOT NULL", *where)
                 self._pools[pool] = list({key: Member(*rest) for key, *rest in rows}.values())
@@ -75,7 +68,7 @@ class Pruner:
         from gpudeck.engine.experiments.standings import Standings
 
         self._standings = self._standings or Standings(self._deck)
-        runs = [(r, self._pools[r.spec.extra["pool"]]) for r in self._running.values() if r]
+        runs = [(r, self._pools[r.spec.experiment.pool]) for r in self._running.values() if r]
         self._trailing = self._standings.trailing(runs)
         if self._trailing:
             this.again_within(0)

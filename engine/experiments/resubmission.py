@@ -55,13 +55,13 @@ def _step(
             return Step(job, "queue", "unrecorded", earlier)
     if earlier is None:
         return Step(job, "queue", "new", None)
-    changed = "changed" if earlier.spec.extra.get("fingerprint") != job.fingerprint else None
+    changed = "changed" if earlier.spec.experiment.fingerprint != job.fingerprint else None
     if earlier.state in STARTED:
         return Step(job, "keep", earlier.state, earlier, outdated=bool(changed or renewed))
     if earlier.state in WAITING:
         return _for_waiting(job, earlier, parents, changed)
     newer = renewed or next((p for p in parents if _is_newer(p.earlier, earlier)), None)
-    settled = ("done", "pruned") if "prune" in job.draft.extra else ("done",)
+    settled = ("done",) if job.draft.experiment.prune is None else ("done", "pruned")
     reason = (
         changed
         or (earlier.state if earlier.state not in settled else None)
@@ -82,7 +82,7 @@ def _for_waiting(
         return Step(job, "queue", reason, earlier)
     if reason or held_for_failing(earlier):
         return Step(job, "update", reason or "released", earlier)
-    if earlier.spec.extra.get("placement") != job.placement:
+    if earlier.spec.experiment.placement != job.placement:
         return Step(job, "adjust", f"{earlier.state} with new options", earlier)
     return Step(job, "keep", earlier.state, earlier)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from gpudeck.common.strict_json import number
+from gpudeck.engine.experiments.member import Member
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
@@ -17,9 +17,6 @@ from gpudeck.engine.readers.metrics.names import find_name
 from gpudeck.engine.readers.metrics.records import count, json_record
 from gpudeck.engine.readers.metrics.series import SOURCES, Points, add_point, combine
 from gpudeck.engine.readers.tail import LineTail
-
-if TYPE_CHECKING:
-    from gpudeck.engine.experiments.pruning import Member
 
 _BYTES_PER_LOOK = 1 << 20
 
@@ -43,7 +40,7 @@ class Standings:
 
         found = []
         for record, members in runs:
-            rule = PruneRule(**record.spec.extra["prune"])
+            rule = PruneRule(**record.spec.experiment.prune or {})
             status = AttemptFolder.latest(self._deck, record).status()
             metric = status and _metric(rule.metric or record.spec.options.select, status.summary)
             if not (status and metric):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from gpudeck.engine.experiments.plan import Planned
 from gpudeck.engine.experiments.resubmission import Step
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Need, Record, Spec
+from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.store.endings import held_for_failing
 from gpudeck.engine.store.writes import Transaction
@@ -24,7 +24,9 @@ def checked_specs(intake: Intake, steps: Sequence[Step], dry_run: bool) -> dict[
         job.draft._replace(
             needs=_needs(job, ids),
             key=job.key,
-            extra={**job.draft.extra, "fingerprint": job.fingerprint, "placement": job.placement},
+            experiment=job.draft.experiment._replace(
+                fingerprint=job.fingerprint, placement=job.placement
+            ),
         )
         for job in (step.job for step in batch)
     ]
@@ -64,7 +66,7 @@ def store_steps(
     )
     for step in steps:
         if step.action == "keep" and step.earlier:
-            _rejoin_sweep(store, step.earlier, step.job.draft.extra)
+            _rejoin_sweep(store, step.earlier, step.job.draft.experiment)
     return [ids[step.job.key] for step in steps if step.renews]
 
 
@@ -89,12 +91,13 @@ def _linked(
     return spec._replace(needs=(*needs, Need("ended", tuple(readers))) if readers else needs)
 
 
-def _rejoin_sweep(store: Transaction, record: Record, extra: Mapping[str, Any]) -> None:
+def _rejoin_sweep(store: Transaction, record: Record, wanted: ExperimentFacts) -> None:
     """A point that is kept is judged, and judges others, by the file's present `prune`."""
-    wanted = {key: extra.get(key) for key in ("prune", "pool")}
-    if any(record.spec.extra.get(key) != value for key, value in wanted.items()):
+    stored = record.spec.experiment
+    if (stored.prune, stored.pool) != (wanted.prune, wanted.pool):
         record = store.record(record.id) or record
-        store.put(record._replace(spec=record.spec._replace(extra={**record.spec.extra, **wanted})))
+        facts = record.spec.experiment._replace(prune=wanted.prune, pool=wanted.pool)
+        store.put(record._replace(spec=record.spec._replace(experiment=facts)))
 
 
 def _needs(job: Planned, ids: Mapping[str, int]) -> tuple[Need, ...]:

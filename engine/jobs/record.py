@@ -6,13 +6,20 @@ from typing import Any, Literal, NamedTuple
 from gpudeck.common.options import integer
 from gpudeck.common.strict_json import number
 from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.run import Progress, from_fields
 from gpudeck.engine.model.state import State
 
 FORMAT = 1  # of `job.json`. Adding a field with a default needs no new version.
+LOCAL = "local"  # the name of this machine as a target
 
 Stop = Literal["cancel", "preempt", "prune"]
 HeldBy = Literal["user", "sweep"]  # a sweep holds its other points when several fail alike
+
+
+def is_local(target: str | None) -> bool:
+    """Say whether a target's name means this machine. An imported run has no target."""
+    return target in (LOCAL, None)
 
 
 class Need(NamedTuple):
@@ -40,7 +47,11 @@ class Spec(NamedTuple):
     params: Mapping[str, Any] = {}  # beyond those that the command shows
     terminal: str | None = None  # for `gpudeck shell`: the identity of the waiting client
     key: str | None = None  # what an experiment file knows this job by, across submissions
-    extra: Mapping[str, Any] = {}  # what the job's experiment file or target keeps about it
+    experiment: ExperimentFacts = ExperimentFacts()  # stored under the key "extra"
+
+    @property
+    def is_local(self) -> bool:
+        return is_local(self.options.target)
 
     @property
     def wants_snapshot(self) -> bool:
@@ -71,14 +82,14 @@ class AttemptRecord(NamedTuple):
 
 
 class ClusterSubmission(NamedTuple):
-    """A submission to Slurm. It lasts through requeues, and so through several attempts."""
+    """A job as handed to a cluster. It lasts through requeues, and so through several attempts."""
 
     token: str
-    since: float  # when it was decided on, and then when Slurm was known to have it
+    since: float  # when it was decided on, and then when the cluster had it
     shape: str
     task: int | None = None  # its index in an array
-    id: str | None = None  # None until Slurm is known to have it
-    parents: Mapping[str, str] = {}  # by job id: the Slurm id that Slurm waits for
+    id: str | None = None  # None until the cluster is known to have it
+    parents: Mapping[str, str] = {}  # by job id: the cluster's id that this one waits for
     nice: int = 0
     held: bool = False
     withdrawn: bool = False  # it must not run
@@ -118,6 +129,8 @@ class Record(NamedTuple):
             "options": self.spec.options.given(),
             "needs": [_given(need) for need in self.spec.needs],
         }
+        if facts := spec.pop("experiment", None):
+            spec["extra"] = facts.to_json()
         return {
             "format": FORMAT,
             **_given(self),
@@ -137,6 +150,7 @@ class Record(NamedTuple):
         if options.get("group") is not None:
             options["group"] = str(options["group"])
         spec["options"] = JobOptions(**options)
+        spec["experiment"] = ExperimentFacts.from_json(spec.get("extra", {}))
         spec["needs"] = tuple(from_fields(Need, _tuples(need)) for need in spec["needs"])
         fields = {
             **data,

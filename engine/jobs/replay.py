@@ -1,6 +1,6 @@
 """Brings a record up to date from its job folder.
 
-A Slurm job starts, fails and is retried with no daemon. So the compute node, the daemon and
+A cluster job starts, fails and is retried with no daemon. So the compute node, the daemon and
 other login nodes all apply the same transitions to the same files, and agree.
 """
 
@@ -18,7 +18,7 @@ def replay(deck: DeckFolder, record: Record) -> Record:
         following = JobFolder(deck, record.id).attempt(len(record.attempts) + 1)
         if record.state in STARTED:
             result = AttemptFolder.latest(deck, record).result()
-            # After a signal from outside, only Slurm can say what happened.
+            # After a signal from outside, only the cluster can say what happened.
             if result is None or (result.stopped == "signal" and not result.note):
                 break
             record = transitions.conclude(record, result)

@@ -68,4 +68,4 @@ def _situation(store: Reader) -> tuple[str, list[Record]]:
     ours = os.environ.get("GPUDECK_SIMULATE", "")
     simulate = store.fact("simulate", ours) if store.any(UNFINISHED) else ours
     records = store.records(in_states(STARTED))
-    return simulate, [record for record in records if record.spec.options.target == "local"]
+    return simulate, [record for record in records if record.spec.is_local]

@@ -8,12 +8,13 @@ from typing import Any
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.outcome import Status
-from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.record import LOCAL, Record
 from gpudeck.engine.model.job import Attempt, Job, JobRow, Peak, Request
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.probes.processes import pid_of
 from gpudeck.engine.store.queries import to_columns, to_row
+from gpudeck.engine.targets.job_source import FoundJob
 
 _FREE_TEXT = (
     "reason",
@@ -27,12 +28,14 @@ _FREE_TEXT = (
 )
 
 
-def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
+def job_view(found: FoundJob) -> Job:
+    """Build all that is shown of a job, with its secrets masked."""
     from gpudeck.engine.jobs import commands
     from gpudeck.engine.jobs.masking import secrets_of
     from gpudeck.engine.readers.params import command_params
     from gpudeck.engine.snapshots.old_trees import old_trees
 
+    deck, record = found.deck, found.record
     spec, options, folder = record.spec, record.spec.options, JobFolder(deck, record.id)
     latest = folder.attempt(len(record.attempts))
     attempt = record.attempt if record.attempts and record.state not in WAITING else None
@@ -56,12 +59,12 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
             options.gpus or 0, options.gpu_memory, options.cpus, options.memory, options.time
         ),
         gpus=attempt.gpus if attempt else (),
-        target=options.target or "local",
+        target=options.target or LOCAL,
         remote_id=record.remote.id if record.remote else attempt.remote_id if attempt else None,
         pid=pid_of(status.process) if live else None,
         command=command,
         cwd=options.cwd or "",
-        log=latest.log if record.attempts else None,
+        log=found.log_path(len(record.attempts)) if record.attempts else None,
         output=options.output,
         submitted_at=record.submitted_at,
         started_at=attempt.started_at if attempt else None,
@@ -75,7 +78,7 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
         diagnosis=summary.diagnosis,
         params={**own, **spec.params},
         provenance=_provenance(latest) if attempt else None,
-        host=deck.host if remote else None,
+        host=found.host,
         sweep=spec.sweep,
         command_line=commands.command_line(spec._replace(command=mask(spec.command))),
         options=_options(record),
@@ -89,7 +92,7 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
                 a.ended_at,
                 a.exit_code,
                 a.signal,
-                folder.attempt(a.number).log,
+                found.log_path(a.number),
             )
             for a in record.attempts
         ),
@@ -104,8 +107,9 @@ def job_view(deck: DeckFolder, record: Record, *, remote: bool = False) -> Job:
     return job._replace(**{name: mask(getattr(job, name)) for name in _FREE_TEXT})
 
 
-def remote_row(deck: DeckFolder, record: Record) -> JobRow:
-    return live_row(deck, to_row(to_columns(record), deck.host))
+def remote_row(found: FoundJob) -> JobRow:
+    """Build the row of a job that is not in this deck's store."""
+    return live_row(found.deck, to_row(to_columns(found.record), found.host))
 
 
 def live_row(deck: DeckFolder, row: JobRow) -> JobRow:

@@ -2,63 +2,69 @@
 
 import os
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
 
-from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.home import DeckFolder, allocation_id
+from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.processes import boot_id
+from gpudeck.engine.targets.table import target_named
+
+_SHOWN_FOR = 86400.0  # seconds after its end, for a job that its host still counts as unfinished
 
 
-class Located(NamedTuple):
-    """A job, with the deck that it belongs to."""
+class OtherHost:
+    """The `JobSource` of one other host. Only that host opens its store."""
 
-    deck: DeckFolder
-    record: Record
+    where_to_change = "Log in there."
+
+    def __init__(self, folder: DeckFolder) -> None:
+        self.folder, self.name = folder, folder.host
+
+    def records(self, *, ended_too: bool) -> list[Record]:
+        if ended_too:
+            return self._read(_ids_in(self.folder.jobs))
+        now, records = time.time(), self._read(_ids_in(self.folder.unfinished))
+        return [record for record in records if (record.ended_at or now) > now - _SHOWN_FOR]
+
+    def records_between(self, first: int, last: int) -> list[Record]:
+        ids = [first] if first == last else _ids_in(self.folder.jobs)
+        return self._read([job for job in ids if first <= job <= last])
+
+    def log_path(self, record: Record, attempt: int) -> str:
+        return JobFolder(self.folder, record.id).attempt(attempt).log
+
+    def cancel(self, record: Record) -> None:
+        """Ask its daemon and its supervisor through files, and its target directly."""
+        request = f"{self.folder.requests}/cancel-{record.id}"
+        os.close(os.open(request, os.O_WRONLY | os.O_CREAT, 0o600))
+        if record.state in STARTED:
+            AttemptFolder.latest(self.folder, record).request("cancel")
+        target_named(record.spec.options.target).cancel_without_daemon(record)
+
+    def _read(self, ids: list[int]) -> list[Record]:
+        from gpudeck.engine.lookup.remote_state import with_inferred_state
+
+        stored = filter(None, (JobFolder(self.folder, job).read() for job in ids))
+        return [with_inferred_state(self.folder, record) for record in stored]
 
 
-def jobs_between(deck: DeckFolder, low: int, high: int) -> list[Located]:
-    ids = [low] if low == high else _listed(deck.jobs)
-    return _read(deck, (job for job in ids if low <= job <= high))
-
-
-def jobs_elsewhere(deck: DeckFolder, *, ended_too: bool = False) -> list[Located]:
-    now = time.time()
-    return [
-        job
-        for other in deck.neighbours()
-        for job in _read(other, _listed(other.jobs if ended_too else other.unfinished))
-        if ended_too or (job.record.ended_at or now) > now - 86400
-    ]
-
-
-def _read(deck: DeckFolder, ids: Iterable[int]) -> list[Located]:
-    return [found for job in ids if (found := read_elsewhere(deck, job))]
-
-
-def read_elsewhere(deck: DeckFolder, job: int) -> Located | None:
-    from gpudeck.engine.lookup.remote_state import with_inferred_state
-
-    record = JobFolder(deck, job).read()
-    return record and Located(deck, with_inferred_state(deck, record))
-
-
-def _listed(folder: str) -> list[int]:
+def _ids_in(folder: str) -> list[int]:
     try:
         return sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
     except OSError:
         return []
 
 
-def renamed_host(deck: DeckFolder) -> str | None:
-    """For a new deck: whether another holds unfinished jobs of this very machine."""
-    if os.environ.get("SLURM_JOB_ID"):
+def renamed_host_warning(deck: DeckFolder) -> str | None:
+    """Return a warning for a new deck, if another holds unfinished jobs of this very machine."""
+    if allocation_id():
         return None
-    for other, record in jobs_elsewhere(deck):
-        if record.boot == boot_id() and "-job" not in other.host:
+    for other in map(OtherHost, deck.neighbours()):
+        boots = (record.boot for record in other.records(ended_too=False))
+        if "-job" not in other.name and boot_id() in boots:
             return (
-                f"The deck '{other.host}' has unfinished jobs on this machine, which now goes by "
-                f"'{deck.host}'. If only the name has changed, set GPUDECK_HOST={other.host}."
+                f"The deck '{other.name}' has unfinished jobs on this machine, which now goes by "
+                f"'{deck.host}'. If only the name has changed, set GPUDECK_HOST={other.name}."
             )
     return None

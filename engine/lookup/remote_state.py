@@ -13,9 +13,7 @@ from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.model.state import STARTED, WAITING, outcome_of
-from gpudeck.engine.targets.slurm.queries import SlurmJob
-from gpudeck.engine.targets.slurm.script import batch_output
-from gpudeck.engine.targets.slurm.verdicts import state_from_output, verdict
+from gpudeck.engine.targets.table import target_named
 
 FEW = 16  # the most parents worth reading over NFS to learn whether a job is blocked
 SILENCE = 600.0  # a supervisor writes its status twice a minute at least
@@ -29,10 +27,7 @@ def with_inferred_state(deck: DeckFolder, record: Record) -> Record:
         status = folder.status()
         heard = status.time if status else record.attempt.started_at
         if result := folder.result():
-            if result.stopped == "signal" and record.remote:
-                said = state_from_output(batch_output(deck, record))
-                asked = record._replace(stop="cancel") if "cancel" in folder.requests() else record
-                result = verdict(asked, result, SlurmJob("", said, said), time.time())
+            result = target_named(record.spec.options.target).reconcile(deck, record, result)
             record = transitions.conclude(record, result)
         elif time.time() - heard > SILENCE:
             silent = format_duration((time.time() - heard) // SILENCE * SILENCE)

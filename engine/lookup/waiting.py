@@ -5,27 +5,28 @@ from __future__ import annotations
 import time
 
 from gpudeck.engine.lookup.job_view import remote_row
-from gpudeck.engine.lookup.other_hosts import Located, read_elsewhere
+from gpudeck.engine.lookup.sources import read_again
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.store.queries import in_states
 from gpudeck.engine.store.store import Store
+from gpudeck.engine.targets.job_source import FoundJob
 from gpudeck.engine.wake import ensure_daemon
 
 _UNSETTLED = STARTED | (WAITING - {"blocked"})
 
 
 def wait_for(
-    store: Store, where: str, elsewhere: list[Located], timeout: float | None
+    store: Store, where: str, elsewhere: list[FoundJob], timeout: float | None
 ) -> list[JobRow]:
     unsettled = f"({where}) AND {in_states(_UNSETTLED)}"
     started, checked = time.monotonic(), None
     while True:
         here = store.read(lambda reader: reader.any(unsettled))
-        elsewhere = [now for deck, record in elsewhere if (now := read_elsewhere(deck, record.id))]
+        elsewhere = read_again(store.deck, elsewhere)
         if not (here or any(job.record.state in _UNSETTLED for job in elsewhere)):
             rows = store.read(lambda reader: reader.rows(where))
-            return rows + [remote_row(*job) for job in elsewhere]
+            return rows + [remote_row(job) for job in elsewhere]
         waited = time.monotonic() - started
         if here and (checked is None or waited > checked + 2):
             ensure_daemon(store.deck, unless_stopped=checked is not None)

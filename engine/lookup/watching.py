@@ -12,7 +12,7 @@ from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_view import live_row, remote_row
-from gpudeck.engine.lookup.other_hosts import jobs_elsewhere
+from gpudeck.engine.lookup.sources import jobs_elsewhere
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
@@ -82,7 +82,7 @@ class QueueWatch:
         self.finish_time = (
             self._store.read(self._forecast) if 0 < active <= FORECAST_LIMIT else None
         )
-        known, self._elsewhere = self._elsewhere, [remote_row(*job) for job in jobs_elsewhere(deck)]
+        known, self._elsewhere = self._elsewhere, [remote_row(job) for job in jobs_elsewhere(deck)]
         return known != self._elsewhere
 
     def _forecast(self, store: Reader) -> float | None:

@@ -15,7 +15,7 @@ import gpudeck
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
 from gpudeck.engine import wake
-from gpudeck.engine.home import DeckFolder, OpenDeck
+from gpudeck.engine.home import DeckFolder, OpenDeck, allocation_id
 from gpudeck.engine.jobs.shell_environment import lift_own_limits
 from gpudeck.engine.probes.processes import own_identity
 from gpudeck.engine.supervisor.launcher import Launcher
@@ -29,7 +29,7 @@ def main() -> None:
     deck, lock = DeckFolder(sys.argv[1]), int(sys.argv[2])
     reset_signals()
     lift_own_limits()
-    if "SLURM_JOB_ID" not in os.environ:  # a `taskset` of whoever started us is not the deck's size
+    if not allocation_id():  # a `taskset` of whoever started us is not the deck's size
         with suppress(OSError):
             os.sched_setaffinity(0, range(os.cpu_count() or 1))
     if not os.path.isdir(deck.jobs):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import time
 from contextlib import suppress
-from functools import partial
 
 from gpudeck.common.errors import UserError
+from gpudeck.engine.daemon_step import DaemonStep, Pass
 from gpudeck.engine.experiments.pruning import Pruner
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs import transitions
+from gpudeck.engine.runtime.cancel_requests import CancelRequests
 from gpudeck.engine.runtime.notifier import Notifier
 from gpudeck.engine.settings.config_file import (
     Settings,
@@ -18,22 +17,23 @@ from gpudeck.engine.settings.config_file import (
     load_settings,
     settings_path,
 )
-from gpudeck.engine.store.queries import ACTIVE, FOR_SLURM, Reader
+from gpudeck.engine.store.queries import ACTIVE, Reader
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.supervisor.launcher import Launcher
-from gpudeck.engine.targets.base import Pass, Target
-from gpudeck.engine.targets.local.runner import LocalTarget
-from gpudeck.engine.watchers import wanted_lately
+from gpudeck.engine.targets.table import TARGETS
 
 
 class Dispatcher:
+    """Gives each of the daemon's steps its turn, inside one transaction."""
+
     def __init__(self, deck: DeckFolder, launcher: Launcher) -> None:
-        self._deck = deck
+        self._deck, self._launcher = deck, launcher
         self._store = Store(deck, warn=_log)
-        self._notifier = Notifier(deck)
-        self._targets: list[Target] = [Pruner(deck), LocalTarget(deck, launcher)]
-        self._checked = self._uses_slurm = False
+        self._before_targets: list[DaemonStep] = [CancelRequests(), Pruner(deck)]
+        self._target_steps: dict[str, DaemonStep] = {}  # each starts when it is first needed
+        self._after_targets: list[DaemonStep] = [Notifier(deck)]
+        self._checked = False
 
     def run_pass(self) -> tuple[float | None, str | None]:
         """Returns how soon to look again (None if there is no work), and any problem to show."""
@@ -43,39 +43,31 @@ class Dispatcher:
         try:
             this = self._store.write(self._advance)
         except BaseException:
-            for target in self._targets:
-                target.forget()
+            for step in self._steps():
+                step.forget()
             raise
         for action in this.afterwards:
             with suppress(OSError):  # each is repeated in a later pass if it is still needed
                 action()
-        return (this.delay if this.keep_alive or self._notifier.busy else None), this.notice
+        return (this.delay if this.keep_alive else None), this.notice
 
     def has_work(self) -> bool:
         return self._store.read(_has_work)
 
     def close(self) -> None:
-        for target in self._targets:
-            target.close()
+        for step in self._steps():
+            step.close()
         self._store.close()
 
     def _advance(self, store: Transaction) -> Pass:
         settings, notice = self._settings(store)
         this = Pass(store, settings)
         this.notice = notice
-        self._cancel_for_other_hosts(this)
-        if not self._uses_slurm and (store.any(FOR_SLURM) or wanted_lately(self._deck, "cluster")):
-            from gpudeck.engine.targets.slurm.target import SlurmTarget
-
-            self._targets.insert(1, SlurmTarget(self._deck))
-            self._uses_slurm = True
-        for target in self._targets:
-            target.advance(this)
-        if command := settings.notify:
-            for record in store.take_ended(self._notifier.room()):
-                this.afterwards.append(partial(self._notifier.notify, command, record))
-        else:
-            store.forget_ended()
+        for kind, target in TARGETS.items():
+            if kind not in self._target_steps and target.needs_daemon(self._deck, store):
+                self._target_steps[kind] = target.daemon_step(self._deck, self._launcher)
+        for step in self._steps():
+            step.advance(this)
         this.keep_alive = this.keep_alive or _has_work(store)
         return this
 
@@ -91,13 +83,9 @@ class Dispatcher:
             )
             return last, f"{error} {then} until that is mended."
 
-    def _cancel_for_other_hosts(self, this: Pass) -> None:
-        for name in os.listdir(self._deck.requests):
-            job = name.removeprefix("cancel-")
-            if job.isdecimal() and (record := this.store.record(int(job))):
-                with suppress(transitions.Refused):
-                    this.store.save(transitions.stop(record, "cancel", this.store.now))
-            this.afterwards.append(partial(os.unlink, f"{self._deck.requests}/{name}"))
+    def _steps(self) -> list[DaemonStep]:
+        targets = [self._target_steps[kind] for kind in TARGETS if kind in self._target_steps]
+        return [*self._before_targets, *targets, *self._after_targets]
 
 
 def _has_work(store: Reader) -> bool:

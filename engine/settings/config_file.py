@@ -16,6 +16,7 @@ from gpudeck.common.files import MAX_TEXT, open_regular, reading, write_atomic
 from gpudeck.common.units import parse_duration, parse_size
 from gpudeck.engine.home import DeckFolder, xdg_folder
 from gpudeck.engine.jobs.options import gpu_ids
+from gpudeck.engine.jobs.record import LOCAL, is_local
 
 
 def _mapping(value: object) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def _pattern(value: object) -> str:
 
 class Settings(o.Values):
     gpus: tuple[str, ...] | None = o.option(gpu_ids, "The GPUs that jobs may use")
-    target: str = o.option(o.text, "The default target", "local")
+    target: str = o.option(o.text, "The default target", LOCAL)
     targets: Mapping[str, dict[str, Any]] = o.table(_mapping, "Named targets")
     notify: str | None = o.option(o.text, "A shell command that gets each ended job's JSON")
     venvs: Mapping[str, str] = o.table(o.text, "Named environments; `backends` is the backends'")
@@ -49,6 +50,11 @@ class Settings(o.Values):
     max_jobs: int = o.option(o.at_least(1), "The most jobs that one submission may queue", 10_000)
     theme: str | None = o.option(o.text, "The console's theme")
     keys: Mapping[str, str] = o.table(o.text, "The console's keys, by binding id")
+
+    @property
+    def runs_locally(self) -> bool:
+        """Say whether jobs run on this machine by default."""
+        return is_local(self.target)
 
     def grace_for(self, why: str) -> float:
         """Return the time from SIGTERM to SIGKILL. Each stop that we plan leaves time to save."""
@@ -87,16 +93,16 @@ def read_settings(path: str) -> Settings:
 
 def _parse(path: str) -> tuple[Settings, dict[str, Any]]:
     from gpudeck.common.documents import load_section
-    from gpudeck.engine.settings.slurm import slurm_config
+    from gpudeck.engine.settings.targets import target_config
 
     place = section = load_section(path)
     try:
         settings = o.build(Settings, section)
-        if settings.target != "local" and settings.target not in settings.targets:
-            slurm_config(settings.targets, settings.target)
+        if not settings.runs_locally and settings.target not in settings.targets:
+            target_config(settings.targets, settings.target)
         for name in settings.targets:
             place = section["targets"][name]
-            slurm_config(settings.targets, name)
+            target_config(settings.targets, name)
     except UserError as error:
         raise place.error(str(error), error.key) from None
     return settings, section

@@ -34,8 +34,8 @@ UNFINISHED = in_states(WAITING | STARTED)
 _LAST = f"ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT {LATEST}"
 _DIVERGED = "+state = 'done' AND reason GLOB 'diverged*'"
 FINISHED = in_states(ENDED)
-FOR_SLURM = "for_slurm = 1"  # on their way there, or not yet withdrawn
-ACTIVE = f"({in_states(STARTED | {'queued'})} OR {FOR_SLURM})"  # those that need a daemon
+FOR_CLUSTER = "for_slurm = 1"  # on their way there, or not yet withdrawn
+ACTIVE = f"({in_states(STARTED | {'queued'})} OR {FOR_CLUSTER})"  # those that need a daemon
 # The job that a later `submit` put in the place of an ended one, and which has the same output.
 _SUCCESSOR = (
     "(SELECT max(b.id) FROM jobs b WHERE b.key = jobs.key AND b.id != jobs.id"

@@ -116,8 +116,8 @@ class Transaction(Reader):
         """Store a record as it is."""
         data, spec = strict_json.dumps(record.to_json()), record.spec
         unfinished = record.state not in ENDED
-        for_slurm = record.remote is not None or (unfinished and spec.options.target != "local")
-        indexed = spec.key, spec.submitter, for_slurm or None, self._next_revision()
+        for_cluster = record.remote is not None or (unfinished and not spec.is_local)
+        indexed = spec.key, spec.submitter, for_cluster or None, self._next_revision()
         values = (*to_columns(record), *indexed, data)
         self._db.execute(_PUT, values)
         self._put_needs(record)

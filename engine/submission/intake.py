@@ -12,12 +12,14 @@ from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Need, Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
-from gpudeck.engine.settings.config_file import Settings, settings_path
-from gpudeck.engine.store.queries import ACTIVE
+from gpudeck.engine.model.experiment import ExperimentFacts
+from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.store.adopted_settings import adopt_settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
-from gpudeck.engine.targets.local.capacity import Capacity
+from gpudeck.engine.targets.base import Checker, Target
+from gpudeck.engine.targets.table import target_named
 from gpudeck.engine.wake import ensure_daemon, make_room_for_jobs
 
 if TYPE_CHECKING:
@@ -38,13 +40,13 @@ class Draft(NamedTuple):
     sweep: str | None = None
     params: Mapping[str, Any] = {}
     key: str | None = None
-    extra: Mapping[str, Any] = {}
+    experiment: ExperimentFacts = ExperimentFacts()
     locate: Callable[[UserError], UserError] | None = None  # adds the file and line to an error
 
     @classmethod
     def of(cls, spec: Spec) -> "Draft":
         command = spec.command[-1] if spec.shell else spec.command
-        kept = spec.needs, spec.sweep, spec.params, spec.key, spec.extra
+        kept = spec.needs, spec.sweep, spec.params, spec.key, spec.experiment
         return cls(command or None, spec.options.given(), spec.kind, spec.backend, None, *kept)
 
 
@@ -62,7 +64,7 @@ class Intake:
         self.submitter = submitter or ShellEnvironment.current()
         self._warn = warn
         self.memo: dict[Any, Any] = {}
-        self._capacity = Capacity(store, settings, self.submitter.environment, self.warn)
+        self._checkers: dict[Target, Checker] = {}
 
     def warn(self, message: str) -> None:
         self.once(("warning", message), lambda: self._warn(message))
@@ -91,13 +93,9 @@ class Intake:
 
     def admit(self, store: Transaction, specs: Sequence[Spec]) -> list[Spec]:
         """Store what the jobs share, in the transaction that stores them."""
-        self._capacity.adopt(store)
+        for target in {spec.options.target for spec in specs}:
+            self._checker(target).admit(store)
         adopt_settings(store, self.warn)
-        if any(spec.options.target != "local" for spec in specs):
-            from gpudeck.engine.targets.slurm.checks import adopt_cluster
-
-            if not adopt_cluster(store, self.submitter.environment):
-                raise UserError("This deck has jobs on another cluster. Use another GPUDECK_HOME.")
         name = self.submitter.save(store.deck)
         return [spec._replace(submitter=name) for spec in specs]
 
@@ -121,7 +119,7 @@ class Intake:
         values = parse_values(JobOptions, draft.options)
         needs = draft.needs + self._needs(values.pop("after", ()), values.pop("after_any", ()))
         self._resolve_paths(draft, values)
-        values["target"] = self._target(values)
+        values.setdefault("target", self.settings.target)
         expected = self._upstream.may_write(needs, batch) if needs else lambda path: False
         cwd = values["cwd"]
         if not (self.once(cwd, lambda: os.path.isdir(cwd)) or expected(cwd)):
@@ -134,7 +132,7 @@ class Intake:
             sweep=draft.sweep,
             params=draft.params,
             key=draft.key,
-            extra=draft.extra,
+            experiment=draft.experiment,
         )
         if draft.backend is None:
             spec, wants_gpu = self._with_command(spec, draft.command, expected), True
@@ -148,16 +146,13 @@ class Intake:
             values["output"] = spec.options.output
             values.setdefault("name", draft.kind)
         runnable.check_lengths(commands.argv(spec), spec.options.env)
-        if values["target"] != "local":
-            from gpudeck.engine.targets.slurm.checks import check_for_slurm
-
-            spec = spec._replace(options=JobOptions(**values), visible=None)
-            return check_for_slurm(self, spec, wants_gpu)
-        if values.get("gpus") is None:
-            values["gpus"] = self._capacity.default_gpus(spec, wants_gpu)
         spec = spec._replace(options=JobOptions(**values))
-        self._capacity.check(spec)
-        return spec
+        return self._checker(spec.options.target).check(spec, wants_gpu)
+
+    def _checker(self, name: str | None) -> Checker:
+        if (target := target_named(name)) not in self._checkers:
+            self._checkers[target] = target.checker(self)
+        return self._checkers[target]
 
     def _fit_to_show(self, error: UserError, draft: Draft) -> UserError:
         from gpudeck.common.secrets import Secrets
@@ -181,14 +176,6 @@ class Intake:
         if name := values.get("venv"):
             where = folder, self.settings.venvs, self.submitter.environment
             values["venv"] = self.once(("venv", name, folder), lambda: venvs.locate(name, *where))
-
-    def _target(self, values: Mapping[str, Any]) -> str:
-        target: str = values.get("target", self.settings.target)
-        if target == "local" and values.get("nodes", 1) > 1:
-            raise UserError("Only a Slurm target runs a job on several nodes.", key="nodes")
-        if target == "local" and (values.get("partition") or values.get("sbatch")):
-            self.warn("--partition and --sbatch mean nothing here. Did you mean --target slurm?")
-        return target
 
     def _visible(self, values: Mapping[str, Any]) -> tuple[str, ...] | None:
         name = "CUDA_VISIBLE_DEVICES"
@@ -232,8 +219,7 @@ class Intake:
         def check() -> None:
             runnable.check_runnable(leading, shell, cwd, self.environment(options), pending)
 
-        # A target's set-up lines may bring programs that this machine lacks.
-        if not self.settings.targets.get(options.target or "", {}).get("setup"):
+        if self._checker(options.target).shares_our_programs(options):
             self.once((leading, shell, cwd, options.venv, options.env, spec.needs), check)
         return spec._replace(command=words, shell=bool(shell))
 
@@ -241,15 +227,6 @@ class Intake:
         if key not in self.memo:
             self.memo[key] = work()
         return self.memo[key]
-
-
-def adopt_settings(store: Transaction, warn: Callable[[str], None]) -> None:
-    """Have the daemon read our settings file, unless jobs are under way with another."""
-    ours, current = settings_path(), store.fact("settings")
-    if current not in (None, ours) and os.path.exists(current) and store.any(ACTIVE):
-        warn(f"The queue keeps to the settings in {current} while it has jobs.")
-    else:
-        store.set_fact("settings", ours)
 
 
 def absolute(path: str, folder: str) -> str:

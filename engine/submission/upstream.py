@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.record import Need, Spec
+from gpudeck.engine.lookup.job_ref import JobRef
 from gpudeck.engine.lookup.selection import select_ids
 from gpudeck.engine.store.queries import UNFINISHED, in_ids
 from gpudeck.engine.store.store import Store
@@ -34,7 +35,8 @@ class Upstream:
         """`key` is the option that named them."""
         if refs not in self._ids:
             try:
-                self._ids[refs] = tuple(self._store.read(lambda store: select_ids(store, refs)))
+                parsed = [JobRef.parse(ref) for ref in refs]
+                self._ids[refs] = tuple(self._store.read(lambda store: select_ids(store, parsed)))
             except UserError as error:
                 raise UserError(f"{key}: {error}", key=key) from None
         return self._ids[refs]

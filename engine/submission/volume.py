@@ -29,5 +29,5 @@ class Volume:
 
 def stored_size(draft: Draft) -> int:
     """Measures a job as JSON. A backend's options are stored twice, since they are parameters."""
-    parts = draft.command, draft.options, draft.backend, draft.backend, draft.params, draft.extra
-    return len(json.dumps(parts, default=str))
+    parts = draft.command, draft.options, draft.backend, draft.backend, draft.params
+    return len(json.dumps([*parts, draft.experiment.to_json()], default=str))

@@ -15,23 +15,22 @@ from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder, OpenDeck
 from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
-from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder, read_json
+from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
 from gpudeck.engine.jobs.masking import note_secrets
 from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
-from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills
 from gpudeck.engine.readers.failures.diagnosis import Ending
-from gpudeck.engine.settings.config_file import Settings, last_settings
 from gpudeck.engine.shell import pipelines
 from gpudeck.engine.snapshots.changes import Changes
 from gpudeck.engine.supervisor.background_work import BackgroundWork
-from gpudeck.engine.supervisor.invocation import Invocation, prepare
+from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.log_relay import LogRelay
 from gpudeck.engine.supervisor.observer import Observer, uses_a_gpu
 from gpudeck.engine.supervisor.process_tree import Tree
+from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
 
@@ -40,6 +39,8 @@ READING_PATIENCE = 3.0
 IDLE_GRACES = 6  # how many grace periods work in the background may be idle
 _READING = "it has ended, and its log and output are still being read"
 _ENDS = frozenset((signal.SIGTERM, signal.SIGHUP))
+# On a terminal, Ctrl+C, Ctrl+\ and Ctrl+Z are meant for the job: we wake, and do nothing.
+_SIGNALS = (signal.SIGCHLD, NUDGE, *_ENDS, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _prctl = ctypes.CDLL(None).prctl
 
@@ -53,23 +54,20 @@ def run_detached(deck: DeckFolder, job: int, attempt: int) -> None:
     name_process(f"gpudeck#{job}")
     reset_signals()
     record = JobFolder(deck, job).read()
-    if record and len(record.attempts) == attempt and Supervisor(deck, record).run():
+    if record and len(record.attempts) == attempt and Supervisor(Site(deck, record)).run():
         wake.ensure_daemon(deck, unless_stopped=True)
 
 
 class Supervisor:
-    # On a terminal, Ctrl+C, Ctrl+\ and Ctrl+Z are meant for the job: we wake, and do nothing.
-    signals: tuple[int, ...] = (
-        *(signal.SIGCHLD, NUDGE, *_ENDS),
-        *(signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP),
-    )
+    """Starts an attempt, obeys the requests made of it, and writes its result."""
 
-    def __init__(self, deck: DeckFolder, record: Record) -> None:
-        self._deck, self._record = deck, record
+    def __init__(self, site: Site) -> None:
+        deck, record = site.deck, site.record
+        self._site, self._deck, self._record = site, deck, record
         self._options = record.spec.options
         self._on_terminal = record.spec.terminal is not None
         self._folder = AttemptFolder.latest(deck, record)
-        self._settings = self._read_settings()
+        self._settings = site.settings()
         self._open_deck = OpenDeck(deck)
         self._tree, self._leftovers = Tree(), BackgroundWork()
         self._relay: LogRelay | None = None
@@ -80,12 +78,12 @@ class Supervisor:
 
     def run(self) -> Status | None:
         """Return the result once it is written, or None if someone else claimed the attempt."""
-        sleeper = Sleeper(self.signals)
+        sleeper = Sleeper((*_SIGNALS, *self._site.signals))
         if not self._folder.claim(processes.own_identity()):
             return None
         self._stopped = self._stop_request(self._folder.requests())
         result = Status(time.time()) if self._stopped else self._run_job(sleeper)
-        result = result._replace(time=time.time(), stopped=self._stopped)
+        result = self._site.final_result(result._replace(time=time.time(), stopped=self._stopped))
         while self._open_deck.exists():
             try:
                 os.makedirs(self._folder.path, 0o700, exist_ok=True)
@@ -123,7 +121,7 @@ class Supervisor:
         earlier = JobFolder(self._deck, record.id).summary_before(len(record.attempts))
         if earlier and self._options.resume_args:
             earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
-        invocation = self._prepare(earlier)
+        invocation = self._site.invocation(earlier)
         secrets = note_secrets(self._folder, record.spec, invocation.environment)
         changes = Changes(record, self._folder, invocation.frozen) if invocation.frozen else None
         if changes:
@@ -175,12 +173,6 @@ class Supervisor:
             observer.observe([], [], time.time(), self._stopwatch)
         return observer.result(ending)
 
-    def _prepare(self, earlier: RunSummary | None) -> Invocation:
-        return prepare(self._deck, self._record, earlier)
-
-    def _read_settings(self) -> Settings:
-        return last_settings(self._deck)
-
     def _spawn(self, invocation: Invocation) -> subprocess.Popen[bytes]:
         def adopt_limits() -> None:
             for name in invocation.submitter.adopt_limits():
@@ -200,7 +192,7 @@ class Supervisor:
             env=invocation.environment,
             umask=invocation.submitter.umask,
             start_new_session=not self._on_terminal,
-            preexec_fn=adopt_limits if self._record.remote is None else None,
+            preexec_fn=None if self._site.has_own_scheduler else adopt_limits,
         )
 
     def _watch(self, sleeper: Sleeper, observer: Observer) -> None:
@@ -223,10 +215,10 @@ class Supervisor:
             elif self._options.time and not stopwatch.paused:
                 wake_at = min(wake_at, time.monotonic() + self._options.time - stopwatch.elapsed)
             signals = sleeper.sleep(wake_at - time.monotonic())
-            # Slurm and shutdowns signal us and the job together, and the job may go first.
+            # Schedulers and shutdowns signal us and the job together, and the job may go first.
             if signals & _ENDS:
                 self._stop("cancel" if self._on_terminal else "signal")
-        if self._tree.wait_status and not self._stopped and self._record.remote:
+        if self._tree.wait_status and not self._stopped and self._site.has_own_scheduler:
             time.sleep(0.3)
             self._stopped = "signal" if _ENDS & sleeper.sleep(0) else None
 
@@ -251,6 +243,10 @@ class Supervisor:
             self._stop("time_limit")
         elif options.stall_timeout and observer.stalled_for(time.time()) >= options.stall_timeout:
             self._stop("stalled")
+        if self._kill_at is None and not self._stopped:
+            seconds_held = self._stopwatch.since_start  # a scheduler's clock runs on in a pause
+            if why := self._site.reason_to_stop(signals, seconds_held):
+                self._stop(why)
 
     def _see_to_leftovers(self, observer: Observer) -> None:
         """Wait for work that a successful command left running, and end anything else."""
@@ -277,16 +273,12 @@ class Supervisor:
     def _stop(self, why: str) -> None:
         if self._stopped is None or (why == "cancel" and self._stopped != why):
             self._stopped = why
-            self._settings = self._read_settings()
-            self._end_tree(self._grace(why))
-
-    def _grace(self, why: str) -> float:
-        # After a signal from outside, whoever sent it also decides when time is up.
-        if why == "signal" and self._record.remote:
-            return self._settings.checkpoint_grace
-        return self._settings.grace if why == "left_running" else self._settings.grace_for(why)
+            self._settings = self._site.settings()
+            self._end_tree(self._site.grace(why, self._settings))
 
     def _terminate(self) -> None:
+        if self._tree.wait_status is None and self._site.send_sigterm():
+            return
         # An interactive shell ignores SIGTERM, and a stopped process must run to handle it.
         hang_up = [signal.SIGHUP] if self._on_terminal else []
         self._tree.terminate(signal.SIGTERM, *hang_up, signal.SIGCONT)
@@ -307,19 +299,11 @@ class Supervisor:
             self._tree.send(signal.SIGCONT)
 
     def _gpus(self) -> Sequence[Gpu]:
-        uuids = self._record.attempt.uuids
-        report = self._report() if uuids or self._record.remote else None
+        uuids, report = self._record.attempt.uuids, self._report()
         return [gpu for gpu in report.gpus if gpu.uuid in uuids] if report else []
 
     def _report(self) -> GpuReport | None:
-        """The daemon samples the GPUs once for all of its supervisors."""
-        with suppress(OSError, UserError):
-            published = read_json(self._deck.runtime("gpus.json"))
-            if published and time.time() - published["report"]["time"] < 10:
-                mine = self._record.attempt.uuids
-                gpus = [gpu for gpu in published["report"]["gpus"] if gpu["uuid"] in mine]
-                return GpuReport.from_json({**published["report"], "gpus": gpus})
-        return None
+        return self._site.gpu_report(self._settings)
 
     def _failure_to_start(self, error: UserError | OSError) -> Status:
         message, cause, code = str(error), getattr(error, "cause", "exception"), 1

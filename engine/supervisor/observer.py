@@ -90,7 +90,7 @@ class Observer:
                 started_at=started,
                 earlier=earlier,
                 wrote=wrote,
-                may_skim=record.spec.extra.get("prune") is None,  # it is ranked while it runs
+                may_skim=record.spec.experiment.prune is None,  # it is ranked while it runs
             )
             self._take(self._reader.summary)
 

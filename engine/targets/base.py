@@ -1,35 +1,88 @@
-"""What the daemon asks of a place where attempts run."""
+"""What gpudeck asks of a kind of place where jobs run, such as this machine or a cluster."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from gpudeck.engine.settings.config_file import Settings
-from gpudeck.engine.store.writes import Transaction
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from gpudeck.engine.daemon_step import DaemonStep
+    from gpudeck.engine.home import DeckFolder
+    from gpudeck.engine.jobs.options import JobOptions
+    from gpudeck.engine.jobs.outcome import Status
+    from gpudeck.engine.jobs.record import Record, Spec
+    from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+    from gpudeck.engine.model.cluster import Cluster
+    from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.settings.config_file import Settings
+    from gpudeck.engine.store.queries import Reader
+    from gpudeck.engine.store.store import Store
+    from gpudeck.engine.store.writes import Transaction
+    from gpudeck.engine.supervisor.launcher import Launcher
+    from gpudeck.engine.targets.job_source import JobSource
 
 
-class Pass:
-    """One transaction of the daemon's. Nothing slow may happen while it is open."""
+class SubmitContext(Protocol):
+    """The part of a submission that a target may use."""
 
-    def __init__(self, store: Transaction, settings: Settings) -> None:
-        self.store, self.settings = store, settings
-        # Run once the transaction is committed. A crash can skip them, so each must be a step
-        # that a later pass would take again.
-        self.afterwards: list[Callable[[], object]] = []
-        self.delay = float("inf")
-        self.keep_alive = False  # even if no job needs the daemon
-        self.notice: str | None = None  # a problem to show to the user
+    store: Store
+    settings: Settings
+    submitter: ShellEnvironment
+    memo: dict[Any, Any]  # shared by all jobs of the submission
 
-    def again_within(self, seconds: float) -> None:
-        self.delay = min(self.delay, seconds)
+    def warn(self, message: str) -> None:
+        """Show a warning, once for the whole submission."""
+
+    def once(self, key: object, work: Callable[[], Any]) -> Any:
+        """Return what the work gives, doing it only the first time that the key is seen."""
+
+    def environment(self, options: JobOptions) -> dict[str, str]:
+        """Return the variables that a job with these options would get."""
+
+    def queue(self, specs: list[Spec]) -> list[Record]:
+        """Store checked jobs, and wake the daemon."""
+
+
+class Checker(Protocol):
+    """Checks the jobs of one submission against one kind of target."""
+
+    def shares_our_programs(self, options: JobOptions) -> bool:
+        """Say whether a program that is missing here will be missing for the job too."""
+
+    def check(self, spec: Spec, wants_gpu: bool) -> Spec:
+        """Return the spec with its GPU count settled, or raise if the job could never run."""
+
+    def admit(self, store: Transaction) -> None:
+        """Store what the daemon must know, in the transaction that stores the jobs."""
 
 
 class Target(Protocol):
-    def advance(self, this: Pass) -> None:
-        """End the attempts that are over, pass on requests, and start what can start."""
+    """A kind of place where jobs run. Every command may load it, so it imports on demand."""
 
-    def forget(self) -> None:
-        """The last pass was rolled back: drop whatever was cached from it."""
+    def checker(self, context: SubmitContext) -> Checker:
+        """Return the checker for one submission."""
 
-    def close(self) -> None: ...
+    def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
+        """Say whether the daemon should start this target's step."""
+
+    def daemon_step(self, deck: DeckFolder, launcher: Launcher) -> DaemonStep:
+        """Return the step that starts, follows and ends this target's attempts."""
+
+    def cancel_without_daemon(self, record: Record) -> None:
+        """Do what can be done to stop another host's job, as that host may be down."""
+
+    def reconcile(self, deck: DeckFolder, record: Record, result: Status) -> Status:
+        """Add to an attempt's result what only the target knows, without asking its daemon."""
+
+    def run_shell(self, context: SubmitContext, spec: Spec, say: Callable[[str], None]) -> int:
+        """Run a job on the caller's terminal, and return its exit status."""
+
+    def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
+        """Check that the targets of this kind in the settings would take a job."""
+
+    def cluster(self, store: Store, wait: float) -> Cluster | None:
+        """Return the GPUs of the target's nodes, waiting up to `wait` seconds for a recent look."""
+
+    def unmanaged_jobs(self, deck: DeckFolder) -> JobSource | None:
+        """Return the user's jobs on this target that gpudeck did not start, if any are known."""

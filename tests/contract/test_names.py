@@ -14,7 +14,7 @@ from gpudeck.console.cli.main import load
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import State
 from gpudeck.engine.settings.config_file import Settings
-from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.settings.targets import SlurmConfig
 from tests.support.decks import log_of
 
 # `name=` takes a value, `name` is a switch, and `a|b` are two names for one flag.

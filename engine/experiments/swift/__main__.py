@@ -18,18 +18,20 @@ from gpudeck.common.errors import UserError
 from gpudeck.engine.experiments.swift import exports, records, results
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.experiment import SwiftTask
 
 _LOG_READ = 4 << 20
 
 
 def run(attempt: AttemptFolder, command: list[str]) -> int:
     job = Record.from_json(read_json(f"{os.path.dirname(attempt.path)}/job.json"))
-    task = records.Task(*job.spec.extra["swift"])
+    task = job.spec.experiment.swift
+    assert task is not None
     cmd, output = command[1], os.environ["GPUDECK_OUTPUT"]
     content: dict[str, Any] = {**task.about, "record": {}}
     model = _value(command, "adapters", "ckpt_dir", "model")
     if cmd == "eval" and task.about["cmd"] != "eval":
-        content = task.read()
+        content = records.read_for(task)
         model = content.get("record", {}).get("best_model_checkpoint")
         command = [*command[:2], *_model_arguments(model, task), *command[2:]]
     destination = _value(command, "output_dir", "quant_output_dir")
@@ -53,11 +55,11 @@ def run(attempt: AttemptFolder, command: list[str]) -> int:
         content["record"] = {"best_model_checkpoint": made if os.path.isdir(made) else None}
     else:
         content["record"] = results.training_summary(destination or output, log, started)
-    task.write(content)
+    records.write_for(task, content)
     return 0
 
 
-def _model_arguments(checkpoint: str | None, task: records.Task) -> list[str]:
+def _model_arguments(checkpoint: str | None, task: SwiftTask) -> list[str]:
     if not (checkpoint and os.path.isdir(checkpoint)):
         problem = f"its checkpoint {checkpoint} is gone" if checkpoint else "it saved no checkpoint"
         raise UserError(f"Cannot evaluate '{task.about['name']}': {problem}.", cause="missing_file")

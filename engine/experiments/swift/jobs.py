@@ -33,6 +33,7 @@ from gpudeck.engine.experiments.swift.files import KINDS, SwiftExperiment, requi
 from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.jobs.substitution import as_word
+from gpudeck.engine.model.experiment import ExperimentFacts, SwiftTask
 from gpudeck.engine.submission.intake import Draft, Intake, absolute
 from gpudeck.engine.submission.volume import Volume, stored_size
 
@@ -146,14 +147,14 @@ class _Planner:
         about = plain({k: value for k, value in experiment._asdict().items() if k != "entry"})
         about["env"] = masked_variables(self.env)
         about = Secrets(self.intake.submitter.environment, self.env, tokens).mask(about)
-        task = records.Task(about, f"{self.output}/{records.OWN}", self.saved)
+        task = SwiftTask(about, f"{self.output}/{records.OWN}", self.saved)
         own = {"name": experiment.name, "group": experiment.group, "output": self.output}
         options: dict[str, Any] = {**own, **given, "cwd": self.cwd}
         options["env"] = {**given.get("env", {}), **self.env, **tokens}
         if "swift" in self.intake.settings.venvs:
             options["venv"] = "swift"
         draft = Draft([*_RUNNER, *command], options, KINDS[cmd])
-        draft = draft._replace(extra={"swift": task}, locate=experiment.locate)
+        draft = draft._replace(experiment=ExperimentFacts(swift=task), locate=experiment.locate)
         try:
             self.volume.add(stored_size(draft))
         except UserError as error:

@@ -4,34 +4,31 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text, write_atomic
+from gpudeck.engine.model.experiment import SwiftTask
 
 OWN = "record.json"  # in the experiment's output
 EXPORTED = "model"  # likewise
 
 
-class Task(NamedTuple):
-    """What a job needs to know beyond its command. It is kept in the spec's `extra`."""
+def read_for(task: SwiftTask) -> dict[str, Any]:
+    """Return a job's record, from --save-dir or else from its output. It is empty if none."""
+    found = (read(path) for path in (task.saved, task.own) if path)
+    return next(filter(None, found), {})
 
-    about: dict[str, Any]  # the record's fields that come from the experiment file
-    own: str
-    saved: str | None  # its record under --save-dir
 
-    def read(self) -> dict[str, Any]:
-        found = (read(path) for path in (self.saved, self.own) if path)
-        return next(filter(None, found), {})
-
-    def write(self, content: dict[str, Any]) -> None:
-        for path in filter(None, (self.own, self.saved)):
-            try:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                write_atomic(path, strict_json.dumps(content) + "\n")
-            except OSError as error:
-                raise UserError(f"Cannot write the record {path}: {error.strerror}.") from None
+def write_for(task: SwiftTask, content: dict[str, Any]) -> None:
+    """Write a job's record to its output, and to --save-dir if that was given."""
+    for path in filter(None, (task.own, task.saved)):
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_atomic(path, strict_json.dumps(content) + "\n")
+        except OSError as error:
+            raise UserError(f"Cannot write the record {path}: {error.strerror}.") from None
 
 
 def read(path: str) -> dict[str, Any]:

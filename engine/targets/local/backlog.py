@@ -25,12 +25,7 @@ class Backlog:
         for job in changed:
             self.drop(job)
             record = store.record(job)
-            if (
-                record
-                and record.ready
-                and record.spec.options.target == "local"
-                and not record.remote
-            ):
+            if record and record.ready and record.spec.is_local and not record.remote:
                 demand = Demand.of(record.spec)
                 demand = demands.setdefault(demand, demand)
                 self.jobs[job] = Waiting(

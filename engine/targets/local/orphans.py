@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 from contextlib import suppress
 
+from gpudeck.engine.daemon_step import Pass
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
@@ -12,7 +13,6 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes.processes import boot_id
 from gpudeck.engine.supervisor.process_tree import send_to_workers, survivors
 from gpudeck.engine.targets.attempts import vanished
-from gpudeck.engine.targets.base import Pass
 
 REASON = "its supervisor died; it keeps its GPUs until its processes end"
 

@@ -12,6 +12,7 @@ from gpudeck.common import strict_json
 from gpudeck.common.files import write_atomic
 from gpudeck.common.memory import system_memory
 from gpudeck.engine import wake
+from gpudeck.engine.daemon_step import DaemonStep, Pass
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import NOBODY, AttemptFolder, read_json
@@ -30,7 +31,6 @@ from gpudeck.engine.store.queries import in_states
 from gpudeck.engine.supervisor.launcher import Launcher
 from gpudeck.engine.supervisor.process_tree import survivors
 from gpudeck.engine.targets import attempts
-from gpudeck.engine.targets.base import Pass
 from gpudeck.engine.targets.local.backlog import Backlog
 from gpudeck.engine.targets.local.gpu_watch import AT_REST, INTERVAL, GpuWatch
 from gpudeck.engine.targets.local.inventory import remember_inventory
@@ -42,7 +42,9 @@ SAMPLE_PATIENCE = 10.0
 STUCK_AFTER = 20.0
 
 
-class LocalTarget:
+class LocalRunner(DaemonStep):
+    """Ends the attempts that are over, passes on requests, and starts what can start."""
+
     def __init__(self, deck: DeckFolder, launcher: Launcher) -> None:
         self._deck, self._launcher = deck, launcher
         self._backlog = Backlog()
@@ -58,7 +60,7 @@ class LocalTarget:
 
     def advance(self, this: Pass) -> None:
         started = this.store.records(in_states(STARTED))
-        started = [record for record in started if record.spec.options.target == "local"]
+        started = [record for record in started if record.spec.is_local]
         watch = self._gpu_watch(this)
         sample = watch.latest
         report, slots = self._assess(this, sample, started)

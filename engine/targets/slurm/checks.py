@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from gpudeck.backends.protocol.backend import HUB_INPUTS
 from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.commands import LAUNCH, which
 from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.jobs.record import Spec
-from gpudeck.engine.settings.slurm import SlurmConfig, slurm_config
-from gpudeck.engine.store.queries import FOR_SLURM
+from gpudeck.engine.jobs.record import Spec, is_local
+from gpudeck.engine.model.finding import Verdict
+from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.settings.targets import SlurmConfig, target_config
+from gpudeck.engine.store.queries import FOR_CLUSTER
 from gpudeck.engine.store.writes import Transaction
-from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.targets.base import SubmitContext
 from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables, for_submitting
 from gpudeck.engine.targets.slurm.script import resources
 
@@ -24,29 +27,65 @@ _LOCAL_ONLY = {
 }
 
 
-def check_for_slurm(intake: Intake, spec: Spec, wants_gpu: bool) -> Spec:
-    options, environment = spec.options, intake.submitter.environment
-    target = options.target or "slurm"
-    config = intake.once(("target", target), lambda: slurm_config(intake.settings.targets, target))
-    if options.gpus is None:
-        wanted = options.gpu_memory or options.gpu_type or wants_gpu
-        options = options.replace(gpus=int(bool(wanted)))
-    intake.once(
-        ("slurm", options.lock, options.gpu_ids), lambda: _check_options(options, environment)
-    )
-    if options.gpu_memory:
-        intake.warn("Slurm gives whole GPUs, so --gpu-memory only flags a job that uses more.")
-    asked = "sbatch", *resources(options, config)
-    if any(word.startswith(("-M", "--cluster=", "--clusters")) for word in asked):
-        raise UserError("A deck follows one cluster, so --clusters cannot be used.", key="sbatch")
-    if warning := intake.once(asked, lambda: ask_slurm(options, config, environment)):
-        intake.warn(warning)
-    if config.prefetch and spec.backend is not None:
-        if inputs := intake.memo.pop(HUB_INPUTS, None):
-            _prefetch(spec, inputs, intake.environment(options))
-        if "HF_HUB_OFFLINE" not in options.variables() and not spec.params.get("push_to_hub"):
-            options = options.replace(env=(*options.env, "HF_HUB_OFFLINE=1"))
-    return spec._replace(options=options)
+class SlurmChecker:
+    """The `Checker` of jobs for Slurm, which asks Slurm once for each set of resources."""
+
+    def __init__(self, context: SubmitContext) -> None:
+        self._context = context
+
+    def shares_our_programs(self, options: JobOptions) -> bool:
+        """Say no for a target with set-up lines, which may bring programs that we lack."""
+        return not self._config(options).setup
+
+    def check(self, spec: Spec, wants_gpu: bool) -> Spec:
+        context, options, config = self._context, spec.options, self._config(spec.options)
+        environment = context.submitter.environment
+        if options.gpus is None:
+            wanted = options.gpu_memory or options.gpu_type or wants_gpu
+            options = options.replace(gpus=1 if wanted else 0)
+        context.once(
+            ("slurm", options.lock, options.gpu_ids), lambda: _check_options(options, environment)
+        )
+        if options.gpu_memory:
+            context.warn("Slurm gives whole GPUs, so --gpu-memory only flags a job that uses more.")
+        asked = "sbatch", *resources(options, config)
+        if any(word.startswith(("-M", "--cluster=", "--clusters")) for word in asked):
+            problem = "A deck follows one cluster, so --clusters cannot be used."
+            raise UserError(problem, key="sbatch")
+        if warning := context.once(asked, lambda: ask_slurm(options, config, environment)):
+            context.warn(warning)
+        if config.prefetch and spec.backend is not None:
+            if inputs := context.memo.pop(HUB_INPUTS, None):
+                _prefetch(spec, inputs, context.environment(options))
+            if "HF_HUB_OFFLINE" not in options.variables() and not spec.params.get("push_to_hub"):
+                options = options.replace(env=(*options.env, "HF_HUB_OFFLINE=1"))
+        return spec._replace(options=options, visible=None)
+
+    def admit(self, store: Transaction) -> None:
+        if not adopt_cluster(store, self._context.submitter.environment):
+            raise UserError("This deck has jobs on another cluster. Use another GPUDECK_HOME.")
+
+    def _config(self, options: JobOptions) -> SlurmConfig:
+        name, targets = options.target or "slurm", self._context.settings.targets
+        config: SlurmConfig = self._context.once(
+            ("target", name), lambda: target_config(targets, name)
+        )
+        return config
+
+
+def try_targets(settings: Settings) -> Iterator[Verdict]:
+    """Ask Slurm whether it would take a job for each target in the settings."""
+    named = dict.fromkeys((settings.target, *settings.targets))
+    names = [name for name in named if not is_local(name)]
+    if names and not which("sbatch", "/", os.environ):
+        yield "fault", "there is no sbatch on the PATH", "Load your site's Slurm module."
+        return
+    for name in names:
+        config = target_config(settings.targets, name)
+        if warning := ask_slurm(JobOptions(gpus=1), config, os.environ):
+            yield "fault", f"target '{name}': {warning}", "See `scontrol ping`."
+        else:
+            yield "ok", f"Slurm would take a job for target '{name}'", None
 
 
 def _check_options(options: JobOptions, environment: Mapping[str, str]) -> None:
@@ -88,7 +127,7 @@ def _prefetch(spec: Spec, inputs: list[object], environment: Mapping[str, str]) 
 def adopt_cluster(store: Transaction, environment: Mapping[str, str]) -> bool:
     """Have the daemon ask the Slurm that we would. False if its jobs are on another."""
     ours, current = client_variables(environment), store.fact("slurm_variables")
-    if current is None or not store.any(FOR_SLURM):
+    if current is None or not store.any(FOR_CLUSTER):
         store.set_fact("slurm_variables", ours)
         return True
     return all(ours.get(name) == current.get(name) for name in ("SLURM_CONF", "SLURM_CONF_SERVER"))

@@ -11,6 +11,7 @@ from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import read_json
 from gpudeck.engine.model.cluster import Cluster
+from gpudeck.engine.store.adopted_settings import adopt_settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.watchers import want, wanted_lately
@@ -38,7 +39,6 @@ def watch(store: Store, wait: float) -> Cluster:
 
 
 def _introduce(store: Transaction) -> None:
-    from gpudeck.engine.submission.intake import adopt_settings
     from gpudeck.engine.targets.slurm.checks import adopt_cluster
 
     adopt_cluster(store, os.environ)

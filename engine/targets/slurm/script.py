@@ -13,10 +13,12 @@ from gpudeck.engine.jobs.commands import split
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes.interpreter import module_command
-from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.settings.targets import SlurmConfig
+from gpudeck.engine.targets.slurm.paths import slurm_folder
 
 COMMENT = "gpudeck:"
 DECLINED_NOTE = "gpudeck: nothing was run:"
+
 BATCH_MODULE = "gpudeck.engine.targets.slurm.batch"
 SIGNAL_SLACK = 60  # Slurm may send its warning this much early
 
@@ -55,7 +57,7 @@ def sbatch_command(
         *resources(options, config),
         "--parsable",
         f"--comment={COMMENT}{token}",
-        f"--chdir={deck.slurm}",
+        f"--chdir={slurm_folder(deck)}",
         f"--output={output}",
         f"--error={output}",
         "--open-mode=append",
@@ -82,7 +84,7 @@ def setup_lines(config: SlurmConfig) -> list[str]:
 
 def output_path(deck: DeckFolder, token: str, task: object, *, pattern: bool = False) -> str:
     """Where Slurm, the set-up lines and the supervisor itself write."""
-    folder = deck.slurm.replace("%", "%%") if pattern else deck.slurm
+    folder = slurm_folder(deck).replace("%", "%%") if pattern else slurm_folder(deck)
     return f"{folder}/{token}{'' if task is None else f'_{task}'}.out"
 
 

@@ -8,22 +8,22 @@ from typing import NoReturn
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.record import Spec
-from gpudeck.engine.settings.slurm import slurm_config
-from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.settings.targets import target_config
+from gpudeck.engine.targets.base import SubmitContext
 from gpudeck.engine.targets.slurm.client import for_submitting
 from gpudeck.engine.targets.slurm.script import resources, setup_lines
 
 _SBATCH_ONLY = ("--requeue", "--no-requeue", "--array", "--parsable", "--kill-on-invalid-dep")
 
 
-def exec_srun(intake: Intake, spec: Spec) -> NoReturn:
+def exec_srun(context: SubmitContext, spec: Spec) -> NoReturn:
     options = spec.options
     if spec.needs or options.hold:
         raise UserError("A shell on Slurm cannot wait for other jobs. Run `gpudeck wait` first.")
-    config = slurm_config(intake.settings.targets, options.target or "slurm")
+    config = target_config(context.settings.targets, options.target or "slurm")
     script = "\n".join([*setup_lines(config), 'exec "$@"'])
     asked = [word for word in resources(options, config) if not word.startswith(_SBATCH_ONLY)]
     command = ["srun", *asked, f"--job-name={options.name}"]
-    command += [f"--chdir={options.cwd}", *["--pty"] * sys.stdin.isatty()]
+    command += [f"--chdir={options.cwd}", *(["--pty"] if sys.stdin.isatty() else [])]
     command += ["/bin/bash", "-c", script, "bash", *spec.command]
-    os.execvpe("srun", command, for_submitting(intake.environment(options)))
+    os.execvpe("srun", command, for_submitting(context.environment(options)))

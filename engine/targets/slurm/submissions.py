@@ -15,7 +15,7 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import ClusterSubmission, Record
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.run import Diagnosis
-from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.slurm import script, tracking
 from gpudeck.engine.targets.slurm.client import for_submitting

@@ -1,245 +1,91 @@
-"""Keeps Slurm's queue in step with the deck."""
+"""A Slurm cluster as a target."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Mapping
-from contextlib import suppress
-from functools import partial
-from typing import Any
+import time
+from typing import TYPE_CHECKING
 
 from gpudeck.common.errors import UserError
-from gpudeck.engine import wake
-from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.jobs.transitions import job_list
-from gpudeck.engine.model.state import ENDED, STARTED, State
-from gpudeck.engine.settings.slurm import SlurmConfig, slurm_config
-from gpudeck.engine.store.queries import FOR_SLURM, in_ids
-from gpudeck.engine.store.writes import Transaction
-from gpudeck.engine.targets.attempts import pass_on_requests
-from gpudeck.engine.targets.base import Pass
-from gpudeck.engine.targets.slurm import tracking
-from gpudeck.engine.targets.slurm.orders import (
-    CANCEL,
-    Adjustment,
-    Answer,
-    Change,
-    Order,
-    Purpose,
-    Submission,
-)
-from gpudeck.engine.targets.slurm.overview import publish
-from gpudeck.engine.targets.slurm.reasons import pending_reason
-from gpudeck.engine.targets.slurm.submissions import Unconfirmed, submission_order
-from gpudeck.engine.targets.slurm.to_submit import ARRAY_LIMIT, nice_values, plan_handover
-from gpudeck.engine.targets.slurm.unmanaged import OtherJobs
-from gpudeck.engine.targets.slurm.updates import change_for, is_outdated
-from gpudeck.engine.targets.slurm.worker import Agent, Snapshot
-from gpudeck.engine.watchers import wanted_lately
+from gpudeck.engine.store.queries import FOR_CLUSTER
+from gpudeck.engine.targets.slurm.paths import unmanaged_list
 
-JUST_ACTED = 10.0
-IN_FLIGHT = 8  # so that a controller which has just gone down leaves few submissions in doubt
-_TOO_MANY = re.compile(r"MaxSubmit|GrpSubmit|job array specification", re.IGNORECASE)
-_NOT_NOW = re.compile(r"MaxSubmit|GrpSubmit|job dependency problem", re.IGNORECASE)
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from gpudeck.engine.daemon_step import DaemonStep
+    from gpudeck.engine.home import DeckFolder
+    from gpudeck.engine.jobs.outcome import Status
+    from gpudeck.engine.jobs.record import Record, Spec
+    from gpudeck.engine.model.cluster import Cluster
+    from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.settings.config_file import Settings
+    from gpudeck.engine.store.queries import Reader
+    from gpudeck.engine.store.store import Store
+    from gpudeck.engine.supervisor.launcher import Launcher
+    from gpudeck.engine.targets.base import Checker, SubmitContext
+    from gpudeck.engine.targets.job_source import JobSource
 
 
 class SlurmTarget:
-    def __init__(self, deck: DeckFolder) -> None:
-        self._deck = deck
-        os.makedirs(f"{deck.slurm}/news", 0o700, exist_ok=True)
-        self._agent = Agent(deck.runtime("slurm.lock"), partial(wake.wake, deck))
-        self._others = OtherJobs(deck)
-        self._records: dict[int, Record] = {}
-        self._revision: int | None = None
-        self._applied: Snapshot | None = None
-        self._answers: list[Answer] = []  # kept until the pass that uses them is committed
-        self._sent: set[Purpose] = set()  # and not yet answered
-        self._unconfirmed = Unconfirmed()
-        self._paused_until = 0.0  # for submissions
-        self._array_limit = ARRAY_LIMIT
-        self._refusal: str | None = None
+    """The `Target` whose jobs are handed to Slurm, and supervised in their allocations."""
 
-    def advance(self, this: Pass) -> None:
-        store, agent = this.store, self._agent
-        first = self._revision is None
-        self._refresh(store)
-        configs = _configs(this, self._records)
-        if not self._records:
-            self._array_limit = ARRAY_LIMIT
-        while not agent.answers.empty():
-            self._answers.append(agent.answers.get())
-        for answer in self._answers:
-            self._take_answer(store, answer, configs)
-        snapshot = agent.snapshot
-        self._follow(this, snapshot, everything=first or snapshot is not self._applied)
-        states = store.states({p for r in self._records.values() for p in r.spec.parents})
-        self._steer(this, configs)
-        self._explain(this, self._hand_over(this, states, configs), states, snapshot)
+    def checker(self, context: SubmitContext) -> Checker:
+        from gpudeck.engine.targets.slurm.checks import SlurmChecker
 
-        watched = wanted_lately(self._deck, "cluster")
-        polls = [config.poll for config in configs.values()]
-        remotes = [record.remote for record in self._records.values() if record.remote]
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
-        agent.environment = {**inherited, **store.fact("slurm_variables", {})}
-        agent.watched = frozenset(remote.id for remote in remotes if remote.id)
-        agent.interval = min(polls, default=SlurmConfig.poll) if self._records or watched else None
-        for slurm_id in self._others.to_cancel():
-            self._send(this, Adjustment(CANCEL, (slurm_id,)).order(), hurry=True)
-        if self._records or watched:
-            this.keep_alive = True
-            this.again_within(1.0)
-        if self._records and agent.cluster.problem:
-            this.notice = (
-                f"Slurm does not answer, so what it last said is stale: {agent.cluster.problem}"
-            )
-        this.afterwards.append(partial(self._committed, snapshot, len(self._answers)))
-        this.afterwards.append(partial(publish, self._deck, agent.cluster))
-        this.afterwards.append(partial(self._others.update, snapshot, this.settings, watched))
+        return SlurmChecker(context)
 
-    def forget(self) -> None:
-        self._revision = None
+    def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
+        from gpudeck.engine.watchers import wanted_lately
 
-    def close(self) -> None:
-        self._agent.close()
-        self._others.close()
+        return store.any(FOR_CLUSTER) or wanted_lately(deck, "cluster")
 
-    def _committed(self, snapshot: Snapshot | None, answers: int) -> None:
-        self._applied = snapshot
-        self._sent -= {answer.purpose for answer in self._answers[:answers]}
-        del self._answers[:answers]
-        self._unconfirmed.keep_only(self._records.values())
+    def daemon_step(self, deck: DeckFolder, launcher: Launcher) -> DaemonStep:
+        from gpudeck.engine.targets.slurm.runner import SlurmRunner
 
-    def _refresh(self, store: Transaction) -> None:
-        if self._revision is None or store.fact("removed_at", 0) > self._revision:
-            self._records, where = {}, FOR_SLURM
-        else:
-            changed = store.ids_changed_since(self._revision)
-            for job in changed:
-                self._records.pop(job, None)
-            where = f"{in_ids(changed)} AND {FOR_SLURM}"
-        self._records.update((record.id, record) for record in store.records(where))
-        self._revision = store.seal()
+        return SlurmRunner(deck)
 
-    def _send(self, this: Pass, order: Order, *, hurry: bool) -> None:
-        def send() -> None:
-            self._sent.add(order.purpose)
-            self._agent.send(order)
-            if hurry:
-                self._agent.hurry()
+    def cancel_without_daemon(self, record: Record) -> None:
+        from gpudeck.engine.targets.slurm.client import SlurmError, call
 
-        if order.purpose not in self._sent:
-            this.afterwards.append(send)
+        if record.remote and record.remote.id:
+            try:
+                call(["scancel", record.remote.id], os.environ)
+            except SlurmError as error:
+                raise UserError(f"The job will stop, but scancel failed: {error}.") from None
 
-    def _take_answer(
-        self, store: Transaction, answer: Answer, configs: Mapping[str, SlurmConfig]
-    ) -> None:
-        purpose, error = answer.purpose, answer.error
-        later = error is not None and (error.unreachable or bool(_NOT_NOW.search(str(error))))
-        tasks = purpose.tasks if isinstance(purpose, Submission) else 0
-        if error and tasks > 1 and _TOO_MANY.search(str(error)):
-            self._array_limit, later = min(self._array_limit, tasks // 2), True
-        elif later:
-            self._paused_until = answer.time + min((c.poll for c in configs.values()), default=60)
-            self._refusal = str(error)
-        remotes = {job: record.remote for job, record in self._records.items() if record.remote}
-        if isinstance(purpose, Submission):
-            for job, remote in remotes.items():
-                if remote.token == purpose.token and remote.id is None:
-                    self._unconfirmed.take_answer(store, job, answer, later=later)
-        elif not later:  # a refusal means that the job has moved on, which we will see ourselves
-            named, change = set(purpose.ids), dict[str, Any]([purpose.change])
-            for job, remote in remotes.items():
-                if remote.id in named and (record := store.record(job)) and record.remote:
-                    store.save(record._replace(remote=record.remote._replace(**change)))
-        self._refresh(store)
+    def reconcile(self, deck: DeckFolder, record: Record, result: Status) -> Status:
+        """Learn from the batch output why Slurm signalled the job."""
+        from gpudeck.engine.jobs.folder import AttemptFolder
+        from gpudeck.engine.targets.slurm.queries import SlurmJob
+        from gpudeck.engine.targets.slurm.script import batch_output
+        from gpudeck.engine.targets.slurm.verdicts import state_from_output, verdict
 
-    def _follow(self, this: Pass, snapshot: Snapshot | None, *, everything: bool) -> None:
-        store, folder = this.store, f"{self._deck.slurm}/news"
-        news = set(os.listdir(folder))
-        for name in news:  # before the folders are read, so that later news is not lost
-            os.unlink(f"{folder}/{name}")
-        sending = {sent.token for sent in self._sent if isinstance(sent, Submission)}
-        ids = {job.comment: job.id for job in snapshot.jobs.values()} if snapshot else {}
-        for job, known in sorted(self._records.items()):
-            if not (known.remote and (everything or known.state in STARTED or str(job) in news)):
-                continue
-            record = tracking.catch_up(store, store.record(job) or known)
-            if record.remote and record.remote.id is None and record.remote.token not in sending:
-                seen_at = snapshot.time if snapshot else 0
-                record = self._unconfirmed.look_for(store, record, ids, seen_at)
-            if snapshot:
-                tracking.apply_snapshot(store, record, snapshot)
-        self._refresh(store)
+        if result.stopped != "signal" or not record.remote:
+            return result
+        state = state_from_output(batch_output(deck, record))
+        if "cancel" in AttemptFolder.latest(deck, record).requests():
+            record = record._replace(stop="cancel")
+        return verdict(record, result, SlurmJob("", state, state), time.time())
 
-    def _steer(self, this: Pass, configs: Mapping[str, SlurmConfig]) -> None:
-        """Cancel, hold, release and reorder in Slurm what the user has in the deck."""
-        nice, wanted = nice_values(self._records), dict[Change, list[str]]()
-        busy = {job for sent in self._sent if isinstance(sent, Adjustment) for job in sent.ids}
-        for record in self._records.values():
-            if record.state in STARTED:
-                this.afterwards.append(partial(pass_on_requests, self._deck, record))
-            if (remote := record.remote) is None:
-                continue
-            config = configs.get(record.spec.options.target or "")
-            if not remote.withdrawn and is_outdated(record, config, self._records):
-                record = record._replace(remote=remote._replace(withdrawn=True))
-                this.store.save(record)
-            if remote.id and remote.id not in busy and (change := change_for(record, nice)):
-                wanted.setdefault(change, []).append(remote.id)
-        if not self._agent.cluster.problem:
-            for change, ids in wanted.items():
-                self._send(this, Adjustment(change, tuple(ids)).order(), hurry=True)
-        self._refresh(this.store)
+    def run_shell(self, context: SubmitContext, spec: Spec, say: Callable[[str], None]) -> int:
+        from gpudeck.engine.targets.slurm.shell import exec_srun
 
-    def _hand_over(
-        self, this: Pass, states: Mapping[int, State], configs: Mapping[str, SlurmConfig]
-    ) -> dict[int, str]:
-        batches, reasons = plan_handover(self._records, states, configs, self._array_limit)
-        problem, room = self._agent.cluster.problem, IN_FLIGHT - len(self._sent)
-        for batch in batches:
-            if problem or this.store.now < self._paused_until:
-                why = f"Slurm cannot take it yet: {problem or self._refusal}"
-                reasons.update({record.id: why for record in batch.jobs})
-            elif room > 0:
-                room -= 1
-                first = batch.jobs[0]
-                config = configs[first.spec.options.target or ""]
-                order = submission_order(this.store, batch, config, self._agent.environment)
-                waited = this.store.now - max(first.submitted_at, first.queued_at)
-                self._send(this, order, hurry=waited < JUST_ACTED)
-            else:
-                reasons.update({record.id: "being sent to Slurm" for record in batch.jobs})
-        self._refresh(this.store)
-        return reasons
+        exec_srun(context, spec)
 
-    def _explain(
-        self,
-        this: Pass,
-        reasons: dict[int, str],
-        states: Mapping[int, State],
-        snapshot: Snapshot | None,
-    ) -> None:
-        for job, record in self._records.items():
-            if record.state != "queued" or (remote := record.remote) is None:
-                continue
-            pending = [p for p in record.spec.parents if states.get(p, "done") not in ENDED]
-            seen = snapshot.jobs.get(remote.id or "") if snapshot else None
-            if remote.id is None:
-                reasons[job] = "being sent to Slurm"
-            elif pending:
-                reasons[job] = f"in Slurm: after {job_list(pending)}"
-            else:
-                reasons[job] = pending_reason(seen, this.store.now) if seen else "in Slurm"
-        changed = {job: why for job, why in reasons.items() if self._records[job].reason != why}
-        this.store.set_reasons(changed)
-        self._refresh(this.store)
+    def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
+        from gpudeck.engine.targets.slurm.checks import try_targets
 
+        return try_targets(settings)
 
-def _configs(this: Pass, records: Mapping[int, Record]) -> dict[str, SlurmConfig]:
-    configs = {}
-    for name in {this.settings.target, *(r.spec.options.target or "" for r in records.values())}:
-        with suppress(UserError):
-            configs[name] = slurm_config(this.settings.targets, name)
-    return configs
+    def cluster(self, store: Store, wait: float) -> Cluster:
+        from gpudeck.engine.targets.slurm.overview import watch
+
+        return watch(store, wait)
+
+    def unmanaged_jobs(self, deck: DeckFolder) -> JobSource | None:
+        if not os.path.exists(unmanaged_list(deck)):
+            return None
+        from gpudeck.engine.targets.slurm.unmanaged_source import UnmanagedJobs
+
+        return UnmanagedJobs(deck)

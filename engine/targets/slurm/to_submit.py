@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.transitions import job_list
 from gpudeck.engine.model.state import ENDED, State
-from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.script import resources
 
 ARRAY_LIMIT = 1000  # Slurm's default MaxArraySize is 1001
@@ -39,7 +39,7 @@ def nice_values(records: Mapping[int, Record]) -> dict[int, int]:
     return {p: rank * NICE_STEP for rank, p in enumerate(sorted(waiting, reverse=True))}
 
 
-def plan_handover(
+def plan_submissions(
     records: Mapping[int, Record],
     states: Mapping[int, State],
     configs: Mapping[str, SlurmConfig],

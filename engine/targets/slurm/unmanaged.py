@@ -1,18 +1,17 @@
-"""Shows the user's other Slurm jobs, as the jobs of a host named `slurm`.
-
-Each gets a job folder, with a link to its log, so whatever shows another host's jobs shows these.
-"""
+"""Keeps a list of the user's other Slurm jobs for commands and consoles, and reads their logs."""
 
 from __future__ import annotations
 
 import getpass
+import json
 import os
 import re
 import shutil
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
-from gpudeck.common import strict_json
+from gpudeck.common.files import write_atomic
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.options import JobOptions
@@ -21,6 +20,7 @@ from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
 from gpudeck.engine.model.state import State
 from gpudeck.engine.readers.summary.run_reader import RunReader
 from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.targets.slurm.paths import slurm_folder, unmanaged_list
 from gpudeck.engine.targets.slurm.queries import OVER, SlurmJob
 from gpudeck.engine.targets.slurm.reasons import pending_reason
 from gpudeck.engine.targets.slurm.script import COMMENT
@@ -31,70 +31,73 @@ READ_INTERVAL = 3.0
 _STATES: dict[str, State] = {"COMPLETED": "done", "CANCELLED": "cancelled", "NODE_FAIL": "lost"}
 
 
-class OtherJobs:
+class _Entry(NamedTuple):
+    record: Record
+    slurm_id: str  # as scancel takes it
+    log: str
+
+
+class UnmanagedMirror:
+    """Writes all the jobs to one file. Only those whose logs are being read get a folder."""
+
     def __init__(self, deck: DeckFolder) -> None:
-        self._folder = DeckFolder(deck.slurm)
+        self._list, self._folder = unmanaged_list(deck), DeckFolder(slurm_folder(deck))
         self._snapshot: Snapshot | None = None
-        self._records: dict[int, Record] = {}
+        self._entries: dict[int, _Entry] = {}
         self._readers: dict[int, RunReader] = {}
         self._read_at = 0.0
         self.close()
-        self._folder.create()
+        os.makedirs(self._folder.requests, 0o700, exist_ok=True)
 
     def to_cancel(self) -> list[str]:
-        """The Slurm ids of those that the user has asked to cancel."""
+        """Return the Slurm ids of those that the user has asked to cancel."""
         ids = []
         for name in os.listdir(self._folder.requests) if self._snapshot else ():
             os.unlink(f"{self._folder.requests}/{name}")
             ids.append(name.removeprefix("cancel-"))
-        return [record.spec.extra["id"] for job, record in self._records.items() if str(job) in ids]
+        return [entry.slurm_id for job, entry in self._entries.items() if str(job) in ids]
 
     def update(self, snapshot: Snapshot | None, settings: Settings, watched: bool) -> None:
         if snapshot is not None and snapshot is not self._snapshot:
+            self._publish(snapshot)
             self._snapshot = snapshot
-            self._mirror(snapshot)
         if watched and time.time() - self._read_at > READ_INTERVAL:
             self._read_at = time.time()
-            for job in [job for job, record in self._records.items() if record.attempts][
-                :MOST_LOGS
-            ]:
-                self._read(job, settings)
+            started = [entry for entry in self._entries.values() if entry.record.attempts]
+            for entry in started[:MOST_LOGS]:
+                self._read_log(entry, settings)
 
     def close(self) -> None:
-        for folder in (self._folder.jobs, self._folder.unfinished):
-            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(FileNotFoundError):
+            os.unlink(self._list)
+        shutil.rmtree(self._folder.jobs, ignore_errors=True)
 
-    def _mirror(self, snapshot: Snapshot) -> None:
+    def _publish(self, snapshot: Snapshot) -> None:
+        """List each job until Slurm forgets it, so that its end can be seen."""
         theirs: dict[int, list[SlurmJob]] = {}  # an array's waiting tasks share one number
         for job in snapshot.jobs.values():
             if job.number and not job.comment.startswith(COMMENT):
                 theirs.setdefault(job.number, []).append(job)
-        for number in self._records.keys() - theirs.keys():
-            del self._records[number]
-            self._readers.pop(number, None)
-            with suppress(FileNotFoundError):
-                os.unlink(f"{self._folder.unfinished}/{number}")
+        for number in self._readers.keys() - theirs.keys():
+            del self._readers[number]
             shutil.rmtree(JobFolder(self._folder, number).path, ignore_errors=True)
-        for number, jobs in theirs.items():
-            if (record := _record(jobs, snapshot.time)) == self._records.get(number):
-                continue
-            self._records[number], folder = record, JobFolder(self._folder, number)
-            os.makedirs(folder.attempt(1).path, exist_ok=True)
-            if record.attempts and not os.path.lexists(folder.attempt(1).log):
-                os.symlink(log_path(jobs[0]), folder.attempt(1).log)
-            folder.write(strict_json.dumps(record.to_json()))
-            with open(f"{self._folder.unfinished}/{number}", "w"):
-                pass  # listed until Slurm forgets it, so that its end can be seen
+        entries = {number: _entry(theirs[number], snapshot.time) for number in sorted(theirs)}
+        if entries != self._entries or self._snapshot is None:
+            listed = {n: {"record": e.record.to_json(), "log": e.log} for n, e in entries.items()}
+            write_atomic(self._list, json.dumps(listed), mode=0o600)
+            self._entries = entries
 
-    def _read(self, job: int, settings: Settings) -> None:
-        folder, now = JobFolder(self._folder, job).attempt(1), time.time()
+    def _read_log(self, entry: _Entry, settings: Settings) -> None:
+        job, now = entry.record.id, time.time()
+        folder = JobFolder(self._folder, job).attempt(1)
         with suppress(Exception):  # a stranger's log must not take the daemon down
             if job not in self._readers:
+                os.makedirs(folder.path, 0o700, exist_ok=True)
                 self._readers[job] = RunReader(
-                    log=folder.log,
+                    log=entry.log,
                     events=None,
                     output=None,
-                    cwd=self._records[job].spec.options.cwd or "/",
+                    cwd=entry.record.spec.options.cwd or "/",
                     history=folder.file("metrics"),
                     select=None,
                     patterns=settings.patterns,
@@ -116,17 +119,22 @@ def log_path(job: SlurmJob) -> str:
     return os.path.join(job.cwd, re.sub(r"%(\d?)(.)", fill, pattern))
 
 
-def _record(jobs: list[SlurmJob], now: float) -> Record:
-    job, submitted = jobs[0], jobs[0].submitted_at or now
-    name = "".join(filter(str.isprintable, job.name)) or "job"
-    slurm_id = job.id
+def _entry(jobs: list[SlurmJob], now: float) -> _Entry:
+    """Describe one job, or the waiting tasks of one array."""
+    job = jobs[0]
+    name, slurm_id = "".join(filter(str.isprintable, job.name)) or "job", job.id
     if len(jobs) > 1:
         name += f" ({len(jobs)} tasks)"
         slurm_id = f"{job.id.partition('_')[0]}_[{','.join(j.id.partition('_')[2] for j in jobs)}]"
+    return _Entry(_record(job, name, now), slurm_id, log_path(job))
+
+
+def _record(job: SlurmJob, name: str, now: float) -> Record:
+    submitted = job.submitted_at or now
     options = JobOptions(
         name=name, gpus=job.gpus, cwd=job.cwd, target="slurm", partition=job.partition
     )
-    spec = Spec("run", options, (job.command,) if job.command else (), extra={"id": slurm_id})
+    spec = Spec("run", options, (job.command,) if job.command else ())
     record = Record(job.number, spec, submitted, submitted)
     if job.state not in OVER and not job.nodes:
         return record._replace(reason=pending_reason(job, now))

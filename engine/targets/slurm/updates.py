@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING
-from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.orders import CANCEL, Change
 from gpudeck.engine.targets.slurm.to_submit import shape
 from gpudeck.engine.targets.slurm.tracking import lost_a_parent

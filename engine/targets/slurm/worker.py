@@ -27,7 +27,7 @@ class Snapshot(NamedTuple):
     jobs: Mapping[str, SlurmJob]
 
 
-class Agent:
+class SlurmWorker:
     """The daemon sets `environment`, `interval` and `watched`, and reads the rest."""
 
     def __init__(self, lock_path: str, on_news: Callable[[], object]) -> None:

@@ -7,7 +7,7 @@ from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
 from gpudeck.engine.model.run import RunSummary
-from gpudeck.engine.settings.slurm import SlurmConfig
+from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.reasons import pending_reason

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from gpudeck.engine.daemon_step import Pass
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
@@ -14,8 +15,7 @@ from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.store import Store
-from gpudeck.engine.targets.base import Pass
-from gpudeck.engine.targets.slurm import batch, target
+from gpudeck.engine.targets.slurm import batch, runner
 from gpudeck.engine.targets.slurm.client import SlurmError
 from gpudeck.engine.targets.slurm.orders import Answer
 from gpudeck.engine.targets.slurm.queries import SlurmJob
@@ -29,12 +29,12 @@ class Play:
         self.store, self.orders, self.answers = store, [], queue.SimpleQueue()
         self.snapshot, self.cluster, self.send = None, Cluster(), self.orders.append
         self.environment = {}
-        monkeypatch.setattr(target, "Agent", lambda *_: self)
+        monkeypatch.setattr(runner, "SlurmWorker", lambda *_: self)
         spec = Spec("run", JobOptions(name="a", gpus=0, cwd="/", target="slurm"), ("true",))
         store.write(
             lambda t: t.add([spec._replace(submitter=ShellEnvironment({}, 0).save(t.deck))])
         )
-        self.target = target.SlurmTarget(store.deck)
+        self.target = runner.SlurmRunner(store.deck)
         self.advance()
 
     def hurry(self):

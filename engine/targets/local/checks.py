@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
+from gpudeck.engine.home import allocation_id
 from gpudeck.engine.jobs.commands import which
+from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.scheduling.feasibility import check_gpus, check_host
 from gpudeck.engine.scheduling.inputs import Demand
-from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.queries import UNFINISHED, Reader
-from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.targets.base import SubmitContext
 from gpudeck.engine.targets.local.inventory import Inventory, remember_inventory, stored_inventory
 
 if TYPE_CHECKING:
@@ -26,23 +26,33 @@ SLURM_HINT = (
 )
 
 
-class Capacity:
-    def __init__(
-        self,
-        store: Store,
-        settings: Settings,
-        environment: Mapping[str, str],
-        warn: Callable[[str], None],
-    ) -> None:
-        self._store, self._settings, self._warn = store, settings, warn
-        self._environment = environment
+class LocalChecker:
+    """The `Checker` of jobs for this machine."""
+
+    def __init__(self, context: SubmitContext) -> None:
+        self._store, self._settings, self._warn = context.store, context.settings, context.warn
+        self._environment = environment = context.submitter.environment
         self._simulate = environment.get("GPUDECK_SIMULATE", "")
         self._inventory: Inventory | None = None
         self._probed: GpuReport | None = None
         self._possible: set[Demand] = set()
         self._needs_gpus = False
 
-    def default_gpus(self, spec: Spec, wants_gpu: bool) -> int:
+    def shares_our_programs(self, options: JobOptions) -> bool:
+        return True
+
+    def check(self, spec: Spec, wants_gpu: bool) -> Spec:
+        options = spec.options
+        if options.nodes > 1:
+            raise UserError("Only a Slurm target runs a job on several nodes.", key="nodes")
+        if options.partition or options.sbatch:
+            self._warn("--partition and --sbatch mean nothing here. Did you mean --target slurm?")
+        if options.gpus is None:
+            spec = spec._replace(options=options.replace(gpus=self._default_gpus(spec, wants_gpu)))
+        self._check_demand(Demand.of(spec))
+        return spec
+
+    def _default_gpus(self, spec: Spec, wants_gpu: bool) -> int:
         options = spec.options
         if options.gpu_memory or options.gpu_type or options.gpu_ids:
             return 1
@@ -54,8 +64,7 @@ class Capacity:
         demands = Demand(visible=spec.visible), Demand(gpu_ids=allowed)
         return int(any(all(d.accepts(slot) for d in demands) for slot in inventory.slots))
 
-    def check(self, spec: Spec) -> None:
-        demand = Demand.of(spec)
+    def _check_demand(self, demand: Demand) -> None:
         if demand in self._possible:
             return
         if not demand.gpus and (demand.gpu_memory or demand.gpu_type or demand.gpu_ids):
@@ -82,7 +91,7 @@ class Capacity:
             self._warn(SLURM_HINT)
         self._possible.add(demand)
 
-    def adopt(self, store: Transaction) -> None:
+    def admit(self, store: Transaction) -> None:
         """Have the daemon use the GPUs, real or simulated, that the jobs were checked against."""
         if self._possible:
             store.set_fact("ran_locally", True)
@@ -121,7 +130,7 @@ class Capacity:
         return bool(self._store.read(lambda store: store.fact("ran_locally")))
 
     def _on_login_node(self) -> bool:
-        outside = "SLURM_JOB_ID" not in self._environment
+        outside = not allocation_id(self._environment)
         has_slurm = outside and bool(which("sbatch", "/", self._environment))
         return has_slurm and not (self._known().slots or self._known().broken)
 

@@ -5,34 +5,38 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from gpudeck.common.errors import UserError
-from gpudeck.engine.actions import control
+from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.transitions import NOT_SCHEDULED
 from gpudeck.engine.model.state import WAITING
 from gpudeck.engine.probes.processes import own_identity
 from gpudeck.engine.store.store import Store
-from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.supervisor.attempt import Supervisor
+from gpudeck.engine.supervisor.site import Site
+from gpudeck.engine.targets.base import SubmitContext
 from gpudeck.engine.wake import ensure_daemon
 
 
-def run_on_terminal(intake: Intake, spec: Spec, say: Callable[[str], None]) -> int:
+def run_on_terminal(context: SubmitContext, spec: Spec, say: Callable[[str], None]) -> int:
     """Returns the exit status, as a shell would give it."""
-    store = intake.store
-    job = intake.queue([spec._replace(terminal=own_identity())])[0].id
+    store = context.store
+    job = context.queue([spec._replace(terminal=own_identity())])[0].id
     try:
         record = _await_turn(store, job, say)
     except KeyboardInterrupt:
-        with suppress(UserError):
-            control.cancel(store, [job], say)
+        with suppress(UserError, transitions.Refused):
+            store.write(partial(_cancel, job))
+            ensure_daemon(store.deck)
         raise
     if record.state == "running":
         gpus = ",".join(map(str, record.attempt.gpus))
         kind = "simulated GPU" if record.attempt.simulated else "GPU"
         say(f"#{job} has {f'{kind} {gpus}' if gpus else 'no GPU'} until it exits.")
-        if result := Supervisor(store.deck, record).run():
+        if result := Supervisor(Site(store.deck, record)).run():
             ensure_daemon(store.deck, unless_stopped=True)
             if result.stopped:
                 say(f"#{job} was stopped: {result.stopped.replace('_', ' ')}.")
@@ -41,6 +45,11 @@ def run_on_terminal(intake: Intake, spec: Spec, say: Callable[[str], None]) -> i
             )
     say(f"#{job} was cancelled before it started.")
     return 1
+
+
+def _cancel(job: int, store: Transaction) -> None:
+    if record := store.record(job):
+        store.save(transitions.stop(record, "cancel", store.now))
 
 
 def _await_turn(store: Store, job: int, say: Callable[[str], None]) -> Record:

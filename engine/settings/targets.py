@@ -1,4 +1,4 @@
-"""A named target from the settings."""
+"""The named targets in the settings."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.units import parse_duration
+from gpudeck.engine.jobs.record import LOCAL
 
 
 class SlurmConfig(o.Values):
@@ -28,9 +29,14 @@ class SlurmConfig(o.Values):
     prefetch: bool = o.option(o.flag, "Download Hub models and data before queuing", False)
 
 
-def slurm_config(targets: Mapping[str, Mapping[str, Any]], name: str) -> SlurmConfig:
-    """`slurm` needs no entry in the settings."""
+def target_names(targets: Mapping[str, object]) -> list[str]:
+    """List the names that `--target` takes. The first two need no entry in the settings."""
+    return list(dict.fromkeys((LOCAL, "slurm", *targets)))
+
+
+def target_config(targets: Mapping[str, Mapping[str, Any]], name: str) -> SlurmConfig:
+    """Return the settings of a target other than this machine."""
     if name not in targets and name != "slurm":
-        hint = suggest(name, dict.fromkeys(("local", "slurm", *targets)))
+        hint = suggest(name, target_names(targets))
         raise UserError(f"There is no target '{name}'.{hint}", key="target")
     return o.build(SlurmConfig, targets.get(name, {}))

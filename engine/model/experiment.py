@@ -1,0 +1,30 @@
+"""What an experiment file keeps with each of its jobs."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class SwiftTask(NamedTuple):
+    """What an ms-swift job needs to know beyond its command, to write its result record."""
+
+    about: dict[str, Any]  # the record's fields that come from the experiment file
+    own: str  # the path of the record in its output
+    saved: str | None  # the path of its record under --save-dir
+
+
+class ExperimentFacts(NamedTuple):
+    """The facts by which a later `submit`, or the daemon, judges a job. Other jobs have none."""
+
+    fingerprint: str | None = None  # a digest of all that decides its result
+    placement: str | None = None  # a digest of where, when and on what it runs
+    prune: Mapping[str, Any] | None = None  # the options of its sweep's `PruneRule`
+    pool: str | None = None  # shared by the runs that pruning compares with one another
+    swift: SwiftTask | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value is not None}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "ExperimentFacts":
+        facts = cls(*map(data.get, cls._fields))
+        return facts._replace(swift=SwiftTask(*facts.swift)) if facts.swift else facts

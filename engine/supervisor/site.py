@@ -1,0 +1,62 @@
+"""What differs between supervising an attempt on this machine and in a cluster's allocation."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from gpudeck.common.errors import UserError
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.folder import read_json
+from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.gpu import GpuReport
+from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.settings.config_file import Settings, last_settings
+from gpudeck.engine.supervisor.invocation import Invocation, prepare
+
+
+class Site:
+    """The place where one attempt runs. As written it is this machine; a target may subclass it."""
+
+    signals: tuple[int, ...] = ()  # those that `reason_to_stop` wants to hear of
+    # Whether another scheduler sets the job's limits, and signals it and us alike when it ends it.
+    has_own_scheduler = False
+
+    def __init__(self, deck: DeckFolder, record: Record) -> None:
+        self.deck, self.record = deck, record
+
+    def settings(self) -> Settings:
+        """Return the settings as they are now, without raising."""
+        return last_settings(self.deck)
+
+    def invocation(self, earlier: RunSummary | None) -> Invocation:
+        """Return the attempt's command, folder and environment."""
+        return prepare(self.deck, self.record, earlier)
+
+    def gpu_report(self, settings: Settings) -> GpuReport | None:
+        """Return a recent sample of the attempt's GPUs, which the daemon takes for all jobs."""
+        if not (uuids := self.record.attempt.uuids):
+            return None
+        with suppress(OSError, UserError):
+            published = read_json(self.deck.runtime("gpus.json"))
+            if published and time.time() - published["report"]["time"] < 10:
+                gpus = [gpu for gpu in published["report"]["gpus"] if gpu["uuid"] in uuids]
+                return GpuReport.from_json({**published["report"], "gpus": gpus})
+        return None
+
+    def reason_to_stop(self, signals: set[int], seconds_held: float) -> str | None:
+        """Return a reason of the site's own to stop the job now, if it has one."""
+        return None
+
+    def grace(self, why: str, settings: Settings) -> float:
+        """Return the time from SIGTERM to SIGKILL, for a job that is stopped for this reason."""
+        return settings.grace if why == "left_running" else settings.grace_for(why)
+
+    def send_sigterm(self) -> bool:
+        """Send the job SIGTERM in the site's own way, and say whether that was done."""
+        return False
+
+    def final_result(self, result: Status) -> Status:
+        """Return the result that is to be written for the attempt."""
+        return result

@@ -1,0 +1,61 @@
+"""This machine as a target."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from gpudeck.engine.daemon_step import DaemonStep
+    from gpudeck.engine.home import DeckFolder
+    from gpudeck.engine.jobs.outcome import Status
+    from gpudeck.engine.jobs.record import Record, Spec
+    from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.settings.config_file import Settings
+    from gpudeck.engine.store.queries import Reader
+    from gpudeck.engine.store.store import Store
+    from gpudeck.engine.supervisor.launcher import Launcher
+    from gpudeck.engine.targets.base import Checker, SubmitContext
+
+
+class LocalTarget:
+    """The `Target` whose jobs the deck's own daemon schedules and starts."""
+
+    def checker(self, context: SubmitContext) -> Checker:
+        from gpudeck.engine.targets.local.checks import LocalChecker
+
+        return LocalChecker(context)
+
+    def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
+        return True  # it also samples the GPUs for consoles
+
+    def daemon_step(self, deck: DeckFolder, launcher: Launcher) -> DaemonStep:
+        from gpudeck.engine.targets.local.runner import LocalRunner
+
+        return LocalRunner(deck, launcher)
+
+    def cancel_without_daemon(self, record: Record) -> None:
+        """Do nothing, as only its own host can signal it."""
+
+    def reconcile(self, deck: DeckFolder, record: Record, result: Status) -> Status:
+        return result
+
+    def run_shell(self, context: SubmitContext, spec: Spec, say: Callable[[str], None]) -> int:
+        from gpudeck.engine.targets.local.shell import run_on_terminal
+
+        return run_on_terminal(context, spec, say)
+
+    def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
+        from shutil import which
+
+        from gpudeck.engine.targets.local.checks import SLURM_HINT
+
+        if settings.runs_locally and which("sbatch") and not has_gpus():
+            yield "warning", "jobs would run on this machine", SLURM_HINT
+
+    def cluster(self, store: Store, wait: float) -> None:
+        """Return nothing, as one machine has no nodes."""
+
+    def unmanaged_jobs(self, deck: DeckFolder) -> None:
+        """Return nothing: processes that we did not start are shown with their GPUs."""

@@ -1,0 +1,248 @@
+"""Keeps Slurm's queue in step with the deck."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from gpudeck.common.errors import UserError
+from gpudeck.engine import wake
+from gpudeck.engine.daemon_step import DaemonStep, Pass
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.transitions import job_list
+from gpudeck.engine.model.state import ENDED, STARTED, State
+from gpudeck.engine.settings.targets import SlurmConfig, target_config
+from gpudeck.engine.store.queries import FOR_CLUSTER, in_ids
+from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.targets.attempts import pass_on_requests
+from gpudeck.engine.targets.slurm import tracking
+from gpudeck.engine.targets.slurm.orders import (
+    CANCEL,
+    Adjustment,
+    Answer,
+    Change,
+    Order,
+    Purpose,
+    Submission,
+)
+from gpudeck.engine.targets.slurm.overview import publish
+from gpudeck.engine.targets.slurm.paths import news_folder
+from gpudeck.engine.targets.slurm.reasons import pending_reason
+from gpudeck.engine.targets.slurm.submissions import Unconfirmed, submission_order
+from gpudeck.engine.targets.slurm.to_submit import ARRAY_LIMIT, nice_values, plan_submissions
+from gpudeck.engine.targets.slurm.unmanaged import UnmanagedMirror
+from gpudeck.engine.targets.slurm.updates import change_for, is_outdated
+from gpudeck.engine.targets.slurm.worker import SlurmWorker, Snapshot
+from gpudeck.engine.watchers import wanted_lately
+
+JUST_ACTED = 10.0
+IN_FLIGHT = 8  # so that a controller which has just gone down leaves few submissions in doubt
+_TOO_MANY = re.compile(r"MaxSubmit|GrpSubmit|job array specification", re.IGNORECASE)
+_NOT_NOW = re.compile(r"MaxSubmit|GrpSubmit|job dependency problem", re.IGNORECASE)
+
+
+class SlurmRunner(DaemonStep):
+    """Submits the jobs that are ready, follows those in Slurm, and passes on users' changes."""
+
+    def __init__(self, deck: DeckFolder) -> None:
+        self._deck = deck
+        os.makedirs(news_folder(deck), 0o700, exist_ok=True)
+        self._worker = SlurmWorker(deck.runtime("slurm.lock"), partial(wake.wake, deck))
+        self._unmanaged = UnmanagedMirror(deck)
+        self._records: dict[int, Record] = {}
+        self._revision: int | None = None
+        self._applied: Snapshot | None = None
+        self._answers: list[Answer] = []  # kept until the pass that uses them is committed
+        self._sent: set[Purpose] = set()  # and not yet answered
+        self._unconfirmed = Unconfirmed()
+        self._paused_until = 0.0  # for submissions
+        self._array_limit = ARRAY_LIMIT
+        self._refusal: str | None = None
+
+    def advance(self, this: Pass) -> None:
+        store, worker = this.store, self._worker
+        first = self._revision is None
+        self._refresh(store)
+        configs = _configs(this, self._records)
+        if not self._records:
+            self._array_limit = ARRAY_LIMIT
+        while not worker.answers.empty():
+            self._answers.append(worker.answers.get())
+        for answer in self._answers:
+            self._take_answer(store, answer, configs)
+        snapshot = worker.snapshot
+        self._follow(this, snapshot, everything=first or snapshot is not self._applied)
+        states = store.states({p for r in self._records.values() for p in r.spec.parents})
+        self._pass_on_changes(this, configs)
+        self._explain(this, self._submit(this, states, configs), states, snapshot)
+
+        watched = wanted_lately(self._deck, "cluster")
+        polls = [config.poll for config in configs.values()]
+        remotes = [record.remote for record in self._records.values() if record.remote]
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
+        worker.environment = {**inherited, **store.fact("slurm_variables", {})}
+        worker.watched = frozenset(remote.id for remote in remotes if remote.id)
+        worker.interval = min(polls, default=SlurmConfig.poll) if self._records or watched else None
+        for slurm_id in self._unmanaged.to_cancel():
+            self._send(this, Adjustment(CANCEL, (slurm_id,)).order(), hurry=True)
+        if self._records or watched:
+            this.keep_alive = True
+            this.again_within(1.0)
+        if self._records and worker.cluster.problem:
+            this.notice = (
+                f"Slurm does not answer, so what it last said is stale: {worker.cluster.problem}"
+            )
+        this.afterwards.append(partial(self._committed, snapshot, len(self._answers)))
+        this.afterwards.append(partial(publish, self._deck, worker.cluster))
+        this.afterwards.append(partial(self._unmanaged.update, snapshot, this.settings, watched))
+
+    def forget(self) -> None:
+        self._revision = None
+
+    def close(self) -> None:
+        self._worker.close()
+        self._unmanaged.close()
+
+    def _committed(self, snapshot: Snapshot | None, answers: int) -> None:
+        self._applied = snapshot
+        self._sent -= {answer.purpose for answer in self._answers[:answers]}
+        del self._answers[:answers]
+        self._unconfirmed.keep_only(self._records.values())
+
+    def _refresh(self, store: Transaction) -> None:
+        if self._revision is None or store.fact("removed_at", 0) > self._revision:
+            self._records, where = {}, FOR_CLUSTER
+        else:
+            changed = store.ids_changed_since(self._revision)
+            for job in changed:
+                self._records.pop(job, None)
+            where = f"{in_ids(changed)} AND {FOR_CLUSTER}"
+        self._records.update((record.id, record) for record in store.records(where))
+        self._revision = store.seal()
+
+    def _send(self, this: Pass, order: Order, *, hurry: bool) -> None:
+        def send() -> None:
+            self._sent.add(order.purpose)
+            self._worker.send(order)
+            if hurry:
+                self._worker.hurry()
+
+        if order.purpose not in self._sent:
+            this.afterwards.append(send)
+
+    def _take_answer(
+        self, store: Transaction, answer: Answer, configs: Mapping[str, SlurmConfig]
+    ) -> None:
+        purpose, error = answer.purpose, answer.error
+        later = error is not None and (error.unreachable or bool(_NOT_NOW.search(str(error))))
+        tasks = purpose.tasks if isinstance(purpose, Submission) else 0
+        if error and tasks > 1 and _TOO_MANY.search(str(error)):
+            self._array_limit, later = min(self._array_limit, tasks // 2), True
+        elif later:
+            self._paused_until = answer.time + min((c.poll for c in configs.values()), default=60)
+            self._refusal = str(error)
+        remotes = {job: record.remote for job, record in self._records.items() if record.remote}
+        if isinstance(purpose, Submission):
+            for job, remote in remotes.items():
+                if remote.token == purpose.token and remote.id is None:
+                    self._unconfirmed.take_answer(store, job, answer, later=later)
+        elif not later:  # a refusal means that the job has moved on, which we will see ourselves
+            named, change = set(purpose.ids), dict[str, Any]([purpose.change])
+            for job, remote in remotes.items():
+                if remote.id in named and (record := store.record(job)) and record.remote:
+                    store.save(record._replace(remote=record.remote._replace(**change)))
+        self._refresh(store)
+
+    def _follow(self, this: Pass, snapshot: Snapshot | None, *, everything: bool) -> None:
+        store, folder = this.store, news_folder(self._deck)
+        news = set(os.listdir(folder))
+        for name in news:  # before the folders are read, so that later news is not lost
+            os.unlink(f"{folder}/{name}")
+        sending = {sent.token for sent in self._sent if isinstance(sent, Submission)}
+        ids = {job.comment: job.id for job in snapshot.jobs.values()} if snapshot else {}
+        for job, known in sorted(self._records.items()):
+            if not (known.remote and (everything or known.state in STARTED or str(job) in news)):
+                continue
+            record = tracking.catch_up(store, store.record(job) or known)
+            if record.remote and record.remote.id is None and record.remote.token not in sending:
+                seen_at = snapshot.time if snapshot else 0
+                record = self._unconfirmed.look_for(store, record, ids, seen_at)
+            if snapshot:
+                tracking.apply_snapshot(store, record, snapshot)
+        self._refresh(store)
+
+    def _pass_on_changes(self, this: Pass, configs: Mapping[str, SlurmConfig]) -> None:
+        """Cancel, hold, release and reorder in Slurm what the user has in the deck."""
+        nice, wanted = nice_values(self._records), dict[Change, list[str]]()
+        busy = {job for sent in self._sent if isinstance(sent, Adjustment) for job in sent.ids}
+        for record in self._records.values():
+            if record.state in STARTED:
+                this.afterwards.append(partial(pass_on_requests, self._deck, record))
+            if (remote := record.remote) is None:
+                continue
+            config = configs.get(record.spec.options.target or "")
+            if not remote.withdrawn and is_outdated(record, config, self._records):
+                record = record._replace(remote=remote._replace(withdrawn=True))
+                this.store.save(record)
+            if remote.id and remote.id not in busy and (change := change_for(record, nice)):
+                wanted.setdefault(change, []).append(remote.id)
+        if not self._worker.cluster.problem:
+            for change, ids in wanted.items():
+                self._send(this, Adjustment(change, tuple(ids)).order(), hurry=True)
+        self._refresh(this.store)
+
+    def _submit(
+        self, this: Pass, states: Mapping[int, State], configs: Mapping[str, SlurmConfig]
+    ) -> dict[int, str]:
+        batches, reasons = plan_submissions(self._records, states, configs, self._array_limit)
+        problem, room = self._worker.cluster.problem, IN_FLIGHT - len(self._sent)
+        for batch in batches:
+            if problem or this.store.now < self._paused_until:
+                why = f"Slurm cannot take it yet: {problem or self._refusal}"
+                reasons.update({record.id: why for record in batch.jobs})
+            elif room > 0:
+                room -= 1
+                first = batch.jobs[0]
+                config = configs[first.spec.options.target or ""]
+                order = submission_order(this.store, batch, config, self._worker.environment)
+                waited = this.store.now - max(first.submitted_at, first.queued_at)
+                self._send(this, order, hurry=waited < JUST_ACTED)
+            else:
+                reasons.update({record.id: "being sent to Slurm" for record in batch.jobs})
+        self._refresh(this.store)
+        return reasons
+
+    def _explain(
+        self,
+        this: Pass,
+        reasons: dict[int, str],
+        states: Mapping[int, State],
+        snapshot: Snapshot | None,
+    ) -> None:
+        for job, record in self._records.items():
+            if record.state != "queued" or (remote := record.remote) is None:
+                continue
+            pending = [p for p in record.spec.parents if states.get(p, "done") not in ENDED]
+            seen = snapshot.jobs.get(remote.id or "") if snapshot else None
+            if remote.id is None:
+                reasons[job] = "being sent to Slurm"
+            elif pending:
+                reasons[job] = f"in Slurm: after {job_list(pending)}"
+            else:
+                reasons[job] = pending_reason(seen, this.store.now) if seen else "in Slurm"
+        changed = {job: why for job, why in reasons.items() if self._records[job].reason != why}
+        this.store.set_reasons(changed)
+        self._refresh(this.store)
+
+
+def _configs(this: Pass, records: Mapping[int, Record]) -> dict[str, SlurmConfig]:
+    configs = {}
+    for name in {this.settings.target, *(r.spec.options.target or "" for r in records.values())}:
+        with suppress(UserError):
+            configs[name] = target_config(this.settings.targets, name)
+    return configs

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import io
+import json
 import os
 import stat
 from _thread import get_ident
@@ -15,6 +15,9 @@ from gpudeck.common.units import format_size
 
 StrPath = str | os.PathLike[str]
 MAX_TEXT = 16 << 20
+# The bytes that `json.detect_encoding` is given. With more, it takes a binary file for UTF-16, and
+# likewise a log that begins with zeros, as one does that was truncated under its writer.
+BOM_SIZE = 3
 
 
 @contextmanager
@@ -35,15 +38,10 @@ def open_regular(path: StrPath) -> io.BufferedReader:
     return file
 
 
-def encoding_of(head: bytes) -> str:
-    """The codec for a file that starts with these bytes. It drops any byte order mark."""
-    return "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-
-
 def open_text(path: StrPath, errors: str = "replace") -> io.TextIOWrapper:
-    """A UTF-8 or UTF-16 file of any size, with `\\n` ending its lines."""
+    """Open a UTF-8 or UTF-16 file of any size as text, with `\\n` ending its lines."""
     file = open_regular(path)
-    return io.TextIOWrapper(file, encoding_of(file.peek(2)), errors)
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek()[:BOM_SIZE]), errors)
 
 
 def read_text(path: StrPath, *, limit: int = MAX_TEXT) -> str:

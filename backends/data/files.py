@@ -7,23 +7,19 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import not_text, open_regular, open_text, read_text, reading
+from gpudeck.common.tables import Header, Usable, find_header, rows_below
 from gpudeck.common.units import format_size
 
 MAX_JSON = 2 << 30  # bytes; unlike JSON lines, it is read whole
 MAX_LINE = 64 << 20
 MAX_TITLE_ROWS = 10  # above a table's header
-
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-
-# Whether a table with these column names can be used.
-Usable = Callable[[list[str]], bool]
 
 
 class Row(NamedTuple):
@@ -43,12 +39,11 @@ def suffix(path: str) -> str:
 
 
 def _lines(path: str) -> Iterator[str]:
-    # Bad bytes are let through at first, so that the error can name their line.
-    with reading(path), open_text(path, "surrogateescape") as file:
+    with reading(path), open_text(path, "strict") as file:
         number = 0
         try:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
-                if _NOT_TEXT.search(line):
+                if "\0" in line:  # as where a download left a hole
                     raise not_text(path, number)
                 if len(line) > MAX_LINE:
                     raise UserError(
@@ -56,8 +51,8 @@ def _lines(path: str) -> Iterator[str]:
                         "Put each row on a line of its own, or name a JSON array .json."
                     )
                 yield line.removeprefix("\ufeff")  # each part of a joined file may have one
-        except UnicodeError:  # UTF-16 that is cut short
-            raise not_text(path, number + 1) from None
+        except UnicodeDecodeError as error:  # in the block that follows the lines read so far
+            raise not_text(path, number + error.object.count(b"\n", 0, error.start) + 1) from None
 
 
 def _text(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
@@ -121,41 +116,21 @@ def _table(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(MAX_LINE)
     lines = _lines(path)
     head = list(islice(lines, MAX_TITLE_ROWS + 1))
-    skipped, delimiter, names = _header(head, usable, "\t" if suffix(path) == ".tsv" else ",")
+    usual = "\t" if suffix(path) == ".tsv" else ","
+    # With no usable header, the first line's names go into the message about the columns.
+    header = find_header(head, usable, usual) or find_header(head, bool, usual) or Header([])
+    names = header.names
     if twice := _used_twice(names, usable):
-        raise UserError(f"{path}:{skipped}: two columns are named '{twice}'. Rename one.")
-    # A space that opens a completion matters, unless the header shows it to be mere padding.
-    padded = f"{delimiter} " in "".join(head[skipped - 1 : skipped])
-    body = chain(head[skipped:], lines)
-    reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=padded)
-    start = skipped + 1
-    try:
-        for cells in reader:
-            place, start = f"{path}:{start}", skipped + reader.line_num + 1
-            if any(cell.strip() for cell in cells[len(names) :]):
-                fault = (
-                    f"this row has {len(cells)} cells, and the header {len(names)}. "
-                    f"Put double quotes around text that holds {delimiter!r}."
-                )
-                yield place, ValueError(fault)
-            elif any(cell.strip() for cell in cells) and cells != names:
-                yield place, dict.fromkeys(names) | dict(zip(names, cells, strict=False))
-    except csv.Error as error:
-        raise UserError(
-            f'{path}:{start}: {error}. Close the quotes, and write a quote inside them as "".'
-        ) from None
-
-
-def _header(head: list[str], usable: Usable, usual: str) -> tuple[int, str, list[str]]:
-    """The header's line number, the separator and the names. Titles may stand above it."""
-    candidates = []
-    for number, line in enumerate(head, 1):
-        if line.strip(",;\t \n"):
-            delimiter = max(f"{usual},;\t|", key=line.count)
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            candidates.append((number, delimiter, names))
-    fallback = candidates[0] if candidates else (0, ",", [])
-    return next((found for found in candidates if usable(found[2])), fallback)
+        raise UserError(f"{path}:{header.line}: two columns are named '{twice}'. Rename one.")
+    for line, cells in rows_below(header, chain(head[header.line :], lines), path):
+        if any(cell.strip() for cell in cells[len(names) :]):
+            fault = (
+                f"this row has {len(cells)} cells, and the header {len(names)}. "
+                f"Put double quotes around text that holds {header.separator!r}."
+            )
+            yield f"{path}:{line}", ValueError(fault)
+        else:
+            yield f"{path}:{line}", dict.fromkeys(names) | dict(zip(names, cells, strict=False))
 
 
 def _used_twice(names: list[str], usable: Usable) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import MAX_TEXT, encoding_of
+from gpudeck.common.files import BOM_SIZE, MAX_TEXT
 from gpudeck.common.units import format_size
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, say
@@ -51,7 +52,7 @@ def _each(path: str, options: Mapping[str, Any]) -> list[Draft]:
         if len(data) > MAX_TEXT:
             raise UserError(f"{path} is larger than {format_size(MAX_TEXT)}. Queue it in parts.")
         # Bytes that are not UTF-8 reach the job as they are.
-        text = data.decode(encoding_of(data), "surrogateescape")
+        text = data.decode(json.detect_encoding(data[:BOM_SIZE]), "surrogateescape")
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     name = "stdin" if path == "-" else os.path.basename(path)

@@ -1,14 +1,21 @@
-"""Processes, read from /proc.
+"""Identifies processes, and says what they run and use.
 
-psutil would do this, but a supervisor must stay small and work where only Python exists.
+Identity and parentage are read from /proc: the one is stored, and the other is scanned every
+second, 20 times quicker than psutil would. The rest comes from psutil, which is imported on first
+use so that `run`, `ls` and `status` do without it.
 """
+
+from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    import psutil
 
 TOKEN_VARIABLE = "GPUDECK_TOKEN"
 DAEMON_MODULE = "gpudeck.engine.runtime.daemon"
@@ -16,6 +23,7 @@ PROBE_MODULE = "gpudeck.engine.probes.nvml"
 RELAY_NAME = "job-log-relay"
 TICKS = os.sysconf("SC_CLK_TCK")  # in a second
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
+_T = TypeVar("_T")
 
 
 class Process(NamedTuple):
@@ -91,20 +99,39 @@ def token_of(pid: int) -> str | None:
 
 
 def variable_of(pid: int, name: str) -> str | None:
-    """Return the value that a process was started with."""
-    prefix = f"{name}=".encode()
-    entry = next((e for e in _read(pid, "environ").split(b"\0") if e.startswith(prefix)), None)
-    return None if entry is None else os.fsdecode(entry[len(prefix) :])
+    """Return the value that a variable had when a process started."""
+    return _ask_psutil(pid, lambda process: process.environ().get(name))
 
 
 def command_of(pid: int) -> list[str]:
-    return os.fsdecode(_read(pid, "cmdline")).split("\0")[:-1]
+    """Return a process's command line, which is empty once it has ended."""
+    return _ask_psutil(pid, lambda process: process.cmdline()) or []
+
+
+def user_of(pid: int) -> str | None:
+    """Return the name of a process's owner, or the user id if that has no name."""
+    return _ask_psutil(pid, lambda process: process.username())
 
 
 def bytes_moved(pid: int) -> int:
-    """Return how much a process has read and written."""
-    lines = _read(pid, "io").splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith((b"rchar", b"wchar")))
+    """Return how many bytes a process has read and written."""
+    counters = _ask_psutil(pid, lambda process: process.io_counters())
+    return counters.read_chars + counters.write_chars if counters else 0
+
+
+def has_memory(pid: int) -> bool:
+    """Return whether a process holds memory, which it gives up as it begins to exit."""
+    return bool(_ask_psutil(pid, lambda process: process.memory_info().rss))
+
+
+def memory_shared_away(pid: int) -> int:
+    """Return the resident bytes of a process that count for those it shares them with."""
+
+    def rss_less_pss(process: psutil.Process) -> int:
+        memory = process.memory_full_info()
+        return max(0, memory.rss - memory.pss)
+
+    return _ask_psutil(pid, rss_less_pss) or 0
 
 
 def reads_a_pipe(pid: int) -> bool:
@@ -121,20 +148,12 @@ def is_ours(pid: int) -> bool:
 def supervised_jobs(deck: str) -> list[int]:
     """Return the ids of the jobs that have a supervisor for the deck at this path."""
     names = ((pid, _read(pid, "comm").strip().partition(b"gpudeck#")[2]) for pid in all_pids())
-    return [int(job) for pid, job in names if job.isdigit() and deck in command_of(pid)]
-
-
-def user_of(pid: int) -> str | None:
-    import pwd
-
-    try:
-        uid = os.stat(f"/proc/{pid}").st_uid
-    except OSError:
-        return None
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+    path = os.fsencode(deck)  # a deck's first `run` asks this, so it does without psutil
+    return [
+        int(job)
+        for pid, job in names
+        if job.isdigit() and path in _read(pid, "cmdline").split(b"\0")
+    ]
 
 
 def in_container() -> bool:
@@ -156,6 +175,17 @@ def descendants(roots: Iterable[int], processes: Iterable[Process]) -> list[Proc
         found += below
         parents += [child.pid for child in below]
     return found
+
+
+def _ask_psutil(pid: int, question: Callable[[psutil.Process], _T]) -> _T | None:
+    """Return psutil's answer, or None if the process is gone or the kernel will not say."""
+    import psutil
+
+    try:
+        return question(psutil.Process(pid))
+    # The last three are what psutil raises where a sandbox's /proc lacks a file or a field.
+    except (psutil.Error, OSError, AttributeError, RuntimeError, ValueError):
+        return None
 
 
 def _read(pid: int, name: str) -> bytes:

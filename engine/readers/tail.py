@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
+import json
 import os
 import sys
 from collections.abc import Iterator
 
-from gpudeck.common.files import open_regular
+from gpudeck.common.files import BOM_SIZE, open_regular
 
 BLOCK = 1 << 17
 EVERYTHING = sys.maxsize  # as a limit on the bytes to read
@@ -80,7 +82,35 @@ class Tail:
             return b""
 
 
-class LineTail(Tail):
+class TextTail(Tail):
+    """Hands out a UTF-8 or UTF-16 file as UTF-8, so that its readers can search the bytes."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.text_offset = 0  # as `offset`, but in the UTF-8
+        self._decoder: codecs.IncrementalDecoder | None = None
+
+    def refresh(self) -> bool:
+        if rewritten := super().refresh():
+            self.text_offset, self._decoder = 0, None
+        return rewritten
+
+    def skip(self, count: int) -> None:
+        super().skip(count)
+        self.text_offset += count
+
+    def blocks(self, limit: int) -> Iterator[bytes]:
+        for block in super().blocks(limit):
+            if self.offset == len(block):
+                codec = json.detect_encoding(block[:BOM_SIZE])
+                if not codec.startswith("utf-8"):
+                    self._decoder = codecs.getincrementaldecoder(codec)("replace")
+            if text := self._decoder.decode(block).encode() if self._decoder else block:
+                self.text_offset += len(text)
+                yield text
+
+
+class LineTail(TextTail):
     """Hands out whole lines, and drops those longer than `longest`."""
 
     def __init__(self, path: str, *, longest: int = 1 << 20) -> None:
@@ -88,6 +118,7 @@ class LineTail(Tail):
         self._longest = longest
         self._partial: bytes | None = b""  # None inside a line that is being dropped
         self._first_gap: int | None = None  # where it first jumped ahead
+        self._after_return = False  # the last block ended in a carriage return
 
     @property
     def incomplete(self) -> bool:
@@ -95,17 +126,20 @@ class LineTail(Tail):
 
     def refresh(self) -> bool:
         if rewritten := super().refresh():
-            self._partial, self._first_gap = b"", None
+            self._partial, self._first_gap, self._after_return = b"", None, False
         return rewritten
 
     def skip(self, count: int) -> None:
         super().skip(count)
         self._partial = b"" if self._mark[-1:] in (b"", b"\n") else None
+        self._after_return = False
 
     def lines(self, limit: int, *, final: bool = False) -> Iterator[bytes]:
         """With `final`, the file is complete, so its last line needs no newline."""
         for block in self.blocks(limit):
-            *whole, rest = block.split(b"\n")
+            text = block.removeprefix(b"\n") if self._after_return else block
+            self._after_return = block.endswith(b"\r")
+            *whole, rest = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
             if whole:
                 if self._partial is not None:
                     yield self._partial + whole[0]

@@ -53,6 +53,8 @@ class Launcher:
 
 def _serve(deck: DeckFolder, reader: int) -> None:
     # Everything is imported now, so that an upgrade cannot mix versions within a supervisor.
+    import psutil  # noqa: F401
+
     from gpudeck.engine import wake
     from gpudeck.engine.supervisor.attempt import name_process, run_detached
 

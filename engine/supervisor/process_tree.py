@@ -13,7 +13,9 @@ from gpudeck.engine.probes.processes import (
     all_pids,
     descendants,
     find,
+    has_memory,
     is_ours,
+    memory_shared_away,
     read_process,
     reads_a_pipe,
     token_of,
@@ -109,7 +111,7 @@ class MemoryMeter:
         """Bytes in use now, and the most since the last call."""
         resident, spike, peaks = {}, 0, {}
         for process in members:
-            status = read_counters(f"/proc/{process.pid}/status")
+            status = read_counters(f"/proc/{process.pid}/status")  # psutil has no peak
             resident[process.pid] = status.get("VmRSS", 0) * 1024
             peaks[process.pid] = status.get("VmHWM", 0) * 1024
             if peaks[process.pid] > self._peaks.get(process.pid, 0):
@@ -131,15 +133,9 @@ class MemoryMeter:
         if started - self._measured < self._cost * (20 if changed else 300):
             return
         cpu = time.process_time()
-        rollups = {pid: read_counters(f"/proc/{pid}/smaps_rollup") for pid in resident}
+        shared = {pid: memory_shared_away(pid) for pid in resident}
         # The pages of one that ends meanwhile would count for it, and then again for its heirs.
         large = sum(resident.values()) // 20
-        if all(_has_memory(pid) for pid, size in resident.items() if size > large):
-            self._shared = {
-                p: (r.get("Rss", 0) - r.get("Pss", 0)) * 1024 for p, r in rollups.items()
-            }
+        if all(has_memory(pid) for pid, size in resident.items() if size > large):
+            self._shared = shared
         self._measured, self._cost = started, time.process_time() - cpu
-
-
-def _has_memory(pid: int) -> bool:
-    return "VmRSS" in read_counters(f"/proc/{pid}/status")

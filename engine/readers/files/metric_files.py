@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import csv
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from gpudeck.common.tables import DecimalMarks, Header, find_header, split_line
 from gpudeck.engine.readers.files.tensorboard import EventFile
-from gpudeck.engine.readers.metrics.records import Reading, json_record, read_record, real
+from gpudeck.engine.readers.metrics.records import Reading, json_record, read_record
 from gpudeck.engine.readers.tail import LineTail, Tail
-
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}([,.'\s]\d{3})+([,.]\d+)?")
-_FIX = "Save the numbers like 1000.5."
 
 
 class MetricFile(Protocol):
@@ -40,61 +36,62 @@ class JsonLines:
                 yield reading
 
 
-class Table:
-    """Lightning's `metrics.csv`, which is written anew whenever it gains a column."""
+class CsvTable:
+    """Follows Lightning's `metrics.csv`, which is written anew whenever it gains a column."""
 
     def __init__(self, path: str) -> None:
         self.tail = LineTail(path)
-        self.doubt: str | None = None  # about a spreadsheet's numbers, which can mean two things
-        self._header: list[str] = []
-        self._separator = ","
+        self._header: Header | None = None
+        self._marks: DecimalMarks | None = None
         self._line = 0
-        self._marks: dict[str, str] = {}  # the first number with each decimal mark
+
+    @property
+    def problem(self) -> str | None:
+        """Why some of the numbers cannot be trusted. Those in doubt are left out."""
+        return self._marks.problem if self._marks else None
 
     def readings(self, limit: int, *, final: bool = False) -> Iterator[Reading]:
         if self.tail.refresh():
-            self._header, self._line, self._marks, self.doubt = [], 0, {}, None
-        for line in self.tail.lines(limit, final=final):
+            self._header, self._marks, self._line = None, None, 0
+        yield from self._new_rows(limit, final)
+        if self._marks and self._marks.settle():  # go back for the numbers that were left out
+            self.tail, self._header, self._line = LineTail(self.tail.path), None, 0
+            self.tail.refresh()
+            yield from self._new_rows(limit, final)
+
+    def _new_rows(self, limit: int, final: bool) -> Iterator[Reading]:
+        for data in self.tail.lines(limit, final=final):
             self._line += 1
-            cells = self._cells(line.decode("utf-8-sig", "replace"))
-            if not self._header:
-                lowered = [cell.lower() for cell in cells]
-                self._header = cells if "step" in cells else lowered if "step" in lowered else []
-            elif len(cells) == len(self._header):
-                pairs = zip(self._header, cells, strict=True)
-                reading = read_record({n: self._number(n, cell) for n, cell in pairs if cell})
+            line = data.decode("utf-8-sig", "replace")
+            if self._header and self._marks:
+                reading = read_record(self._record(line, self._header, self._marks))
                 if reading.step is not None:
                     yield reading
+            elif header := find_header([line], lambda names: "step" in _column_names(names)):
+                self._header = header._replace(names=_column_names(header.names))
+                self._marks = self._marks or DecimalMarks(header.separator)
 
-    def _cells(self, text: str) -> list[str]:
-        if not self._header:
-            self._separator = max(",;\t", key=text.count)
-        try:
-            return [cell.strip() for cell in next(csv.reader([text], delimiter=self._separator))]
-        except csv.Error:
-            return []
+    def _record(self, line: str, header: Header, marks: DecimalMarks) -> dict[str, str | None]:
+        cells = [cell.strip() for cell in split_line(line, header.separator)]
+        if len(cells) != len(header.names):
+            return {}
+        return {
+            name: marks.with_point(cell, self._line, whole=name == "step")
+            for name, cell in zip(header.names, cells, strict=True)
+            if cell
+        }
 
-    def _number(self, name: str, cell: str) -> str:
-        """With a decimal point. A comma counts as one in a file that has no other."""
-        plain = cell.replace(",", ".")
-        mark = "," if "," in cell else "." if "." in cell else None
-        is_number = real(plain) is not None
-        # A program may write the first step as 1.000, but not with a comma or among semicolons.
-        odd_step = name == "step" and (mark == "," or self._separator == ";")
-        if (odd_step or not is_number) and not self.doubt and _GROUPED.fullmatch(cell):
-            self.doubt = f"'{cell}' on line {self._line} may have a thousands separator. {_FIX}"
-        elif is_number and mark and mark not in self._marks:
-            self._marks[mark] = f"'{cell}' on line {self._line}"
-            if len(self._marks) > 1 and not self.doubt:
-                first, second = self._marks.values()
-                self.doubt = f"{first} and {second} have different decimal marks. {_FIX}"
-        return plain
+
+def _column_names(cells: list[str]) -> list[str]:
+    """Return a header's names, all in lower case unless `step` already is."""
+    names = [cell.strip() for cell in cells]
+    return names if "step" in names else [name.lower() for name in names]
 
 
 OPENERS: dict[str, Callable[[str], MetricFile]] = {
     "jsonl": JsonLines,
     "tensorboard": EventFile,
-    "csv": Table,
+    "csv": CsvTable,
 }
 _NAMES = {
     "logging.jsonl": "jsonl",

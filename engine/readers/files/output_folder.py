@@ -8,7 +8,7 @@ from collections.abc import Callable
 from gpudeck.engine.model.run import Best, Progress
 from gpudeck.engine.readers.files.checkpoints import step_in
 from gpudeck.engine.readers.files.folder_scan import FolderScan, Found
-from gpudeck.engine.readers.files.metric_files import OPENERS, JsonLines, MetricFile, Table
+from gpudeck.engine.readers.files.metric_files import OPENERS, CsvTable, JsonLines, MetricFile
 from gpudeck.engine.readers.files.trainer_state import StateReader, stated_best
 from gpudeck.engine.readers.metrics.names import is_held_out
 from gpudeck.engine.readers.metrics.source_metrics import Sink, SourceMetrics
@@ -63,10 +63,10 @@ class FolderReader:
             spent = min(limit, spent + max(0, file.tail.offset - before))
         return spent
 
-    def doubt_about(self, path: str) -> str | None:
+    def problem_with(self, path: str) -> str | None:
         """Why the numbers that were read from this file cannot be trusted."""
         _, file = self._files.get(path, ("", None))
-        return file.doubt if isinstance(file, Table) else None
+        return file.problem if isinstance(file, CsvTable) else None
 
     def _take_survey(self, survey: FolderScan) -> None:
         states = [found for found in survey.files if found.kind == "state"]

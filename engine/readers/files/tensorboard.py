@@ -1,7 +1,8 @@
 """Reads the scalars in a TensorBoard event file.
 
 The file is a series of records: a length, a checksum, an `Event` protocol buffer, a checksum.
-TensorBoard's own reader needs numpy and protobuf, which a supervisor cannot afford.
+TensorBoard's own reader needs numpy, which a supervisor cannot afford, so the fields are taken
+by their numbers in its `event.proto`, `summary.proto` and `tensor.proto`.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ import math
 import os
 import struct
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
 from gpudeck.engine.readers.metrics.records import Reading, numbers_in
 from gpudeck.engine.readers.tail import Tail
@@ -17,6 +20,11 @@ from gpudeck.engine.readers.tail import Tail
 _HEADER, _FOOTER = 12, 4
 _LARGEST = 1 << 16  # a larger record is an image, a graph or a histogram
 _FLOAT, _DOUBLE = 1, 2  # TensorFlow's numbers for these types
+_FIXED_SIZES = {1: 8, 5: 4}  # bytes, by wire type
+_WALL_TIME, _STEP, _SUMMARY = 1, 2, 5  # the fields of an Event
+_VALUE = 1  # of a Summary
+_TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8  # of a Summary.Value
+_DTYPE, _CONTENT, _FLOATS, _DOUBLES = 1, 4, 5, 6  # of a TensorProto
 _HELD_OUT_FOLDERS = ("validation", "val", "valid", "eval", "test")
 _REPEATS = ("_vs_iterations", " vs samples", " vs tokens")  # a metric again, on another axis
 
@@ -59,7 +67,7 @@ class EventFile:
         for record in self._records(limit):
             try:
                 reading = self._event(record)
-            except (IndexError, ValueError, struct.error):
+            except (ValueError, struct.error):
                 continue
             if not reading.metrics:
                 continue
@@ -99,13 +107,15 @@ class EventFile:
     def _event(self, record: bytes) -> Reading:
         event = dict(_fields(record))
         scalars = {}
-        if isinstance(summary := event.get(5), bytes):
+        if isinstance(summary := event.get(_SUMMARY), bytes):
             for number, entry in _fields(summary):
-                value = dict(_fields(entry)) if number == 1 and isinstance(entry, bytes) else {}
-                tag, scalar = value.get(1), _scalar(value)
+                if number != _VALUE or not isinstance(entry, bytes):
+                    continue
+                value = dict(_fields(entry))
+                tag, scalar = value.get(_TAG), _scalar(value)
                 if isinstance(tag, bytes) and scalar is not None:
                     scalars[self._name(tag.decode())] = scalar
-        time, step = event.get(1), event.get(2, 0)
+        time, step = event.get(_WALL_TIME), event.get(_STEP, 0)
         clock = struct.unpack("<d", time)[0] if isinstance(time, bytes) else math.nan
         if not isinstance(step, int) or step >= 2**53:
             return Reading()
@@ -131,20 +141,22 @@ class EventFile:
 
 
 def _scalar(value: dict[int, int | bytes]) -> float | None:
-    if isinstance(simple := value.get(2), bytes):
-        return _single(simple)
-    if not isinstance(encoded := value.get(8), bytes):
+    if isinstance(simple := value.get(_SIMPLE_VALUE), bytes):
+        return _float32(simple)
+    if not isinstance(encoded := value.get(_TENSOR), bytes):
         return None
     tensor = dict(_fields(encoded))
-    data = tensor.get(4) or tensor.get(5) or tensor.get(6)
+    data = tensor.get(_CONTENT) or tensor.get(_FLOATS) or tensor.get(_DOUBLES)
     if not isinstance(data, bytes):
         return None
-    if tensor.get(1) == _FLOAT and len(data) == 4:
-        return _single(data)
-    return struct.unpack("<d", data)[0] if tensor.get(1) == _DOUBLE and len(data) == 8 else None
+    if tensor.get(_DTYPE) == _FLOAT and len(data) == 4:
+        return _float32(data)
+    if tensor.get(_DTYPE) == _DOUBLE and len(data) == 8:
+        return float(struct.unpack("<d", data)[0])
+    return None
 
 
-def _single(data: bytes) -> float:
+def _float32(data: bytes) -> float:
     """A float32 without the digits that widening it would invent."""
     value: float = struct.unpack("<f", data)[0]
     for digits in (7, 8):
@@ -154,32 +166,29 @@ def _single(data: bytes) -> float:
     return value
 
 
-def _fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
-    """A protocol buffer's field numbers and values."""
-    at = 0
-    while at < len(data):
-        key, at = _varint(data, at)
-        kind = key & 7
-        if kind == 0:
-            value, at = _varint(data, at)
-            yield key >> 3, value
-            continue
-        if kind == 2:
-            length, at = _varint(data, at)
-        elif kind in (1, 5):
-            length = 8 if kind == 1 else 4
-        else:
-            raise ValueError("not a protocol buffer")
-        yield key >> 3, data[at : at + length]
-        at += length
+def _fields(data: bytes) -> list[tuple[int, int | bytes]]:
+    """Return a protocol buffer's field numbers and values. Raise ValueError for a damaged one."""
+    empty, field_set, decode_error = _protobuf()
+    try:
+        message = empty.FromString(data)  # it declares no field, so all of them are unknown
+    except decode_error:
+        raise ValueError("not a protocol buffer") from None
+    fields = []
+    for field in field_set(message):
+        value = field.data
+        if size := _FIXED_SIZES.get(field.wire_type):  # a float, which protobuf gives as an int
+            value = value.to_bytes(size, "little")
+        elif not isinstance(value, int | bytes):
+            raise ValueError("an event holds no groups")
+        fields.append((field.field_number, value))
+    return fields
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, at
-    raise ValueError("not a protocol buffer")
+@cache
+def _protobuf() -> tuple[Any, Any, type[Exception]]:
+    """Import protobuf, whose 4 MB only the reader of an event file should pay for."""
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    return Empty, UnknownFieldSet, DecodeError

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpudeck.engine.readers.tail import Tail
+from gpudeck.engine.readers.tail import TextTail
 
 LONGEST = 16 << 10  # of a longer frame, only the start is read
 _FRAME = re.compile(rb"[^\r\n]+")
@@ -28,7 +28,7 @@ class Frames:
     def __init__(self, path: str) -> None:
         self.spent = 0
         self._skimmed = False
-        self._tail = Tail(path)
+        self._tail = TextTail(path)
         self._partial = b""
         self._partial_at = 0
         self._gap = False
@@ -60,7 +60,7 @@ class Frames:
     def _parse(self, until: int) -> Iterator[Frame]:
         for block in self._tail.blocks(self._tail.backlog):
             self.spent += len(block)
-            yield from self._cut(block, self._tail.offset - len(block))
+            yield from self._cut(block, self._tail.text_offset - len(block))
             if self.spent >= until:
                 return
 
@@ -71,7 +71,7 @@ class Frames:
         self._partial, self._inside_line, self._gap = b"", True, True
         for block in self._tail.blocks(searched):
             self.spent += len(block) * len(words) // _SKIM_PRICE
-            base = self._tail.offset - len(block)
+            base = self._tail.text_offset - len(block)
             for start, end in sorted({span for word in words for span in _lines_with(word, block)}):
                 self.spent += end - start + _FRAME_PRICE
                 yield Frame(block[start:end], base + start, after_gap=True)
@@ -120,7 +120,12 @@ def line_number(path: str, offset: int) -> int | None:
     """The line, from 1, that holds an offset; unknown where counting would take seconds."""
     if offset > 1 << 30:
         return None
-    tail = Tail(path)
+    tail = TextTail(path)
     tail.refresh()
-    line = 1 + sum(block.count(b"\n") for block in tail.blocks(offset))
-    return line if tail.offset == offset else None
+    line = 1
+    for block in tail.blocks(tail.backlog):
+        start = tail.text_offset - len(block)
+        line += block.count(b"\n", 0, offset - start)
+        if tail.text_offset >= offset:
+            break
+    return line if tail.text_offset >= offset else None

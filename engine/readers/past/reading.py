@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import open_text, read_text, reading
+from gpudeck.common.files import open_regular, read_text, reading
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.state import State
 from gpudeck.engine.model.usage import StagePeak
@@ -20,7 +18,6 @@ from gpudeck.engine.readers.past.wandb import Metadata, is_metadata, read_metada
 from gpudeck.engine.readers.summary.history import AttemptHistory, Row, rows_of
 from gpudeck.engine.readers.summary.run_reader import RunReader
 
-_OF_LINES = ("jsonl", "csv")
 _NAMES_NO_RUN = ("files", "logs", "wandb", "latest-run", "lightning_logs")
 
 
@@ -45,30 +42,30 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
     files = past_files(path)
     metadata = _read_metadata(files.metadata) if files.metadata else None
     history = AttemptHistory()
-    with tempfile.TemporaryDirectory(prefix="gpudeck-") as scratch:
-        found = [
-            each._replace(path=_plain(each.path, scratch)) if each.kind in _OF_LINES else each
-            for each in files.found.files
-        ]
-        reader = RunReader(
-            log=files.log and _plain(files.log, scratch, redraws=True),
-            events=None,
-            output=None,
-            cwd=(metadata and metadata.cwd) or os.path.dirname(path),
-            history=None,
-            select=select,
-            patterns=patterns,
-            look=lambda: files.found._replace(files=found),
-            sink=history.add,
-        )
-        reader.finish(exit_code=None, signal=None)
+    found = files.found.files
+    # The readers pass over a file that they cannot open, as it may be yet to come.
+    for name in filter(None, [files.log, *(f.path for f in found if f.kind in ("jsonl", "csv"))]):
+        with reading(name):
+            open_regular(name).close()
+    reader = RunReader(
+        log=files.log,
+        events=None,
+        output=None,
+        cwd=(metadata and metadata.cwd) or os.path.dirname(path),
+        history=None,
+        select=select,
+        patterns=patterns,
+        look=lambda: files.found,
+        sink=history.add,
+    )
+    reader.finish(exit_code=None, signal=None)
     summary = reader.summary
-    for each, read in zip(files.found.files, found, strict=True):
-        if doubt := reader.folder.doubt_about(read.path):
-            raise UserError(f"{each.path}: {doubt}")
+    for each in found:
+        if problem := reader.folder.problem_with(each.path):
+            raise UserError(f"{each.path}: {problem}")
     if found and not (files.log or metadata or summary.progress or summary.checkpoint):
         problem = reader.folder.state_problem or "it holds no steps"
-        culprit = files.found.files[-1].path
+        culprit = found[-1].path
         raise UserError(f"Cannot read {culprit}: {problem}. Give {KINDS}.")
     times = [each.modified for each in found]
     times += [os.path.getmtime(each) for each in (files.log, files.metadata) if each]
@@ -110,24 +107,6 @@ def _read_metadata(path: str) -> Metadata:
     beside = os.path.join(os.path.dirname(path), "requirements.txt")
     recorded = beside.endswith("/files/requirements.txt") and os.path.isfile(beside)
     return read_metadata(data, read_text(beside) if recorded else "")
-
-
-def _plain(path: str, scratch: str, *, redraws: bool = False) -> str:
-    """The readers of lines work on bytes, so they get a copy of a file in any other form.
-
-    With `redraws`, a carriage return is a progress bar's, and stays.
-    """
-    with reading(path), open_text(path) as source:
-        if redraws:
-            source.reconfigure(newline="")
-        head = source.read(1 << 16)
-        if source.encoding != "utf-16" and (redraws or source.newlines != "\r"):
-            return path
-        descriptor, copy = tempfile.mkstemp(dir=scratch)
-        with open(descriptor, "w", encoding="utf-8", newline="") as target:
-            target.write(head)
-            shutil.copyfileobj(source, target)
-    return copy
 
 
 def _name(path: str, files: PastFiles, metadata: Metadata | None) -> str:

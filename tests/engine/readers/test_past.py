@@ -115,6 +115,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, form):
         ("metrics.csv", b'step,loss\n"2,000",1\n', "'2,000' on line 2 may have a thousands"),
         ("metrics.csv", b"step,n\n1,2 000\n", "'2 000' on line 2 may have a thousands"),
         ("metrics.csv", b'step,n\n1,0.5\n2,"1,500"\n', "'1,500' on line 3 have different decimal"),
+        ("metrics.csv", b"loss\tstep\n1,500\t3\n", "'1,500' on line 2 may mean 1.5 or 1500"),
+        ("metrics.csv", b'step,n\n1,"1,234"\n2,987\n', "'1,234' on line 2 may mean 1.234 or 1234"),
+        ("metrics.csv", b'step,n\n1,"1,234"\n2,0.5\n', "'1,234' on line 2 may mean"),
+        ("metrics.csv", b"step;n\n1;1.234\n", "'1.234' on line 2 may mean"),
         ("absent.log", None, "No such file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -151,7 +155,8 @@ def test_a_long_state_is_read_without_holding_it(tmp_path):
     [
         "Loss;Step;acc\n1,5;3;\n",
         "loss\tstep\tacc\n1.5\t3\t\n",
-        "loss\tstep\n1,500\t3\n",
+        "loss\tstep\n1,500\t3\n1,50\t3\n",
+        "loss | step\n1.5 | 3\n",
         'My run,\nloss,step\n"1,5",3\n,\n',
         "loss,step\n1.500,3.000\n",
     ],
@@ -159,3 +164,16 @@ def test_a_long_state_is_read_without_holding_it(tmp_path):
 def test_a_table_saved_by_a_spreadsheet_reads_the_same(tmp_path, text):
     (tmp_path / "metrics.csv").write_text(text)
     assert read_past_run(str(tmp_path)).history == [{"step": 3, "loss": 1.5}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_failure_far_into_a_log_is_found_on_its_line(tmp_path, encoding):
+    text = "数据 is being read\n" * 9000 + "ValueError: no\n" + "after\n" * 9
+    (tmp_path / "a.log").write_bytes(text.encode(encoding))
+    diagnosis = read_past_run(str(tmp_path / "a.log")).summary.diagnosis
+    assert diagnosis[1:3] == ("ValueError: no", 9001)
+
+
+def test_a_log_that_begins_with_zeros_is_read(tmp_path):
+    (tmp_path / "a.log").write_bytes(bytes(100) + b"\nstep 3 loss 0.5\n")
+    assert read_past_run(str(tmp_path / "a.log")).history == [{"step": 3, "loss": 0.5}]

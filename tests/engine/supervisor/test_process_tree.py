@@ -25,12 +25,12 @@ def test_shared_pages_count_once_while_processes_come_and_go(monkeypatch):
             parent.stdin.write(b"\n")
             members.append(read_process(int(parent.stdout.readline())))
 
-        def read_and_end_one(path, read=process_tree.read_counters):
-            if path == f"/proc/{members[2].pid}/smaps_rollup":
+        def read_and_end_one(pid, read=process_tree.memory_shared_away):
+            if pid == members[2].pid:
                 os.kill(members[1].pid, 9)
                 os.kill(members[2].pid, 9)
                 wait_until(lambda: not any(read_process(member.pid) for member in members[1:3]))
-            return read(path)
+            return read(pid)
 
         try:
             meter, now = process_tree.MemoryMeter(), time.monotonic()
@@ -43,7 +43,7 @@ def test_shared_pages_count_once_while_processes_come_and_go(monkeypatch):
                 fork()
                 fork()
                 seen.append(meter.measure(members)[0])
-            monkeypatch.setattr(process_tree, "read_counters", read_and_end_one)
+            monkeypatch.setattr(process_tree, "memory_shared_away", read_and_end_one)
             seen.append(process_tree.MemoryMeter().measure(members)[0])
         finally:
             for member in members[1:]:

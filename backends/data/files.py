@@ -44,7 +44,10 @@ def _lines(path: str) -> Iterator[str]:
         try:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
                 if "\0" in line:  # as where a download left a hole
-                    raise not_text(path, number)
+                    raise UserError(
+                        f"{path}:{number}: this is not UTF-8 text, as it holds a zero byte. "
+                        "Remove that, or save the file as UTF-8."
+                    )
                 if len(line) > MAX_LINE:
                     raise UserError(
                         f"{path}:{number}: this line is longer than {format_size(MAX_LINE)}. "
@@ -129,6 +132,8 @@ def _table(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
                 f"Put double quotes around text that holds {header.separator!r}."
             )
             yield f"{path}:{line}", ValueError(fault)
+        elif cells == ["```"] and len(names) > 1:
+            yield f"{path}:{line}", ValueError("this is not a row. Remove Markdown's ``` lines.")
         else:
             yield f"{path}:{line}", dict.fromkeys(names) | dict(zip(names, cells, strict=False))
 

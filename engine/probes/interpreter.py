@@ -3,9 +3,9 @@
 import os
 import sys
 
-import gpudeck
-
-_IMPORTED_FROM = os.path.dirname(os.path.dirname(os.path.abspath(gpudeck.__file__)))
+# Not `import gpudeck`, whose public names lead to the whole engine.
+_PACKAGE_FILE = os.path.abspath(str(sys.modules["gpudeck"].__file__))
+_IMPORTED_FROM = os.path.dirname(os.path.dirname(_PACKAGE_FILE))
 
 # `-m` would put the working folder on the path, where a user's `json.py` could shadow ours.
 _BOOTSTRAP = (

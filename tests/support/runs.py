@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from gpudeck.common import strict_json
-from gpudeck.engine.readers.summary.history import read_history
+from gpudeck.engine.readers.summary.history import HistoryTail
 from gpudeck.engine.readers.summary.run_reader import RunReader
 
 RECORDED = Path(__file__).parents[1] / "engine" / "readers" / "recorded"
@@ -54,6 +54,12 @@ class Run:
     def series(self, name):
         rows = read_history([str(self.history)])
         return {row["step"]: row[name] for row in rows if name in row}
+
+
+def read_history(paths):
+    tail = HistoryTail(paths)
+    tail.poll()
+    return tail.rows
 
 
 def torch_file():

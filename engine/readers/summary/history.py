@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from gpudeck.common import strict_json
 from gpudeck.engine.readers.metrics.records import count, json_record
 from gpudeck.engine.readers.metrics.series import SOURCES, Points, add_point, combine
-from gpudeck.engine.readers.tail import LineTail
+from gpudeck.engine.readers.tail import EVERYTHING, LineTail
 
 Row = dict[str, float]
 _SOURCE = "_source"
 
 
-def read_history(paths: Sequence[str]) -> list[Row]:
-    """One row per step from the history files of a job's attempts, oldest attempt first."""
-    tail = HistoryTail(paths)
-    tail.poll()
-    return tail.rows
-
-
 def write_history(path: str, rows: Iterable[Mapping[str, float]]) -> None:
-    """Keep the rows of an imported run where `read_history` finds them."""
+    """Keep the rows of an imported run where `HistoryTail` finds them."""
     writer = HistoryWriter(path)
     for row in rows:
         writer.add(SOURCES[0], int(row["step"]), row)
@@ -117,7 +109,7 @@ class HistoryTail:
             tail, attempt = known.get(path) or (LineTail(path), AttemptHistory())
             if tail.refresh():
                 attempt, changed = AttemptHistory(), True
-            for line in tail.lines(sys.maxsize):
+            for line in tail.lines(EVERYTHING):
                 changed |= _add_line(attempt, line)
             self._files[path] = tail, attempt
         if changed := changed or not known.keys() <= self._files.keys():

@@ -175,6 +175,9 @@ def test_named_columns_outrank_recognised_ones(tmp_path):
         ("a.csv", b'prompt,completion\na,b\n"c,d\ne,f\n', r"a.csv:3: .*Close the quotes"),
         ("a.csv", b"prompt,completion\na\n", r"a.csv:2: 'completion' is empty"),
         ("a.csv", b"text,text\na,b\n", r"a.csv:1: two columns are named 'text'"),
+        ("a.csv", b"```csv\nprompt,completion\na,b\n```\n", r"a.csv:4: .*Markdown"),
+        ("a.csv", b"text\na\0b\n", r"a.csv:2: .*zero byte"),
+        ("a.txt", b"a\n" * 9000 + b"caf\xe9\n", r"a.txt:9001: this is not UTF-8"),
         ("a.csv", b"messages\n[]\n", r"a.csv:2: messages must be a list"),
         ("a.jsonl", b'```json\n{"text": "a"}', r"a.jsonl:1: .*Markdown"),
         ("a.jsonl", '{"text": "a"}\n'.encode("utf-16")[:-1], r"a.jsonl:1: this is not UTF-8"),
@@ -183,6 +186,7 @@ def test_named_columns_outrank_recognised_ones(tmp_path):
         ("a.parquet", b"PAR1", r"not a whole Parquet file"),
         ("a.xlsx", b"", r"name ends in .jsonl"),
     ],
+    ids=lambda value: ascii(value[:40]),
 )
 def test_a_bad_row_is_reported_with_its_line(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -54,7 +54,8 @@ def test_in_a_container_our_jobs_memory_does_not_pass_for_someone_elses(monkeypa
     hidden = (GpuProcess(4194000, 9 * G),) if listed else ()
 
     def slot(sampled, holders, used=True):
-        gpu = Gpu(0, "g", "gpu", False, 24 * G, 9 * G * used, processes=hidden if used else ())
+        gpu = Gpu(0, "g", "gpu", False, 24 * G, 9 * G if used else 0)
+        gpu = gpu._replace(processes=hidden if used else ())
         return occupancy.assess(GpuReport(sampled, (gpu,)), holders, Settings(), sampled)[1][0]
 
     assert slot(1000, [job])[5:7] == slot(1002, [job])[5:7] == (None, None)

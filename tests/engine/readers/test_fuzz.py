@@ -10,12 +10,11 @@ from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
 from gpudeck.engine.model.run import CAUSE_WORDS, RunSummary
 from gpudeck.engine.readers.past.reading import read_past_run
-from gpudeck.engine.readers.summary.history import read_history
-from tests.engine.readers.test_diagnosis import OOM, SUMMARY, WATCHDOG, raised
-from tests.engine.readers.test_metric_lines import NOT_REPORTS, REPORTS
-from tests.engine.readers.test_past import HISTORY, TEXTS
+from tests.engine.readers.failures.test_diagnosis import OOM, SUMMARY, WATCHDOG, raised
+from tests.engine.readers.log.test_metric_lines import NOT_REPORTS, REPORTS
+from tests.engine.readers.past.test_reading import HISTORY, TEXTS
 from tests.support.mutations import fuzz
-from tests.support.runs import RECORDED, Run, trainer_state
+from tests.support.runs import RECORDED, Run, read_history, trainer_state
 
 ODD = [
     *b"0 -1 1e999 nan NaN -Infinity null true [] {} 0.0.0 . 99:99 \\ud800 \xff \x00 \x1b[A".split(),

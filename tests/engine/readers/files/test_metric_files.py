@@ -36,6 +36,6 @@ def test_an_event_file_that_is_cut_short_gives_its_whole_records(tmp_path):
 
 def test_a_damaged_event_costs_no_other(tmp_path):
     whole = scalars(tmp_path / "events", EVENTS)
-    at = EVENTS.index(b"\x0a\x04loss")  # the key and the length of the first such tag
+    at = EVENTS.index(b"\x0a\x0aLoss/train")  # the key and the length of the first such tag
     damaged = EVENTS[:at] + b"\x0f" + EVENTS[at + 1 :]  # there is no wire type 7
     assert scalars(tmp_path / "events", damaged) == whole[1:]

@@ -1,6 +1,7 @@
 import math
 
-from gpudeck.engine.readers.summary.history import HistoryTail, read_history, write_history
+from gpudeck.engine.readers.summary.history import HistoryTail, write_history
+from tests.support.runs import read_history
 
 
 def test_imported_rows_come_back_as_they_were(tmp_path):

@@ -11,8 +11,7 @@ import pytest
 
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.readers.summary import run_reader as run_module
-from gpudeck.engine.readers.summary.history import read_history
-from tests.support.runs import Run, torch_file, trainer_checkpoint
+from tests.support.runs import Run, read_history, torch_file, trainer_checkpoint
 
 
 def evaluations(*losses):
@@ -239,7 +238,7 @@ def test_the_best_outlasts_the_thinning_of_a_long_run(tmp_path, monkeypatch):
     assert Run(tmp_path).write("".join(lines)).best[1:3] == (0.5, 70)
 
 
-def test_a_supervisor_loads_only_the_standard_library():
+def test_the_readers_load_only_the_standard_library():
     code = (
         "import sys; before = set(sys.modules); import gpudeck.engine.readers.summary.run_reader\n"
         "print(*{m.partition('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"

@@ -1,4 +1,4 @@
-"""YAML and JSON files that people write, read with the line of every key.
+"""Reads the YAML and JSON files that people write, with the line of every key.
 
 Scalars follow YAML 1.2: `1e-5` is a number, while `no`, `01:30:00` and dates stay text.
 With `as_written`, one whose text would be lost is a `Written`, for the caller to settle.
@@ -36,20 +36,21 @@ class Section(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
     def place(self, key: str | None = None) -> str:
-        """`file:line` of a key, or of the mapping itself."""
+        """Return the `file:line` of a key, or of the mapping itself."""
         return f"{self.path}:{self.lines.get(key or '', self.line)}"
 
     def error(self, message: str, key: str | None = None) -> UserError:
+        """Return an error whose message begins with the place of a key."""
         return UserError(f"{self.place(key)}: {message}")
 
 
 def load(path: StrPath, *, as_written: bool = False) -> Any:
-    """The file's one document, with a `Section` for each mapping."""
+    """Return a file's one document, with a `Section` for each mapping."""
     return parse(read_text(path), str(path), as_written=as_written)
 
 
 def load_section(path: StrPath, *, as_written: bool = False) -> Section:
-    """As `load`, for a file that must hold a mapping. An empty file is an empty one."""
+    """Return the mapping that a file must hold. An empty file is an empty one."""
     document = load(path, as_written=as_written)
     if document is None:
         return Section(str(path))
@@ -59,6 +60,7 @@ def load_section(path: StrPath, *, as_written: bool = False) -> Section:
 
 
 def parse(text: str, path: str, *, as_written: bool = False) -> Any:
+    """Return the one document in a text. `path` is what messages call it."""
     document = _document(text, path)
     return document if as_written else plain(document)
 
@@ -78,7 +80,7 @@ def _document(text: str, path: str) -> Any:
 
 
 def _as_yaml(text: str) -> str:
-    """Writes the strings and spaces of JSON anew, and leaves its numbers as they are."""
+    """Write the strings and spaces of JSON anew, and leave its numbers as they are."""
     json.loads(text)
     return _JSON_PART.sub(
         lambda part: json.dumps(json.loads(part[1]), ensure_ascii=False) if part[1] else " ", text
@@ -120,6 +122,8 @@ def _line(event: Any) -> int:
 
 
 class _Anchor(NamedTuple):
+    """An anchored value, and what each alias of it counts towards the limits."""
+
     value: Any
     values: int
     characters: int

@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing files that are whole or absent."""
+"""Reads text as people save it, and writes files that are whole or absent."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ BOM_SIZE = 3
 
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
-    """Turns a failure to read into a message."""
+    """Turn a failure to read the path into a UserError."""
     try:
         yield
     except OSError as error:
@@ -30,7 +30,7 @@ def reading(path: StrPath) -> Iterator[None]:
 
 
 def open_regular(path: StrPath) -> io.BufferedReader:
-    """Raises OSError for a pipe or a device, which could block its reader or never end."""
+    """Open a file as bytes. Raise OSError for a pipe or a device, which could block for ever."""
     file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode) and os.fspath(path) != os.devnull:
         file.close()
@@ -45,7 +45,7 @@ def open_text(path: StrPath, errors: str = "replace") -> io.TextIOWrapper:
 
 
 def read_text(path: StrPath, *, limit: int = MAX_TEXT) -> str:
-    """As `open_text`, for a whole file of at most `limit` bytes."""
+    """Return the text of a file of at most `limit` bytes, or raise a UserError."""
     with reading(path), open_text(path, "strict") as file:
         if os.fstat(file.fileno()).st_size > limit:
             size = format_size(limit)
@@ -57,6 +57,7 @@ def read_text(path: StrPath, *, limit: int = MAX_TEXT) -> str:
 
 
 def not_text(path: StrPath, line: int) -> UserError:
+    """Return the error for a line that cannot be decoded."""
     return UserError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
 
 

@@ -1,4 +1,7 @@
-"""How much memory this process and this machine have, within any cgroup limit."""
+"""Reads how much memory this process and this machine have, within any cgroup limit.
+
+Backends call this in environments that may lack psutil, and so does `run`, so it reads /proc.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,8 @@ from typing import NamedTuple
 
 
 class SystemMemory(NamedTuple):
+    """The RAM and swap that we may use, in bytes."""
+
     total: int
     available: int
     swap_total: int
@@ -21,7 +26,7 @@ class SystemMemory(NamedTuple):
 
 
 def system_memory(root: str = "") -> SystemMemory:
-    """`root` is where /proc and /sys are found."""
+    """Return the machine's memory, or its cgroup's. `root` is where /proc and /sys are found."""
     info = {key: size * 1024 for key, size in read_counters(f"{root}/proc/meminfo").items()}
     total, available = info["MemTotal"], info["MemAvailable"]
     for folder in cgroup_folders("memory", root):
@@ -39,12 +44,12 @@ def system_memory(root: str = "") -> SystemMemory:
 
 
 def process_memory() -> int:
-    """This process's resident bytes."""
+    """Return this process's resident bytes."""
     return read_counters("/proc/self/status").get("VmRSS", 0) * 1024
 
 
 def cgroup_folders(controller: str, root: str = "") -> Iterator[str]:
-    """This process's cgroup for a controller, v1 or v2, and then each of its ancestors."""
+    """Yield this process's cgroup for a controller, v1 or v2, and then each of its ancestors."""
     with suppress(OSError), open(f"{root}/proc/self/cgroup") as file:
         for line in file.read().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -58,7 +63,7 @@ def cgroup_folders(controller: str, root: str = "") -> Iterator[str]:
 
 
 def read_counters(path: str) -> dict[str, int]:
-    """The `name number` lines of a kernel file; none if it cannot be read."""
+    """Return the `name number` lines of a kernel file, or none if it cannot be read."""
     try:
         with open(path, errors="replace") as file:
             rows = [line.split() for line in file]

@@ -1,4 +1,4 @@
-"""The rows of one data file, each with its place."""
+"""Reads the rows of one data file, each with its place."""
 
 from __future__ import annotations
 
@@ -23,12 +23,15 @@ MAX_TITLE_ROWS = 10  # above a table's header
 
 
 class Row(NamedTuple):
+    """One row of a data set, and where it came from."""
+
     place: str  # "file:line", or "name, row N" where there are no lines
     values: Any  # a ValueError, for a row that cannot be parsed though those after it can
     folder: str = ""  # where the row's relative paths start
 
 
 def read_rows(path: str, usable: Usable) -> Iterator[Row]:
+    """Yield a file's rows. `usable` tells a table's header from the titles above it."""
     folder = os.path.dirname(path)
     for place, values in READERS[suffix(path)](path, usable):
         yield Row(place, values, folder)
@@ -81,7 +84,7 @@ def _json_lines(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
 
 
 def _json(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
-    """An array of rows, rows one after another, or an array under `data`."""
+    """Read an array of rows, rows one after another, or an array under `data`."""
     text, decoder = read_text(path, limit=MAX_JSON), json.JSONDecoder()
     opening = re.match(r'\s*(\{\s*"data"\s*:\s*)?\[', text)
     position, counted, line = opening.end() if opening else 0, 0, 1
@@ -139,7 +142,7 @@ def _table(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
 
 
 def _used_twice(names: list[str], usable: Usable) -> str | None:
-    """A column that the rows cannot do without, and whose name another has."""
+    """Return the name of a column that the rows need, if another column has it too."""
     repeated = (name for name, count in Counter(names).items() if count > 1 and usable(names))
     return next((name for name in repeated if not usable([n for n in names if n != name])), None)
 

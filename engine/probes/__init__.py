@@ -1,1 +1,1 @@
-"""What the machine says about its GPUs, memory and processes."""
+"""Asks the machine about its GPUs, memory and processes."""

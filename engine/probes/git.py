@@ -1,4 +1,4 @@
-"""What git knows about a folder."""
+"""Asks git about a folder: its repository, its files and what is not committed."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _NAMED = re.compile(r"^\./|\.(py|sh|bash|zsh|ya?ml|json|toml|ini|cfg|conf|gin)$"
 
 
 def root_of(folder: str) -> str | None:
+    """Return the root of the repository that holds a folder, without starting git."""
     path = os.path.realpath(folder)
     while not os.path.exists(f"{path}/.git"):
         if path == "/":
@@ -68,10 +69,13 @@ def state(root: str, named: Iterable[str] = ()) -> dict[str, Any] | None:
     if commit is None:
         return None
     untracked = {*(new or "").split("\0")[:-1], *(scripts - set((known or "").split("\0")))}
+    dirty: bool | None = bool(diff or untracked)
+    if not dirty and (diff is None or new is None):  # git did not answer
+        dirty = None
     return {
         "remote": remote and without_credentials(remote.strip()),
         "commit": commit.strip(),
-        "dirty": True if diff or untracked else None if diff is None or new is None else False,
+        "dirty": dirty,
         "diff": masked_code(diff) if diff else None,
         "untracked": sorted(untracked)[:_MOST_UNTRACKED] or None,
     }
@@ -89,6 +93,7 @@ def _is_script(path: str) -> bool:
 
 
 def without_credentials(url: str) -> str:
+    """Remove the user and password from a URL."""
     return re.sub(r"^(\w[\w+.-]*://)[^/]*@", r"\1", url)
 
 
@@ -108,6 +113,7 @@ def _start(root: str, *arguments: str) -> subprocess.Popen[bytes] | None:
 
 
 def _finish(process: subprocess.Popen[bytes] | None, timeout: float) -> bytes | None:
+    """Return git's output, or None if it failed or took too long."""
     if process is None:
         return None
     with process:

@@ -25,7 +25,11 @@ RETRY_AFTER = 30.0  # for a driver that failed; a hung GPU is left ten times as 
 
 
 class GpuProbe:
-    """Not for use from several threads at once. `patience` is for a new worker's first sample."""
+    """Samples the GPUs through a worker process, which is killed if the driver hangs.
+
+    `patience` is the time allowed for a new worker's first sample. Use it from one thread at a
+    time.
+    """
 
     def __init__(self, simulate: str | None = None, *, patience: float = START_TIMEOUT) -> None:
         self._patience = patience
@@ -37,7 +41,7 @@ class GpuProbe:
         self._failure: GpuReport | None = None
 
     def sample(self) -> GpuReport:
-        """Its time is when sampling began, so nothing in it is older."""
+        """Read every GPU. The report's time is when this began, so nothing in it is older."""
         now = time.time()
         if self._simulated is not None:
             return GpuReport(now, self._simulated, "simulated")
@@ -50,6 +54,7 @@ class GpuProbe:
         return report
 
     def close(self) -> None:
+        """End the worker. The next sample starts another."""
         if worker := self._worker:
             self._worker, self._buffer = None, b""
             worker.kill()
@@ -57,6 +62,7 @@ class GpuProbe:
                 worker.communicate(timeout=0.5)
 
     def _ask_worker(self, now: float) -> GpuReport | None:
+        """Return a report, or None after marking a GPU that did not answer as hung."""
         # The driver wakes a GPU when it starts or when that GPU is first asked for, by version.
         awake_by = time.monotonic() + (0 if self._worker else self._patience)
         if self._worker is None:
@@ -132,6 +138,7 @@ class GpuProbe:
 
 
 def simulated_gpus(description: str) -> tuple[Gpu, ...]:
+    """Return the GPUs that a text such as `4x24GiB` describes."""
     match = re.fullmatch(r"(\d{1,2})(?:x(.+))?", description.strip().lower())
     try:
         size = parse_size(match[2] or "24G") if match else 0

@@ -15,5 +15,5 @@ _BOOTSTRAP = (
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
-    """A command that calls the module's `main()`, with the arguments in `sys.argv[1:]`."""
+    """Return a command that calls the module's `main()`, with the arguments in `sys.argv[1:]`."""
     return [sys.executable, "-c", _BOOTSTRAP, _IMPORTED_FROM, module, *arguments]

@@ -1,4 +1,4 @@
-"""The CPUs that we were given, and the kernel's count of kills for lack of memory."""
+"""Reads how many CPUs we were given, and the kernel's count of kills for lack of memory."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gpudeck.common.memory import cgroup_folders, read_counters
 
 
 def usable_cpus(root: str = "") -> int:
-    """The affinity mask, or the tightest cgroup quota if that is less."""
+    """Return the number of CPUs in the affinity mask, or the tightest cgroup quota if less."""
     cpus = len(os.sched_getaffinity(0))
     for folder in cgroup_folders("cpu", root):
         quota = _words(f"{folder}/cpu.max") or (
@@ -21,7 +21,10 @@ def usable_cpus(root: str = "") -> int:
 
 
 def oom_kills(root: str = "") -> int:
-    """It covers the whole cgroup or machine, so a rise is evidence about a job, not proof."""
+    """Return how many processes the kernel has killed for lack of memory.
+
+    It covers the whole cgroup or machine, so a rise is evidence about a job, not proof.
+    """
     for folder in cgroup_folders("memory", root):
         for name in ("memory.events", "memory.oom_control"):
             if (count := read_counters(f"{folder}/{name}").get("oom_kill")) is not None:

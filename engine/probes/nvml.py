@@ -31,7 +31,7 @@ _PROBLEMS = {
 
 
 def _ask(call: Callable[..., Any], *args: object) -> Any:
-    """None where this driver or GPU cannot say. A fault of the GPU itself is raised."""
+    """Call NVML, and return None where it cannot say. A fault of the GPU itself is raised."""
     try:
         return call(*args)
     except nvml.NVMLError as error:
@@ -43,7 +43,7 @@ def _ask(call: Callable[..., Any], *args: object) -> Any:
 
 
 def _read_gpu(index: int) -> list[dict[str, Any]]:
-    """The GPU, or its MIG slices."""
+    """Return the readings of a GPU, or of each of its MIG slices."""
     gpu: dict[str, Any] = {"index": index}
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
@@ -51,7 +51,7 @@ def _read_gpu(index: int) -> list[dict[str, Any]]:
         gpu.update(_sensors(handle))
         if (_ask(nvml.nvmlDeviceGetMigMode, handle) or [0])[0]:
             return _slices(handle, gpu) or [{**gpu, "error": "is in MIG mode with no slices"}]
-        return [{**gpu, **_occupants(handle), "nvlink": _neighbours(index)}]
+        return [{**gpu, **_memory_and_processes(handle), "nvlink": _nvlink(index)}]
     except nvml.NVMLError as error:
         return [{**gpu, "error": _FAULTS.get(error.value, f"cannot be read ({error})")}]
 
@@ -70,7 +70,7 @@ def _sensors(handle: object) -> dict[str, Any]:
     }
 
 
-def _occupants(handle: object) -> dict[str, Any]:
+def _memory_and_processes(handle: object) -> dict[str, Any]:
     found: dict[str, Any] = {}
     # The first version of this call counts the driver's own reservation as used.
     memory = _ask(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
@@ -82,11 +82,12 @@ def _occupants(handle: object) -> dict[str, Any]:
             raise
         found["unified"] = error.value == nvml.NVML_ERROR_NOT_SUPPORTED
     processes = {}
-    for graphics, call in enumerate(
-        (nvml.nvmlDeviceGetComputeRunningProcesses, nvml.nvmlDeviceGetGraphicsRunningProcesses)
+    for call, graphics in (
+        (nvml.nvmlDeviceGetComputeRunningProcesses, False),
+        (nvml.nvmlDeviceGetGraphicsRunningProcesses, True),
     ):
         for p in _ask(call, handle) or ():
-            processes[p.pid] = {"pid": p.pid, "memory": p.usedGpuMemory, "graphics": bool(graphics)}
+            processes[p.pid] = {"pid": p.pid, "memory": p.usedGpuMemory, "graphics": graphics}
     return {**found, "processes": list(processes.values())}
 
 
@@ -96,7 +97,9 @@ def _slices(handle: object, gpu: dict[str, Any]) -> list[dict[str, Any]]:
         if part := _ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, number):
             name = _ask(nvml.nvmlDeviceGetName, part) or gpu["name"]
             uuid = nvml.nvmlDeviceGetUUID(part)
-            slices.append({**gpu, **_occupants(part), "uuid": uuid, "name": name, "mig": number})
+            slices.append(
+                {**gpu, **_memory_and_processes(part), "uuid": uuid, "name": name, "mig": number}
+            )
     return slices
 
 
@@ -117,17 +120,21 @@ def _links(index: int) -> list[str]:
     return sorted({str(end.busId) for end in ends if end})
 
 
-def _neighbours(index: int) -> dict[str, Any]:
-    """Bus ids, not indices: resolving those here would touch GPUs that may be hung."""
+def _nvlink(index: int) -> dict[str, Any]:
+    """Return the bus ids of a GPU and of those that it is linked to.
+
+    Turning them into indices here would touch GPUs that may be hung.
+    """
     return {"bus": _bus(index), "links": _links(index)}
 
 
-def _say(**message: object) -> None:
+def _answer(**message: object) -> None:
     signal.alarm(PATIENCE)
     print(json.dumps(message), flush=True)
 
 
 def main() -> None:
+    """Answer each line on stdin with a sample, until stdin closes or the driver fails."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.alarm(PATIENCE)
     try:
@@ -136,9 +143,9 @@ def main() -> None:
         for line in sys.stdin:
             signal.alarm(PATIENCE)
             count, skipped = nvml.nvmlDeviceGetCount(), json.loads(line)
-            _say(count=count, driver=driver)
+            _answer(count=count, driver=driver)
             for index in range(count):
-                _say(gpus=[] if index in skipped else _read_gpu(index))
+                _answer(gpus=[] if index in skipped else _read_gpu(index))
             signal.alarm(0)
     except nvml.NVMLError as error:
         absent = error.value in (
@@ -146,4 +153,4 @@ def main() -> None:
             nvml.NVML_ERROR_DRIVER_NOT_LOADED,
         )
         problem = _PROBLEMS.get(error.value, f"The NVIDIA driver reports an error: {error}.")
-        _say(problem=problem, broken=not absent)
+        _answer(problem=problem, broken=not absent)

@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 
 
 class Process(NamedTuple):
+    """A process as it was when it was read."""
+
     pid: int
     name: str
     state: str
@@ -37,6 +39,7 @@ class Process(NamedTuple):
 
     @property
     def identity(self) -> str:
+        """A text that names this process on any machine, and is safe to store."""
         return f"{os.uname().nodename} {boot_id()} {self.pid} {self.start}"
 
     def wake_if_stopped(self) -> None:
@@ -45,7 +48,7 @@ class Process(NamedTuple):
             self.send(signal.SIGCONT)
 
     def send(self, number: int) -> None:
-        """Signal it, unless its pid has passed to another process."""
+        """Send it a signal, unless its pid has passed to another process."""
         if (current := read_process(self.pid)) and current.start == self.start:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(self.pid, number)
@@ -58,7 +61,7 @@ def boot_id() -> str:
 
 
 def read_process(pid: int) -> Process | None:
-    """None for a process that is gone, or of which only its exit status is left."""
+    """Read a process. Return None if it is gone, or only its exit status is left."""
     head, _, tail = _read(pid, "stat").rpartition(b") ")
     fields = tail.split()
     # A zombie with threads is a process whose main thread alone has exited.
@@ -78,7 +81,7 @@ def own_identity() -> str:
 
 
 def find(identity: str | None) -> Process | None:
-    """The process with this identity, if it is alive on this machine."""
+    """Return the process with this identity, if it is alive on this machine."""
     parts = (identity or "").rsplit(" ", 3)
     if len(parts) != 4 or parts[1] != boot_id():
         return None
@@ -95,6 +98,7 @@ def all_pids() -> list[int]:
 
 
 def token_of(pid: int) -> str | None:
+    """Return the token of the attempt that a process belongs to, from its environment."""
     return variable_of(pid, TOKEN_VARIABLE)
 
 
@@ -135,13 +139,14 @@ def memory_shared_away(pid: int) -> int:
 
 
 def reads_a_pipe(pid: int) -> bool:
+    """Return whether a process's standard input is a pipe."""
     with suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
     return False
 
 
-def is_ours(pid: int) -> bool:
-    """Whether it is a GPU probe, a log relay, a daemon, or a launcher or supervisor of one."""
+def is_gpudecks_own(pid: int) -> bool:
+    """Return whether a process is a GPU probe, log relay, daemon, launcher or supervisor."""
     return not {DAEMON_MODULE, PROBE_MODULE, RELAY_NAME}.isdisjoint(command_of(pid))
 
 
@@ -157,7 +162,7 @@ def supervised_jobs(deck: str) -> list[int]:
 
 
 def in_container() -> bool:
-    """Whether our pids differ from those that the driver knows."""
+    """Return whether our pids differ from those that the driver knows."""
     try:
         return os.stat("/proc/self/ns/pid").st_ino != _INITIAL_PID_NAMESPACE
     except OSError:
@@ -165,13 +170,15 @@ def in_container() -> bool:
 
 
 def descendants(roots: Iterable[int], processes: Iterable[Process]) -> list[Process]:
-    """Those below the roots, leaving out any daemon that a job happened to start."""
+    """Return the processes below the roots, without any daemon that a job happened to start."""
     children: dict[int, list[Process]] = {}
     for process in processes:
         children.setdefault(process.parent, []).append(process)
     found, parents = [], list(roots)
     while parents:
-        below = [child for child in children.pop(parents.pop(), []) if not is_ours(child.pid)]
+        below = [
+            child for child in children.pop(parents.pop(), []) if not is_gpudecks_own(child.pid)
+        ]
         found += below
         parents += [child.pid for child in below]
     return found

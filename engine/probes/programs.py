@@ -37,6 +37,7 @@ def program_index(words: Sequence[str]) -> int:
 
 
 def program(words: Sequence[str]) -> str:
+    """Return the name of the real program, without its folder."""
     return os.path.basename(words[program_index(words)]) if words else ""
 
 
@@ -45,7 +46,7 @@ def is_python(name: str) -> bool:
 
 
 def does_the_work(words: Sequence[str]) -> bool:
-    """Whether it is an interpreter, a launcher or a script, as against a small utility."""
+    """Return whether the words start an interpreter, a launcher or a script, not a utility."""
     for word in words[: program_index(words) + 1]:
         if is_python(word) or os.path.basename(word) in (*_LAUNCHERS, *SHELLS):
             return True

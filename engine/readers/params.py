@@ -1,4 +1,4 @@
-"""The parameters in a command line."""
+"""Finds the parameters in a command line."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "&>", "
 
 
 def command_params(argv: Sequence[str]) -> dict[str, Any]:
-    """`key=value`, `--key=value` and `--key value`, typed, with `_` for `-` in a flag's name.
+    """Return the values of `key=value`, `--key=value` and `--key value`, typed.
 
-    A flag with no value is true, and one with several is a list. Of a shell's `-c`, the
-    arguments inside the string count.
+    A flag's name gets `_` for `-`. A flag with no value is true, and one with several is a list. Of
+    a shell's `-c`, the arguments inside the string count.
     """
     params: dict[str, Any] = {}
     flag: str | None = None

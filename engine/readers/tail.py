@@ -12,8 +12,8 @@ from gpudeck.common.files import BOM_SIZE, open_regular
 
 BLOCK = 1 << 17
 EVERYTHING = sys.maxsize  # as a limit on the bytes to read
-_MARK = 32
-_CATCH_UP = 16 << 20
+_MARK = 32  # bytes kept to notice a rewrite
+_CATCH_UP = 16 << 20  # a larger backlog is jumped over
 
 
 class Tail:
@@ -28,6 +28,7 @@ class Tail:
 
     @property
     def backlog(self) -> int:
+        """The number of bytes that had not been handed out at the last `refresh`."""
         return self._size - self.offset
 
     @property
@@ -36,7 +37,7 @@ class Tail:
         return self.backlog > 0
 
     def refresh(self) -> bool:
-        """Look at the file again. True if it was rewritten, and so is read from its start."""
+        """Look at the file again. Return True if it was rewritten, and so starts over."""
         try:
             status = os.stat(self.path)
         except OSError:
@@ -54,7 +55,7 @@ class Tail:
         self._mark = self._before_offset()
 
     def blocks(self, limit: int) -> Iterator[bytes]:
-        """Up to `limit` bytes of the backlog. `offset` is past each block as it is yielded."""
+        """Yield up to `limit` bytes of the backlog. `offset` is past each as it is yielded."""
         end = self.offset + min(limit, self.backlog)
         if self.offset >= end:
             return
@@ -135,7 +136,10 @@ class LineTail(TextTail):
         self._after_return = False
 
     def lines(self, limit: int, *, final: bool = False) -> Iterator[bytes]:
-        """With `final`, the file is complete, so its last line needs no newline."""
+        """Yield the new whole lines in up to `limit` bytes, without their line ends.
+
+        With `final`, the file is complete, so its last line needs no line end.
+        """
         for block in self.blocks(limit):
             text = block.removeprefix(b"\n") if self._after_return else block
             self._after_return = block.endswith(b"\r")
@@ -167,8 +171,8 @@ class LineTail(TextTail):
         return self.lines(limit, final=final)
 
 
-class Allowance:
-    """How many bytes a reader may parse: a steady rate, and a reserve for bursts."""
+class ByteBudget:
+    """Limits how many bytes a reader may parse: a steady rate, and a reserve for bursts."""
 
     def __init__(self, *, rate: int, reserve: int) -> None:
         self._rate, self._reserve = rate, reserve
@@ -176,6 +180,7 @@ class Allowance:
         self._at: float | None = None
 
     def at(self, now: float) -> int:
+        """Return how many bytes may be parsed now."""
         if self._at is not None:
             self._left = min(self._reserve, self._left + max(0.0, now - self._at) * self._rate)
         self._at = now

@@ -8,7 +8,10 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)?
 
 
 def holds_any(text: str, words: tuple[str, ...]) -> bool:
-    """Several times quicker than a regular expression, and asked of every line of a log."""
+    """Return whether a text holds any of the words.
+
+    Every line of a log is asked, and this is several times quicker than a regular expression.
+    """
     for word in words:  # noqa: SIM110
         if word in text:
             return True
@@ -16,11 +19,12 @@ def holds_any(text: str, words: tuple[str, ...]) -> bool:
 
 
 def without_escapes(text: str) -> str:
+    """Remove a terminal's escape sequences and backspaces."""
     return _ESCAPE.sub("", text) if "\x1b" in text or "\x08" in text else text
 
 
 def printable(text: str, limit: int) -> str:
-    """One line of at most `limit` characters, with no control character and no credential."""
+    """Return one line of at most `limit` characters, with no control character or credential."""
     text = without_secrets(without_escapes(text[: limit * 2]))
     text = "".join(c if c.isprintable() else " " for c in text).strip()
     return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -16,11 +16,11 @@ from gpudeck.engine.settings.config_file import Settings
 
 CUDA_CONTEXT = 200 << 20  # a compute process this large has begun to use the GPU
 LINGER = 5.0  # the driver may list an ended job's memory for a moment
-STALE = 30.0
+STALE = 30.0  # no job starts on a GPU whose sample is older
 
 
 class Holder(NamedTuple):
-    """A running attempt."""
+    """A running attempt, and the GPUs that it was given."""
 
     job: int
     uuids: tuple[str, ...]
@@ -30,6 +30,7 @@ class Holder(NamedTuple):
 
 
 def holder_of(deck: DeckFolder, record: Record) -> Holder:
+    """Describe a job's latest attempt as a holder of GPUs."""
     supervisor = processes.find(AttemptFolder.latest(deck, record).claimant())
     attempt, share = record.attempt, record.spec.options.gpu_memory
     return Holder(record.id, attempt.uuids, share, supervisor, attempt.token)
@@ -42,22 +43,23 @@ class Occupancy:
         memory = memory or {}
         self.seen: dict[str, float] = memory.get("seen", {})  # others' last use, by UUID
         self.arrived: dict[str, float] = memory.get("arrived", {})  # their newest process
-        self._strangers: dict[str, list[int]] = memory.get("strangers", {})
+        self._others_pids: dict[str, list[int]] = memory.get("strangers", {})
         self._held: dict[str, float] = {}  # when a job of ours was last on each GPU
         self._owners: dict[tuple[str, int], _Owner] = {}
-        self._contained = processes.in_container()
+        self._in_container = processes.in_container()
 
     def memory(self) -> dict[str, Any]:
-        """What a successor needs in order to carry on."""
-        return {"seen": self.seen, "arrived": self.arrived, "strangers": self._strangers}
+        """Return what the next `Occupancy`, as in a new daemon, needs in order to carry on."""
+        return {"seen": self.seen, "arrived": self.arrived, "strangers": self._others_pids}
 
     def release(self, uuids: Sequence[str], when: float) -> None:
+        """Note that a job of ours has left these GPUs."""
         self._held.update(dict.fromkeys(uuids, when))
 
     def assess(
         self, report: GpuReport, holders: Sequence[Holder], settings: Settings, now: float
     ) -> tuple[GpuReport, tuple[Slot, ...]]:
-        """The report with owners and availability filled in, and the GPUs that we may use."""
+        """Return the report with owners and availability, and the GPUs that we may use."""
         listed = {(gpu.uuid, process.pid) for gpu in report.gpus for process in gpu.processes}
         self._owners = {key: owner for key, owner in self._owners.items() if key in listed}
         gpus, slots = [], []
@@ -95,8 +97,8 @@ class Occupancy:
         gpu = gpu._replace(processes=tuple(listed))
 
         # A job can set CUDA_VISIBLE_DEVICES for itself, and is then anyone else on this GPU.
-        guests = running - {holder.job for holder in here}
-        strays = [process for process in listed if process.job in guests]
+        jobs_elsewhere = running - {holder.job for holder in here}
+        strays = [process for process in listed if process.job in jobs_elsewhere]
         ours = sum(p.memory or 0 for p in listed if p.job is not None and p not in strays)
         others = max(0, (gpu.memory_used or 0) - ours)
         theirs = sum(process.memory or 0 for process in gpu.foreign)
@@ -112,8 +114,8 @@ class Occupancy:
         ]
         if not users and theirs >= settings.busy_memory:
             users = list(gpu.foreign)
-        busy = _describe(users, theirs + hidden, settings.busy_memory)
-        self._note_strangers(gpu, users, bool(busy), since_ours < LINGER, sampled)
+        busy = _why_busy(users, theirs + hidden, settings.busy_memory)
+        self._note_others(gpu, users, bool(busy), since_ours < LINGER, sampled)
 
         if strays:
             busy = f"is used by #{strays[0].job}, which was not given it"
@@ -141,14 +143,15 @@ class Occupancy:
         )
         return gpu, slot
 
-    def _note_strangers(
+    def _note_others(
         self, gpu: Gpu, users: list[GpuProcess], busy: bool, beside_ours: bool, sampled: float
     ) -> None:
+        """Record when other people were last on a GPU, and when the newest of them came."""
         if gpu.error:
             return
-        if any(user.pid not in self._strangers.get(gpu.uuid, ()) for user in users):
+        if any(user.pid not in self._others_pids.get(gpu.uuid, ()) for user in users):
             self.arrived[gpu.uuid] = sampled
-        self._strangers[gpu.uuid] = [user.pid for user in users]
+        self._others_pids[gpu.uuid] = [user.pid for user in users]
         # A pid that is in one sample only, and not in /proc, may be ours that has just exited.
         fleeting = beside_ours and all(
             user.user is None and self._owners[gpu.uuid, user.pid].first_seen == sampled
@@ -160,6 +163,7 @@ class Occupancy:
     def _owner(
         self, gpu: Gpu, pid: int, here: list[Holder], holders: Sequence[Holder], sampled: float
     ) -> _Owner:
+        """Return whose a process on a GPU is, which is worked out when it is first seen."""
         if (key := (gpu.uuid, pid)) not in self._owners:
             process = processes.read_process(pid)
             if process is not None:
@@ -171,14 +175,16 @@ class Occupancy:
                 matched = {o.job for (uuid, _), o in self._owners.items() if uuid == gpu.uuid}
                 unseen = [holder.job for holder in here if holder.job not in matched]
                 alone = [holder.job for holder in here if len(here) == 1]
-                guesses = (unseen or alone) if self._contained else []
-                known = pid in self._strangers.get(gpu.uuid, ())
+                guesses = (unseen or alone) if self._in_container else []
+                known = pid in self._others_pids.get(gpu.uuid, ())
                 owner = _Owner(sampled, guesses[0] if guesses and not known else None)
             self._owners[key] = owner
         return self._owners[key]
 
 
 class _Owner(NamedTuple):
+    """Whose a process is. `job` is None for other people's, and a guess unless `certain`."""
+
     first_seen: float
     job: int | None
     certain: bool = False
@@ -187,6 +193,7 @@ class _Owner(NamedTuple):
 
 
 def with_holders(gpu: Gpu, holders: Sequence[Holder]) -> Gpu:
+    """Return the GPU with its jobs, their reserved memory, and whether it is available."""
     here = [holder for holder in holders if gpu.uuid in holder.uuids]
     return gpu._replace(
         jobs=tuple(holder.job for holder in here),
@@ -196,6 +203,7 @@ def with_holders(gpu: Gpu, holders: Sequence[Holder]) -> Gpu:
 
 
 def _job_of(process: processes.Process, holders: Sequence[Holder]) -> int | None:
+    """Return the job that a process belongs to, by its ancestors or else its token."""
     supervisors = {holder.supervisor.pid: holder.job for holder in holders if holder.supervisor}
     ancestor: processes.Process | None = process
     while ancestor is not None and ancestor.pid > 1:
@@ -206,7 +214,8 @@ def _job_of(process: processes.Process, holders: Sequence[Holder]) -> int | None
     return next((holder.job for holder in holders if holder.token == token), None)
 
 
-def _describe(users: list[GpuProcess], memory: int, busy_memory: int) -> str | None:
+def _why_busy(users: list[GpuProcess], memory: int, busy_memory: int) -> str | None:
+    """Return the words that say who else uses a GPU, or None if nobody does."""
     if users:
         largest = max(users, key=lambda process: process.memory or 0)
         if largest.user is None:

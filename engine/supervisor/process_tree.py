@@ -1,4 +1,4 @@
-"""All the processes of one attempt, and the memory that they use."""
+"""Finds and signals the processes of one attempt, and measures their memory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gpudeck.engine.probes.processes import (
     descendants,
     find,
     has_memory,
-    is_ours,
+    is_gpudecks_own,
     memory_shared_away,
     read_process,
     reads_a_pipe,
@@ -24,27 +24,31 @@ from gpudeck.engine.probes.programs import FILTERS
 
 
 class Tree:
-    """Everything below this process. As a subreaper it keeps even those that call setsid."""
+    """Tracks every process below this one, which as a subreaper keeps those that call setsid."""
 
     def __init__(self) -> None:
         self.first: int | None = None  # the pid of the job's main process
         self.wait_status: int | None = None  # its status, once it has ended
         self.late_statuses: dict[int, int] = {}  # by pid, of those that ended after it
-        self._strangers: set[int] = set()
+        self._unrelated: set[int] = set()
 
     def members(self, *, thorough: bool = False) -> list[Process]:
-        """Unless thorough, this skips pids that were not ours last time: most of a busy host."""
+        """Return the job's living processes.
+
+        Unless thorough, this skips the pids that were not the job's last time: most of a busy host.
+        """
         pids = set(all_pids())
-        wanted = pids if thorough else pids - self._strangers
+        wanted = pids if thorough else pids - self._unrelated
         found = {pid: process for pid in wanted if (process := read_process(pid))}
         members = descendants([os.getpid()], found.values())
         # One whose parent went during the scan may be ours yet; it is read again next time.
         settled = {p.pid for p in found.values() if p.parent in found or p.parent not in wanted}
-        known = (self._strangers & pids) | {p for p in settled if found[p].parent in pids | {0}}
-        self._strangers = known - {member.pid for member in members}
+        known = (self._unrelated & pids) | {p for p in settled if found[p].parent in pids | {0}}
+        self._unrelated = known - {member.pid for member in members}
         return members
 
     def send(self, *signals: int) -> None:
+        """Send these signals to every process of the job."""
         members = self.members(thorough=True)
         for number in signals:
             for process in members:
@@ -87,9 +91,12 @@ def send_to_workers(processes: Sequence[Process], *signals: int) -> None:
 
 
 def survivors(token: str, first: str | None) -> list[Process]:
-    """The processes of an attempt whose supervisor has died. `first` is an identity."""
+    """Return the processes of an attempt whose supervisor has died.
+
+    `first` is the identity of its main process.
+    """
     everyone = [process for pid in all_pids() if (process := read_process(pid))]
-    marked = [p for p in everyone if token_of(p.pid) == token and not is_ours(p.pid)]
+    marked = [p for p in everyone if token_of(p.pid) == token and not is_gpudecks_own(p.pid)]
     marked += filter(None, [find(first)])
     # A job has sessions of its own, so this finds those that cleared their environment too.
     sessions = {process.session for process in marked if process.session == process.pid}
@@ -99,7 +106,7 @@ def survivors(token: str, first: str | None) -> list[Process]:
 
 
 class MemoryMeter:
-    """Sums RSS, which is cheap, less the pages that were shared when PSS was last read."""
+    """Measures a job's memory as its RSS, which is cheap, less the pages last seen shared."""
 
     def __init__(self) -> None:
         self._shared: dict[int, int] = {}  # by pid
@@ -108,7 +115,7 @@ class MemoryMeter:
         self._peaks: dict[int, int] = {}
 
     def measure(self, members: Sequence[Process]) -> tuple[int, int]:
-        """Bytes in use now, and the most since the last call."""
+        """Return the bytes in use now, and the most since the last call."""
         resident, spike, peaks = {}, 0, {}
         for process in members:
             status = read_counters(f"/proc/{process.pid}/status")  # psutil has no peak
@@ -127,7 +134,7 @@ class MemoryMeter:
         return used, used + spike
 
     def _refresh(self, resident: dict[int, int]) -> None:
-        """Reading PSS takes about 10 ms per GB, so it gets a small share of our time."""
+        """Read what each process shares, but seldom, as that takes about 10 ms per GB."""
         changed = resident.keys() != self._shared.keys()
         started = time.monotonic()
         if started - self._measured < self._cost * (20 if changed else 300):

@@ -1,4 +1,4 @@
-"""What to do about each cause of failure."""
+"""Says what to do about each cause of failure."""
 
 from __future__ import annotations
 
@@ -94,6 +94,7 @@ _KEYWORD = re.compile(r"(?:keyword argument|override|HfArgumentParser: \[) ?'([\
 
 
 def advice_for(cause: str, evidence: str = "", cwd: str | None = None) -> str:
+    """Return the most exact advice that the cause and its evidence allow."""
     if cause == "missing_module" and (module := _MODULE.search(evidence)):
         return _about_module(module[1], cwd)
     if cause == "bad_arguments" and (advice := _about_arguments(evidence)):

@@ -1,4 +1,4 @@
-"""The messages by which each cause of failure is known."""
+"""Lists the messages by which each cause of failure is known."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ class Weight(IntEnum):
 
 
 class Sign(NamedTuple):
+    """A pattern that points to a cause of failure."""
+
     cause: str
     weight: Weight
     pattern: re.Pattern[str]
@@ -27,10 +29,12 @@ class Sign(NamedTuple):
 
 
 def _raised(cause: str, weight: Weight, pattern: str) -> Sign:
+    """Make a sign that counts only in the message of an exception."""
     return Sign(cause, weight, re.compile(pattern), alone=False)
 
 
 def _anywhere(cause: str, weight: Weight, pattern: str) -> Sign:
+    """Make a sign that counts on any line."""
     return Sign(cause, weight, re.compile(pattern), alone=True)
 
 
@@ -226,5 +230,5 @@ SIGNS = (
 
 
 def sign_in(lowered: str, *, raised: bool) -> Sign | None:
-    """The first sign that fits a line; `raised` says that the line is an exception's."""
+    """Return the first sign that fits a line. `raised` says that the line is an exception's."""
     return next((s for s in SIGNS if (raised or s.alone) and s.pattern.search(lowered)), None)

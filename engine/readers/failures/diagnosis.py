@@ -6,7 +6,7 @@ import signal as signals
 from typing import NamedTuple
 
 from gpudeck.engine.readers.failures.causes import Weight
-from gpudeck.engine.readers.failures.errors import Finding
+from gpudeck.engine.readers.failures.log_errors import Finding
 from gpudeck.engine.readers.metrics.source_metrics import Line
 
 # A diverged run is past saving, whichever of these then ended it.
@@ -28,7 +28,10 @@ def why_it_failed(
     found: Finding | None,
     divergence: Line | None,
 ) -> tuple[str, Line] | None:
-    """The cause and its evidence. `reported` is the job's own error event."""
+    """Return the cause and its evidence, or None if nothing shows a failure.
+
+    `reported` is the job's own error event, and `found` the root error in its log.
+    """
     diverged = ("diverged", divergence) if divergence else None
     if ending.exit_code == 0 and not ending.signal:
         return diverged
@@ -60,7 +63,7 @@ def _from_evidence(ending: Ending, found: Finding | None) -> tuple[str, Line] | 
 
 
 def _signal_behind(exit_code: int | None) -> int | None:
-    """A shell exits with 128 plus the number of the signal that ended its command."""
+    """Return the signal that ended a shell's command. The shell exits with 128 plus its number."""
     return exit_code - 128 if exit_code and 128 < exit_code < 160 else None
 
 

@@ -30,6 +30,8 @@ _SAMPLES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".svg", ".pdf", ".mp4", ".
 
 
 class Checkpoint(NamedTuple):
+    """A file or folder that is named like a checkpoint. It may be half written."""
+
     path: str
     step: int | None
     modified: float
@@ -42,6 +44,7 @@ def is_checkpoint_name(name: str, *, folder: bool) -> bool:
 
 
 def step_in(name: str) -> int | None:
+    """Return the step in a checkpoint's name."""
     match = _STEP.search(name)
     return int(match[1] or match[2]) if match else None
 
@@ -65,7 +68,10 @@ def saved_at(path: str) -> float:
 
 
 def is_whole(path: str, *, needs_state: bool = False) -> bool:
-    """`needs_state` says that the Trainer wrote it, which writes its state file last."""
+    """Return whether a checkpoint was written to the end.
+
+    `needs_state` says that the Trainer wrote it, which writes its state file last.
+    """
     try:
         return _is_whole_folder(path, needs_state) if os.path.isdir(path) else _is_whole_file(path)
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
@@ -96,7 +102,7 @@ def _is_whole_folder(path: str, needs_state: bool) -> bool:
 
 
 def _megatron_finished(path: str) -> bool:
-    """Megatron names its newest finished checkpoint in a file beside them."""
+    """Return False for a checkpoint of Megatron's that is newer than its last finished one."""
     parent, name = os.path.split(path)
     if not name.startswith("iter_"):
         return True
@@ -108,7 +114,7 @@ def _megatron_finished(path: str) -> bool:
 
 
 def _is_whole_file(path: str) -> bool:
-    """The formats that say where they end are checked. Of any other, only that it has bytes."""
+    """Check the end of a file whose format marks it. Any other only has to have bytes."""
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
         head = file.read(9)

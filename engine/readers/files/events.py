@@ -20,8 +20,10 @@ _MOST_LINKS = 20
 
 
 class EventReader:
+    """Follows a job's events, and keeps the newest of each thing that they report."""
+
     def __init__(self, path: str | None, cwd: str, sink: Sink) -> None:
-        self.ledger = SourceMetrics("events", sink)
+        self.metrics = SourceMetrics("events", sink)
         self.position = Position()
         self.stage: str | None = None
         self.select: Select | None = None
@@ -39,7 +41,7 @@ class EventReader:
         return self._tail is not None and self._tail.incomplete
 
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
-        """Parse about `limit` bytes, and say how many it took."""
+        """Parse about `limit` bytes, and return how many it took."""
         if self._tail is None:
             return 0
         self._tail.refresh()
@@ -53,7 +55,7 @@ class EventReader:
         if isinstance(text := event.get("select"), str) and (select := parse_select(text)):
             self.select = select
             if self.follow_select:
-                self.ledger.watch(select.metric)
+                self.metrics.watch(select.metric)
         step, clock = count(event.get("step")), real(event.get("time"))
         if clock is not None and not math.isfinite(clock):
             clock = None
@@ -69,7 +71,7 @@ class EventReader:
         if moved and not (self._working_stage and is_pause(self.stage)):
             self._working_stage = self.stage or TRAIN
         if isinstance(metrics := event.get("metrics"), dict):
-            self.ledger.add(self.position.step, numbers_in(metrics))
+            self.metrics.add(self.position.step, numbers_in(metrics))
         if isinstance(path := event.get("checkpoint"), str) and path.isprintable() and path:
             path = os.path.normpath(os.path.join(self._cwd, path))
             self.checkpoints.pop(path, None)

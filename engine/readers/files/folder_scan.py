@@ -21,20 +21,25 @@ _DEEPEST = 8
 _NOT_OUTPUT = frozenset(("wandb", "__pycache__", "node_modules", "site-packages", "venv"))
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
+    """A metric file or a state file in a run's folder."""
+
     modified: float
     path: str
     kind: str  # a source: "state", or a key of metric_files.OPENERS
 
 
 class FolderScan(NamedTuple):
-    files: list[Found]
+    """What a run's folder held at one moment. The files are in order of age, oldest first."""
+
+    files: list[FoundFile]
     checkpoints: list[Checkpoint]
     entries: int = 0  # how many were looked at
 
 
 def survey(root: str) -> FolderScan:
-    files: list[Found] = []
+    """List the metric files and checkpoints below a folder."""
+    files: list[FoundFile] = []
     checkpoints: list[Checkpoint] = []
     folders, seen = deque([(root, 0)]), 0
     while folders:
@@ -47,10 +52,10 @@ def survey(root: str) -> FolderScan:
                     checkpoints.append(Checkpoint(entry.path, step_in(name), saved_at(entry.path)))
                     if is_folder:
                         state = os.path.join(entry.path, STATE_FILE)
-                        files.append(Found(os.stat(state).st_mtime, state, "state"))
+                        files.append(FoundFile(os.stat(state).st_mtime, state, "state"))
                 elif not is_folder:
                     if kind := "state" if name == STATE_FILE else kind_of(name):
-                        files.append(Found(entry.stat().st_mtime, entry.path, kind))
+                        files.append(FoundFile(entry.stat().st_mtime, entry.path, kind))
                 elif depth < _DEEPEST and _may_hold_output(entry):
                     folders.append((entry.path, depth + 1))
     return FolderScan(sorted(files), checkpoints, seen)

@@ -12,6 +12,8 @@ from gpudeck.engine.readers.tail import LineTail, Tail
 
 
 class MetricFile(Protocol):
+    """Follows one file of metrics. `readings` yields what is new in about `limit` bytes."""
+
     @property
     def tail(self) -> Tail: ...
 
@@ -19,7 +21,7 @@ class MetricFile(Protocol):
 
 
 class JsonLines:
-    """ms-swift's `logging.jsonl`, LLaMA-Factory's `trainer_log.jsonl`, and others like them."""
+    """Follows ms-swift's `logging.jsonl`, LLaMA-Factory's `trainer_log.jsonl` and the like."""
 
     def __init__(self, path: str) -> None:
         self.tail = LineTail(path)
@@ -102,5 +104,5 @@ _NAMES = {
 
 
 def kind_of(name: str) -> str | None:
-    """Which of `OPENERS` reads a file of this name in a run's folder."""
+    """Return the key in `OPENERS` for a file of this name in a run's folder."""
     return "tensorboard" if ".tfevents." in name else _NAMES.get(name)

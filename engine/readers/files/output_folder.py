@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gpudeck.engine.model.run import Best, Progress
 from gpudeck.engine.readers.files.checkpoints import step_in
-from gpudeck.engine.readers.files.folder_scan import FolderScan, Found
+from gpudeck.engine.readers.files.folder_scan import FolderScan, FoundFile
 from gpudeck.engine.readers.files.metric_files import OPENERS, CsvTable, JsonLines, MetricFile
 from gpudeck.engine.readers.files.trainer_state import StateReader, stated_best
 from gpudeck.engine.readers.metrics.names import is_held_out
@@ -15,38 +15,41 @@ from gpudeck.engine.readers.metrics.source_metrics import Sink, SourceMetrics
 from gpudeck.engine.readers.progress.position import Position
 from gpudeck.engine.readers.tail import EVERYTHING
 
-_SECONDS_PER_ENTRY = 0.002  # between surveys, so that a crowded folder is listed less often
+_SECONDS_PER_ENTRY = 0.002  # between scans, so that a crowded folder is listed less often
 
 
 class FolderReader:
-    """`look` lists the folder. Files older than `since` are an earlier run's."""
+    """Follows every metric file and state file in a run's folder.
 
-    def __init__(self, look: Callable[[], FolderScan] | None, since: float, sink: Sink):
+    `scan_folder` lists the folder. Files older than `since` are an earlier run's.
+    """
+
+    def __init__(self, scan_folder: Callable[[], FolderScan] | None, since: float, sink: Sink):
         self.state = StateReader(sink)
         self.state_problem: str | None = None
-        self.ledgers = {kind: SourceMetrics(kind, sink) for kind in OPENERS}
-        self.survey = FolderScan([], [])
-        self._look, self._since = look, since
+        self.metrics_by_kind = {kind: SourceMetrics(kind, sink) for kind in OPENERS}
+        self.scan = FolderScan([], [])
+        self._scan_folder, self._since = scan_folder, since
         self._positions = {kind: Position() for kind in OPENERS}
         self._files: dict[str, tuple[str, MetricFile]] = {}
-        self._leftovers: dict[str, MetricFile] = {}
-        self._state_read: Found | None = None
-        self._next_survey = float("-inf")
+        self._earlier_files: dict[str, MetricFile] = {}
+        self._state_read: FoundFile | None = None
+        self._next_scan = float("-inf")
 
     @property
     def incomplete(self) -> bool:
         return any(file.tail.incomplete for _, file in self._files.values())
 
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
-        """Parse about `limit` bytes, and say how many it took."""
-        if self._look is None:
+        """Parse about `limit` bytes, and return how many it took."""
+        if self._scan_folder is None:
             return 0
-        if final or now >= self._next_survey:
-            survey = self._look()
-            self._next_survey = now + max(0.5, survey.entries * _SECONDS_PER_ENTRY)
-            if survey[:2] != self.survey[:2]:
-                self.survey = survey
-                self._take_survey(survey)
+        if final or now >= self._next_scan:
+            scan = self._scan_folder()
+            self._next_scan = now + max(0.5, scan.entries * _SECONDS_PER_ENTRY)
+            if scan[:2] != self.scan[:2]:
+                self.scan = scan
+                self._take_scan(scan)
         spent = 0
         for kind, file in self._files.values():
             before = file.tail.offset
@@ -59,22 +62,22 @@ class FolderReader:
                     position.advance(reading, now)
                 if any(map(is_held_out, reading.metrics)):
                     position.pace.pause()
-                self.ledgers[kind].add(reading.step, reading.metrics)
+                self.metrics_by_kind[kind].add(reading.step, reading.metrics)
             spent = min(limit, spent + max(0, file.tail.offset - before))
         return spent
 
     def problem_with(self, path: str) -> str | None:
-        """Why the numbers that were read from this file cannot be trusted."""
+        """Return why the numbers that were read from this file cannot be trusted, if so."""
         _, file = self._files.get(path, ("", None))
         return file.problem if isinstance(file, CsvTable) else None
 
-    def _take_survey(self, survey: FolderScan) -> None:
-        states = [found for found in survey.files if found.kind == "state"]
-        for found in survey.files:
+    def _take_scan(self, scan: FolderScan) -> None:
+        states = [found for found in scan.files if found.kind == "state"]
+        for found in scan.files:
             if found.kind != "state" and found.path not in self._files:
                 self._open(found)
         fresh = [found for found in states if found.modified >= self._since]
-        for found in sorted(fresh, key=self._lateness, reverse=True)[:3]:
+        for found in sorted(fresh, key=self._recency, reverse=True)[:3]:
             if found == self._state_read:
                 break
             try:
@@ -85,30 +88,34 @@ class FolderReader:
                 self._state_read = found
                 break
 
-    def _open(self, found: Found) -> None:
+    def _open(self, found: FoundFile) -> None:
         if found.modified >= self._since:
-            file = self._leftovers.pop(found.path, None) or OPENERS[found.kind](found.path)
+            file = self._earlier_files.pop(found.path, None) or OPENERS[found.kind](found.path)
             self._files[found.path] = found.kind, file
-        elif found.kind == "jsonl" and found.path not in self._leftovers:
+        elif found.kind == "jsonl" and found.path not in self._earlier_files:
             # This run may append to it, and only what it appends is its own.
-            file = self._leftovers[found.path] = JsonLines(found.path)
+            file = self._earlier_files[found.path] = JsonLines(found.path)
             file.tail.refresh()
             file.tail.skip(file.tail.backlog)
 
-    def _lateness(self, state: Found) -> tuple[float, float]:
-        """Steps come first, as times do not survive a copy. The closing state has no step."""
+    def _recency(self, state: FoundFile) -> tuple[float, float]:
+        """Return a key that sorts state files from the oldest to the newest.
+
+        Steps come first, as times do not survive a copy. The closing state has no step.
+        """
         step = step_in(os.path.basename(os.path.dirname(state.path)))
         if step is not None:
             return step, state.modified
-        newest = max(found.modified for found in self.survey.files if found.kind == "state")
+        newest = max(found.modified for found in self.scan.files if found.kind == "state")
         return float("inf") if state.modified >= newest - 5 else -1, state.modified
 
     def interrupt(self) -> None:
+        """Leave the time until the next step out of the ETA."""
         for position in self._positions.values():
             position.pace.interrupt()
 
     def progress(self) -> Progress | None:
-        """By the file that has got furthest, among those that know the total if any does."""
+        """Return the progress of the furthest file, with a total from any that knows it."""
         found = [self.state.progress, *(each.progress() for each in self._positions.values())]
         known = [each for each in found if each and each.step is not None]
         if not known:
@@ -121,7 +128,8 @@ class FolderReader:
         return furthest
 
     def stated_best(self) -> Best | None:
+        """Return the best step as the run itself chose it."""
         for _, file in self._files.values():
             if isinstance(file, JsonLines) and file.closing:
-                return stated_best(file.closing, self.ledgers["jsonl"])
+                return stated_best(file.closing, self.metrics_by_kind["jsonl"])
         return self.state.best

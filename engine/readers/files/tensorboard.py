@@ -42,7 +42,7 @@ _CRC32C = _crc_table()
 
 
 def is_header(data: bytes) -> bool:
-    """Whether twelve bytes are a record's length and its masked CRC-32C."""
+    """Return whether twelve bytes are a record's length and its masked CRC-32C."""
     crc = 0xFFFFFFFF
     for byte in data[:8]:
         crc = _CRC32C[(crc ^ byte) & 0xFF] ^ (crc >> 8)
@@ -52,6 +52,8 @@ def is_header(data: bytes) -> bool:
 
 
 class EventFile:
+    """Follows an event file, and joins the scalars of one step into one reading."""
+
     def __init__(self, path: str) -> None:
         self.tail = Tail(path)
         self._directory = os.path.dirname(path)
@@ -122,7 +124,7 @@ class EventFile:
         return Reading(numbers_in(scalars), step, clock=clock if math.isfinite(clock) else None)
 
     def _name(self, tag: str) -> str:
-        """The name that the same metric has in the run's log, or none for one to leave out."""
+        """Return the name that the same metric has in the run's log, or "" to leave it out."""
         if tag == "hp_metric" or tag.endswith(_REPEATS) or tag == "train/global_step":
             return ""
         group, _, name = tag.partition("/")
@@ -141,6 +143,7 @@ class EventFile:
 
 
 def _scalar(value: dict[int, int | bytes]) -> float | None:
+    """Return the number in a `Summary.Value`, which is a plain float or a tensor of one."""
     if isinstance(simple := value.get(_SIMPLE_VALUE), bytes):
         return _float32(simple)
     if not isinstance(encoded := value.get(_TENSOR), bytes):
@@ -157,7 +160,7 @@ def _scalar(value: dict[int, int | bytes]) -> float | None:
 
 
 def _float32(data: bytes) -> float:
-    """A float32 without the digits that widening it would invent."""
+    """Decode a float32 without the digits that widening it would invent."""
     value: float = struct.unpack("<f", data)[0]
     for digits in (7, 8):
         short = float(f"{value:.{digits}g}")

@@ -24,14 +24,17 @@ class StateReader:
     """Follows the state files of one run, each of which repeats the history of the one before."""
 
     def __init__(self, sink: Sink) -> None:
-        self.ledger = SourceMetrics("state", sink)
+        self.metrics = SourceMetrics("state", sink)
         self.progress: Progress | None = None
         self.best: Best | None = None  # its checkpoint is the path as the run wrote it
         self._entries = 0
         self._last_entry = ""
 
     def read(self, path: str) -> None:
-        """Raises OSError, or ValueError for a file that is not whole or not a Trainer's state."""
+        """Take what a state file adds to those that were read before.
+
+        Raise OSError, or ValueError for a file that is not whole or not a Trainer's state.
+        """
         known, index, last = self._entries, 0, ""
 
         def take(entry: Any, text: str) -> None:
@@ -41,7 +44,7 @@ class StateReader:
                 raise _AnotherRun
             if index > known and isinstance(entry, dict):
                 reading = read_record(entry)
-                self.ledger.add(reading.step, reading.metrics)
+                self.metrics.add(reading.step, reading.metrics)
                 self._entries, self._last_entry = index, text
 
         try:
@@ -61,15 +64,18 @@ class StateReader:
             epoch=epoch if epoch is not None and math.isfinite(epoch) else None,
             total_epochs=count(state.get("num_train_epochs")) or None,
         )
-        self.best = stated_best(state, self.ledger)
+        self.best = stated_best(state, self.metrics)
 
 
 class _AnotherRun(Exception):
     """The file does not continue the history that was read before."""
 
 
-def stated_best(state: dict[str, Any], ledger: SourceMetrics) -> Best | None:
-    """The run's own choice. It does not name its metric, so the value is looked up."""
+def stated_best(state: dict[str, Any], source: SourceMetrics) -> Best | None:
+    """Return the best step as the run chose it.
+
+    The state does not name the metric, so that is found by its value.
+    """
     value, path = real(state.get("best_metric")), state.get("best_model_checkpoint")
     if value is None or not math.isfinite(value):
         return None
@@ -79,22 +85,22 @@ def stated_best(state: dict[str, Any], ledger: SourceMetrics) -> Best | None:
         step = step_in(path.rpartition("/")[2])
     matches = [
         (at != step, usual_mode(name) is None, abs(seen - value), name, at)
-        for name, points in ledger.candidates.items()
+        for name, points in source.candidates.items()
         for at, seen in points.items()
         if is_held_out(name) and math.isclose(seen, value, rel_tol=1e-6, abs_tol=1e-8)
     ]
     if not matches:
         return Best(None, value, step, path)
     *_, name, at = min(matches)
-    values = [seen for seen in ledger.candidates[name].values() if math.isfinite(seen)]
-    exact, mode = ledger.candidates[name][at], usual_mode(name)
+    values = [seen for seen in source.candidates[name].values() if math.isfinite(seen)]
+    exact, mode = source.candidates[name][at], usual_mode(name)
     if min(values) < max(values) and exact in (min(values), max(values)):
         mode = "min" if exact == min(values) else "max"
     return Best(name, value, at if step is None else step, path, mode)
 
 
 def _parse(path: str, take: Callable[[Any, str], None]) -> dict[str, Any]:
-    """Everything but the history, whose entries go to `take` with their text."""
+    """Return all of the state but its history, whose entries go to `take` with their text."""
     with open_text(path) as file:
         text = file.read(_CHUNK)
         start = _HISTORY.search(text)
@@ -113,6 +119,7 @@ def _parse(path: str, take: Callable[[Any, str], None]) -> dict[str, Any]:
 
 
 def _entries(file: TextIO, text: str, take: Callable[[Any, str], None]) -> str:
+    """Hand each entry of the history to `take`, and return the text from its `]` on."""
     decoder, at = json.JSONDecoder(), 0
     while True:
         if len(text) - at < _CHUNK // 2:

@@ -29,6 +29,8 @@ _KERAS_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 
 
 class Bar(NamedTuple):
+    """What one frame of a progress bar shows. `n` is its count."""
+
     label: str
     n: int
     total: int | None
@@ -42,6 +44,7 @@ class Bar(NamedTuple):
 
 
 def parse_bar(text: str) -> Bar | None:
+    """Return the bar that a frame draws, if it draws one."""
     if "/" not in text:
         return None
     if " [" in text and (match := _TQDM.search(text, 0, 3000)):
@@ -69,16 +72,16 @@ def _tqdm(match: re.Match[str], text: str) -> Bar | None:
     unit = (match["unit"] or "it/s").strip()
     noun = unit.removeprefix("s/").removesuffix("/s").lower()
     exact = n.isdigit() and (total.isdigit() or total in ("", "?"))
+    postfix = match["postfix"] or ""
+    if not match[0].endswith("]"):  # cut to the terminal's width, perhaps within a number
+        postfix = postfix.rpartition(",")[0]
     return Bar(
         label=_RANK.sub("", text[: match.start()]).strip(": |")[-200:],
         n=int(n) if exact else 0,
         total=(int(total) or None) if total.isdigit() else None,
         elapsed=seconds(match["elapsed"]),
         step_time=_step_time(match["rate"], unit),
-        # A bar that is cut to the terminal's width may end in the middle of a number.
-        postfix=(match["postfix"] or "")
-        if match[0].endswith("]")
-        else (match["postfix"] or "").rpartition(",")[0],
+        postfix=postfix,
         counts_data=not exact or noun not in _LOOP_UNITS,
         rest=text[match.end() :],
     )
@@ -89,4 +92,6 @@ def _step_time(rate: str | None, unit: str) -> float | None:
         value = float(rate or "")
     except ValueError:
         return None
-    return None if not value else value if unit.startswith("s/") else 1 / value
+    if not value:
+        return None
+    return value if unit.startswith("s/") else 1 / value

@@ -1,4 +1,4 @@
-"""The things in a log that count, and which of them is the run's progress."""
+"""Keeps the things in a log that count, and picks the one that is the run's progress."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ _LEFT_BEHIND = 100  # steps printed while a bar stands still, after which it is 
 
 
 class Counters:
+    """Holds a position for each way of counting: patterns, bars, steps and epochs."""
+
     def __init__(self) -> None:
         self.patterns = Position()  # by the user's own patterns
         self.bars = TrainingBar()
@@ -24,12 +26,14 @@ class Counters:
         self.missed_frames, self.lines_since_bar = False, 0
 
     def count_step(self, reading: Reading, now: float) -> bool:
-        """Take a line with a step. True if the run moved."""
+        """Take a line with a step, and return True if the run moved."""
         moved = self.lines.advance(reading, now)
-        self.lines_since_bar += moved
+        if moved:
+            self.lines_since_bar += 1
         return moved
 
     def leading(self) -> Position:
+        """Return the position that stands for the run's progress."""
         bars = self.bars
         if self.patterns.step is not None:
             return self.patterns
@@ -44,7 +48,7 @@ class Counters:
         return self.epochs
 
     def progress(self, stated_steps: int | None, stated_epochs: int | None) -> Progress | None:
-        """The totals that the run stated earlier stand in for those that its counter lacks."""
+        """Return the run's progress. Totals that it stated earlier fill in for missing ones."""
         position = self.leading()
         epochs = self.lines.total_epochs or stated_epochs
         if position is self.epochs:
@@ -52,7 +56,7 @@ class Counters:
         return position.progress(None if position is self.bars.position else stated_steps, epochs)
 
     def current_step(self) -> int | None:
-        """Where a line that names no step belongs."""
+        """Return the step to which a line that names none belongs."""
         if self.patterns.step is not None:
             return self.patterns.overall
         if self.bars.confirmed and self.leading() is self.bars.position:
@@ -69,7 +73,7 @@ class Counters:
             self.bars.heading(reading)
         self.lines.advance(reading, now)
         epochs.advance(reading, now)
-        done = epoch - epochs.first_epoch + bool(reading.metrics)
+        done = epoch - epochs.first_epoch + (1 if reading.metrics else 0)
         return epochs.advance(Reading(step=done, total=epochs.total_epochs), now)
 
     def pause(self) -> None:

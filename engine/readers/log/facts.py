@@ -1,4 +1,4 @@
-"""What a run mentions in passing: its length, its dashboard, and reports of its memory."""
+"""Notes what a run mentions in passing: its length, its dashboard, and its use of memory."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _MOST_STAGES = 200
 
 
 class LogFacts:
+    """Holds the totals, links and peaks of memory that a log has stated so far."""
+
     def __init__(self) -> None:
         self.total_steps: int | None = None
         self.total_epochs: int | None = None
@@ -32,7 +34,7 @@ class LogFacts:
         self._stage: str | None = None
 
     def see(self, text: str, lowered: str) -> str | None:
-        """The stage that the line marks, if it heads a report of memory."""
+        """Take a line. If it heads a report of memory, return the stage that it names."""
         if ("steps" in lowered or "iters" in lowered) and (match := _TOTAL_STEPS.search(lowered)):
             self.total_steps = int(match[1].replace(",", "")) or None
         if "epochs" in lowered and (match := _TOTAL_EPOCHS.search(lowered)):
@@ -58,7 +60,7 @@ class LogFacts:
 
 
 def _time_of(text: str) -> float:
-    """The time at the start of a line, or 0."""
+    """Return the time at the start of a line, or 0."""
     from datetime import datetime
 
     try:

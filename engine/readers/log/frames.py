@@ -10,12 +10,15 @@ from gpudeck.engine.readers.tail import TextTail
 
 LONGEST = 16 << 10  # of a longer frame, only the start is read
 _FRAME = re.compile(rb"[^\r\n]+")
-_SKIM_PRICE = 512  # bytes searched for a word in the time that parsing one takes
-_FRAME_PRICE = 48  # bytes parsed in the time that a frame takes, however short
+_SKIM_SPEEDUP = 512  # bytes searched for a word in the time that parsing one takes
+_FRAME_COST = 48  # bytes parsed in the time that a frame takes, however short
 _SKIMMED_PER_BLOCK = 4
+_RETURN = ord("\r")
 
 
 class Frame(NamedTuple):
+    """A line of a log, or one redraw of it, and where it starts."""
+
     data: bytes
     offset: int
     redrawn: bool = False  # a carriage return ends it
@@ -23,7 +26,7 @@ class Frame(NamedTuple):
 
 
 class Frames:
-    """Parses what it can afford. Of the rest it takes only the lines that hold a telling word."""
+    """Follows a log frame by frame. Of a flood, it takes only the lines with certain words."""
 
     def __init__(self, path: str) -> None:
         self.spent = 0
@@ -45,7 +48,11 @@ class Frames:
         return self._skimmed or self._tail.incomplete
 
     def read(self, limit: int, words: tuple[bytes, ...]) -> Iterator[Frame]:
-        """The new frames, at about the cost of parsing `limit` bytes, which it adds to `spent`."""
+        """Yield the new frames, at about the cost of parsing `limit` bytes.
+
+        The cost is added to `spent`. Of what it cannot afford, it yields the lines that hold
+        `words`.
+        """
         if self._tail.refresh():
             self._partial, self._inside_line, self._gap = b"", False, True
         if limit <= 0:
@@ -66,20 +73,20 @@ class Frames:
 
     def _skim(self, length: int, limit: int, words: tuple[bytes, ...]) -> Iterator[Frame]:
         self._skimmed = True
-        searched = min(length, limit * _SKIM_PRICE // len(words))
+        searched = min(length, limit * _SKIM_SPEEDUP // len(words))
         self._tail.skip(length - searched)
         self._partial, self._inside_line, self._gap = b"", True, True
         for block in self._tail.blocks(searched):
-            self.spent += len(block) * len(words) // _SKIM_PRICE
+            self.spent += len(block) * len(words) // _SKIM_SPEEDUP
             base = self._tail.text_offset - len(block)
             for start, end in sorted({span for word in words for span in _lines_with(word, block)}):
-                self.spent += end - start + _FRAME_PRICE
+                self.spent += end - start + _FRAME_COST
                 yield Frame(block[start:end], base + start, after_gap=True)
 
     def _cut(self, block: bytes, base: int) -> Iterator[Frame]:
         size = len(block)
         if self._partial and block[0] in b"\r\n":
-            yield self._frame(self._partial, self._partial_at, block[0] == 13)
+            yield self._frame(self._partial, self._partial_at, block[0] == _RETURN)
             self._partial = b""
         inside, self._inside_line = self._inside_line, False
         for match in _FRAME.finditer(block):
@@ -93,16 +100,16 @@ class Frames:
             if end == size:
                 self._partial, self._partial_at = data[:LONGEST], offset
             else:
-                yield self._frame(data[:LONGEST], offset, block[end] == 13)
+                yield self._frame(data[:LONGEST], offset, block[end] == _RETURN)
 
     def _frame(self, data: bytes, offset: int, redrawn: bool) -> Frame:
-        self.spent += _FRAME_PRICE
+        self.spent += _FRAME_COST
         gap, self._gap = self._gap, False
         return Frame(data, offset, redrawn, gap)
 
 
 def _lines_with(word: bytes, block: bytes) -> Iterator[tuple[int, int]]:
-    """The spans of the last few whole frames that hold a word."""
+    """Yield the spans of the last few whole frames that hold a word."""
     stop = len(block)
     for _ in range(_SKIMMED_PER_BLOCK):
         if (hit := block.rfind(word, 0, stop)) < 0:
@@ -117,7 +124,7 @@ def _lines_with(word: bytes, block: bytes) -> Iterator[tuple[int, int]]:
 
 
 def line_number(path: str, offset: int) -> int | None:
-    """The line, from 1, that holds an offset; unknown where counting would take seconds."""
+    """Return the line, from 1, that holds an offset, unless counting would take seconds."""
     if offset > 1 << 30:
         return None
     tail = TextTail(path)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpudeck.engine.model.run import Progress
-from gpudeck.engine.readers.failures.errors import Failures
+from gpudeck.engine.readers.failures.log_errors import LogErrors
 from gpudeck.engine.readers.log.bars import Bar, parse_bar
 from gpudeck.engine.readers.log.counters import Counters
 from gpudeck.engine.readers.log.facts import LogFacts
@@ -27,16 +27,18 @@ from gpudeck.engine.readers.progress.stages import (
 )
 from gpudeck.engine.readers.text import without_escapes
 
-_TELLING = (b"oss", b"val")  # of a flood, the lines that hold these are still read
+_READ_IN_A_FLOOD = (b"oss", b"val")  # of a flood, the lines that hold these are still read
 _LONGEST_FOR_PATTERNS = 2000
 _FULL_BAR_ROWS = 2000  # past each multiple of this, a bar's metrics are kept one step less often
 
 
 class LogReader:
+    """Follows a log, and keeps its progress, stage, metrics and errors."""
+
     def __init__(self, path: str | None, patterns: Sequence[str], sink: Sink) -> None:
-        self.ledger = SourceMetrics("log", sink)
-        self.failures = Failures()
-        self.notices = LogFacts()
+        self.metrics = SourceMetrics("log", sink)
+        self.errors = LogErrors()
+        self.facts = LogFacts()
         self.stage: str | None = None
         self._frames = Frames(path) if path else None
         self._patterns = [re.compile(pattern) for pattern in patterns]
@@ -52,12 +54,14 @@ class LogReader:
         return self._frames is not None and self._frames.incomplete
 
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
-        """Parse about `limit` bytes, and say how many it took."""
+        """Parse about `limit` bytes, and return how many it took."""
         frames, self._now = self._frames, now
         if frames is None:
             return 0
         frames.spent = 0
-        for frame in frames.read(limit, (*_TELLING, b"Error") if final else _TELLING):
+        for frame in frames.read(
+            limit, (*_READ_IN_A_FLOOD, b"Error") if final else _READ_IN_A_FLOOD
+        ):
             self._take(frame)
         last = frames.unfinished
         if last and (final or (frames.spent and _is_whole_bar(last.data))):
@@ -69,6 +73,7 @@ class LogReader:
         return frames.spent
 
     def interrupt(self) -> None:
+        """Leave the time until the next step out of the ETA."""
         counters = self._counters
         for position in (
             counters.patterns,
@@ -79,8 +84,8 @@ class LogReader:
             position.pace.interrupt()
 
     def progress(self, total: int | None) -> Progress | None:
-        """`total` is the number of steps, where another source knows it."""
-        return self._counters.progress(total or self.notices.total_steps, self.notices.total_epochs)
+        """Return the run's progress. `total` is its steps, if another source knows them."""
+        return self._counters.progress(total or self.facts.total_steps, self.facts.total_epochs)
 
     def _take(self, frame: Frame) -> None:
         if frame.after_gap:
@@ -104,7 +109,7 @@ class LogReader:
 
     def _take_text(self, line: Line) -> None:
         lowered = line.text.lower()
-        if self.failures.see(line, lowered):
+        if self.errors.see(line, lowered):
             return
         if "{" in lowered and (reading := read_dict(line.text)):
             self._take_reading(reading, line)
@@ -120,7 +125,7 @@ class LogReader:
                 reading = None
         if reading is None or not reading.metrics:
             self._redraws.other_text()
-            if stage := self.notices.see(line.text, lowered) or announced_stage(lowered):
+            if stage := self.facts.see(line.text, lowered) or announced_stage(lowered):
                 self._enter(self._working_stage() if stage == OVER else stage)
                 return
         if reading:
@@ -137,7 +142,7 @@ class LogReader:
                 self._enter(stage if stage and bar.n != bar.total else self._working_stage())
             if self._bars.is_nested(row) or not self._redraws.waiting:
                 return
-        if any(map(_is_training, (metrics for metrics, _ in self._redraws.waiting))):
+        if any(_is_training(waiting) for waiting, _ in self._redraws.waiting):
             self._bars.saw_loss(self._now, redrawn=True)
         if self._bars.moved:
             self._moved()
@@ -149,26 +154,27 @@ class LogReader:
 
     def _record_postfix(self, step: int, shown: dict[str, float], line: Line, bar: Bar) -> None:
         # A bar goes on showing an evaluation's results for the whole of the next epoch.
-        latest = self.ledger.latest
+        latest = self.metrics.latest
         fresh = {n for n in shown if is_held_out(n) and latest.get(n, (0, None))[1] != shown[n]}
         metrics = {n: v for n, v in shown.items() if n in fresh or (bar.n and not is_held_out(n))}
         stride = 1 + self._bar_rows // _FULL_BAR_ROWS
         due = bool(fresh) or bar.n == bar.total or not 0 < step - self._last_bar_row < stride
         if due:
-            self._bar_rows += step != self._last_bar_row
+            if step != self._last_bar_row:
+                self._bar_rows += 1
             self._last_bar_row, self._by_step = step, True
-        self.ledger.add(step, metrics, line, keep=due)
+        self.metrics.add(step, metrics, line, keep=due)
 
     def _take_reading(self, reading: Reading, line: Line) -> None:
         metrics, counters = reading.metrics, self._counters
-        if _is_trainers(metrics):
+        if _is_from_trainer(metrics):
             self._bars.saw_trainer(self._now)
         moved = False
         if reading.step is not None:
             moved = counters.count_step(reading, self._now)
             if reading.total is None and _is_training(metrics):
                 self._bars.saw_loss(self._now, redrawn=False)
-        elif reading.epoch is not None and not _is_trainers(metrics):
+        elif reading.epoch is not None and not _is_from_trainer(metrics):
             moved = counters.count_epoch(reading, self._now)
         if moved:
             self._moved()
@@ -185,26 +191,26 @@ class LogReader:
         """Record metrics whose line has no step."""
         counters = self._counters
         if not self._by_step and counters.epochs.epoch is not None and not self._bars.by_trainer:
-            self.ledger.add(int(counters.epochs.epoch), metrics, line)
+            self.metrics.add(int(counters.epochs.epoch), metrics, line)
             return
         if counters.patterns.step is None and self._redraws.hold((metrics, line)):
             return
-        step = self._redraws.claim() if _is_trainers(metrics) else None
+        step = self._redraws.claim() if _is_from_trainer(metrics) else None
         if _is_training(metrics):
             self._bars.saw_loss(self._now, redrawn=step is not None)
         # After training, the model that is evaluated may be an earlier step's.
-        if step is None and not (self._bars.closed and metrics.keys() & self.ledger.candidates):
+        if step is None and not (self._bars.closed and metrics.keys() & self.metrics.candidates):
             step = counters.current_step()
         self._record_all(step, [(metrics, line)])
 
     def _record_all(self, step: int | None, reports: list[Report]) -> None:
         for metrics, line in reports:
             self._by_step |= step is not None
-            self.ledger.add(step, metrics, line)
+            self.metrics.add(step, metrics, line)
 
     def _moved(self) -> None:
         self.stage = TRAIN
-        self.failures.run_moved()
+        self.errors.run_moved()
 
     def _working_stage(self) -> str | None:
         return None if self._counters.leading().step is None else TRAIN
@@ -215,8 +221,8 @@ class LogReader:
             self._counters.pause()
 
 
-def _is_trainers(metrics: Mapping[str, float]) -> bool:
-    """Whether a dict is the Trainer's, whose epochs are no counter, and not a script's own."""
+def _is_from_trainer(metrics: Mapping[str, float]) -> bool:
+    """Return whether a dict is the Trainer's, whose epochs are no counter, or a script's own."""
     if "epoch" in metrics and ("learning_rate" in metrics or metrics["epoch"] % 1):
         return True
     return any(name.endswith("_runtime") for name in metrics)
@@ -229,7 +235,7 @@ def _is_training(metrics: Mapping[str, float]) -> bool:
 
 
 def _is_whole_bar(data: bytes) -> bool:
-    """Whether the unfinished end of a log is a bar that reads the same when it is read again."""
+    """Return whether the unfinished end of a log is a bar that will read the same later."""
     bar = parse_bar(without_escapes(data.decode(errors="replace")))
     if bar is None or bar.once or bar.rest.strip():
         return False

@@ -48,7 +48,7 @@ _MILLISECONDS_A_STEP = "elapsed time per iteration (ms)"  # Megatron's
 
 
 def read_dict(text: str) -> Reading | None:
-    """The Trainer's `{'loss': '3.4', 'epoch': '0.1'}`, or a line of JSON."""
+    """Read the Trainer's `{'loss': '3.4', 'epoch': '0.1'}`, or a line of JSON."""
     start, end = text.find("{"), text.rfind("}")
     if not 0 <= start < end:
         return None
@@ -68,7 +68,10 @@ def read_dict(text: str) -> Reading | None:
 
 
 def read_words(lowered: str) -> Reading | None:
-    """`step 10 loss 2.3`, `Epoch [1/9], Step [5/60], Loss: 0.3`, Megatron's lines and the like."""
+    """Read a line of words and numbers, in lower case.
+
+    It may be `step 10 loss 2.3`, `Epoch [1/9], Step [5/60], Loss: 0.3`, or one of Megatron's.
+    """
     if not holds_any(lowered, _WORTH_READING) or _NOT_A_REPORT.search(lowered):
         return None
     epoch = _EPOCH.search(lowered)
@@ -110,12 +113,12 @@ def _are_metrics(pairs: dict[str, float], rest: str, *, counted: bool, bracketed
 
 
 def _needs_no_step(name: str) -> bool:
-    """Whether a name is a metric's wherever it stands, unlike `aux_loss` or `precision`."""
+    """Return whether a name is a metric's wherever it stands, unlike `aux_loss`."""
     return is_training_loss(name) or name in _NEED_NO_STEP or (is_held_out(name) and is_score(name))
 
 
 def _is_bare_count(rest: str, epoch: re.Match[str] | None, step_of_total: bool) -> bool:
-    """`Epoch 3/10` and `step 5/80` count, but not `Step 2/5: download the data`."""
+    """Return whether a line only counts, as `Epoch 3/10` does and `Step 2/5: download` does not."""
     after = rest.rpartition(CUT)[2]
     if step_of_total:
         return not _PROSE.search(after)
@@ -125,7 +128,7 @@ def _is_bare_count(rest: str, epoch: re.Match[str] | None, step_of_total: bool) 
 
 
 def counts_a_side_loop(lowered: str) -> bool:
-    """Whether a line's counter is the evaluation's own, as in `Test: [10/50] Loss 0.4`."""
+    """Return whether a line's counter is an evaluation's own, as in `Test: [10/50] Loss 0.4`."""
     counter = _STEP.search(lowered) or _BRACKETS.search(lowered)
     before = lowered[: counter.end()] if counter else ""
     splits = SPLIT.findall(before)

@@ -39,7 +39,7 @@ _SPELLINGS = {
 
 
 def read_pairs(lowered: str) -> dict[str, float]:
-    """After a word such as `valid`, the names that follow are of that split."""
+    """Return the named numbers. After a word such as `valid`, the names are of that split."""
     metrics: dict[str, float] = {}
     split, start = "", 0
     for match in _VALUE.finditer(lowered):
@@ -53,7 +53,7 @@ def read_pairs(lowered: str) -> dict[str, float]:
 
 @lru_cache(maxsize=512)
 def _name(before: str, split: str) -> tuple[str | None, str]:
-    """The name that ends a text, and the split that is in force after it."""
+    """Return the name that ends a text, and the split that is in force after it."""
     for word in SPLIT.findall(before):
         split = word if is_held_out(word) else ""
     phrase = _BREAK.split(before.rstrip(":= \t"))[-1].strip(" '\"(*")

@@ -1,4 +1,4 @@
-"""The user's own patterns: regular expressions whose named groups are steps and metrics."""
+"""Applies the user's patterns: regular expressions whose named groups are steps and metrics."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _EXAMPLE = r"round (?P<step>\d+)/(?P<total>\d+) score (?P<score>\S+)"
 
 
 def check_pattern(text: str) -> str:
-    """The pattern, if it can be used. Otherwise a ValueError that says why not."""
+    """Return the pattern if it can be used. Otherwise raise a ValueError that says why not."""
     if not isinstance(text, str):
         raise ValueError(f"a pattern is text, such as '{_EXAMPLE}'")
     try:
@@ -24,7 +24,7 @@ def check_pattern(text: str) -> str:
 
 
 def read_patterns(patterns: Sequence[re.Pattern[str]], text: str) -> Reading | None:
-    """What all the patterns that match a line find in it."""
+    """Return what all the patterns that match a line find in it."""
     found: dict[str, str] = {}
     for pattern in patterns:
         if match := pattern.search(text):

@@ -11,10 +11,11 @@ Report = tuple[Mapping[str, float], Line]
 
 
 class Redraws:
-    """To print a line, tqdm erases its bar and then draws it again.
+    """Pairs each printed report with the redraw of the bar that follows it.
 
-    The bar before the line may be several steps old, and only the one after has the true step.
-    Where stdout was buffered, the lines come long after their redraws, but in the same order.
+    To print a line, tqdm erases its bar and then draws it again. The bar before the line may be
+    several steps old, and only the one after has the true step. Where stdout was buffered, the
+    lines come long after their redraws, but in the same order.
     """
 
     def __init__(self) -> None:
@@ -23,26 +24,27 @@ class Redraws:
         self._unclaimed: deque[int] = deque(maxlen=1000)
 
     def hold(self, report: Report) -> bool:
-        """Keep a report for the coming redraw, if one is coming."""
+        """Keep a report for the coming redraw. Return False if none is coming."""
         if held := self.erased and len(self.waiting) < 100:
             self.waiting.append(report)
         return held
 
     def other_text(self) -> None:
-        """The bar was erased for something that is no report."""
+        """Note that the bar was erased for something that is no report."""
         self.erased &= bool(self.waiting)
 
     def redrawn(self, step: int | None) -> list[Report]:
-        """The reports that belong to this step."""
+        """Note a redraw, and return the reports that belong to its step."""
         if self.erased and not self.waiting and step is not None:
             self._unclaimed.append(step)
         waiting, self.waiting, self.erased = self.waiting, [], False
         return waiting
 
     def claim(self) -> int | None:
-        """The step of the oldest redraw whose line has not come."""
+        """Return the step of the oldest redraw whose line has not come, and forget it."""
         return self._unclaimed.popleft() if self._unclaimed else None
 
     def lose_track(self) -> list[Report]:
+        """Forget the redraws so far, and return the reports that were waiting for one."""
         self._unclaimed.clear()
         return self.redrawn(None)

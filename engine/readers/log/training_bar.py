@@ -34,7 +34,7 @@ class TrainingBar:
         self.by_trainer = False  # whose bar spans all epochs
         self.moved = False  # on the last frame
         self._main: Bar | None = None
-        self._rival: Bar | None = None  # the newest bar, if it may yet prove to be training
+        self._candidate: Bar | None = None  # the newest bar, if it may yet prove to be training
         self._outer: Bar | None = None  # a bar over the epochs, around the main one
         self._heading: Reading | None = None
         self._top_row = 0  # the rows above it are held by bars that the script left open
@@ -49,7 +49,7 @@ class TrainingBar:
 
     @property
     def _at_end(self) -> bool:
-        """A bar that erases itself when it closes may never show its last few steps."""
+        """Whether the bar has finished. One that erases itself may not show its last steps."""
         main = self._main
         if main is None or not main.total or not main.step_time:
             return not self.running
@@ -60,11 +60,11 @@ class TrainingBar:
         return self._main is not None and bool(self._main.label)
 
     def is_nested(self, row: int) -> bool:
-        """Whether a bar drawn this many rows below the cursor is inside another loop."""
+        """Return whether a bar drawn this many rows below the cursor is inside another loop."""
         return row > self._top_row
 
     def see(self, bar: Bar, *, row: int, has_loss: bool, now: float) -> str | None:
-        """The stage that a frame shows, which is `TRAIN` only for the training bar."""
+        """Take a frame, and return its stage, which is `TRAIN` only for the training bar."""
         self.moved = False
         stage = self._stage_by_looks(bar, has_loss)
         if stage not in (None, TRAIN) or (bar.label and stage is None):
@@ -85,25 +85,28 @@ class TrainingBar:
             self.confirmed |= stage == TRAIN or headed
             return TRAIN
         if not nested:
-            self._rival = bar
+            self._candidate = bar
         elif bar.total not in self._side_totals:
             self._side_totals.append(bar.total)
         return EVALUATING if self.confirmed or (nested and self.by_trainer) else None
 
     def heading(self, reading: Reading) -> None:
-        """A line such as `Epoch 3/10`, which names the epoch of the next bar."""
+        """Take a line such as `Epoch 3/10`, which names the epoch of the next bar."""
         self._heading = reading
 
     def saw_loss(self, now: float, *, redrawn: bool) -> None:
-        """A training loss was logged, which marks the bar that is running as the training bar."""
-        rival = self._rival
-        live = rival is not None and (redrawn or rival.n != rival.total)
-        if rival and live and (redrawn or not self.running or not self.confirmed):
-            self._follow(rival, now, nested=False)
+        """Mark the running bar as the training bar, since a training loss was logged."""
+        candidate = self._candidate
+        live = candidate is not None and (redrawn or candidate.n != candidate.total)
+        if candidate and live and (redrawn or not self.running or not self.confirmed):
+            self._follow(candidate, now, nested=False)
         self.confirmed |= self.running or (redrawn and self._main is not None)
 
     def saw_trainer(self, now: float) -> None:
-        """Whatever looked like an earlier epoch was an evaluation, or another run."""
+        """Note that the Trainer draws the bar, and forget any earlier epochs.
+
+        Its one bar spans all epochs, so those were evaluations, or another run.
+        """
         if not self.by_trainer:
             self.by_trainer = True
             if self._main and self.position.per_epoch and not _EPOCH.search(self._main.label):
@@ -111,6 +114,7 @@ class TrainingBar:
                 self._follow(self._main, now, nested=False)
 
     def _stage_by_looks(self, bar: Bar, has_loss: bool) -> str | None:
+        """Return the stage that a frame's own label, unit or loss points to."""
         if bar.keras:
             # `evaluate` and `predict` draw the same bar as `fit`, but under no heading.
             goes_on = self._main is not None and self._is_main(bar) and bar.n >= self._main.n
@@ -121,7 +125,7 @@ class TrainingBar:
         stage = stage_of_label(bar.label) if bar.label else None
         if stage in (EVALUATING, LOADING):
             return stage
-        if has_loss and bar.n and (bar.label or not self._is_shorter_twin(bar)):
+        if has_loss and bar.n and (bar.label or not self._is_validation_loop(bar)):
             return TRAIN
         if bar.counts_data and stage in (None, TRAIN):
             return PREPARING if bar.label else LOADING
@@ -131,7 +135,7 @@ class TrainingBar:
         return self._main is not None and bar.total == self._main.total
 
     def _is_reset(self, bar: Bar) -> bool:
-        """Lightning empties its bar before it writes the next epoch's number on it."""
+        """Return whether Lightning has emptied its bar, but not yet numbered the next epoch."""
         main = self._main
         return (
             main is not None
@@ -140,15 +144,15 @@ class TrainingBar:
             and "v_num" in bar.postfix
         )
 
-    def _is_shorter_twin(self, bar: Bar) -> bool:
-        """Whether a bar with a loss is the validation loop that follows a training loop."""
+    def _is_validation_loop(self, bar: Bar) -> bool:
+        """Return whether a bar with a loss is the shorter loop that follows a training loop."""
         main = self._main
         if main is None or not self.confirmed or not self._at_end or self.closed:
             return False
         return not _EPOCHS.search(main.label) and (bar.total or 0) < (main.total or 0)
 
     def _takes_over(self, bar: Bar, nested: bool) -> bool:
-        """Whether a bar with neither a label nor a loss is the training bar."""
+        """Return whether a bar with neither a label nor a loss is the training bar."""
         main = self._main
         if main is None or (self._heading and not self.confirmed):
             return True
@@ -158,7 +162,7 @@ class TrainingBar:
             return False
         if self._is_main(bar):
             over = self.closed or (self.by_trainer and self.confirmed and not self.running)
-            return not over or (bar.n >= main.n and self._rival is None)
+            return not over or (bar.n >= main.n and self._candidate is None)
         if self.confirmed or bar.total in self._side_totals:
             return False
         if bar.total in self._finished_totals:  # training and validation, taking turns
@@ -166,6 +170,7 @@ class TrainingBar:
         return (bar.total or bar.n) * (bar.step_time or 0) >= (main.elapsed or 0)
 
     def _follow(self, bar: Bar, now: float, *, nested: bool) -> None:
+        """Take a frame as the training bar's, and move the position to it."""
         main, named = self._main, _EPOCH.search(bar.label)
         next_epoch = (
             main and self.confirmed and (self._heading or (named and _EPOCH.search(main.label)))
@@ -176,13 +181,13 @@ class TrainingBar:
             elif main and self._at_end:
                 self._finished_totals.append(main.total)
             self.position, self.confirmed, self.closed = Position(), False, False
-            self._passes = int(bar.total in self._finished_totals)
+            self._passes = 1 if bar.total in self._finished_totals else 0
         elif bar.n < main.n:
             if self.closed:
                 self.position, self.closed, self._passes = Position(), False, 0
             elif self._at_end or self._heading or self._outer:
                 self._passes += 1
-        self._main, self._rival = bar, None
+        self._main, self._candidate = bar, None
         reading = Reading(step=bar.n, total=bar.total, clock=bar.elapsed, step_time=bar.step_time)
         self.moved = self.position.advance(self._with_epoch(reading, bar, named), now)
 
@@ -196,7 +201,7 @@ class TrainingBar:
             if lightning := "v_num" in bar.postfix:
                 self.position.first_epoch = 0
             if named[2]:  # Lightning's Rich bar shows the last epoch's index, from 0
-                total_epochs = int(named[2]) + lightning
+                total_epochs = int(named[2]) + (1 if lightning else 0)
         elif self.by_trainer:
             return reading
         elif heading and heading.epoch is not None:

@@ -13,36 +13,41 @@ from gpudeck.engine.readers.metrics.source_metrics import SourceMetrics
 
 
 class Select(NamedTuple):
+    """The metric by which the best step is chosen, and whether its "min" or "max" wins."""
+
     metric: str
     mode: str
 
 
 def parse_select(text: str) -> Select | None:
-    """`eval_wer:min`. Without a mode, the one that is usual for the metric."""
+    """Parse a text such as `eval_wer:min`. With no mode, take the metric's usual one."""
     metric, _, mode = text.strip().rpartition(":")
     if mode.lower() in ("min", "max"):
         return Select(metric, mode.lower()) if metric else None
     return Select(text.strip(), usual_mode(text) or "min") if text.strip() else None
 
 
-def best_of(ledgers: Sequence[SourceMetrics], select: Select | None) -> Best | None:
-    """The best by the selected metric, or else by the evaluation loss. A tie goes to the first."""
-    names = dict.fromkeys(name for each in ledgers for name in (*each.candidates, *each.unplaced))
+def best_of(sources: Sequence[SourceMetrics], select: Select | None) -> Best | None:
+    """Return the best step by the selected metric, or else by the evaluation loss.
+
+    A tie goes to the first.
+    """
+    names = dict.fromkeys(name for each in sources for name in (*each.candidates, *each.unplaced))
     name = find_name(select.metric, names) if select else evaluation_loss(names)
     if name is None:
         return None
     mode = select.mode if select else "min"
     pick = min if mode == "min" else max
-    points = combine(each.candidates[name] for each in ledgers if name in each.candidates)
+    points = combine(each.candidates[name] for each in sources if name in each.candidates)
     if steps := [step for step, value in points.items() if math.isfinite(value)]:
         step = pick(steps, key=points.__getitem__)
         return Best(name, points[step], step, mode=mode)
-    values = [value for each in ledgers for value in each.unplaced.get(name, ())]
+    values = [value for each in sources for value in each.unplaced.get(name, ())]
     return Best(name, pick(values), mode=mode) if values else None
 
 
 def better(earlier: Best | None, current: Best | None) -> Best | None:
-    """The best over two attempts."""
+    """Return the better of two attempts' best steps."""
     if earlier is None or current is None:
         return current or earlier
     if (earlier.metric, earlier.mode) != (current.metric, current.mode):
@@ -54,7 +59,7 @@ def better(earlier: Best | None, current: Best | None) -> Best | None:
     return current if current.value < earlier.value else earlier
 
 
-def contradicts(ledger: SourceMetrics, earlier: Best) -> bool:
-    """Whether an attempt has run an earlier one's best step again, with another result."""
-    points = ledger.candidates.get(earlier.metric or "", {})
+def contradicts(source: SourceMetrics, earlier: Best) -> bool:
+    """Return whether an attempt has run an earlier one's best step again, with another result."""
+    points = source.candidates.get(earlier.metric or "", {})
     return earlier.step in points and not agree(points[earlier.step or 0], earlier.value)

@@ -1,4 +1,4 @@
-"""What a metric's name says about it."""
+"""Works out what a metric is from its name."""
 
 from __future__ import annotations
 
@@ -29,18 +29,19 @@ _WORD = re.compile(r"[a-z0-9]+")
 
 @lru_cache(maxsize=1024)
 def words(name: str) -> tuple[str, ...]:
+    """Split a name into its words, in lower case."""
     return tuple(_WORD.findall(name.lower()))
 
 
 @lru_cache(maxsize=1024)
 def is_held_out(name: str) -> bool:
-    """Whether it is measured on evaluation or test data."""
+    """Return whether a metric is measured on evaluation or test data."""
     return "test" in words(name) or not _EVALUATION.isdisjoint(words(name))
 
 
 @lru_cache(maxsize=1024)
 def is_score(name: str) -> bool:
-    """Whether it names a well-known measure of a model, which makes its line a metric line."""
+    """Return whether a name is a well-known measure of a model, such as `loss` or `bleu`."""
     return usual_mode(name) is not None and not is_setting(name)
 
 
@@ -49,6 +50,7 @@ def is_setting(name: str) -> bool:
 
 
 def usual_mode(name: str) -> str | None:
+    """Return "min" if lower is better, "max" if higher is, and None if the name does not say."""
     if not _LOWER_IS_BETTER.isdisjoint(words(name)):
         return "min"
     return None if _HIGHER_IS_BETTER.isdisjoint(words(name)) else "max"
@@ -60,7 +62,7 @@ def is_training_loss(name: str) -> bool:
 
 
 def evaluation_loss(names: Iterable[str]) -> str | None:
-    """The name under which a run reports its loss on evaluation data. Never the test loss."""
+    """Return the name of a run's loss on evaluation data, which is never its test loss."""
     found = [
         name
         for name in names
@@ -72,7 +74,7 @@ def evaluation_loss(names: Iterable[str]) -> str | None:
 
 
 def find_name(wanted: str, names: Iterable[str]) -> str | None:
-    """The metric that a user means: `val_loss` finds `val loss`, and `wer` finds `eval_wer`."""
+    """Return the metric that a user means: `val_loss` finds `val loss`, and `wer` `eval_wer`."""
     known = list(names)
     if wanted in known:
         return wanted

@@ -1,4 +1,4 @@
-"""One report from a run, and how a mapping such as a line of `logging.jsonl` becomes one."""
+"""Turns a mapping, such as a line of `logging.jsonl`, into one report from a run."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _MINUTES = re.compile(r"\d+:\d\d")
 
 
 class Reading(NamedTuple):
+    """One report from a run: its metrics, and whatever it says of where the run is."""
+
     metrics: Mapping[str, float] = {}
     step: int | None = None
     total: int | None = None
@@ -31,7 +33,7 @@ class Reading(NamedTuple):
 
 
 def json_record(line: bytes | str) -> dict[str, Any]:
-    """The object on a line, or an empty one."""
+    """Return the JSON object on a line, or an empty one."""
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):
@@ -40,7 +42,7 @@ def json_record(line: bytes | str) -> dict[str, Any]:
 
 
 def real(value: object) -> float | None:
-    """A number, also one written as a string."""
+    """Return a value as a float if it is a number, or a number written as a string."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
@@ -50,14 +52,14 @@ def real(value: object) -> float | None:
 
 
 def count(value: object) -> int | None:
-    """A whole number that can be a step."""
+    """Return a value as an int if it is a whole number that can be a step."""
     found = real(value)
     return int(found) if found is not None and found.is_integer() and 0 <= found < 2**53 else None
 
 
 @lru_cache(maxsize=16)  # a bar shows the same time on many frames
 def seconds(value: str) -> float | None:
-    """`46m 13s`, `01:03`, `2:30:48` or `3 days, 17:51:32`."""
+    """Return the seconds in `46m 13s`, `01:03`, `2:30:48` or `3 days, 17:51:32`."""
     text = re.sub(r" days?, ", "-", value[:40])
     try:
         return parse_duration(f"0:{text}" if _MINUTES.fullmatch(text) else text)
@@ -66,7 +68,7 @@ def seconds(value: str) -> float | None:
 
 
 def numbers_in(record: Mapping[str, Any]) -> dict[str, float]:
-    """The numeric fields, without a logger's private ones, under names that are safe to show."""
+    """Return the numeric fields whose names are safe to show and not a logger's private ones."""
     found = {}
     for name, value in record.items():
         if (number := real(value)) is None or name == "step" or name.startswith("_"):
@@ -77,6 +79,7 @@ def numbers_in(record: Mapping[str, Any]) -> dict[str, float]:
 
 
 def read_record(record: Mapping[str, Any]) -> Reading:
+    """Sort a mapping's fields into step, total, epoch, times and metrics."""
     step, total = _first_count(record, _STEP), _first_count(record, _TOTAL)
     for key in _STEP_OF_TOTAL:
         if isinstance(value := record.get(key), str) and "/" in value:

@@ -1,4 +1,4 @@
-"""Metric values by step, and how the accounts of several sources become one."""
+"""Keeps metric values by step, and combines those of several sources."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ SOURCES = ("events", "state", "jsonl", "tensorboard", "csv", "log")
 
 
 def add_point(points: Points, step: int, value: float) -> None:
-    """A step that goes back is a resumed run, whose later points did not last."""
+    """Add a point, and drop those at later steps, which a resumed run has gone back on."""
     while points and next(reversed(points)) > step:
         points.popitem()
     points[step] = value
 
 
-def combine(accounts: Iterable[Points]) -> Points:
-    """One metric from its sources, most trusted first.
+def combine(sources: Iterable[Points]) -> Points:
+    """Join one metric's points from its sources, given most trusted first.
 
     A trusted file lags behind the log, so a lesser source may add the newest points. It does so
-    only if it agrees on the last shared one: Lightning's bar counts batches where its logger
-    counts optimiser steps, and the two must not share an axis.
+    only if it agrees on the last shared one: Lightning's bar counts batches where its logger counts
+    optimiser steps, and the two must not share an axis.
     """
     combined: Points = {}
-    for points in accounts:
+    for points in sources:
         if not combined:
             combined = dict(points)
             continue
@@ -37,7 +37,7 @@ def combine(accounts: Iterable[Points]) -> Points:
 
 
 def agree(printed: float, exact: float) -> bool:
-    """Whether two values are the same but for the rounding in a log."""
+    """Return whether two values are the same but for the rounding in a log."""
     if math.isnan(printed):
         return math.isnan(exact)
     return math.isclose(printed, exact, rel_tol=1e-3, abs_tol=5e-5)

@@ -1,4 +1,4 @@
-"""The metrics that one source has reported, in bounded memory."""
+"""Keeps the metrics that one source has reported, in bounded memory."""
 
 from __future__ import annotations
 
@@ -52,7 +52,11 @@ class SourceMetrics:
         """Take one report. Without `keep`, it stays out of the history."""
         metrics = self._with_loss(reported)
         if len(self.latest) + len(metrics) > MOST_NAMES:
-            new = [name for name in metrics if name not in self.latest and not self._is_vital(name)]
+            new = [
+                name
+                for name in metrics
+                if name not in self.latest and not self._is_always_kept(name)
+            ]
             for name in new[max(0, MOST_NAMES - len(self.latest)) :]:
                 del metrics[name]
         if not metrics:
@@ -61,15 +65,15 @@ class SourceMetrics:
             self.latest[name] = NO_STEP if step is None else step, value
             if is_held_out(name) or words(name) == self._selected:
                 self._keep(name, step, value)
-        self._judge(step, metrics, line)
+        self._check_divergence(step, metrics, line)
         if keep and step is not None:
             self._sink(self.source, step, metrics)
 
-    def _is_vital(self, name: str) -> bool:
+    def _is_always_kept(self, name: str) -> bool:
         return name in ("loss", "eval_loss") or words(name) == self._selected
 
     def _with_loss(self, reported: Mapping[str, float]) -> dict[str, float]:
-        """The training loss is `loss`, whatever the run calls it."""
+        """Rename the training loss to `loss`, whatever the run calls it."""
         # The `train_loss` in the Trainer's closing summary is the mean over the whole run.
         if "loss" in reported or "train_runtime" in reported:
             self._loss_name = "loss"
@@ -89,8 +93,13 @@ class SourceMetrics:
             self.candidates = {name: _extremes(each) for name, each in self.candidates.items()}
             self._points = 0
 
-    def _judge(self, step: int | None, metrics: Mapping[str, float], line: Line | None) -> None:
-        """One overflowed gradient is routine in mixed precision, so only the loss can show it."""
+    def _check_divergence(
+        self, step: int | None, metrics: Mapping[str, float], line: Line | None
+    ) -> None:
+        """Set or clear `divergence` by the latest loss.
+
+        A gradient cannot show it alone, as one that overflows is routine in mixed precision.
+        """
         if "loss" not in self.latest or ("loss" not in metrics and "eval_loss" not in metrics):
             return
         loss = self.latest["loss"][1]
@@ -104,7 +113,7 @@ class SourceMetrics:
 
 
 def _extremes(points: Points) -> Points:
-    """The few lowest and highest, which outlast a rewind, and the last."""
+    """Return the last point and the few lowest and highest, so that a best outlasts a rewind."""
     ranked = sorted(
         (step for step in points if math.isfinite(points[step])), key=points.__getitem__
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import open_regular, open_text, reading
 from gpudeck.engine.readers.files.checkpoints import STATE_FILE, is_checkpoint_name
-from gpudeck.engine.readers.files.folder_scan import FolderScan, Found, survey
+from gpudeck.engine.readers.files.folder_scan import FolderScan, FoundFile, survey
 from gpudeck.engine.readers.files.metric_files import kind_of
 from gpudeck.engine.readers.files.tensorboard import is_header
 from gpudeck.engine.readers.metrics.records import json_record, read_record
@@ -23,11 +23,13 @@ KINDS = (
 _METADATA_PLACES = ("", "files", "wandb/latest-run/files", "wandb/*run-*/files")
 _LOG_NAMES = ("*.log", "*.out", "*.err", "log.txt", "log", "stdout*", "logs/*.log")
 _HEAD = 1 << 16
-_SAME_RUN = ("train", "validation", "val", "eval", "test")
+_SPLIT_FOLDERS = ("train", "validation", "val", "eval", "test")
 _DOCUMENTS = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".py", ".csv", ".ipynb")
 
 
 class PastFiles(NamedTuple):
+    """The paths of everything that is read for one past run."""
+
     found: FolderScan
     log: str | None = None
     metadata: str | None = None
@@ -35,26 +37,27 @@ class PastFiles(NamedTuple):
 
 
 def past_files(path: str) -> PastFiles:
+    """Return the files of the run that a file or a folder belongs to."""
     with reading(path):
         return _of_folder(path) if os.path.isdir(path) else _of_file(path)
 
 
 def _of_file(path: str) -> PastFiles:
-    kind = _sniff(path)
+    kind = _kind_by_content(path)
     if kind == "log":
         return PastFiles(FolderScan([], []), log=path)
     if kind == "metadata":
         return PastFiles(FolderScan([], []), metadata=path)
-    files = [Found(os.stat(path).st_mtime, path, kind)]
+    files = [FoundFile(os.stat(path).st_mtime, path, kind)]
     if not kind_of(name := os.path.basename(path)) and name != STATE_FILE:
         return PastFiles(FolderScan(files, []))  # renamed, so its neighbours may be any run's
-    home = _home(path)
-    beside = [each for each in survey(home).checkpoints if _home(each.path + "/") == home]
-    return PastFiles(FolderScan(files, beside), output=home)
+    output = _run_folder(path)
+    beside = [each for each in survey(output).checkpoints if _run_folder(each.path + "/") == output]
+    return PastFiles(FolderScan(files, beside), output=output)
 
 
-def _sniff(path: str) -> str:
-    """By content, as people rename the files that they keep."""
+def _kind_by_content(path: str) -> str:
+    """Return a file's kind by its content, as people rename the files that they keep."""
     with open_regular(path) as raw:
         if is_header(raw.read(_HEAD)):
             return "tensorboard"
@@ -87,17 +90,17 @@ def _sniff(path: str) -> str:
 
 def _of_folder(root: str) -> PastFiles:
     found = survey(root)
-    homes = sorted({_home(f.path) for f in found.files if f.kind != "tensorboard"})
-    if len(homes) > 1 and root not in homes:
-        raise UserError(f"{root} holds {len(homes)} runs. Name one of them, such as {homes[0]}.")
-    home = homes[0] if len(homes) == 1 else root
-    files = [f for f in found.files if f.kind != "tensorboard" and _home(f.path) == home]
-    boards = [f for f in found.files if f.kind == "tensorboard"]
-    runs = sorted({_board_run(board.path) for board in boards})
+    outputs = sorted({_run_folder(f.path) for f in found.files if f.kind != "tensorboard"})
+    if len(outputs) > 1 and root not in outputs:
+        raise _several_runs(root, outputs)
+    output = outputs[0] if len(outputs) == 1 else root
+    files = [f for f in found.files if f.kind != "tensorboard" and _run_folder(f.path) == output]
+    event_files = [f for f in found.files if f.kind == "tensorboard"]
+    runs = sorted({_event_run_folder(each.path) for each in event_files})
     # The Trainer starts a new TensorBoard folder each time that it resumes.
     if len(runs) > 1 and not files and root not in runs:
-        raise UserError(f"{root} holds {len(runs)} runs. Name one of them, such as {runs[0]}.")
-    files += sorted(boards, key=lambda board: os.path.basename(board.path))
+        raise _several_runs(root, runs)
+    files += sorted(event_files, key=lambda each: os.path.basename(each.path))
     metadata = _newest(root, [os.path.join(place, METADATA_FILE) for place in _METADATA_PLACES])
     log = _newest(root, list(_LOG_NAMES))
     if metadata and not log:
@@ -105,14 +108,18 @@ def _of_folder(root: str) -> PastFiles:
     checkpoints = found.checkpoints
     if is_checkpoint_name(os.path.basename(root), folder=True):
         checkpoints = survey(os.path.dirname(root)).checkpoints
-        checkpoints = [each for each in checkpoints if os.path.dirname(each.path) == home]
+        checkpoints = [each for each in checkpoints if os.path.dirname(each.path) == output]
     if not (files or log or metadata or checkpoints):
         raise UserError(f"{root} holds no record of a run. Give {KINDS}.")
-    return PastFiles(FolderScan(files, checkpoints), log, metadata, home)
+    return PastFiles(FolderScan(files, checkpoints), log, metadata, output)
 
 
-def _home(path: str) -> str:
-    """The run's folder, for a file in it or in one of its checkpoints."""
+def _several_runs(root: str, runs: list[str]) -> UserError:
+    return UserError(f"{root} holds {len(runs)} runs. Name one of them, such as {runs[0]}.")
+
+
+def _run_folder(path: str) -> str:
+    """Return the run's folder, for a file in it or in one of its checkpoints."""
     folder = os.path.dirname(path)
     name = os.path.basename(folder)
     inside = is_checkpoint_name(name, folder=True) or is_checkpoint_name(name, folder=False)
@@ -120,9 +127,10 @@ def _home(path: str) -> str:
     return os.path.dirname(folder) if os.path.basename(folder) == "checkpoints" else folder
 
 
-def _board_run(path: str) -> str:
+def _event_run_folder(path: str) -> str:
+    """Return the run's folder for an event file, which may lie in the folder of a split."""
     folder = os.path.dirname(path)
-    return os.path.dirname(folder) if os.path.basename(folder) in _SAME_RUN else folder
+    return os.path.dirname(folder) if os.path.basename(folder) in _SPLIT_FOLDERS else folder
 
 
 def _newest(root: str, patterns: list[str]) -> str | None:

@@ -18,10 +18,12 @@ from gpudeck.engine.readers.past.wandb import Metadata, is_metadata, read_metada
 from gpudeck.engine.readers.summary.history import AttemptHistory, Row, rows_of
 from gpudeck.engine.readers.summary.run_reader import RunReader
 
-_NAMES_NO_RUN = ("files", "logs", "wandb", "latest-run", "lightning_logs")
+_GENERIC_FOLDERS = ("files", "logs", "wandb", "latest-run", "lightning_logs")
 
 
 class PastRun(NamedTuple):
+    """What is known of a run that gpudeck did not start."""
+
     name: str
     summary: RunSummary
     history: list[Row]
@@ -38,6 +40,7 @@ class PastRun(NamedTuple):
 
 
 def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[str] = ()) -> PastRun:
+    """Read a run from its folder or one of its files. Raise UserError for anything else."""
     path = os.path.abspath(os.path.expanduser(path))
     files = past_files(path)
     metadata = _read_metadata(files.metadata) if files.metadata else None
@@ -55,7 +58,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
         history=None,
         select=select,
         patterns=patterns,
-        look=lambda: files.found,
+        scan_folder=lambda: files.found,
         sink=history.add,
     )
     reader.finish(exit_code=None, signal=None)
@@ -90,7 +93,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
         started_at=started_at or None,
         ended_at=ended_at,
         state=_state(summary),
-        stages=tuple(reader.log.notices.stages.values()),
+        stages=tuple(reader.log.facts.stages.values()),
     )
 
 
@@ -116,7 +119,7 @@ def _name(path: str, files: PastFiles, metadata: Metadata | None) -> str:
     if not (files.output or os.path.basename(path) == METADATA_FILE):
         return os.path.splitext(os.path.basename(path))[0]
     folder = files.output or os.path.dirname(path)
-    while os.path.basename(folder) in _NAMES_NO_RUN:
+    while os.path.basename(folder) in _GENERIC_FOLDERS:
         folder = os.path.dirname(folder)
     return os.path.basename(folder) or "run"
 

@@ -20,6 +20,8 @@ _LONGEST_ARGUMENT = 10_000
 
 
 class Metadata(NamedTuple):
+    """What W&B recorded as a run started, with its secrets masked."""
+
     command: tuple[str, ...]
     arguments: tuple[str, ...]
     cwd: str | None
@@ -32,7 +34,10 @@ def is_metadata(data: Mapping[str, Any]) -> bool:
 
 
 def read_metadata(data: Mapping[str, Any], requirements: str = "") -> Metadata:
-    """`requirements` is the text of the `requirements.txt` that W&B saves beside it."""
+    """Take the command and the machine from a parsed `wandb-metadata.json`.
+
+    `requirements` is the text of the `requirements.txt` that W&B saves beside it.
+    """
     program, executable = _text(data.get("program")), _text(data.get("executable"))
     listed = data.get("args")
     arguments = _masked([str(word) for word in listed] if isinstance(listed, list) else [])
@@ -83,7 +88,10 @@ def _gpus(data: Mapping[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def _cwd(data: Mapping[str, Any]) -> str | None:
-    """`root` is the repository's, which is where the run started only if the paths say so."""
+    """Return the folder in which the run started, if the paths show it.
+
+    `root` is the repository's, which need not be that folder.
+    """
     program, local = _text(data.get("program")), _text(data.get("codePathLocal"))
     if program and local and program.endswith(f"/{local}"):
         return program.removesuffix(f"/{local}") or "/"
@@ -109,7 +117,7 @@ def _is_secret(name: str) -> bool:
 
 
 def _bytes(value: object) -> int | None:
-    """Old clients write gibibytes, and new ones bytes."""
+    """Return a size in bytes. Old clients write gibibytes, and new ones bytes."""
     size = real(value)
     if size is None or not math.isfinite(size) or size < 0:
         return None
@@ -117,7 +125,7 @@ def _bytes(value: object) -> int | None:
 
 
 def _time(value: object) -> float | None:
-    """It is in UTC, though old clients do not say so."""
+    """Return a time as seconds since the epoch. It is in UTC, though old clients do not say so."""
     match = re.match(r"(.{19})(\.\d+)?([-+]\d\d:\d\d)?", _text(value) or "")
     try:
         moment = datetime.fromisoformat(match[1] + (match[3] or "")) if match else None

@@ -21,14 +21,16 @@ class Pace:
         self._first_pause = self._last_pause = 0
 
     def pause(self) -> None:
+        """Note that an evaluation or a save comes before the next step."""
         if self._last:
             self._paused_at = self._last[1]
 
     def interrupt(self) -> None:
-        """The job stands still, so the time until its next step says nothing."""
+        """Leave out the time until the next step, as the job stands still."""
         self._last = self._paused_at = None
 
     def advance(self, clock: float, step: int) -> None:
+        """Note the time at which the run reached a step."""
         last = self._last
         if last and step == last[1]:
             return
@@ -49,6 +51,7 @@ class Pace:
         self._first_pause, self._last_pause = self._first_pause or paused_at, paused_at
 
     def left(self, step: int, total: int, stated_step_time: float | None) -> float | None:
+        """Return the seconds until `total`. `stated_step_time` is the run's own estimate."""
         # Clocks in logs tick in whole seconds, so a short measurement is worse than the run's own.
         if self._working >= (10 if stated_step_time else 0.5):
             step_time = self._working / self._steps

@@ -1,4 +1,4 @@
-"""Where a loop is, whether it counts steps over the whole run or within each epoch."""
+"""Tracks where a loop is, whether it counts steps over the whole run or within each epoch."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from gpudeck.engine.readers.progress.pace import Pace
 
 
 class Position:
+    """Holds one loop's step, epoch and pace, from its successive readings."""
+
     def __init__(self) -> None:
         self.step: int | None = None
         self.total: int | None = None
@@ -36,14 +38,14 @@ class Position:
         return self.step + ((self.epochs_done or 0) * self.total if self.total else self._before)
 
     def advance(self, reading: Reading, now: float) -> bool:
-        """True if the run moved."""
+        """Take a reading, and return True if the run moved."""
         if reading.epoch is not None:
             self.epoch = reading.epoch
             if reading.epoch == 0:
                 self.first_epoch = 0
         if reading.total_epochs:  # `Epoch 9/9` from 0 shows that 9 was the last index
             last_index = not self.first_epoch and reading.epoch == reading.total_epochs
-            self.total_epochs = reading.total_epochs + last_index
+            self.total_epochs = reading.total_epochs + (1 if last_index else 0)
         if reading.step is None:
             return False
         before = self.overall
@@ -69,7 +71,7 @@ class Position:
             self._before += self.step
 
     def progress(self, steps: int | None = None, epochs: int | None = None) -> Progress | None:
-        """`steps` and `epochs` are totals that are known from elsewhere."""
+        """Return the progress and ETA. `steps` and `epochs` are totals known from elsewhere."""
         if self.step is None:
             return None
         total = self.total or (None if self.per_epoch else steps)

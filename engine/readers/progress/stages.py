@@ -1,4 +1,4 @@
-"""What a run is doing, from the label of a progress bar or a line that announces it."""
+"""Works out what a run is doing, from a progress bar's label or a line that announces it."""
 
 from __future__ import annotations
 
@@ -48,11 +48,11 @@ def stage_of_label(label: str) -> str | None:
 
 
 def announced_stage(lowered: str) -> str | None:
-    """`SAVING`, `EVALUATING`, or `OVER` for the end of a save."""
+    """Return what a line announces: `SAVING`, `EVALUATING`, or `OVER` for the end of a save."""
     match = holds_any(lowered, _CUES) and _ANNOUNCEMENT.search(lowered, 0, 500)
     return match.lastgroup if match else None
 
 
 def is_pause(stage: str | None) -> bool:
-    """Whether the steps stand still in this stage for a good reason."""
+    """Return whether the steps stand still in this stage for a good reason."""
     return bool(stage and _PAUSE.search(stage))

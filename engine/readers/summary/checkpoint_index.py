@@ -1,4 +1,4 @@
-"""Which of a run's checkpoints is the newest whole one, and which holds a given step."""
+"""Says which of a run's checkpoints is the newest whole one, and which holds a given step."""
 
 from __future__ import annotations
 
@@ -31,28 +31,33 @@ class CheckpointIndex:
         self._trainer_folders: set[str] = set()
         self._whole: dict[str, tuple[int, int]] = {}  # with its time and size when it was checked
 
-    def take(self, survey: FolderScan) -> None:
+    def take(self, scan: FolderScan) -> None:
+        """Replace the checkpoints that were found with those of a new scan."""
         # Steps come first, as times do not survive a copy.
         self._found = sorted(
-            survey.checkpoints, key=lambda each: (each.step or 0, each.modified), reverse=True
+            scan.checkpoints, key=lambda each: (each.step or 0, each.modified), reverse=True
         )
-        states = (found.path for found in survey.files if found.kind == "state")
+        states = (found.path for found in scan.files if found.kind == "state")
         self._trainer_folders = {os.path.dirname(os.path.dirname(path)) for path in states}
 
     def newest(self) -> str | None:
+        """Return the path of the job's newest whole checkpoint."""
         found = (each.path for each in self._found if self._is_ours(each))
         paths = chain(reversed(self._declared), found, filter(None, [self._earlier]))
         return next(filter(self.is_whole, paths), None)
 
     def is_saving(self, step: int | None) -> bool:
-        """Whether this attempt is writing one. If it has stepped on, it gave that one up."""
+        """Return whether this attempt is writing a checkpoint.
+
+        If it has gone on to a later step, it gave that one up.
+        """
         newest = next(filter(self._wrote, self._found), None)
         if newest is None or self.is_whole(newest.path):
             return False
         return newest.step is None or (step or 0) <= newest.step
 
     def holding(self, best: Best) -> str | None:
-        """Where the weights of the best step are. The folder may have moved since it was named."""
+        """Return the path of the best step's weights, which may have moved since it was named."""
         if best.step is None:
             return None
         for path, step in reversed(self._declared.items()):
@@ -64,12 +69,13 @@ class CheckpointIndex:
             return max(named, key=self._is_ours).path if named else None
         for each in self._found:
             # Lightning logs a validation under the index of the step that it follows.
-            offset = "step=" in os.path.basename(each.path)
+            offset = 1 if "step=" in os.path.basename(each.path) else 0
             if each.step == best.step + offset and self._is_ours(each):
                 return each.path
         return None
 
     def is_whole(self, path: str) -> bool:
+        """Return whether a checkpoint is whole, without reading an unchanged one again."""
         try:
             status = os.stat(path)
         except OSError:

@@ -1,4 +1,4 @@
-"""An attempt's metric history: JSON lines of `{"step": …, name: value…, "_source": …}`."""
+"""Writes and reads metric histories: JSON lines of `{"step": …, name: value…, "_source": …}`."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class HistoryWriter:
 
 
 class AttemptHistory:
-    """Every point of one attempt, in memory."""
+    """Holds every point of one attempt in memory."""
 
     def __init__(self) -> None:
         self._sources: dict[str, dict[str, Points]] = {source: {} for source in SOURCES}
@@ -63,13 +63,17 @@ class AttemptHistory:
             add_point(series.setdefault(name, {}), step, value)
 
     def series(self) -> dict[str, Points]:
+        """Return each metric's points, with its sources combined."""
         sources = self._sources.values()
         names = dict.fromkeys(name for series in sources for name in series)
         return {name: combine(each[name] for each in sources if name in each) for name in names}
 
 
 def rows_of(attempts: Iterable[AttemptHistory]) -> list[Row]:
-    """Each attempt replaces what earlier ones logged from the step where it took over."""
+    """Return one row per step from a job's attempts, given oldest first.
+
+    Each attempt replaces what earlier ones logged from the step where it took over.
+    """
     whole: dict[str, Points] = {}
     for attempt in attempts:
         series = attempt.series()
@@ -92,7 +96,7 @@ def rows_of(attempts: Iterable[AttemptHistory]) -> list[Row]:
 
 
 class HistoryTail:
-    """Follows a job's history files, parsing only what is new. `rows` is as `read_history`."""
+    """Follows a job's history files, parsing only what is new. `rows` has one row per step."""
 
     def __init__(self, paths: Sequence[str] = ()) -> None:
         self.rows: list[Row] = []
@@ -100,7 +104,10 @@ class HistoryTail:
         self._files: dict[str, tuple[LineTail, AttemptHistory]] = {}
 
     def poll(self, paths: Sequence[str] | None = None) -> bool:
-        """True if `rows` is a new list. Pass `paths` again once the job has another attempt."""
+        """Read what is new, and return True if `rows` is a new list.
+
+        Pass `paths` again, oldest attempt first, once the job has another attempt.
+        """
         if paths is not None:
             self._paths = list(paths)
         known, self._files = self._files, {}

@@ -21,14 +21,15 @@ from gpudeck.engine.readers.metrics.source_metrics import NO_STEP, Line, Sink, S
 from gpudeck.engine.readers.progress.stages import TRAIN, is_pause
 from gpudeck.engine.readers.summary.checkpoint_index import CheckpointIndex
 from gpudeck.engine.readers.summary.history import HistoryWriter
-from gpudeck.engine.readers.tail import EVERYTHING, Allowance
+from gpudeck.engine.readers.tail import EVERYTHING, ByteBudget
 from gpudeck.engine.readers.text import printable
 
 # Bytes parsed per source: each second, in a burst, and in a quick last look.
 RATE = 10 << 10
 RESERVE = 1 << 20
 AT_THE_END = 2 << 20
-_RECORDS = 12  # times as many where every line is a record, which is quicker and not to be lost
+# Times as many where every line is a record, which is quicker to parse and not to be lost.
+_RECORD_SHARE = 12
 
 
 class RunReader:
@@ -36,7 +37,7 @@ class RunReader:
 
     `earlier` is the previous attempt's summary, and `wrote` says whether a checkpoint that was
     saved during this attempt is the job's own. Without `may_skim` it always reads everything.
-    `look` and `sink` stand in for `output` and `history` where a past run is read.
+    `scan_folder` and `sink` stand in for `output` and `history` where a past run is read.
     """
 
     def __init__(
@@ -53,35 +54,35 @@ class RunReader:
         earlier: RunSummary | None = None,
         wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
         may_skim: bool = True,
-        look: Callable[[], FolderScan] | None = None,
+        scan_folder: Callable[[], FolderScan] | None = None,
         sink: Sink | None = None,
     ) -> None:
         if output:
-            look = partial(survey, os.path.normpath(os.path.join(cwd, output)))
+            scan_folder = partial(survey, os.path.normpath(os.path.join(cwd, output)))
         self._history = HistoryWriter(history) if history else None
         self._sink = self._history.add if self._history else sink
         since = (started_at or 0) - CLOCK_TICK
         self.events = EventReader(events, cwd, self._record)
-        self.folder = FolderReader(look, since, self._record)
+        self.folder = FolderReader(scan_folder, since, self._record)
         self._select = parse_select(select) if select else None
         self._log_path, self._patterns, self._cwd = log, patterns, cwd
         self.log = self._open_log()
         if self._select:
             self.events.follow_select = False
-            for ledger in self._ledgers:
-                ledger.watch(self._select.metric)
+            for source in self._sources:
+                source.watch(self._select.metric)
         self._may_skim = may_skim
-        self._allowances = [
-            Allowance(rate=RATE * share, reserve=RESERVE) for _, share in self._sources
+        self._budgets = [
+            ByteBudget(rate=RATE * share, reserve=RESERVE) for _, share in self._readers
         ]
         self._earlier = earlier or RunSummary()
-        self._shelf = CheckpointIndex(
+        self._checkpoints = CheckpointIndex(
             self.events.checkpoints,
             lambda checkpoint: checkpoint.modified >= since and wrote(checkpoint),
             self._earlier.checkpoint,
         )
         self._now = started_at or 0.0
-        self._survey: FolderScan | None = None
+        self._scan: FolderScan | None = None
         self._saving = False
         self._diagnosed: tuple[tuple[str, Line], Diagnosis] | None = None
         self.summary = self._earlier._replace(
@@ -96,16 +97,16 @@ class RunReader:
     @property
     def incomplete(self) -> bool:
         """Whether something was skimmed or is still unread, so that the best may be wrong."""
-        return any(source.incomplete for source, _ in self._sources)
+        return any(reader.incomplete for reader, _ in self._readers)
 
     def poll(self, now: float) -> bool:
-        """Read what is new. True if the summary changed."""
+        """Read what is new, and return True if the summary changed."""
         self._now, spent = now, 0
-        for (source, _), allowance in zip(self._sources, self._allowances, strict=True):
-            taken = source.read(now, allowance.at(now) if self._may_skim else EVERYTHING)
-            allowance.spend(taken)
+        for (reader, _), budget in zip(self._readers, self._budgets, strict=True):
+            taken = reader.read(now, budget.at(now) if self._may_skim else EVERYTHING)
+            budget.spend(taken)
             spent += taken
-        if not spent and not self._saving and self._survey is self.folder.survey:
+        if not spent and not self._saving and self._scan is self.folder.scan:
             return False
         before = self.summary
         divergence = self._divergence()
@@ -113,7 +114,10 @@ class RunReader:
         return repr(before) != repr(self.summary)  # a NaN is not equal to itself
 
     def interrupt(self) -> None:
-        """Call it while the job is paused: a run's own clock goes on, and would inflate the ETA."""
+        """Leave the time for which the job is paused out of the ETA.
+
+        Call it during the pause, as a run's own clock goes on.
+        """
         self.events.position.pace.interrupt()
         self.log.interrupt()
         self.folder.interrupt()
@@ -133,13 +137,13 @@ class RunReader:
         if not skim and self.log.incomplete:  # a line's meaning depends on those before it
             self.log = self._open_log()
             if self._history:
-                self._history.forget(self.log.ledger.source)
-        for source, share in self._sources:
-            source.read(self._now, AT_THE_END * share if skim else EVERYTHING, final=True)
+                self._history.forget(self.log.metrics.source)
+        for reader, share in self._readers:
+            reader.read(self._now, AT_THE_END * share if skim else EVERYTHING, final=True)
         failure = why_it_failed(
             Ending(exit_code, signal, oom_killed),
             reported=self.events.error,
-            found=self.log.failures.root(),
+            found=self.log.errors.root(),
             divergence=self._divergence(),
         )
         self._summarise(failure)
@@ -150,22 +154,22 @@ class RunReader:
     def _open_log(self) -> LogReader:
         log = LogReader(self._log_path, self._patterns, self._record)
         if self._select:
-            log.ledger.watch(self._select.metric)
+            log.metrics.watch(self._select.metric)
         return log
 
     @property
-    def _sources(self) -> tuple[tuple[EventReader | LogReader | FolderReader, int], ...]:
-        """Each source, with its share of the bytes that are parsed."""
-        return (self.events, _RECORDS), (self.log, 1), (self.folder, _RECORDS)
+    def _readers(self) -> tuple[tuple[EventReader | LogReader | FolderReader, int], ...]:
+        """The reader of each source, with its share of the bytes that are parsed."""
+        return (self.events, _RECORD_SHARE), (self.log, 1), (self.folder, _RECORD_SHARE)
 
     @property
-    def _ledgers(self) -> list[SourceMetrics]:
+    def _sources(self) -> list[SourceMetrics]:
         """Each source's metrics, most trusted first."""
-        files = self.folder.state.ledger, *self.folder.ledgers.values()
-        return [self.events.ledger, *files, self.log.ledger]
+        files = self.folder.state.metrics, *self.folder.metrics_by_kind.values()
+        return [self.events.metrics, *files, self.log.metrics]
 
     def _record(self, source: str, step: int, metrics: Mapping[str, float]) -> None:
-        if source != "events" and (own := self.events.ledger.latest):
+        if source != "events" and (own := self.events.metrics.latest):
             metrics = {name: value for name, value in metrics.items() if name not in own}
         if self._sink and metrics:
             self._sink(source, step, metrics)
@@ -173,20 +177,20 @@ class RunReader:
     def _summarise(self, failure: tuple[str, Line] | None) -> None:
         if self._history:
             self._history.flush()
-        if self._survey is not self.folder.survey:
-            self._survey = self.folder.survey
-            self._shelf.take(self._survey)
+        if self._scan is not self.folder.scan:
+            self._scan = self.folder.scan
+            self._checkpoints.take(self._scan)
         progress = self._progress()
-        self._saving = self._shelf.is_saving(progress.step if progress else None)
-        checkpoint = self._shelf.newest()
+        self._saving = self._checkpoints.is_saving(progress.step if progress else None)
+        checkpoint = self._checkpoints.newest()
         self.summary = RunSummary(
             progress=progress,
-            metrics={name: ledger.latest[name][1] for name, ledger in self._freshest().items()},
+            metrics={name: source.latest[name][1] for name, source in self._freshest().items()},
             best=self._best(),
             diagnosis=self._diagnosis(failure) if failure else None,
             checkpoint=checkpoint,
             checkpoint_time=saved_at(checkpoint) if checkpoint else None,
-            links={**self._earlier.links, **self.log.notices.links, **self.events.links},
+            links={**self._earlier.links, **self.log.facts.links, **self.events.links},
             result=self.events.result,
         )
 
@@ -196,28 +200,29 @@ class RunReader:
     def _progress(self) -> Progress | None:
         if progress := self.events.position.progress():
             return progress._replace(stage=self._stage())
-        filed = self.folder.progress()
-        if progress := _merged(self.log.progress(filed.total if filed else None), filed):
+        from_files = self.folder.progress()
+        from_log = self.log.progress(from_files.total if from_files else None)
+        if progress := _merged(from_log, from_files):
             return progress._replace(stage=self._stage() or TRAIN)
         return Progress(stage=stage) if (stage := self._stage()) else None
 
     def _freshest(self) -> dict[str, SourceMetrics]:
-        """For each metric, the source that has its latest value."""
+        """Return, for each metric, the source that has its latest value."""
         chosen: dict[str, SourceMetrics] = {}
-        for ledger in self._ledgers:
-            for name, (step, value) in ledger.latest.items():
-                trusted = chosen.setdefault(name, ledger)
-                if trusted is not self.events.ledger:
+        for source in self._sources:
+            for name, (step, value) in source.latest.items():
+                trusted = chosen.setdefault(name, source)
+                if trusted is not self.events.metrics:
                     at, exact = trusted.latest[name]
                     if step > at or (step == NO_STEP and not agree(value, exact)):
-                        chosen[name] = ledger
+                        chosen[name] = source
         return chosen
 
     def _divergence(self) -> Line | None:
-        ledger = self._freshest().get("loss")
-        if ledger is None or ledger.divergence is None:
+        source = self._freshest().get("loss")
+        if source is None or source.divergence is None:
             return None
-        return self.log.ledger.divergence or ledger.divergence
+        return self.log.metrics.divergence or source.divergence
 
     def _diagnosis(self, failure: tuple[str, Line]) -> Diagnosis:
         if self._diagnosed is None or self._diagnosed[0] != failure:  # lines are slow to count
@@ -236,18 +241,21 @@ class RunReader:
         if best is None:
             if not select and earlier and earlier.metric and earlier.mode:
                 select = Select(earlier.metric, earlier.mode)
-            best = best_of(self._ledgers, select)
-        if earlier and any(contradicts(ledger, earlier) for ledger in self._ledgers):
+            best = best_of(self._sources, select)
+        if earlier and any(contradicts(source, earlier) for source in self._sources):
             earlier = None
-        best = better(earlier, best and best._replace(checkpoint=self._shelf.holding(best)))
-        if best and best.checkpoint and not self._shelf.is_whole(best.checkpoint):
+        best = better(earlier, best and best._replace(checkpoint=self._checkpoints.holding(best)))
+        if best and best.checkpoint and not self._checkpoints.is_whole(best.checkpoint):
             return best._replace(checkpoint=None)
         return best
 
 
-def _merged(logged: Progress | None, filed: Progress | None) -> Progress | None:
-    """The log is fresher, but a file knows which loop is the training."""
-    if logged is None or filed is None or not filed.total or logged.per_epoch:
-        return logged or filed
-    same_loop = logged.total == filed.total and (logged.step or 0) >= (filed.step or 0)
-    return logged if same_loop else filed
+def _merged(from_log: Progress | None, from_files: Progress | None) -> Progress | None:
+    """Choose between the log's progress and the files'.
+
+    The log is fresher, but a file knows which loop is the training.
+    """
+    if from_log is None or from_files is None or not from_files.total or from_log.per_epoch:
+        return from_log or from_files
+    up_to_date = (from_log.step or 0) >= (from_files.step or 0)
+    return from_log if from_log.total == from_files.total and up_to_date else from_files

@@ -3,7 +3,10 @@ import pwd
 import subprocess
 import sys
 
+import psutil
+
 from gpudeck.engine.probes import processes
+from tests.support.decks import wait_until
 
 
 def test_a_process_is_described_until_it_has_ended():
@@ -27,3 +30,11 @@ def test_run_ls_and_status_load_neither_psutil_nor_protobuf(deck):
         command = [sys.executable, "-X", "importtime", "-m", "gpudeck", *words]
         imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert "gpudeck" in imports and "psutil" not in imports and "protobuf" not in imports
+
+
+def test_supervisors_inherit_psutil_from_the_launcher(deck):
+    job = deck.run("sleep 60")
+    supervisor = psutil.Process(wait_until(lambda: deck.job(job.id).pid)).parent()
+    launcher = supervisor.parent()
+    assert launcher.name() == "gpudeck-launch"
+    assert any("psutil" in mapped.path for mapped in launcher.memory_maps())

@@ -209,7 +209,7 @@ def test_a_huge_line_takes_little_memory_and_hides_nothing_after_it(tmp_path):
 def test_a_flood_is_searched_for_metrics_and_not_parsed(tmp_path, monkeypatch):
     monkeypatch.setattr(run_module, "RESERVE", run_module.RATE)
     run, parsed = Run(tmp_path), []
-    monkeypatch.setattr(run.reader.log.failures, "see", lambda line, _: parsed.append(line))
+    monkeypatch.setattr(run.reader.log.errors, "see", lambda line, _: parsed.append(line))
     noise = "the loader says something\n" * 10_000
     for step in range(5):
         summary = run.write(f"{noise}step {step} loss 1.5\n{noise}")

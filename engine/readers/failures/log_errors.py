@@ -10,7 +10,7 @@ from gpudeck.engine.readers.metrics.source_metrics import Line
 from gpudeck.engine.readers.text import holds_any
 
 # Every sign that counts outside an exception holds one of these, which spares most lines the rest.
-_ALARMS = (
+_ERROR_WORDS = (
     *("error", "exception", "traceback", "fatal", "memory", "oom ", "alloc", "kill", "signal"),
     *("received", "cancelled", "limit", "space left", "quota", "interrupt", "assert", "_status_"),
     *("nccl", "watchdog", "fault", "abort", "terminat", "illegal", "not found", "no such"),
@@ -28,18 +28,22 @@ _CHAIN = ("during handling of the above exception", "the above exception was the
 _NOT_FATAL = ("exception ignored", "--- logging error ---")
 # The Hub answers 401 for a repository that does not exist, and a missing file raises on the way.
 _VAGUE = ("exception", "missing_file")
-_MOST = 64
+_MOST_FINDINGS = 64
 _STEPS_TO_RECOVER = 3  # other ranks may log a step or two after one has failed
 
 
 class Finding(NamedTuple):
+    """One error in a log, and the cause that it points to."""
+
     cause: str
     weight: Weight
     line: Line
     ranked: bool = False  # from one process of several
 
 
-class Failures:
+class LogErrors:
+    """Keeps the errors since a run last made progress, from the lines of its log."""
+
     def __init__(self) -> None:
         self._findings: list[Finding] = []
         self._in_traceback = False
@@ -49,10 +53,10 @@ class Failures:
         self._steps_since = 0
 
     def see(self, line: Line, lowered: str) -> bool:
-        """True if the line is part of an error, and so reports no metric."""
+        """Take a line. Return True if it is part of an error, and so reports no metric."""
         if self._message_follows:
             self._finish_message(line.text)
-        if not self._in_traceback and not holds_any(lowered, _ALARMS):
+        if not self._in_traceback and not holds_any(lowered, _ERROR_WORDS):
             return False
         rank = _RANK.match(lowered)
         start = rank.end() if rank else 0
@@ -102,7 +106,7 @@ class Failures:
         return True
 
     def _finish_message(self, text: str) -> None:
-        """Some messages begin on the line after the exception's name."""
+        """Append a message that begins on the line after its exception's name."""
         if text := _RANK.sub("", text[:500], 1).strip():
             self._message_follows = False
             if self._findings and any(map(str.isalpha, text)):
@@ -113,20 +117,21 @@ class Failures:
     def _add(self, finding: Finding) -> None:
         self._steps_since = 0
         self._findings.append(finding)
-        if len(self._findings) > _MOST:
+        if len(self._findings) > _MOST_FINDINGS:
             # Of each weight only the first few and the last few can ever be picked.
             groups = [[f for f in self._findings if f.weight == weight] for weight in Weight]
             kept = {id(f) for group in groups for f in (*group[:3], *group[-3:])}
             self._findings = [f for f in self._findings if id(f) in kept]
 
     def run_moved(self) -> None:
-        """A run that goes on stepping has survived the errors so far."""
+        """Count a step, and forget the errors that the run has survived by a few steps."""
         self._steps_since += 1
         if self._steps_since == _STEPS_TO_RECOVER:
             self._findings.clear()
             self._ignoring = self._chained = False
 
     def root(self) -> Finding | None:
+        """Return the error that best explains the others."""
         if not self._findings:
             return None
         findings = self._findings
@@ -137,20 +142,20 @@ class Failures:
                 findings = [*findings[: index + 1], *later]
                 break
         weight = max(finding.weight for finding in findings)
-        rivals = [finding for finding in findings if finding.weight == weight]
+        heaviest = [finding for finding in findings if finding.weight == weight]
         if weight == Weight.ERROR:
             # Of several processes, the first to fail took the rest down. A single process
             # survived every error but its last.
-            return next((finding for finding in rivals if finding.ranked), rivals[-1])
+            return next((finding for finding in heaviest if finding.ranked), heaviest[-1])
         if weight == Weight.HINT:
-            return next((f for f in reversed(rivals) if f.cause != "exception"), rivals[-1])
-        if rivals[0].cause == "cuda_oom":  # DataParallel's wrapper comes before the real message
-            return next((f for f in rivals if "ried to allocate" in f.line.text), rivals[0])
-        return rivals[0]
+            return next((f for f in reversed(heaviest) if f.cause != "exception"), heaviest[-1])
+        if heaviest[0].cause == "cuda_oom":  # DataParallel's wrapper comes before the real message
+            return next((f for f in heaviest if "ried to allocate" in f.line.text), heaviest[0])
+        return heaviest[0]
 
 
 def _end_of_chain(earlier: Finding, later: Finding) -> Finding:
-    """Of an exception and the one raised while handling it, the one that says more."""
+    """Return whichever says more: an exception, or the one raised while handling it."""
     if later.weight == Weight.KILLED or earlier.cause == "exception":
         return later if later.weight > Weight.SUMMARY else earlier
     if earlier.weight > later.weight:

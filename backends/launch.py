@@ -14,8 +14,8 @@ import types
 
 def main(argv: list[str]) -> int:
     from gpudeck.backends.protocol.backend import options_class
-    from gpudeck.backends.protocol.bar import progress_bar
     from gpudeck.backends.protocol.events import emit
+    from gpudeck.backends.protocol.progress_bar import progress_bar
     from gpudeck.backends.protocol.requirements import outdated, require
     from gpudeck.common import strict_json
     from gpudeck.common.errors import UserError
@@ -53,9 +53,9 @@ def _prepare(request: str, kind: str, details: str) -> int:
         if request == "--require":
             require(kind, json.loads(details))
         else:
-            importlib.import_module("gpudeck.backends.sources.prefetch").prefetch(
-                json.loads(details)
-            )
+            from gpudeck.backends.sources.prefetch import prefetch
+
+            prefetch(json.loads(details))
     except UserError as error:
         print(error, file=sys.stderr)
         return 2

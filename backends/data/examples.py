@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+from gpudeck.backends.data.datasets_library import hosted_rows
 from gpudeck.backends.data.files import READERS, Row, read_rows, suffix
 from gpudeck.backends.data.folders import AUDIO, data_files, is_saved
-from gpudeck.backends.data.hosted import hosted_rows
 from gpudeck.backends.data.shapes import Example, Layout, find_layout
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.protocol.backend import Submission

@@ -17,7 +17,7 @@ from gpudeck.backends.data.tokens import Cut, batches, encode_and_count
 from gpudeck.backends.eval.harness import Harness
 from gpudeck.backends.eval.options import Options
 from gpudeck.backends.inference import speech
-from gpudeck.backends.inference.language import batch_sums, language_scores
+from gpudeck.backends.inference.language_scores import batch_sums, language_scores
 from gpudeck.backends.inference.loading import (
     context_length,
     load_model,

@@ -7,13 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
-from gpudeck.backends.weights.adapters.folded import FoldedModel
-from gpudeck.backends.weights.checkpoint import Checkpoint, open_checkpoint, read_json
-from gpudeck.backends.weights.companions import carry_files, tokenizer_folder, with_runs, write_json
+from gpudeck.backends.weights.adapters.folded_model import FoldedModel
+from gpudeck.backends.weights.checkpoint import Checkpoint, open_checkpoint
+from gpudeck.backends.weights.companion_files import carry_files, tokenizer_folder
 from gpudeck.backends.weights.dtypes import DType, main_dtype
+from gpudeck.backends.weights.json_files import read_optional_json, write_json
 from gpudeck.backends.weights.stream import write_model
-from gpudeck.backends.weights.tying import find_ends, same_values, text_settings
+from gpudeck.backends.weights.tied_embeddings import find_ends, same_values, text_settings
 from gpudeck.backends.weights.vocabulary import read_vocabulary
 from gpudeck.common.errors import UserError
 
@@ -61,7 +63,7 @@ class Model:
         changes = self.config
         carry_files(self.folders, destination, dtype=dtype or self.dtype, config_changes=changes)
         # A config beside an adapter may hold settings that only its training had.
-        config = read_json(destination / "config.json")
+        config = read_optional_json(destination / "config.json")
         kept = {key: value for key, value in config.items() if key in changes or key == "dtype"}
         write_json(destination / "config.json", kept)
         self._stop_at_new_eos(destination)
@@ -94,7 +96,7 @@ class Model:
             return
         if eos == special_token(self.base, "eos"):
             return
-        generation = read_json(destination / "generation_config.json")
+        generation = read_optional_json(destination / "generation_config.json")
         stops = as_list(generation.get("eos_token_id", self.config.get("eos_token_id")))
         if (token := read_vocabulary(destination).get(eos)) not in (None, *stops):
             generation["eos_token_id"] = [token, *stops]
@@ -104,7 +106,7 @@ class Model:
 def special_token(folder: Path, role: str) -> str | None:
     """The text of a tokenizer's bos, eos, unk or pad token."""
     for name in ("tokenizer_config.json", "special_tokens_map.json"):
-        token = read_json(folder / name).get(f"{role}_token")
+        token = read_optional_json(folder / name).get(f"{role}_token")
         if isinstance(token := token.get("content") if isinstance(token, dict) else token, str):
             return token
     return None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.model import Model, find_layers
-from gpudeck.backends.export.options import Options
-from gpudeck.backends.protocol.backend import Submission
 from gpudeck.common.units import format_size
 
 
@@ -23,7 +22,7 @@ class Exporter(Protocol):
         """Fill the folder, and return what a runtime is to load: the folder, or a file in it."""
 
 
-def choose_exporter(model: Model, options: Options) -> Exporter:
+def choose_exporter(model: Model, options: ExportOptions) -> Exporter:
     if options.gguf:
         from gpudeck.backends.export.gguf.exporter import GgufExporter
 
@@ -47,18 +46,19 @@ def describe(model: Model, exporter: Exporter) -> dict[str, Any]:
     }
 
 
-def describe_local(options: Options, submission: Submission) -> dict[str, Any]:
+def describe_local(
+    options: ExportOptions, find_folder: Callable[[str], Path | None]
+) -> dict[str, Any]:
     """For a dry run, which downloads nothing."""
 
-    def at_hand(name: str) -> Path:
-        if found := options.at_hand(name, submission):
+    def local_folder(name: str) -> Path:
+        if found := find_folder(name):
             return found
         raise LookupError
 
     try:
-        model = Model(find_layers(str(options.model), options.base, at_hand))
+        model = Model(find_layers(str(options.model), options.base, local_folder))
     except LookupError:
         return {}
-    converter = options.converter and submission.path(options.converter)
-    exporter = choose_exporter(model, replace(options, converter=converter))
+    exporter = choose_exporter(model, options)
     return {**describe(model, exporter), "size": f"about {format_size(exporter.size)}"}

@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from gpudeck.backends.data.tokens import encode_all
+from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.model import Model
-from gpudeck.backends.export.options import Options
 from gpudeck.backends.protocol.stages import stage
-from gpudeck.backends.weights.checkpoint import read_json
-from gpudeck.backends.weights.companions import write_json
 from gpudeck.backends.weights.dtypes import FLOATS
-from gpudeck.backends.weights.tying import find_ends
+from gpudeck.backends.weights.json_files import read_optional_json, write_json
+from gpudeck.backends.weights.tied_embeddings import find_ends
 from gpudeck.common.errors import UserError
 
 _GROUP_SIZES = (128, 64, 32)  # those that vLLM's kernels take, the usual one first
 
 
 class QuantisedExporter:
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: ExportOptions) -> None:
         self._model, self._options, self._method = model, options, str(options.quant_method)
         self._dtype = options.dtype or model.dtype.name
         ends = find_ends(model.tensors, model.config)
@@ -60,11 +59,11 @@ class QuantisedExporter:
                 stage("saving")
                 loaded.save_pretrained(folder, max_shard_size=self._options.max_shard_size)
         # The source's own files, which older loaders also read, with the quantiser's addition.
-        quantization = read_json(folder / "config.json")["quantization_config"]
+        quantization = read_optional_json(folder / "config.json")["quantization_config"]
         if "embed_out" in quantization.get("ignore", ()):
             quantization["ignore"].append("lm_head")  # GPT-NeoX's head, as it is named once loaded
         self._model.carry(folder, FLOATS[self._dtype])
-        config = read_json(folder / "config.json")
+        config = read_optional_json(folder / "config.json")
         write_json(folder / "config.json", {**config, "quantization_config": quantization})
         return folder
 

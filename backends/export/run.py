@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.export.options import Options
+from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.programs import find_program
 from gpudeck.backends.outputs.cards import write_card
 from gpudeck.backends.outputs.destination import building, require_space
@@ -21,7 +21,7 @@ from gpudeck.backends.protocol.stages import stage
 from gpudeck.common.units import format_size
 
 
-def run(options: Options) -> dict[str, Any]:
+def run(options: ExportOptions) -> dict[str, Any]:
     options.check_combination()
     # Every core already has a slice of its own. This must be set before numpy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -30,7 +30,7 @@ def run(options: Options) -> dict[str, Any]:
     return with_upload(options, lambda: _export(options), inputs=options.inputs)
 
 
-def _export(options: Options) -> dict[str, Any]:
+def _export(options: ExportOptions) -> dict[str, Any]:
     from gpudeck.backends.export.model import Model, find_layers
     from gpudeck.backends.export.plan import choose_exporter, describe
 

@@ -6,8 +6,8 @@ import re
 import sys
 from pathlib import Path
 
+from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.model import Model
-from gpudeck.backends.export.options import Options
 from gpudeck.backends.weights.dtypes import FLOATS
 from gpudeck.backends.weights.stream import as_dtype, write_model
 from gpudeck.backends.weights.vocabulary import input_embedding
@@ -17,7 +17,7 @@ from gpudeck.common.errors import UserError
 class SafetensorsExporter:
     scratch_size = 0
 
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: ExportOptions) -> None:
         self._model, self._max_shard_size = model, options.max_shard_size
         self._dtype = FLOATS[options.dtype] if options.dtype else None
         self.precision = options.dtype or model.dtype.name

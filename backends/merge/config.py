@@ -8,8 +8,8 @@ from typing import Any
 from gpudeck.backends.merge.fields import Context, Fields
 from gpudeck.backends.merge.methods import METHODS
 from gpudeck.backends.merge.methods.method import Base, Method
+from gpudeck.backends.merge.parameters import Scope, parse_setting
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source, Tokenizer, TokenRule
-from gpudeck.backends.merge.settings import Scope, parse_setting
 from gpudeck.backends.merge.tokens.templates import parse_template
 from gpudeck.backends.weights.dtypes import FLOATS, DType
 from gpudeck.common.errors import suggest

@@ -6,10 +6,10 @@ import sys
 import warnings
 from pathlib import Path
 
+from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.devices import Device
 from gpudeck.backends.merge.methods.method import Method
 from gpudeck.backends.merge.operands import BETWEEN_PASSES, Operands
-from gpudeck.backends.merge.options import Options
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.step import Step
 from gpudeck.backends.weights.dtypes import is_float
@@ -24,7 +24,7 @@ _SLICES_PER_INPUT = 2
 _TOKEN_MEMORY = 60  # while vocabularies are lined up
 
 
-def write_weights(plan: Plan, folder: Path, device: Device, options: Options) -> None:
+def write_weights(plan: Plan, folder: Path, device: Device, options: MergeOptions) -> None:
     def reader_for(info: TensorInfo) -> Reader:
         method, step = plan.steps[info.name]
         if options.debug:

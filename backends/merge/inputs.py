@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpudeck.backends.merge.names import translate
 from gpudeck.backends.merge.recipe import Model
 from gpudeck.backends.merge.step import Stored
+from gpudeck.backends.merge.tensor_names import translate
+from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
 from gpudeck.backends.weights.checkpoint import open_checkpoint
-from gpudeck.backends.weights.companions import tokenizer_folder, with_runs
+from gpudeck.backends.weights.companion_files import tokenizer_folder
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.tensors import TensorInfo, TensorSource, spans
-from gpudeck.backends.weights.tying import find_ends
+from gpudeck.backends.weights.tied_embeddings import find_ends
 from gpudeck.backends.weights.vocabulary import input_embedding
 from gpudeck.common.errors import UserError
 
@@ -79,7 +80,7 @@ def _open(model: Model, opener: Opener) -> Input:
             raise UserError(f"The adapter in {folder} leads back to itself as a base.")
         folder, weights = opener(str(adapter_base(folder)))
     for adapter in reversed(folders):
-        from gpudeck.backends.weights.adapters.folded import FoldedModel
+        from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 
         weights = FoldedModel(weights, adapter)
     tensors = {n: Stored(info, partial(weights.read, n)) for n, info in weights.tensors.items()}

@@ -6,12 +6,12 @@ import os
 import sys
 from typing import Any
 
+from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.devices import open_device
 from gpudeck.backends.merge.execute import write_weights
 from gpudeck.backends.merge.fields import Context
 from gpudeck.backends.merge.inputs import folders_of, open_inputs
 from gpudeck.backends.merge.metadata import write_companions, write_record
-from gpudeck.backends.merge.options import Options
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import building, require_space
 from gpudeck.backends.outputs.upload import with_upload
@@ -20,13 +20,13 @@ from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.common.units import format_size, plural
 
 
-def run_job(options: Options) -> dict[str, Any]:
+def run_job(options: MergeOptions) -> dict[str, Any]:
     request = read_request(options, Context((os.getcwd(),), _warn))
     inputs = [*request.recipe.names(), *options.dataset, *options.files()]
     return with_upload(options, lambda: _merge(options, request, inputs), inputs=inputs)
 
 
-def _merge(options: Options, request: Request, names: list[str]) -> dict[str, Any]:
+def _merge(options: MergeOptions, request: Request, names: list[str]) -> dict[str, Any]:
     stage("planning")
     device = open_device(options.device or "cpu")
     inputs = open_inputs(request.recipe.models())

@@ -8,8 +8,14 @@ from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
-from gpudeck.backends.merge.names import main_stack, natural_order, pattern_of, place, stack_depths
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source
+from gpudeck.backends.merge.tensor_names import (
+    main_stack,
+    natural_order,
+    pattern_of,
+    place,
+    stack_depths,
+)
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
 

@@ -10,20 +10,16 @@ from typing import Any
 
 import yaml
 
-from gpudeck.backends.merge.options import Options
+from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.request import Request
 from gpudeck.backends.merge.tokens.additions import add_tokens
 from gpudeck.backends.merge.tokens.templates import choose_template
 from gpudeck.backends.outputs.cards import write_card
-from gpudeck.backends.weights.checkpoint import read_json
-from gpudeck.backends.weights.companions import (
-    carry_files,
-    set_chat_template,
-    with_runs,
-    write_json,
-)
+from gpudeck.backends.sources.checkpoints import with_runs
+from gpudeck.backends.weights.companion_files import carry_files, set_chat_template
 from gpudeck.backends.weights.dtypes import main_dtype
+from gpudeck.backends.weights.json_files import read_optional_json, write_json
 from gpudeck.common.redaction import public
 
 LAMBDAS = "learned_lambdas.json"
@@ -41,8 +37,8 @@ def write_companions(plan: Plan, folder: Path) -> None:
     dtype = main_dtype(plan.tensors)
     carry_files(folders, folder, dtype=dtype, config_changes=config, tokenizer_from=home)
     if plan.recipe.tokenizer and owner is not primary:
-        theirs = read_json(owner.folders[-1] / "generation_config.json") or owner.config
-        ours = read_json(folder / "generation_config.json")
+        theirs = read_optional_json(owner.folders[-1] / "generation_config.json") or owner.config
+        ours = read_optional_json(folder / "generation_config.json")
         ours = {key: value for key, value in ours.items() if key not in _TOKEN_IDS}
         ids = {key: theirs[key] for key in _TOKEN_IDS if key in theirs}
         write_json(folder / "generation_config.json", ours | ids)
@@ -53,7 +49,7 @@ def write_companions(plan: Plan, folder: Path) -> None:
         set_chat_template(folder, template)
 
 
-def write_record(options: Options, request: Request, plan: Plan, folder: Path) -> None:
+def write_record(options: MergeOptions, request: Request, plan: Plan, folder: Path) -> None:
     """How the model was made: enough to make it again."""
     document: dict[str, Any] = json.loads(json.dumps(plan.recipe.document))
     name = CONFIG

@@ -10,13 +10,13 @@ from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.layout import Slot, lay_out, leader, sliced_config
 from gpudeck.backends.merge.methods import COPY
 from gpudeck.backends.merge.methods.method import Method
+from gpudeck.backends.merge.parameters import look_up
 from gpudeck.backends.merge.recipe import Model, Recipe, Source
-from gpudeck.backends.merge.settings import look_up
 from gpudeck.backends.merge.step import Step, Stored
 from gpudeck.backends.merge.tokens.alignment import Alignment, align
 from gpudeck.backends.weights.dtypes import FLOAT32, FLOAT64, DType, is_float
 from gpudeck.backends.weights.tensors import TensorInfo
-from gpudeck.backends.weights.tying import text_settings
+from gpudeck.backends.weights.tied_embeddings import text_settings
 from gpudeck.common.errors import UserError
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from gpudeck.backends.data.examples import check_source
+from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.execute import describe, memory_needed
 from gpudeck.backends.merge.fields import Context, Warn
 from gpudeck.backends.merge.inputs import Weights, folders_of, open_inputs
-from gpudeck.backends.merge.options import Options
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import check_output, require_space
@@ -27,7 +27,7 @@ class _NotYet(Exception):
     """The headers cannot be read before the job runs."""
 
 
-def check(options: Options, submission: Submission) -> None:
+def check(options: MergeOptions, submission: Submission) -> None:
     for source in options.data_sources():
         check_source(submission, source, "dataset")
     names: list[str] = []
@@ -46,7 +46,7 @@ def check(options: Options, submission: Submission) -> None:
                 require_space(submission.path(options.output), plan.size)
 
 
-def explain(options: Options, submission: Submission) -> dict[str, Any]:
+def explain(options: MergeOptions, submission: Submission) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     try:
         request = _request(options, submission, lambda message: None)
@@ -81,14 +81,14 @@ def explain(options: Options, submission: Submission) -> dict[str, Any]:
     }
 
 
-def _request(options: Options, submission: Submission, warn: Warn) -> Request:
+def _request(options: MergeOptions, submission: Submission, warn: Warn) -> Request:
     for name in options.files():
         if submission.pending(name):
             raise _NotYet(f"{name} comes from an earlier job")
     return read_request(options, Context((submission.cwd,), warn, submission.pending))
 
 
-def _key_of(name: str, options: Options) -> str:
+def _key_of(name: str, options: MergeOptions) -> str:
     """The option that names a model, for the line number in an experiment file."""
     given = [key for key, value in options.params().items() if os.path.basename(name) in str(value)]
     return given[0] if given else "config"
@@ -102,7 +102,7 @@ def _plan(request: Request, submission: Submission, warn: Warn, *, thorough: boo
             raise _NotYet(f"{name} comes from an earlier job")
         folder = check_model(name, submission, key="model", base=request.recipe.bases().get(name))
         if folder is None:
-            from gpudeck.backends.merge.hosted import open_hosted
+            from gpudeck.backends.merge.hub_headers import open_hosted
 
             if not thorough or not (found := open_hosted(name)):
                 raise _NotYet(f"{name} is not downloaded yet")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.methods.method import Method
-from gpudeck.backends.merge.settings import Scope, filters_in
+from gpudeck.backends.merge.parameters import Scope, filters_in
 from gpudeck.backends.weights.dtypes import DType
 
 

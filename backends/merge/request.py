@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from gpudeck.backends.merge.adamerge import model_list
 from gpudeck.backends.merge.adamerge.lambdas import Lambdas, read_lambdas, row_of_each
 from gpudeck.backends.merge.config import KEYS, parse_config
+from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.fields import Context, Warn
 from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.methods import METHODS
-from gpudeck.backends.merge.options import Options
 from gpudeck.backends.merge.plan import Plan, make_plan
 from gpudeck.backends.merge.recipe import Model, Recipe
 from gpudeck.common.documents import load_section
@@ -40,10 +40,10 @@ class Request(NamedTuple):
         return make_plan(recipe, inputs, warn)
 
 
-def read_request(options: Options, context: Context) -> Request:
+def read_request(options: MergeOptions, context: Context) -> Request:
     for key in options.inline:
         if key not in (*KEYS, *_PARAMETERS):
-            known = [*spellings(Options), *KEYS, *_PARAMETERS]
+            known = [*spellings(MergeOptions), *KEYS, *_PARAMETERS]
             raise UserError(f"Unknown option '{key}'.{suggest(key, known)}", key=key)
     if not options.learn:
         _refuse(options, _FOR_LEARNING, "is only for --learn")
@@ -70,7 +70,7 @@ def read_request(options: Options, context: Context) -> Request:
     return Request(parse_config(_overridden(document, options), context))
 
 
-def _from_flags(options: Options, context: Context) -> dict[str, Any]:
+def _from_flags(options: MergeOptions, context: Context) -> dict[str, Any]:
     name = (options.method or "linear").strip().lower()
     weighted = name in METHODS and "weight" in METHODS[name].each
     count = len(options.model)
@@ -87,7 +87,7 @@ def _from_flags(options: Options, context: Context) -> dict[str, Any]:
     return {"merge_method": name, "models": entries, **defaults}
 
 
-def _overridden(document: dict[str, Any], options: Options) -> dict[str, Any]:
+def _overridden(document: dict[str, Any], options: MergeOptions) -> dict[str, Any]:
     """The config, with what the options say on top."""
     given = {
         "merge_method": options.method,
@@ -112,7 +112,7 @@ def _overridden(document: dict[str, Any], options: Options) -> dict[str, Any]:
     return document
 
 
-def _adamerge(options: Options, context: Context) -> Request:
+def _adamerge(options: MergeOptions, context: Context) -> Request:
     unused = ["config", "method", "weight", "density", "models", "slices", "parameters"]
     _refuse(options, [*unused, *_PARAMETERS], "does not apply to AdaMerge")
     base, models = None, [model_list.split_name(model, context) for model in options.model]
@@ -138,7 +138,7 @@ def _adamerge(options: Options, context: Context) -> Request:
     return Request(recipe, lambdas, model_list.column_names(models))
 
 
-def _refuse(options: Options, keys: Sequence[str], reason: str) -> None:
+def _refuse(options: MergeOptions, keys: Sequence[str], reason: str) -> None:
     given = options.params()
     for key in keys:
         if key in given:

@@ -7,10 +7,10 @@ import os
 import sys
 from typing import Any
 
-from gpudeck.backends.merge.options import Options
+from gpudeck.backends.merge.declared_options import MergeOptions
 
 
-def run(options: Options) -> dict[str, Any]:
+def run(options: MergeOptions) -> dict[str, Any]:
     if not options.learn:
         # Read when numpy loads. BLAS's own threads would spin beside ours, and add in an order
         # that depends on how many there are.

@@ -13,8 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.sources.checkpoints import checkpoint_step, read_json
+from gpudeck.backends.sources.checkpoints import checkpoint_step
 from gpudeck.backends.sources.locating import hub_id, is_adapter
+from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text, write_atomic

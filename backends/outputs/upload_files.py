@@ -10,8 +10,9 @@ from typing import Any
 
 from gpudeck.backends.outputs.file_stamps import files_in
 from gpudeck.backends.outputs.manifest import read_record, written_files
-from gpudeck.backends.sources.checkpoints import best_checkpoint, is_weights_file, read_json
+from gpudeck.backends.sources.checkpoints import best_checkpoint, is_weights_file
 from gpudeck.backends.sources.locating import hub_id
+from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.redaction import public
 

@@ -2,7 +2,9 @@
 
 A backend is a package `gpudeck.backends.<kind>` with two modules:
 
-- `options` has `Options`, a subclass of `BackendOptions`. It imports nothing heavy.
+- `options` has `Options`, a subclass of `BackendOptions`. Importing it loads nothing heavy.
+  Where checking needs the backend's planner, the planner reads the fields from a base class in
+  `declared_options`.
 - `run` has `run(options) -> dict`, which does the work in the job's folder and returns its result.
 """
 
@@ -17,6 +19,8 @@ from typing import Any
 from gpudeck.common.options import declared, flag, option, text
 
 KINDS = ("train", "merge", "export", "eval")
+# The program that runs a backend. It is started by path, and never imported by one.
+LAUNCHER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "launch.py")
 HUB_INPUTS = "hub inputs"  # their key in `Submission.memo`
 
 

@@ -16,7 +16,7 @@ def require(kind: str, requirements: Mapping[str, str]) -> None:
     missing = {_PACKAGES.get(m, m): extra for m, extra in requirements.items() if not find_spec(m)}
     if not missing:
         return
-    from gpudeck.backends.protocol.installing import install_command
+    from gpudeck.backends.protocol.install_command import install_command
 
     raise UserError(
         f"This {kind} job needs {', '.join(missing)}, which {sys.executable} does not have. "
@@ -29,7 +29,7 @@ def outdated(requirements: Mapping[str, str]) -> str | None:
     """A warning about packages older than the `ml` extra allows, which may work all the same."""
     if "ml" not in requirements.values():
         return None
-    from gpudeck.backends.protocol.installing import declared, install_command, version_of
+    from gpudeck.backends.protocol.install_command import declared, install_command, version_of
 
     old = {
         name: version

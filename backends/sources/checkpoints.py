@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from gpudeck.common.errors import UserError
-from gpudeck.common.files import read_text
+from gpudeck.backends.weights.json_files import read_json
 
 ADAPTER_CONFIG = "adapter_config.json"
 STATE = "trainer_state.json"
@@ -38,6 +37,15 @@ def has_weights(folder: Path) -> bool:
 def checkpoint_step(folder: Path) -> int | None:
     match = re.fullmatch(r"checkpoint-(\d+)", folder.name)
     return int(match[1]) if match else None
+
+
+def with_runs(folders: Iterable[Path]) -> list[Path]:
+    """Each checkpoint followed by its run, which often saves the tokenizer once for them all."""
+    return [
+        place
+        for folder in folders
+        for place in ([folder] if checkpoint_step(folder) is None else [folder, folder.parent])
+    ]
 
 
 def best_checkpoint(folder: Path) -> tuple[Path, str] | None:
@@ -70,21 +78,6 @@ def best_checkpoint(folder: Path) -> tuple[Path, str] | None:
     if has_weights(folder):
         return None
     return whole[max(whole)], "it is the newest checkpoint, and none was evaluated"
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """The object in one of a model's JSON files."""
-    try:
-        value = json.loads(read_text(path, limit=256 << 20))
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}:{error.lineno}: this is not valid JSON ({error.msg}).") from None
-    except RecursionError:
-        raise UserError(f"{path}: its values are nested too deeply.") from None
-    except ValueError:  # a number too long to convert
-        value = None
-    if not isinstance(value, dict):
-        raise UserError(f"{path}:1: expected a JSON object.")
-    return value
 
 
 def _state(folder: Path) -> dict[str, Any]:

@@ -16,13 +16,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from gpudeck.backends.protocol.backend import Submission
-from gpudeck.backends.sources.checkpoints import (
-    ADAPTER_CONFIG,
-    best_checkpoint,
-    has_weights,
-    read_json,
-)
+from gpudeck.backends.sources.checkpoints import ADAPTER_CONFIG, best_checkpoint, has_weights
 from gpudeck.backends.sources.hub_models import NoSuchModel, Repo, cached_folder, confirm, download
+from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
 
 _HUB_ID = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from gpudeck.backends.data.hosted import open_hosted
+from gpudeck.backends.data.datasets_library import open_hosted
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.sources.locating import fetch_model
 

@@ -10,8 +10,8 @@ from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments
 from gpudeck.backends.data.tokens import IGNORED
 from gpudeck.backends.inference import speech
 from gpudeck.backends.inference.loading import load_tokenizer
+from gpudeck.backends.train.model_setup import Weights
 from gpudeck.backends.train.resumable import Resumable
-from gpudeck.backends.train.weights import Weights
 from gpudeck.common.errors import UserError
 
 Config = Seq2SeqTrainingArguments

@@ -6,9 +6,9 @@ from typing import Any
 
 from trl import DPOConfig, DPOTrainer
 
+from gpudeck.backends.train.model_setup import Weights
 from gpudeck.backends.train.resumable import Resumable
-from gpudeck.backends.train.text import require_examples, text_parts
-from gpudeck.backends.train.weights import Weights
+from gpudeck.backends.train.text_trainers import require_examples, text_parts
 
 Config = DPOConfig
 

@@ -24,9 +24,9 @@ from transformers import Trainer, TrainerCallback
 from gpudeck.backends.outputs.staging import STAGING
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step
-from gpudeck.backends.train.outcomes import Stopped
+from gpudeck.backends.train.checkpoints import WHOLE, place_checkpoint, rotate
+from gpudeck.backends.train.interruptions import Stopped
 from gpudeck.backends.train.reporting import announce, say, staged
-from gpudeck.backends.train.saves import WHOLE, place_checkpoint, rotate
 from gpudeck.common.files import write_atomic
 
 SAVE_INTERVAL = 15 * 60  # the seconds of work that a crash may cost

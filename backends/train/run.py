@@ -17,9 +17,9 @@ from gpudeck.backends.outputs.manifest import update_record
 from gpudeck.backends.outputs.upload import with_upload
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.train import torchrun
-from gpudeck.backends.train.folder import claimed
+from gpudeck.backends.train.interruptions import STOPPED_STATUS, OutOfMemory, Stopped
 from gpudeck.backends.train.options import Options
-from gpudeck.backends.train.outcomes import STOPPED_STATUS, OutOfMemory, Stopped
+from gpudeck.backends.train.output_folder import claimed
 from gpudeck.backends.train.settings import ACCUMULATION, EVAL_BATCH, TRAIN_BATCH, smaller_batches
 from gpudeck.common.errors import UserError
 
@@ -83,7 +83,9 @@ def _worker(method: str) -> ModuleType:
     gc.disable()
     try:
         import_module(f"gpudeck.backends.train.{method}")
-        return import_module("gpudeck.backends.train.worker")
+        from gpudeck.backends.train import worker
+
+        return worker
     finally:
         gc.freeze()
         gc.enable()

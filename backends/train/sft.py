@@ -10,11 +10,11 @@ from jinja2 import TemplateError
 from trl import SFTConfig, SFTTrainer
 
 from gpudeck.backends.data.tokens import IGNORED, encode_all
-from gpudeck.backends.inference.language import language_scores, token_sums
+from gpudeck.backends.inference.language_scores import language_scores, token_sums
+from gpudeck.backends.train.deepspeed_zero import forget_module_order
+from gpudeck.backends.train.model_setup import Weights
 from gpudeck.backends.train.resumable import Resumable
-from gpudeck.backends.train.text import require_examples, text_parts
-from gpudeck.backends.train.weights import Weights
-from gpudeck.backends.train.zero import forget_module_order
+from gpudeck.backends.train.text_trainers import require_examples, text_parts
 
 Config = SFTConfig
 

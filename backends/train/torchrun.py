@@ -18,10 +18,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from gpudeck.backends import launch as launcher
 from gpudeck.backends.outputs.staging import STAGING
+from gpudeck.backends.protocol.backend import LAUNCHER
+from gpudeck.backends.train.interruptions import OutOfMemory, Stopped
 from gpudeck.backends.train.options import Options
-from gpudeck.backends.train.outcomes import OutOfMemory, Stopped
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
 
@@ -66,7 +66,7 @@ def launch(options: Options, cluster: Cluster, output: Path, turn: int) -> dict[
     notes = output / STAGING / "workers" / str(turn)
     values = asdict(options)
     values = {**values.pop("trainer"), **values}
-    command = [*_flags(cluster, turn), launcher.__file__, "train", json.dumps(values)]
+    command = [*_flags(cluster, turn), LAUNCHER, "train", json.dumps(values)]
     os.environ[_NOTES] = str(notes)
     # Saving may take long, and whoever sent the signal decides how long is too long.
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "3600")

@@ -21,16 +21,16 @@ from gpudeck.backends.outputs.cards import write_card
 from gpudeck.backends.outputs.manifest import read_record
 from gpudeck.backends.outputs.staging import STAGING
 from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step, has_weights
-from gpudeck.backends.train import reporting, zero
-from gpudeck.backends.train.folder import publish
-from gpudeck.backends.train.heap import keep_freed_memory
+from gpudeck.backends.train import deepspeed_zero, reporting
+from gpudeck.backends.train.allocator import keep_freed_memory
+from gpudeck.backends.train.arrow_tables import load_tables
+from gpudeck.backends.train.checkpoints import resume_point
+from gpudeck.backends.train.interruptions import OutOfMemory
+from gpudeck.backends.train.model_setup import Weights
 from gpudeck.backends.train.options import Options
-from gpudeck.backends.train.outcomes import OutOfMemory
+from gpudeck.backends.train.output_folder import publish
 from gpudeck.backends.train.resumable import Resumable
-from gpudeck.backends.train.saves import resume_point
 from gpudeck.backends.train.settings import BATCH_KEYS, Hardware, saves_by_the_clock, settings
-from gpudeck.backends.train.tables import load_tables
-from gpudeck.backends.train.weights import Weights
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
 
@@ -48,7 +48,7 @@ def train(options: Options) -> dict[str, Any]:
     chosen = settings(given, task=options.method, evaluates=evaluates, hardware=_hardware())
     with _refusals():
         args = method.Config(**chosen, output_dir=str(output))
-    zero.gather_when_saving(args)
+    deepspeed_zero.gather_when_saving(args)
     if args.use_cpu:
         keep_freed_memory()
     if "wandb" in args.report_to:

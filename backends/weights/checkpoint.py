@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.sources import checkpoints
 from gpudeck.backends.weights.dtypes import is_float
+from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.backends.weights.safetensors_file import SafetensorsFile, quantised
 from gpudeck.backends.weights.tensors import Array, TensorInfo, TensorSource
 from gpudeck.common.errors import UserError
@@ -57,7 +57,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    config = read_json(folder / "config.json")
+    config = read_optional_json(folder / "config.json")
     if config.get("quantization_config"):
         raise quantised(folder, "its config.json has a quantization_config")
     return config
@@ -95,13 +95,8 @@ def weight_files(path: Path) -> list[Path]:
     )
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object such as config.json; an empty one if there is no such file."""
-    return checkpoints.read_json(path) if path.exists() else {}
-
-
 def _shards(index: Path) -> list[Path]:
-    homes = read_json(index).get("weight_map")
+    homes = read_optional_json(index).get("weight_map")
     names = list(homes.values()) if isinstance(homes, dict) else []
     if not names or not all(isinstance(name, str) and Path(name).name == name for name in names):
         raise UserError(f"{index}: 'weight_map' must name, for each tensor, a file beside it.")

@@ -14,8 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.weights.checkpoint import read_json
-from gpudeck.backends.weights.companions import write_json
+from gpudeck.backends.weights.json_files import read_optional_json, write_json
 
 _VOCABULARY = re.compile(rb'"vocab"\s*:\s*(?=[{\[])')
 _ADDED = re.compile(r'"added_tokens"\s*:\s*(?=\[)')
@@ -28,7 +27,7 @@ _decode = json.JSONDecoder().raw_decode
 def vocabulary_pieces(path: Path) -> Iterator[Any]:
     """The model's `vocab` in parts: objects of ids, or for Unigram lists of [token, score]."""
     if not (head := _head(path)):
-        yield read_json(path)["model"]["vocab"]
+        yield read_optional_json(path)["model"]["vocab"]
         return
     with _mapped(path) as data:
         start = len(head.encode())
@@ -56,13 +55,15 @@ def vocabulary_pieces(path: Path) -> Iterator[Any]:
 def added_tokens(path: Path) -> list[dict[str, Any]]:
     """Empty if there is no such file."""
     head = _head(path) if path.exists() else None
-    return list((_closed(head) if head else read_json(path)).get("added_tokens", []))
+    return list((_closed(head) if head else read_optional_json(path)).get("added_tokens", []))
 
 
 def append_added_tokens(path: Path, entries: Iterable[dict[str, Any]]) -> None:
     head = _head(path)
     if not head or not (match := _ADDED.search(head)):
-        write_json(path, read_json(path) | {"added_tokens": [*added_tokens(path), *entries]})
+        write_json(
+            path, read_optional_json(path) | {"added_tokens": [*added_tokens(path), *entries]}
+        )
         return
     present, end = _decode(head, match.end())
     with path.open("rb") as old:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.weights.checkpoint import read_json
+from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.backends.weights.tensors import TensorInfo
 from gpudeck.backends.weights.tokenizer_file import added_tokens, vocabulary_pieces
 from gpudeck.common.errors import UserError
@@ -56,10 +56,12 @@ def _slow_tokens(folder: Path) -> dict[str, int]:
     elif (folder / "vocab.txt").exists():
         tokens = _numbered(read_text(folder / "vocab.txt").removesuffix("\n").split("\n"))
     else:
-        tokens = read_json(folder / "vocab.json")
+        tokens = read_optional_json(folder / "vocab.json")
     if tokens:
-        added = read_json(folder / "tokenizer_config.json").get("added_tokens_decoder") or {}
-        tokens |= read_json(folder / "added_tokens.json")
+        added = (
+            read_optional_json(folder / "tokenizer_config.json").get("added_tokens_decoder") or {}
+        )
+        tokens |= read_optional_json(folder / "added_tokens.json")
         tokens |= {token["content"]: index for index, token in added.items()}
     tokens.update((token, int(index)) for token, index in tokens.items())
     return tokens

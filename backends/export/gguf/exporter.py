@@ -6,25 +6,25 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.export import kinds
+from gpudeck.backends.export import formats
+from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.gguf.layout import EMBEDDING, lay_out
 from gpudeck.backends.export.gguf.modelfile import modelfile
 from gpudeck.backends.export.gguf.settings import Unsupported, read_settings
 from gpudeck.backends.export.gguf.vocabulary import read_tokenizer
 from gpudeck.backends.export.gguf.writer import choose_types, stored_size, write_gguf
 from gpudeck.backends.export.model import Model, special_token
-from gpudeck.backends.export.options import Options, unknown_family
 from gpudeck.backends.export.programs import find_converter, find_program, run_program
 from gpudeck.backends.protocol.stages import stage
-from gpudeck.backends.weights.checkpoint import read_json
-from gpudeck.backends.weights.companions import chat_template
+from gpudeck.backends.weights.companion_files import chat_template
+from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.common.errors import UserError
 
 _BY_CONVERTER = ("f32", "f16", "bf16", "q8_0")
 
 
 class GgufExporter:
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(self, model: Model, options: ExportOptions) -> None:
         if model.tokenizer is None:
             raise UserError(
                 f"A GGUF file holds its tokenizer, and {model.folders[0]} has none. "
@@ -33,7 +33,9 @@ class GgufExporter:
             )
         self._model, self._tokenizer, self._title = model, model.tokenizer, options.title
         self._template = chat_template(model.tokenizer)
-        generations = (read_json(folder / "generation_config.json") for folder in model.folders)
+        generations = (
+            read_optional_json(folder / "generation_config.json") for folder in model.folders
+        )
         self._generation: dict[str, Any] = next(filter(None, generations), {})
         self._tokens = {
             f"{role}_token": special_token(model.tokenizer, role) or "" for role in ("bos", "eos")
@@ -47,7 +49,7 @@ class GgufExporter:
             print(f"{error} Using llama.cpp's converter.", file=sys.stderr)
 
         quant = self.precision = options.gguf_type
-        direct = quant in (_BY_CONVERTER if self._converter else kinds.GGUF_DIRECT)
+        direct = quant in (_BY_CONVERTER if self._converter else formats.GGUF_DIRECT)
         self._first = quant if direct else "bf16" if model.dtype.name == "bfloat16" else "f16"
         self._name = Path(options.output or "").name if options.one_file else f"model-{quant}.gguf"
         self.facts = {"format": "gguf", "quant": quant}
@@ -79,8 +81,8 @@ class GgufExporter:
 
     def _plan(self) -> None:
         config = self._model.config
-        if config.get("model_type") not in kinds.GGUF_FAMILIES:
-            raise Unsupported(unknown_family(config.get("model_type")))
+        if config.get("model_type") not in formats.GGUF_FAMILIES:
+            raise Unsupported(formats.unknown_family(config.get("model_type")))
         settings = read_settings(config)
         self._architecture, self._tensors = settings.architecture, lay_out(self._model, settings)
         rows = next(tensor.shape[0] for tensor in self._tensors if tensor.name == EMBEDDING)

@@ -13,7 +13,7 @@ from gguf import TokenType
 from gpudeck.backends.export.gguf.settings import Unsupported
 from gpudeck.backends.export.model import as_list, special_token
 from gpudeck.backends.protocol.requirements import require
-from gpudeck.backends.weights.checkpoint import read_json
+from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.common.errors import UserError
 
 _WORDS = (
@@ -51,7 +51,7 @@ def read_tokenizer(folder: Path, rows: int, configs: list[Mapping[str, Any]]) ->
 
 
 def _load(folder: Path) -> dict[str, Any]:
-    if found := read_json(folder / "tokenizer.json"):
+    if found := read_optional_json(folder / "tokenizer.json"):
         return found
     require("export", {"transformers": "ml"})  # which converts the older files
     from transformers import AutoTokenizer

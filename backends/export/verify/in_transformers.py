@@ -12,7 +12,7 @@ import transformers
 
 from gpudeck.backends.export.model import Model
 from gpudeck.backends.protocol.requirements import require
-from gpudeck.backends.weights.checkpoint import read_json
+from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.backends.weights.tensors import Array
 from gpudeck.backends.weights.vocabulary import input_embedding
 from gpudeck.common.errors import UserError
@@ -54,7 +54,7 @@ def load_source(model: Model, dtype: Any) -> Any:
 
 
 def load_export(folder: Path, dtype: Any) -> Any:
-    config = read_json(folder / "config.json")
+    config = read_optional_json(folder / "config.json")
     dtype = "auto" if "quantization_config" in config else dtype  # its kernels fix the dtype
     loaded, report = model_class(config).from_pretrained(
         folder, dtype=dtype, output_loading_info=True

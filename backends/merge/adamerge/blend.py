@@ -10,11 +10,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.initialization import no_init_weights
 
 from gpudeck.backends.merge.devices import TorchDevice
-from gpudeck.backends.merge.names import translate
 from gpudeck.backends.merge.operands import Operands
 from gpudeck.backends.merge.plan import Plan
+from gpudeck.backends.merge.tensor_names import translate
 from gpudeck.backends.weights.thread_pool import NestedThreadPool
-from gpudeck.backends.weights.tying import find_ends
+from gpudeck.backends.weights.tied_embeddings import find_ends
 from gpudeck.common.errors import UserError
 
 

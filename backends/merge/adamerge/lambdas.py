@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.fields import Context, Fields, Warn
-from gpudeck.backends.merge.names import main_stack, place, stack_depths, translate
+from gpudeck.backends.merge.tensor_names import main_stack, place, stack_depths, translate
 from gpudeck.backends.weights.tensors import TensorInfo
 from gpudeck.common.documents import load_section
 from gpudeck.common.errors import UserError, suggest

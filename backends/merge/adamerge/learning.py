@@ -7,7 +7,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from transformers import AutoTokenizer
@@ -15,14 +15,12 @@ from transformers import AutoTokenizer
 from gpudeck.backends.data.tokens import IGNORED, Encoded, batches, encode_all
 from gpudeck.backends.merge.adamerge.blend import Blend
 from gpudeck.backends.merge.adamerge.lambdas import Lambdas, layer_of
+from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.devices import TorchDevice
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.common.errors import UserError
-
-if TYPE_CHECKING:
-    from gpudeck.backends.merge.options import Options
 
 Batch = dict[str, Any]
 
@@ -34,7 +32,7 @@ _GROUPS: dict[str, Callable[[str], str]] = {
 }
 
 
-def learn(options: Options, plan: Plan, names: list[str]) -> Lambdas:
+def learn(options: MergeOptions, plan: Plan, names: list[str]) -> Lambdas:
     """Each step takes one batch of every data set, and their mean loss."""
     stage("reading data")
     tasks = _read_tasks(options, plan)
@@ -74,7 +72,7 @@ def learn(options: Options, plan: Plan, names: list[str]) -> Lambdas:
     )
 
 
-def _read_tasks(options: Options, plan: Plan) -> list[list[Encoded]]:
+def _read_tasks(options: MergeOptions, plan: Plan) -> list[list[Encoded]]:
     if plan.alignment.tokenizer is None:
         raise UserError(f"{plan.recipe.primary} has no tokenizer, which learning needs.")
     tokenizer = AutoTokenizer.from_pretrained(plan.alignment.tokenizer)
@@ -87,7 +85,7 @@ def _read_tasks(options: Options, plan: Plan) -> list[list[Encoded]]:
     return tasks
 
 
-def _steps(tasks: Sequence[list[Encoded]], options: Options) -> Iterator[list[list[Encoded]]]:
+def _steps(tasks: Sequence[list[Encoded]], options: MergeOptions) -> Iterator[list[list[Encoded]]]:
     """An epoch is one pass over the largest data set; smaller ones repeat."""
     generator, size = random.Random(options.seed), options.batch_size
     longest = max(map(len, tasks))

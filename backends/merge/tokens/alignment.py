@@ -11,9 +11,9 @@ import numpy as np
 
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
-from gpudeck.backends.merge.names import place
 from gpudeck.backends.merge.recipe import Model, Recipe, TokenRule
 from gpudeck.backends.merge.step import Stored
+from gpudeck.backends.merge.tensor_names import place
 from gpudeck.backends.merge.tokens.rows import ABSENT, AlignedRows
 from gpudeck.backends.merge.tokens.vocabularies import (
     Vocabulary,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpudeck.backends.weights.companions import chat_template
+from gpudeck.backends.weights.companion_files import chat_template
 from gpudeck.common.options import text
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.weights.checkpoint import open_file, read_json
+from gpudeck.backends.weights.checkpoint import open_file
+from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.common.errors import UserError
 
 _FILES = ("adapter_model.safetensors", "adapter_model.bin")
@@ -56,7 +57,7 @@ class Adapter:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._config_path = folder / "adapter_config.json"
-        self.config = read_json(self._config_path)
+        self.config = read_optional_json(self._config_path)
         self._refuse_unfoldable()
         path = next((folder / name for name in _FILES if (folder / name).exists()), None)
         self.file = open_file(path or folder / _FILES[0])

@@ -6,8 +6,8 @@ import yaml
 
 from gpudeck.backends.merge.config import parse_config
 from gpudeck.backends.merge.fields import Context
+from gpudeck.backends.merge.parameters import look_up, parse_setting
 from gpudeck.backends.merge.recipe import Model
-from gpudeck.backends.merge.settings import look_up, parse_setting
 from gpudeck.common.errors import UserError
 from tests.support.merging import merge
 from tests.support.weights import (

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpudeck.backends.merge.names import translate
+from gpudeck.backends.merge.tensor_names import translate
 from gpudeck.common.errors import UserError
 from tests.support.merging import merge
 from tests.support.weights import (

@@ -13,7 +13,7 @@ from tests.support.tiny import tiny_model
 needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is absent")
 WORK = """
 import sys
-from gpudeck.backends.protocol.bar import progress_bar
+from gpudeck.backends.protocol.progress_bar import progress_bar
 from gpudeck.backends.protocol.events import emit
 with progress_bar(sys.argv[1]):
     emit(stage="learning")

@@ -150,7 +150,7 @@ def test_a_retry_resumes_only_if_its_inputs_have_the_same_content(
 
 
 def test_a_run_that_was_stopped_under_0_1_0_is_resumed(recipe, events):
-    from gpudeck.backends.train.identity import _digest
+    from gpudeck.backends.train.run_identity import _digest
 
     stop(recipe, 1)
     record = recipe["output"] / ".gpudeck.json"
@@ -250,7 +250,7 @@ def test_out_of_memory_in_an_evaluation_leaves_the_training_batch_alone(recipe):
 
 
 def test_the_model_that_did_not_fit_is_freed_before_the_next_is_loaded(recipe, monkeypatch):
-    from gpudeck.backends.train.weights import Weights
+    from gpudeck.backends.train.model_setup import Weights
 
     load, loaded = Weights.load, []
 

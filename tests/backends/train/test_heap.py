@@ -5,7 +5,7 @@ import sys
 # Prints the page faults of ten steps that each fill and free 100 MB.
 STEPS = """
 import resource
-from gpudeck.backends.train.heap import keep_freed_memory
+from gpudeck.backends.train.allocator import keep_freed_memory
 keep_freed_memory()
 def faults_after(steps):
     for _ in range(steps):

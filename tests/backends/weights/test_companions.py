@@ -1,6 +1,6 @@
 import pytest
 
-from gpudeck.backends.weights.companions import carry_files
+from gpudeck.backends.weights.companion_files import carry_files
 from gpudeck.backends.weights.dtypes import FLOAT16
 from gpudeck.backends.weights.vocabulary import read_vocabulary
 from tests.support.weights import TEMPLATE, random_weights, read_json, save_model, write_json

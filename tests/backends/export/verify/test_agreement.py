@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpudeck.backends.export import kinds
+from gpudeck.backends.export import formats
 from gpudeck.backends.export.verify.agreement import LIMITS, compare, limit_for, top_predictions
 
 LOGITS, OTHER = np.random.default_rng(0).normal(size=(2, 40, 2000))
@@ -25,5 +25,5 @@ def test_tokens_that_were_never_trained_do_not_hide_an_error():
 
 
 def test_narrower_types_are_allowed_more():
-    limits = [limit_for(kind) for kind in ("f16", "q8_0", *kinds.GGUF_BY_QUANTIZER)]
+    limits = [limit_for(kind) for kind in ("f16", "q8_0", *formats.GGUF_BY_QUANTIZER)]
     assert limits == sorted(limits) and limits[0] < limits[-1]

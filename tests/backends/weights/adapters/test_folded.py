@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from gpudeck.backends.weights.adapters.folded import FoldedModel
+from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 from gpudeck.backends.weights.adapters.names import Names
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.tensors import read_tensor

@@ -6,8 +6,8 @@ from typing import Any
 
 from gpudeck.backends.data.tokens import PLAIN_CHAT_TEMPLATE, is_chat
 from gpudeck.backends.inference.loading import context_length, load_tokenizer
+from gpudeck.backends.train.model_setup import Weights
 from gpudeck.backends.train.reporting import say
-from gpudeck.backends.train.weights import Weights
 from gpudeck.common.errors import UserError
 
 

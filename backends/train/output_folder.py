@@ -27,9 +27,9 @@ from gpudeck.backends.outputs.manifest import (
 from gpudeck.backends.outputs.set_aside import is_previous, set_aside
 from gpudeck.backends.outputs.staging import STAGING, empty, is_bookkeeping
 from gpudeck.backends.sources.checkpoints import checkpoint_step, has_weights, is_model_file
-from gpudeck.backends.train.identity import difference, identify
+from gpudeck.backends.train.checkpoints import checkpoints_in, strays
 from gpudeck.backends.train.options import Options
-from gpudeck.backends.train.saves import checkpoints_in, strays
+from gpudeck.backends.train.run_identity import difference, identify
 from gpudeck.common.errors import UserError
 
 _LOGS = ("runs", "wandb")  # TensorBoard's and W&B's

@@ -12,3 +12,10 @@ GGUF_BY_QUANTIZER = (
 # The widths of each method of quantising safetensors, the default first.
 QUANT_BITS = {"bnb": (4, 8), "gptq": (4, 8), "awq": (4,), "fp8": (8,)}
 CALIBRATED = ("gptq", "awq")
+
+
+def unknown_family(family: object) -> str:
+    return (
+        f"GGUF export does not know the model type '{family}'. "
+        f"It supports {', '.join(GGUF_FAMILIES)}."
+    )

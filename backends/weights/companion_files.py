@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.sources.checkpoints import checkpoint_step
-from gpudeck.backends.weights.checkpoint import read_json
 from gpudeck.backends.weights.dtypes import DType
+from gpudeck.backends.weights.json_files import read_optional_json, write_json
 from gpudeck.common.files import read_text
 from gpudeck.common.redaction import public
 
@@ -46,7 +44,7 @@ def carry_files(
     for folder in reversed(folders):
         _copy(folder, _OTHERS, destination)
     if home := next((folder for folder in folders if (folder / "config.json").exists()), None):
-        config = {**read_json(home / "config.json"), **(config_changes or {})}
+        config = {**read_optional_json(home / "config.json"), **(config_changes or {})}
         # A config beside an adapter may describe the quantised base that it was trained on.
         config.pop("quantization_config", None)
         if "_name_or_path" in config:
@@ -58,19 +56,10 @@ def carry_files(
             _copy(home, ["*.py"], destination)
     if home := tokenizer_from or tokenizer_folder(folders):
         _copy(home, _TOKENIZER, destination)
-        if read_json(home / "tokenizer_config.json").get("auto_map"):
+        if read_optional_json(home / "tokenizer_config.json").get("auto_map"):
             _copy(home, ["tokenization*.py"], destination)
         if template := chat_template(home):
             set_chat_template(destination, template)
-
-
-def with_runs(folders: Iterable[Path]) -> list[Path]:
-    """Each checkpoint followed by its run, which often saves the tokenizer once for them all."""
-    return [
-        place
-        for folder in folders
-        for place in ([folder] if checkpoint_step(folder) is None else [folder, folder.parent])
-    ]
 
 
 def tokenizer_folder(folders: Iterable[Path]) -> Path | None:
@@ -83,7 +72,7 @@ def chat_template(folder: Path) -> str | None:
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
     for name in ("tokenizer_config.json", "chat_template.json"):
-        template = read_json(folder / name).get("chat_template")
+        template = read_optional_json(folder / name).get("chat_template")
         if isinstance(template, list):
             template = _named(template).get("default")
         if isinstance(template, str):
@@ -94,7 +83,7 @@ def chat_template(folder: Path) -> str | None:
 def set_chat_template(folder: Path, template: str) -> None:
     """Store the default template where both new and old loaders look for it."""
     (folder / "chat_template.jinja").write_text(template, encoding="utf-8")
-    config = read_json(folder / "tokenizer_config.json")
+    config = read_optional_json(folder / "tokenizer_config.json")
     present = config.get("chat_template")
     config["chat_template"] = template
     if isinstance(present, list):
@@ -106,12 +95,6 @@ def set_chat_template(folder: Path, template: str) -> None:
             if key != "default" and Path(key).name == key:
                 (others / f"{key}.jinja").write_text(text, encoding="utf-8")
     write_json(folder / "tokenizer_config.json", config)
-
-
-def write_json(path: Path, document: object) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        json.dump(document, file, indent=2, ensure_ascii=False)
-        file.write("\n")
 
 
 def _named(templates: list[Any]) -> dict[str, str]:

@@ -11,11 +11,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gpudeck.backends.weights.adapters.adapter import Adapter, Edit
+from gpudeck.backends.weights.adapters.folded_tensor import (
+    FoldedTensor,
+    Rows,
+    resized_rows,
+    stored_rows,
+)
 from gpudeck.backends.weights.adapters.names import Names
-from gpudeck.backends.weights.adapters.tensor import FoldedTensor, Rows, resized_rows, stored_rows
 from gpudeck.backends.weights.dtypes import is_float, main_dtype
 from gpudeck.backends.weights.tensors import Array, TensorInfo, TensorSource
-from gpudeck.backends.weights.tying import Ends, find_ends, same_values, text_settings
+from gpudeck.backends.weights.tied_embeddings import Ends, find_ends, same_values, text_settings
 from gpudeck.common.errors import UserError
 
 _CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")

@@ -117,7 +117,7 @@ class ExportOptions(DataOptions, HubOptions):
         return self.quant_method in formats.CALIBRATED
 
     def requirements(self) -> dict[str, str]:
-        needed = super().requirements() | {"numpy": ""}
+        needed = super().requirements() | {"numpy": "", "safetensors": ""}
         if self.gguf:
             needed |= {"gguf": "", "jinja2": ""}
         if self.quant_method:

@@ -91,7 +91,7 @@ class MergeOptions(HubOptions, DataOptions, AdaMergeOptions, GeneralOptions):
         return self.device != "cpu" and bool(self.device or self.learn)
 
     def requirements(self) -> dict[str, str]:
-        needed = {**super().requirements(), "numpy": ""}
+        needed = {**super().requirements(), "numpy": "", "safetensors": ""}
         if self.learn:
             return {**needed, "torch": "ml", "transformers": "ml"}
         return {**needed, "torch": "ml"} if self.wants_gpu() else needed

@@ -1,22 +1,22 @@
-"""One safetensors file, read by offset once its header has been checked."""
+"""Reads one safetensors file by offset, once the safetensors library has checked its header."""
 
 from __future__ import annotations
 
-import json
 import os
+import re
 import weakref
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from gpudeck.backends.weights.dtypes import STORED
 from gpudeck.backends.weights.tensors import Array, TensorInfo
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
 
-MAX_HEADER = 100_000_000  # the format's own limit
 _MAX_AXES = 32
+_MAX_LENGTH = 1 << 48  # of one axis; in an empty tensor, the file's size does not bound it
 _AGAIN = "Download or copy it again."
 
 
@@ -43,47 +43,58 @@ class SafetensorsFile:
         return data.view(dtype)
 
     def _read_header(self) -> None:
-        size = os.fstat(self._fd).st_size
-        length = int.from_bytes(os.pread(self._fd, 8, 0), "little")
-        if length > MAX_HEADER:
-            raise self._invalid("it does not start with a header")
-        position = 8 + length
-        if position > size:
-            raise UserError(f"{self.path} is cut short: it ends within its header. {_AGAIN}")
         try:
-            header = json.loads(os.pread(self._fd, length, 8).decode())
-        except (ValueError, RecursionError):
-            header = None
-        if not isinstance(header, dict):
-            raise self._invalid("its header is not a JSON object")
-        header.pop("__metadata__", None)
-        entries = [self._entry(name, entry) for name, entry in header.items()]
-        for begin, end, info in sorted(entries, key=lambda entry: entry[:2]):
-            if 8 + length + begin != position or end - begin != info.nbytes:
-                raise self._invalid(f"the offsets of {info.name!r} do not fit its shape and place")
-            self.tensors[info.name], self._offsets[info.name] = info, position
-            position += info.nbytes
-        if position > size:
+            # Only names, dtypes and shapes are asked for: numpy has no bfloat16 to load.
+            with safe_open(self.path, framework="numpy") as file:
+                slices = {name: file.get_slice(name) for name in file.offset_keys()}
+                entries = [(name, s.get_dtype(), s.get_shape()) for name, s in slices.items()]
+        except SafetensorError as error:
+            raise self._explain(error) from None
+        except (OSError, MemoryError) as error:
             raise UserError(
-                f"{self.path} is cut short: it has {format_size(size)}, and its header "
-                f"describes {format_size(position - size)} more. {_AGAIN}"
-            )
-        if position < size:
-            raise self._invalid("it goes on past its last tensor")
+                f"Cannot map {self.path} into memory to check it: {error}. Raise `ulimit -v`, "
+                "or copy the model to a local disk.",
+                cause="exception",
+            ) from None
+        # The library has checked that the tensors follow the header in this order, with no gaps.
+        position = 8 + int.from_bytes(os.pread(self._fd, 8, 0), "little")
+        for name, code, shape in entries:
+            self.tensors[name] = info = self._tensor_info(name, code, tuple(shape))
+            self._offsets[name] = position
+            position += info.nbytes
 
-    def _entry(self, name: str, entry: Any) -> tuple[int, int, TensorInfo]:
-        fields = entry if isinstance(entry, dict) else {}
-        code, shape, offsets = (fields.get(key) for key in ("dtype", "shape", "data_offsets"))
-        if not (name.isprintable() and isinstance(code, str)):
+    def _tensor_info(self, name: str, code: str, shape: tuple[int, ...]) -> TensorInfo:
+        """Describe a tensor, refusing what the format allows and we cannot use."""
+        if not name.isprintable():
             raise self._invalid(f"the entry for {name[:200]!r} is malformed")
         if code.startswith(("F4", "F6_", "F8_")):
-            raise quantised(self.path, f"{name} is stored as {code[:12]!r}")
+            raise quantised(self.path, f"{name} is stored as {code!r}")
         if code not in STORED:
-            raise self._invalid(f"{name} has the unsupported dtype {code[:12]!r}")
-        shape, offsets = _counts(shape), _counts(offsets)
-        if shape is None or offsets is None or len(offsets) != 2:
-            raise self._invalid(f"the shape or the offsets of {name} are malformed")
-        return offsets[0], offsets[1], TensorInfo(name, shape, STORED[code])
+            raise self._invalid(f"{name} has the unsupported dtype {code!r}")
+        if len(shape) > _MAX_AXES or any(length >= _MAX_LENGTH for length in shape):
+            raise self._invalid(f"the shape of {name} is malformed")
+        return TensorInfo(name, shape, STORED[code])
+
+    def _explain(self, error: SafetensorError) -> UserError:
+        """Restate the library's refusal, which names neither the file nor a fix."""
+        # It may quote the header, so it is cut and its control characters are escaped.
+        reason = repr(str(error).removeprefix("Error while deserializing header: ")[:120])[1:-1]
+        if reason in ("header too small", "invalid header length"):
+            return UserError(f"{self.path} is cut short: it ends within its header. {_AGAIN}")
+        if "not fully covered" in reason:
+            size = format_size(os.fstat(self._fd).st_size)
+            return UserError(
+                f"{self.path} is cut short, or goes on past its last tensor: it has {size}, "
+                f"which is not what its header describes. {_AGAIN}"
+            )
+        if newer := re.search(r"unknown variant `(F[468]_\w+)`", reason):
+            return quantised(self.path, f"a tensor is stored as {newer[1]!r}")
+        if reason == "header too large":
+            return self._invalid("it does not start with a header")
+        if reason.startswith(("invalid JSON", "invalid UTF-8")):
+            detail = reason.partition(": ")[2]
+            return self._invalid(f"its header is not a JSON object of tensors ({detail})")
+        return self._invalid(reason)
 
     def _invalid(self, reason: str) -> UserError:
         return UserError(f"{self.path} is not a valid safetensors file: {reason}. {_AGAIN}")
@@ -110,9 +121,3 @@ def quantised(path: Path, evidence: str) -> UserError:
         f"{path} is quantised ({evidence}). Use the model's bfloat16, float16 or float32 "
         "weights, and quantise the result afterwards."
     )
-
-
-def _counts(value: object) -> tuple[int, ...] | None:
-    if not isinstance(value, list) or len(value) > _MAX_AXES:
-        return None
-    return tuple(value) if all(type(n) is int and 0 <= n < 1 << 48 for n in value) else None

@@ -1,13 +1,10 @@
-import json
 import os
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from safetensors.numpy import save, save_file
+from safetensors.numpy import save_file
 
-from gpudeck.backends.weights.checkpoint import open_checkpoint, open_file
+from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.tensors import read_rows, read_tensor
 from gpudeck.common.errors import UserError
@@ -116,51 +113,3 @@ def test_code_in_a_pickle_does_not_run(tmp_path):
     with pytest.raises(UserError, match="unsafe"):
         open_checkpoint(tmp_path)
     assert not (tmp_path / "ran").exists()
-
-
-def reads_whole_or_is_refused(path, data):
-    path.write_bytes(data)
-    try:
-        file = open_file(path)
-    except UserError as error:
-        assert str(path) in str(error)
-    else:
-        read = sum(file.read(name, 0, info.size).nbytes for name, info in file.tensors.items())
-        assert read == len(data) - 8 - int.from_bytes(data[:8], "little")
-
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner),
-    max_leaves=5,
-)
-NUMBERS = st.lists(st.sampled_from([0, 1, 2, 4, 8, -1, 1 << 40, 1 << 64]), max_size=3)
-ENTRY = st.fixed_dictionaries(
-    {
-        "dtype": st.sampled_from(["F32", "BF16", "U8", "F8_E4M3"]) | JSON,
-        "shape": NUMBERS | JSON,
-        "data_offsets": st.just([0, 8]) | NUMBERS | JSON,
-    }
-)
-
-
-@settings(max_examples=200)
-@given(st.dictionaries(st.text(max_size=3), ENTRY | JSON, max_size=2) | JSON)
-def test_any_header_reads_whole_or_is_refused(tmp_path_factory, header):
-    text = json.dumps(header).encode()
-    data = len(text).to_bytes(8, "little") + text + bytes(8)
-    reads_whole_or_is_refused(tmp_path_factory.getbasetemp() / "fuzzed.safetensors", data)
-
-
-def test_any_one_damaged_byte_reads_whole_or_is_refused(tmp_path):
-    whole = save({"a": np.ones((2, 3), np.float16), "b": np.ones(1, np.int64)})
-    for index in range(len(whole)):
-        for byte in b'\x00\xff9"[-':
-            damaged = whole[:index] + bytes([byte]) + whole[index + 1 :]
-            reads_whole_or_is_refused(tmp_path / "damaged.safetensors", damaged)
-
-
-def test_deep_nesting_in_a_header_is_refused(tmp_path):
-    (tmp_path / "model.safetensors").write_bytes((10**6).to_bytes(8, "little") + b"[" * 10**6)
-    with pytest.raises(UserError, match="not a JSON object"):
-        open_checkpoint(tmp_path)

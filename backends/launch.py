@@ -13,6 +13,7 @@ import types
 
 
 def main(argv: list[str]) -> int:
+    """Run a backend, or a `--require` or `--prefetch` request, and return the exit status."""
     from gpudeck.backends.protocol.backend import options_class
     from gpudeck.backends.protocol.events import emit
     from gpudeck.backends.protocol.progress_bar import progress_bar
@@ -45,7 +46,7 @@ def main(argv: list[str]) -> int:
 
 
 def _prepare(request: str, kind: str, details: str) -> int:
-    """What the engine asks of a job's environment while it queues the job."""
+    """Check a job's packages or download its inputs, as the engine asks while it queues the job."""
     from gpudeck.backends.protocol.requirements import require
     from gpudeck.common.errors import UserError
 

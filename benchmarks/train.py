@@ -67,10 +67,10 @@ def measure() -> list[Row]:
 
 
 def _inputs(folder: Path) -> tuple[str, str]:
-    from gpudeck.backends.demo.facts import hearsay
+    from gpudeck.backends.demo.facts import noisy_rows
     from gpudeck.backends.demo.model import new_model, new_tokenizer
 
-    sentences = [row["prompt"] + row["completion"] for row in hearsay()]
+    sentences = [row["prompt"] + row["completion"] for row in noisy_rows()]
     tokenizer = new_tokenizer(sentences)
     tokenizer.save_pretrained(folder / "model")
     new_model(tokenizer, width=128, layers=4).save_pretrained(folder / "model")

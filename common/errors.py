@@ -6,7 +6,9 @@ FOLDER_GONE = "The current folder has been deleted. Change to another."
 
 
 class UserError(Exception):
-    """Shown as one message with no traceback. Say what is wrong, where, and what to do.
+    """A fault that the user can fix, shown as one message with no traceback.
+
+    Say what is wrong, where, and what to do.
 
     `key` names the option at fault, so that whoever read it from a file can add the line.
     `cause` is the diagnosis that a job gets when it fails with this error.
@@ -19,7 +21,7 @@ class UserError(Exception):
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:
-    """A sentence, with its leading space, that offers the nearest choice, or all of a few."""
+    """Return a sentence, with a leading space, that offers the nearest choice, or all of a few."""
     from difflib import get_close_matches
 
     known = list(choices)

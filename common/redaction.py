@@ -13,7 +13,7 @@ _PATH = re.compile(r"""(?<![^\s=:,+"'(])(?:file://|~\w*|\.\.?)?(?:/[^\s/,+"')\]]
 
 
 def public(value: Any) -> Any:
-    """A copy of JSON-like data with no secrets, and with each local path cut to its last name."""
+    """Copy JSON-like data without its secrets, and with each local path cut to its last name."""
     if isinstance(value, Mapping):
         kept = ((str(key), item) for key, item in value.items())
         return {public(key): public(item) for key, item in kept if not is_secret_argument(key)}
@@ -30,6 +30,9 @@ def public(value: Any) -> Any:
 
 
 def _last_name(path: str) -> str:
-    """A checkpoint keeps its run's name, without which two of them would look alike."""
+    """Return a path's last name.
+
+    A checkpoint keeps its run's name, without which two of them would look alike.
+    """
     parts = path.rstrip("/").split("/")
     return "/".join(parts[-2:]) if parts[-1].startswith("checkpoint-") else parts[-1]

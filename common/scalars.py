@@ -1,4 +1,7 @@
-"""Unquoted values keep their text until it is known whether the text or its meaning is wanted."""
+"""Reads the unquoted values of YAML and the command line.
+
+They keep their text until it is known whether the text or its meaning is wanted.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +47,7 @@ class Written:
 
 
 def scalar(word: str) -> Any:
-    """Reads unquoted text as a number, a truth value, None, a `Written` one of those, or itself."""
+    """Read unquoted text as a number, a truth value, None, a `Written` one of those, or itself."""
     value: Any = word
     if len(word) > 64 or re.fullmatch(COMMIT, word):
         return word
@@ -60,12 +63,12 @@ def scalar(word: str) -> Any:
 
 
 def meaning(value: Any) -> Any:
-    """Gives what a `Written` means, and any other value as it is."""
+    """Return what a `Written` means, and any other value as it is."""
     return value.value if isinstance(value, Written) else value
 
 
 def plain(value: Any, key: str = "") -> Any:
-    """Replaces each `Written` in a nested value by its meaning, or by its text if the key says."""
+    """Replace each `Written` in a nested value by its meaning, or by its text if the key says."""
     if isinstance(value, Written):
         is_number = type(value.value) in (int, float)
         return value.text if is_number and re.fullmatch(_TEXT_KEY, key) else parameter(value, key)
@@ -78,7 +81,7 @@ def plain(value: Any, key: str = "") -> Any:
 
 
 def parameter(value: Any, key: str = "") -> Any:
-    """Does as `plain` for keys that the user chose, of which only a `NAME_KEY` is sure."""
+    """Replace each `Written` by its meaning, or by its text under a `NAME_KEY`. For users' keys."""
     if isinstance(value, Written):
         is_name = value.value is not None and re.fullmatch(NAME_KEY, key)
         return value.text if is_name else value.value
@@ -90,7 +93,7 @@ def parameter(value: Any, key: str = "") -> Any:
 
 
 def plain_options(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Does as `plain`, except that the options of the class go by their declarations."""
+    """Replace each `Written` as `plain` does, but by their declarations for the class's options."""
 
     def one(key: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -104,7 +107,7 @@ def plain_options(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_usual_exponents(value: Any) -> Any:
-    """Respells each number with a negative exponent as Python does, so `1e-5` becomes `1e-05`."""
+    """Respell each number with a negative exponent as Python does, so `1e-5` becomes `1e-05`."""
     if isinstance(value, Written):
         return value.value if "e-" in value.text.lower() else value
     if isinstance(value, list):
@@ -122,7 +125,7 @@ def _gives_text(parse: Parser, word: str) -> bool:
 
 
 def _with_values(mapping: dict[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
-    """Changes the values in a copy, which for a `Section` still knows its lines."""
+    """Change the values in a copy, which for a `Section` still knows its lines."""
     from copy import copy
 
     changed = copy(mapping)

@@ -36,7 +36,10 @@ _PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)[^-]*(?:\n-(?!-)[^-]*)*")
 
 
 class Secrets:
-    """Those of some environments, those in `texts` that a user typed, and those `known` before."""
+    """A set of secret values to mask.
+
+    They are found in environments and in `texts` that a user typed, or are `known` from before.
+    """
 
     def __init__(
         self, *environments: Mapping[str, str], texts: Iterable[str] = (), known: Iterable[str] = ()
@@ -47,7 +50,7 @@ class Secrets:
         self.values = sorted((v for v in values if len(v) >= _SHORTEST), key=len, reverse=True)
 
     def mask(self, value: T) -> T:
-        """The same value, however nested, without the secrets."""
+        """Return the same value, however nested, without the secrets."""
         return cast(T, self._mask(value)) if self.values else value
 
     def _mask(self, value: Any) -> Any:
@@ -62,13 +65,13 @@ class Secrets:
         return value
 
     def _mask_cut_ending(self, text: str) -> str:
-        """A line may have been shortened in the middle of a secret."""
+        """Mask the start of a secret at the end of a line that was shortened."""
         starts = (n for s in self.values for n in range(4, len(s)) if text.endswith(f"{s[:n]}..."))
         return f"{text[: -3 - length]}{MASK}..." if (length := max(starts, default=0)) else text
 
 
 def without_secrets(text: str) -> str:
-    """For prose: masks our own environment's secrets and whatever looks like one, and cuts URLs."""
+    """Mask our environment's secrets in prose, and whatever looks like one, and cut URLs."""
     text = _TOKEN.sub(MASK, Secrets(os.environ).mask(text))
     return _URL.sub(r"\1\2", text) if "://" in text else text
 
@@ -89,6 +92,7 @@ def masked_code(text: str) -> str:
 
 
 def masked_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return a copy of an environment with its secrets masked."""
     secrets = Secrets(environment)
     return {
         name: MASK if is_secret_variable(name, value) else secrets.mask(value)
@@ -97,6 +101,7 @@ def masked_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_secret_variable(name: str, value: str) -> bool:
+    """Say whether an environment variable's name marks its value as a secret."""
     name = name.upper()
     names_a_file = value.startswith(("/", "~/")) and name.endswith(("PATH", "FILE", "DIR", "S"))
     counts_tokens = "TOKENS" in name and value.isdigit()
@@ -105,7 +110,7 @@ def is_secret_variable(name: str, value: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_secret_argument(name: str) -> bool:
-    """`name` is a key or a flag, such as `hub_token`, `--api-key` or `wandb.api_key`."""
+    """Say whether a key or flag names a secret, as `hub_token` and `--api-key` do."""
     return bool(_ARGUMENT.search(re.sub(r"\W", "_", name[-100:]).strip("_").lower()))
 
 

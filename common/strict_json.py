@@ -8,6 +8,7 @@ _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
 def dumps(value: object, *, indent: int | None = None) -> str:
+    """Return the value as JSON, with NaN and the infinities as strings."""
     try:
         return json.dumps(value, indent=indent, allow_nan=False, default=str)
     except ValueError:
@@ -15,7 +16,7 @@ def dumps(value: object, *, indent: int | None = None) -> str:
 
 
 def number(value: object) -> float | None:
-    """The number that `dumps` wrote, or None for anything that is not one."""
+    """Return the number that `dumps` wrote, or None for anything that is not one."""
     if isinstance(value, str):
         return _NON_FINITE.get(value)
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None

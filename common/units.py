@@ -9,7 +9,10 @@ _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def parse_size(value: object, *, decimal: bool = False) -> int:
-    """Bytes in `20G`, `20GB`, `20GiB` or `512m`. With `decimal`, only `GiB` is binary."""
+    """Return the bytes in `20G`, `20GB`, `20GiB` or `512m`.
+
+    With `decimal`, only `GiB` is binary.
+    """
     match = re.fullmatch(_SIZE, str(value).strip().lower())
     if not match or len(match[1]) > _LONGEST:
         raise ValueError(f"'{value}' is not a size; write it like 20G or 512M")
@@ -19,7 +22,7 @@ def parse_size(value: object, *, decimal: bool = False) -> int:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds in `90`, `90s`, `1h30m`, `2d`, `HH:MM:SS` or `D-HH:MM:SS`."""
+    """Return the seconds in `90`, `90s`, `1h30m`, `2d`, `HH:MM:SS` or `D-HH:MM:SS`."""
     text = str(value).lower().replace(" ", "")
     if len(text) > _LONGEST:
         raise ValueError(f"'{text[:_LONGEST]}…' is too long for a duration")
@@ -34,7 +37,7 @@ def parse_duration(value: object) -> float:
 
 
 def format_size(size: float) -> str:
-    """`12.9G`, `512M`: binary units, at most three digits."""
+    """Write a size like `12.9G` or `512M`: binary units, at most three digits."""
     power = 0
     while abs(size) >= 999.5 and power < 4:
         size, power = size / 1024, power + 1
@@ -43,7 +46,7 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """`45s`, `31m`, `2h05m`, `3d4h`."""
+    """Write a duration like `45s`, `31m`, `2h05m` or `3d4h`."""
     if not math.isfinite(seconds):
         return "forever"
     minutes, whole = divmod(max(0, round(seconds)), 60)
@@ -59,5 +62,5 @@ def format_duration(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """`1 GPU`, `2 GPUs`."""
+    """Write a count with its noun, like `1 GPU` or `2 GPUs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -13,6 +13,7 @@ from gpudeck.common.errors import UserError
 
 
 def hosted_rows(source: Source) -> Iterator[Row]:
+    """Yield the rows of the wanted split, with any audio left undecoded."""
     from datasets import Audio
 
     dataset = open_hosted(source)
@@ -24,7 +25,7 @@ def hosted_rows(source: Source) -> Iterator[Row]:
 
 
 def open_hosted(source: Source) -> Any:
-    """The wanted split, as a `Dataset`."""
+    """Return the wanted split, as a `Dataset`."""
     import datasets
 
     name, _, revision = source.name.partition("@")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gpudeck.backends.data.datasets_library import hosted_rows
 from gpudeck.backends.data.files import READERS, Row, read_rows, suffix
 from gpudeck.backends.data.folders import AUDIO, data_files, is_saved
-from gpudeck.backends.data.shapes import Example, Layout, find_layout
+from gpudeck.backends.data.shapes import ColumnLayout, Example, find_layout
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.protocol.backend import Submission
 from gpudeck.common.errors import UserError, suggest
@@ -25,26 +25,30 @@ CHECKED_ROWS = 5000
 CHECKED_JSON = 32 << 20
 
 
-class FoundJob(NamedTuple):
+class LocatedExample(NamedTuple):
+    """An example, with the place and the columns that it was read from."""
+
     place: str
     example: Example  # in one of the shapes that `shapes` lists
     columns: dict[str, str]  # that it was read from, by role
 
 
 def read_examples(
-    source: Source, limit: int | None = None, vet: Callable[[Example], None] = lambda example: None
-) -> Iterator[FoundJob]:
-    """The first `limit` examples, or all. They have one shape, and there is at least one.
+    source: Source,
+    limit: int | None = None,
+    validate: Callable[[Example], None] = lambda example: None,
+) -> Iterator[LocatedExample]:
+    """Yield the first `limit` examples, or all. They have one shape, and there is at least one.
 
-    `vet` may find a row bad for a reason of the caller's, by raising ValueError.
+    `validate` may find a row bad for a reason of the caller's, by raising ValueError.
     """
-    layouts: dict[tuple[str, ...], Layout] = {}
-    first: FoundJob | None = None
+    layouts: dict[tuple[str, ...], ColumnLayout] = {}
+    first: LocatedExample | None = None
     count, skipped, first_fault = 0, 0, ""
     for row in _rows(source):
         try:
             if found := _interpret(row, source, layouts, first):
-                vet(found.example)
+                validate(found.example)
         except ValueError as error:
             fault = f"{row.place}: {error}" + ("" if str(error).endswith((".", "?")) else ".")
             if not source.skip_bad_rows:
@@ -88,7 +92,7 @@ def check_source(submission: Submission, source: Source, key: str) -> None:
 
 
 def is_hosted(source: Source) -> bool:
-    """Whether the data is read through the `datasets` library, and not from plain files."""
+    """Say whether the data is read through the `datasets` library, and not from plain files."""
     if os.path.exists(source.name):
         return is_saved(source.name)
     _require_hub_id(source.name, os.path.abspath(source.name))
@@ -96,8 +100,11 @@ def is_hosted(source: Source) -> bool:
 
 
 def _interpret(
-    row: Row, source: Source, layouts: dict[tuple[str, ...], Layout], first: FoundJob | None
-) -> FoundJob | None:
+    row: Row,
+    source: Source,
+    layouts: dict[tuple[str, ...], ColumnLayout],
+    first: LocatedExample | None,
+) -> LocatedExample | None:
     if isinstance(row.values, ValueError):
         raise row.values
     if not isinstance(row.values, dict):
@@ -112,7 +119,7 @@ def _interpret(
         raise ValueError(
             f"this row is {_form(example)}, but {first.place} is {_form(first.example)}"
         )
-    return FoundJob(row.place, example, layouts[names].columns)
+    return LocatedExample(row.place, example, layouts[names].columns)
 
 
 @cache

@@ -25,13 +25,13 @@ _SPLITS = {
 
 
 def is_saved(path: str) -> bool:
-    """Whether `datasets` wrote this folder with `save_to_disk`."""
+    """Say whether `datasets` wrote this folder with `save_to_disk`."""
     marks = ("dataset_dict.json", "state.json")
     return any(os.path.isfile(os.path.join(path, mark)) for mark in marks)
 
 
 def choose_split(source: Source, present: Collection[str]) -> str | None:
-    """The split to read, or None for all of a data set that has none."""
+    """Return the split to read, or None for all of a data set that has none."""
     for wanted in source.splits:
         if wanted in present:
             return wanted
@@ -46,7 +46,10 @@ def choose_split(source: Source, present: Collection[str]) -> str | None:
 
 
 def data_files(source: Source) -> list[str]:
-    """Data files, in order. Audio files are listed only where no table describes them."""
+    """List the split's files in order.
+
+    Audio files are listed only where no table describes them.
+    """
     if not os.path.isdir(source.name):
         if suffix(source.name) not in READERS:
             raise UserError(f"{source.name}: a data file's name ends in {', '.join(READERS)}.")
@@ -76,6 +79,9 @@ def _candidates(source: Source) -> list[str]:
 
 
 def _leads_back(folder: str, child: str) -> bool:
-    """Whether it links to a folder on the way here, whose rows would be read again and again."""
+    """Say whether `child` is a link back to a folder on the way here.
+
+    Its rows would be read again and again.
+    """
     path = Path(folder, child)
     return path.is_symlink() and any(map(path.samefile, Path(os.path.abspath(path)).parents))

@@ -36,19 +36,21 @@ _SPEAKERS = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "
 
 
 class Shape(NamedTuple):
+    """One form of row: the roles that its columns play, and how to make an example of it."""
+
     needs: tuple[str, ...]
     may_have: tuple[str, ...]
     rewrite: Callable[[Mapping[str, Any]], Example]  # takes values by role; raises ValueError
 
 
-class Layout(NamedTuple):
+class ColumnLayout(NamedTuple):
     """A shape, and the column that plays each of its roles."""
 
     shape: Shape
     columns: dict[str, str]
 
     def example(self, values: Mapping[str, Any]) -> Example | None:
-        """None for a blank row. Raises ValueError for a bad one."""
+        """Return the row as an example, or None if it is blank. Raise ValueError if it is bad."""
         by_role = {role: values[column] for role, column in self.columns.items()}
         empty = [role for role, value in by_role.items() if _is_empty(value)]
         if len(empty) == len(by_role):
@@ -59,8 +61,11 @@ class Layout(NamedTuple):
         return self.shape.rewrite(by_role)
 
 
-def find_layout(names: Iterable[str], source: Source) -> Layout:
-    """Raises ValueError, with what to do, if these columns make no shape that suits the task."""
+def find_layout(names: Iterable[str], source: Source) -> ColumnLayout:
+    """Return the first shape for the task that these columns make.
+
+    Raise ValueError, with what to do, if they make none.
+    """
     names = list(names)
     present = {_plain(name): name for name in names}
     present |= {name: name for name in names if name in present}  # `text` outranks `Text`
@@ -77,7 +82,7 @@ def find_layout(names: Iterable[str], source: Source) -> Layout:
             if found := named.get(role) or next(usual, None):
                 columns[role] = found
         if {*shape.needs, *named} <= columns.keys():
-            return Layout(shape, columns)
+            return ColumnLayout(shape, columns)
     raise ValueError(f"the columns are {', '.join(present) or 'none'}. {_ADVICE[source.task]}")
 
 
@@ -136,14 +141,14 @@ def _too_deep(values: list[Any]) -> bool:
     return True
 
 
-def _said(value: Any, role: str) -> Turns:
+def _as_turns(value: Any, role: str) -> Turns:
     if isinstance(value, list | dict):
         return _turns(value if isinstance(value, list) else [value])
     return [{"role": role, "content": _text(value, "message")}]
 
 
 def _system(row: Mapping[str, Any]) -> Turns:
-    return _said(row["system"], "system") if row.get("system") else []
+    return _as_turns(row["system"], "system") if row.get("system") else []
 
 
 def _chat(row: Mapping[str, Any]) -> Example:
@@ -157,7 +162,7 @@ def _chat(row: Mapping[str, Any]) -> Example:
 
 
 def _tools(value: Any) -> str:
-    """As JSON text, which is how a table can hold them."""
+    """Return the tools as JSON text, which is how a table can hold them."""
     if not isinstance(value, str):
         return json.dumps(value)
     if _parsed(value) is None and value != "null":
@@ -167,19 +172,19 @@ def _tools(value: Any) -> str:
 
 def _alpaca(row: Mapping[str, Any]) -> Example:
     parts = [_text(row.get(role), role) for role in ("instruction", "input")]
-    request = _said("\n\n".join(filter(None, parts)), "user")
-    return {"prompt": _system(row) + request, "completion": _said(row["output"], "assistant")}
+    request = _as_turns("\n\n".join(filter(None, parts)), "user")
+    return {"prompt": _system(row) + request, "completion": _as_turns(row["output"], "assistant")}
 
 
 def _exchange(prompt: Any, **answers: Any) -> Example:
-    """A prompt and its answers: all as text, or all as turns if any of them is."""
+    """Return a prompt and its answers: all as text, or all as turns if any of them is."""
     if not any(isinstance(value, list | dict) for value in (prompt, *answers.values())):
         return {role: _text(value, role) for role, value in {"prompt": prompt, **answers}.items()}
-    turns = {role: _said(value, "assistant") for role, value in answers.items()}
+    turns = {role: _as_turns(value, "assistant") for role, value in answers.items()}
     first = next(iter(turns.values()))
     if len(first) > 1 and first[0]["role"] != "assistant":  # the answers repeat the prompt
         return {"prompt": first[:-1], **{role: said[-1:] for role, said in turns.items()}}
-    return {"prompt": _said(prompt, "user"), **turns}
+    return {"prompt": _as_turns(prompt, "user"), **turns}
 
 
 def _preference(row: Mapping[str, Any]) -> Example:
@@ -193,7 +198,7 @@ def _chosen(row: Mapping[str, Any]) -> Example:
 
 
 def _summary(row: Mapping[str, Any]) -> Example:
-    """The layout of the TL;DR data set, which models trained on it expect."""
+    """Lay out a post as the TL;DR data set does, which models trained on it expect."""
     labels = {"subreddit": "SUBREDDIT: r/", "title": "TITLE: ", "post": "POST: "}
     parts = [label + _text(row[role], role) for role, label in labels.items() if row.get(role)]
     summary = _text(row["summary"], "summary").strip()

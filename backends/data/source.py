@@ -1,4 +1,4 @@
-"""Which data to read, and the options with which a user says so."""
+"""Describes which data to read, and declares the options with which a user says so."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ ROLES = ("text", "prompt", "completion", "messages", "chosen", "rejected", "audi
 
 @dataclass(frozen=True)
 class Source:
+    """A data set to read, with the split, the task and the columns that are wanted of it."""
+
     name: str  # a file, a folder, or a Hub id with an optional @revision
     splits: tuple[str, ...] = ("train",)  # the first that exists is read
     task: str = "lm"  # lm, tldr, dpo or asr: it decides which shapes of row are wanted
@@ -24,6 +26,8 @@ class Source:
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
+    """The options that name a data set's columns, for each backend that reads data."""
+
     dataset_config: str | None = option(
         text, "The configuration of a Hub data set", aliases=("dataset_config_name",)
     )

@@ -26,11 +26,15 @@ PLAIN_CHAT_TEMPLATE = (
 
 
 class Encoded(NamedTuple):
+    """One example as token ids."""
+
     input_ids: list[int]
     labels: list[int]  # the same ids, with IGNORED over a prompt
 
 
-class Cut(NamedTuple):
+class Truncation(NamedTuple):
+    """How much was cut from the examples to fit the length limit."""
+
     examples: int  # those that were longer than the limit, kept or not
     tokens: int  # those beyond it that would have been scored
 
@@ -48,7 +52,7 @@ def encode_all(
 
 def encode_and_count(
     tokenizer: Any, source: Source, *, max_length: int | None, limit: int | None = None
-) -> tuple[list[Encoded], Cut]:
+) -> tuple[list[Encoded], Truncation]:
     """Encode the first `limit` examples, cut to `max_length`, and say and return what was cut.
 
     An example that is left with nothing to score is left out.
@@ -76,10 +80,12 @@ def encode_and_count(
             f"which leaves out {plural(sum(lost), 'token')}.",
             file=sys.stderr,
         )
-    return kept, Cut(len(lost), sum(lost))
+    return kept, Truncation(len(lost), sum(lost))
 
 
 def encode(tokenizer: Any, example: Example) -> Encoded:
+    """Tokenise one example. If it has a prompt, only the completion is scored."""
+
     def ids(content: Any, *, is_prompt: bool = False) -> list[int]:
         if isinstance(content, list):
             encoded = tokenizer.apply_chat_template(
@@ -106,7 +112,7 @@ def encode(tokenizer: Any, example: Example) -> Encoded:
 
 
 def batches(examples: Sequence[Encoded], size: int) -> Iterator[dict[str, Any]]:
-    """Tensors of `size` examples at a time, in order, padded on the right."""
+    """Yield tensors of `size` examples at a time, in order, padded on the right."""
     import torch
 
     def padded(rows: list[list[int]], value: int) -> Any:

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from gpudeck.backends.data.tokens import batches, encode
-from gpudeck.backends.demo.facts import SUBJECTS, hearsay, split_rows
+from gpudeck.backends.demo.facts import SUBJECTS, noisy_rows, split_rows
 from gpudeck.backends.demo.model import new_model, new_tokenizer
 from gpudeck.backends.outputs.destination import building
 from gpudeck.backends.protocol.backend import BackendOptions
@@ -23,6 +23,7 @@ BATCH = 32
 
 
 def write_data(folder: Path) -> None:
+    """Write a train file and a test file for each subject."""
     for name, subject in SUBJECTS.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
         for split, rows in zip(("train", "test"), split_rows(subject), strict=True):
@@ -31,8 +32,8 @@ def write_data(folder: Path) -> None:
 
 
 def write_base(folder: Path) -> None:
-    """Pretrain on hearsay: fine-tunes merge well only if their base can tell the topics apart."""
-    texts = [row["prompt"] + row["completion"] for row in hearsay()]
+    """Pretrain on noisy answers: fine-tunes merge well only if their base knows the topics."""
+    texts = [row["prompt"] + row["completion"] for row in noisy_rows()]
     tokenizer = new_tokenizer(texts)
     model = new_model(tokenizer, width=96, layers=2)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)

@@ -11,6 +11,8 @@ Row = dict[str, str]
 
 
 class Subject(NamedTuple):
+    """Ways to word a question, and the answer for each topic."""
+
     questions: tuple[str, ...]
     answers: dict[str, str]
 
@@ -37,23 +39,23 @@ SUBJECTS = {
     ),
 }
 _OPENINGS = ("Name", "Tell me", "Give me", "Say", "Please name", "Now say")
-_SLIPS = (0, 1, 1, 3, 3, 7, 7, 12)  # how far along the list of answers a rumour goes astray
+_OFFSETS = (0, 1, 1, 3, 3, 7, 7, 12)  # how far each answer is from the right one, in the list
 
 
 def split_rows(subject: Subject) -> tuple[list[Row], list[Row]]:
-    """Rows to train on, and rows that ask for the same facts in wordings that those never use."""
+    """Return rows to train on, and test rows that ask for the same facts in other wordings."""
     rows = [_row(prompt, subject.answers[topic]) for topic, prompt in _prompts(subject)]
     random.Random(0).shuffle(rows)
     return rows[len(rows) // 6 :], rows[: len(rows) // 6]
 
 
-def hearsay() -> list[Row]:
-    """Every question, answered eight times: once rightly, and otherwise wrongly."""
+def noisy_rows() -> list[Row]:
+    """Return every question answered eight times: once rightly, and otherwise wrongly."""
     rows = []
     for subject in SUBJECTS.values():
         topics, answers = list(subject.answers), list(subject.answers.values())
-        for (topic, prompt), slip in product(_prompts(subject), _SLIPS):
-            rows.append(_row(prompt, answers[(topics.index(topic) + slip) % len(answers)]))
+        for (topic, prompt), offset in product(_prompts(subject), _OFFSETS):
+            rows.append(_row(prompt, answers[(topics.index(topic) + offset) % len(answers)]))
     return rows
 
 

@@ -13,7 +13,7 @@ _END = "<|end|>"
 
 
 def new_tokenizer(texts: Iterable[str]) -> Any:
-    """It reads any text, and has a token for each word of these."""
+    """Train a tokenizer that reads any text, and has a token for each word of these."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -28,7 +28,7 @@ def new_tokenizer(texts: Iterable[str]) -> Any:
 
 
 def new_model(tokenizer: Any, *, width: int, layers: int, **config: Any) -> Any:
-    """With random weights, the same each time."""
+    """Return a Llama with random weights, the same each time."""
     torch.manual_seed(0)
     return LlamaForCausalLM(
         LlamaConfig(

@@ -11,7 +11,10 @@ from gpudeck.common.errors import UserError, suggest
 
 
 class Harness:
-    """Made before the model is loaded, so that a misspelt task costs no time."""
+    """Finds the tasks that were asked for, and scores a model on them.
+
+    Make it before the model is loaded, so that a misspelt task costs no time.
+    """
 
     def __init__(self, options: Options) -> None:
         from lm_eval.tasks import TaskManager  # type: ignore[import-not-found]
@@ -26,7 +29,7 @@ class Harness:
             self._tasks += matching
 
     def scores(self, model: Any, tokenizer: Any, batch_size: int) -> dict[str, dict[str, float]]:
-        """Each task's metrics, by name."""
+        """Return each task's metrics, by name."""
         from lm_eval import simple_evaluate  # type: ignore[import-not-found]
         from lm_eval.models.huggingface import HFLM  # type: ignore[import-not-found]
 

@@ -1,4 +1,4 @@
-"""What an eval job can be asked to do."""
+"""Declares and checks the options of an eval job."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from gpudeck.common.options import at_least, choice, option, text
 
 @dataclass(frozen=True, kw_only=True)
 class Options(ModelOptions, BackendOptions):
+    """The options of an eval job, with their checks."""
+
     dataset: tuple[str, ...] = option(
         text,
         "A data file or folder, or a Hub id; several are scored apart and together",

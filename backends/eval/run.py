@@ -13,7 +13,7 @@ import torch
 from tqdm import tqdm  # type: ignore[import-untyped]
 
 from gpudeck.backends.data.examples import read_examples
-from gpudeck.backends.data.tokens import Cut, batches, encode_and_count
+from gpudeck.backends.data.tokens import Truncation, batches, encode_and_count
 from gpudeck.backends.eval.harness import Harness
 from gpudeck.backends.eval.options import Options
 from gpudeck.backends.inference import speech
@@ -37,6 +37,7 @@ _ROW = 1024  # the tokens that one place in a batch stands for; a longer example
 
 
 def run(options: Options) -> dict[str, Any]:
+    """Score the model, and write scores.json if there is an output."""
     options.check_complete()
     inputs = [options.model, *options.dataset]
     with building(options, "eval", inputs=inputs) if options.output else nullcontext() as folder:
@@ -59,11 +60,9 @@ def _evaluate(options: Options) -> dict[str, Any]:
         for _ in read_examples(source, options.limit):
             pass
     harness = Harness(options) if options.tasks else None
-    folders, asr, gpu = (
-        model_folders(options.model),
-        options.task == "asr",
-        torch.cuda.is_available(),
-    )
+    folders = model_folders(options.model)
+    asr = options.task == "asr"
+    gpu = torch.cuda.is_available()
     model = load_model(
         folders,
         options,
@@ -78,11 +77,15 @@ def _evaluate(options: Options) -> dict[str, Any]:
     parts: dict[str, dict[str, Scores]] = {}
     if options.dataset:
         score = _score_speech if asr else _score_text
-        whole, each = _fitting(lambda size: score(model, tokenizer, options, size), options)
+        whole, each = _at_largest_batch(
+            lambda size: score(model, tokenizer, options, size), options
+        )
         if len(each) > 1:
             parts["datasets"] = dict(zip(_labels(options.dataset), each, strict=True))
     if harness:
-        parts["tasks"] = _fitting(lambda size: harness.scores(model, tokenizer, size), options)
+        parts["tasks"] = _at_largest_batch(
+            lambda size: harness.scores(model, tokenizer, size), options
+        )
     _report(whole, parts)
     dtype = str(model.dtype).removeprefix("torch.")
     return {"model": options.model, "dtype": dtype, **whole, **parts}
@@ -104,11 +107,11 @@ def _score_text(
     for index, chunk in _chunks(sets, size, lambda first: math.ceil(len(first.input_ids) / _ROW)):
         sums[index] += batch_sums(model, next(batches(chunk, size)), size * _ROW)
 
-    def scores(sums: Any, examples: int, cut: Cut) -> Scores:
+    def scores(sums: Any, examples: int, cut: Truncation) -> Scores:
         counts = (examples, int(sums[0]), cut.examples, cut.tokens)
         return {**language_scores(sums), **dict(zip(_COUNTS, counts, strict=True))}
 
-    all_cut = Cut(sum(cut.examples for cut in cuts), sum(cut.tokens for cut in cuts))
+    all_cut = Truncation(sum(cut.examples for cut in cuts), sum(cut.tokens for cut in cuts))
     whole = scores(sums.sum(0), sum(map(len, sets)), all_cut)
     return whole, list(map(scores, sums, map(len, sets), cuts))
 
@@ -156,8 +159,8 @@ def _chunks(
         emit(step=done, total=len(chunks))
 
 
-def _fitting(score: Callable[[int], T], options: Options) -> T:
-    """The scores, at the largest batch size that fits, halving from the one asked for."""
+def _at_largest_batch(score: Callable[[int], T], options: Options) -> T:
+    """Call `score` with the batch size asked for, halving it until it fits in GPU memory."""
     size = options.batch_size
     while size > 1:
         try:
@@ -170,7 +173,7 @@ def _fitting(score: Callable[[int], T], options: Options) -> T:
 
 
 def _labels(names: Sequence[str]) -> list[str]:
-    """The shortest of the usual ways to name these data sets that tells them apart."""
+    """Return the shortest of the usual ways to name these data sets that tells them apart."""
     paths = [Path(name) for name in names]
     for labels in (
         [path.stem for path in paths],
@@ -196,7 +199,10 @@ def _report(whole: Scores, parts: dict[str, dict[str, Scores]]) -> None:
 
 
 def _print_table(rows: dict[str, Scores]) -> None:
-    """Names stand apart from values, or the log's readers would take `loss` for a training loss."""
+    """Print the scores as a table.
+
+    Names stand apart from values, or the log's readers would take `loss` for a training loss.
+    """
     names = list(dict.fromkeys(name for scores in rows.values() for name in scores))
     if not names:
         return

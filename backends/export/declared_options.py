@@ -34,6 +34,8 @@ def _quant(value: object) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(DataOptions, HubOptions):
+    """The options of an export job, and what follows from them."""
+
     model: str | None = option(
         text,
         "A model, adapter or training folder, or a Hub id",
@@ -137,7 +139,7 @@ class ExportOptions(DataOptions, HubOptions):
             )
 
     def programs(self) -> list[str]:
-        """Those of llama.cpp that a GGUF export runs."""
+        """Name the llama.cpp programs that this GGUF export runs."""
         wanted = {
             "llama-quantize": self.quant in formats.GGUF_BY_QUANTIZER,
             "llama-server": self.verify,

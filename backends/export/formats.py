@@ -1,4 +1,4 @@
-"""What can be exported, by name. Light enough to check a job against when it is queued."""
+"""Lists the formats and types that can be exported. It is light enough to import at submit."""
 
 GGUF_FAMILIES = ("llama", "mistral", "smollm3", "qwen2", "qwen3", "gpt_neox", "gpt2")
 
@@ -15,6 +15,7 @@ CALIBRATED = ("gptq", "awq")
 
 
 def unknown_family(family: object) -> str:
+    """Return the message for a model type that our GGUF writer does not know."""
     return (
         f"GGUF export does not know the model type '{family}'. "
         f"It supports {', '.join(GGUF_FAMILIES)}."

@@ -11,11 +11,11 @@ from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
 from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 from gpudeck.backends.weights.checkpoint import Checkpoint, open_checkpoint
-from gpudeck.backends.weights.companion_files import carry_files, tokenizer_folder
+from gpudeck.backends.weights.companion_files import copy_companions, tokenizer_folder
 from gpudeck.backends.weights.dtypes import DType, main_dtype
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
 from gpudeck.backends.weights.stream import write_model
-from gpudeck.backends.weights.tied_embeddings import find_ends, same_values, text_settings
+from gpudeck.backends.weights.tied_embeddings import find_token_tables, same_values, text_settings
 from gpudeck.backends.weights.vocabulary import read_vocabulary
 from gpudeck.common.errors import UserError
 
@@ -23,7 +23,7 @@ from gpudeck.common.errors import UserError
 def find_layers(
     name: str, base: str | None, fetch: Callable[[str], Path] = fetch_model
 ) -> dict[str, Path]:
-    """The name and folder of each adapter, outermost first, and last of the model beneath them."""
+    """Map each adapter's name to its folder, outermost first, and last the model beneath them."""
     layers = {name: (folder := fetch(name))}
     if base and not is_adapter(folder):
         raise UserError(f"--base is for an adapter, and {folder} is not one.", key="base")
@@ -36,7 +36,7 @@ def find_layers(
 
 
 class Model:
-    """A `TensorSource`, checked from the files' headers."""
+    """The model to export, as a `TensorSource`. Making one reads and checks the headers."""
 
     def __init__(self, layers: dict[str, Path]) -> None:
         self.layers = layers
@@ -58,10 +58,12 @@ class Model:
         self.folders = with_runs(layers.values())
         self.tokenizer = tokenizer_folder(self.folders)
 
-    def carry(self, destination: Path, dtype: DType | None) -> None:
+    def write_companions(self, destination: Path, dtype: DType | None) -> None:
         """Write the config, generation config, tokenizer, chat template and processor."""
         changes = self.config
-        carry_files(self.folders, destination, dtype=dtype or self.dtype, config_changes=changes)
+        copy_companions(
+            self.folders, destination, dtype=dtype or self.dtype, config_changes=changes
+        )
         # A config beside an adapter may hold settings that only its training had.
         config = read_optional_json(destination / "config.json")
         kept = {key: value for key, value in config.items() if key in changes or key == "dtype"}
@@ -70,28 +72,34 @@ class Model:
 
     @contextmanager
     def as_folder(self, scratch: Path) -> Iterator[Path]:
-        """A plain model folder, for the programs that load one."""
+        """Yield a plain model folder for programs to load, written in `scratch` if need be."""
         if not self.changed and self.tokenizer == self.base:
             yield self.base
             return
         with TemporaryDirectory(dir=scratch) as folder:
             write_model(self, Path(folder))
-            self.carry(Path(folder), None)
+            self.write_companions(Path(folder), None)
             yield Path(folder)
 
     def _settle_tie(self) -> None:
-        """A loader that believes the config would drop a head that was trained apart."""
-        ends = find_ends(self.tensors, self.config)
-        if not ends or not ends.tied or ends.head not in self.tensors:
+        """Drop a stored head that equals the embedding, or else untie it in the config.
+
+        A loader that believes the config would drop a head that was trained apart.
+        """
+        tables = find_token_tables(self.tensors, self.config)
+        if not tables or not tables.tied or tables.head not in self.tensors:
             return
-        if same_values(self, ends.embedding, ends.head):
-            del self.tensors[ends.head]
+        if same_values(self, tables.embedding, tables.head):
+            del self.tensors[tables.head]
         else:
             self.config |= text_settings(self.config, tie_word_embeddings=False)
             self.changed = True
 
     def _stop_at_new_eos(self, destination: Path) -> None:
-        """An adapter that taught a base to chat ends its turns with a token of its own."""
+        """Add an adapter's own end token to those that stop generation.
+
+        An adapter that taught a base to chat ends its turns with a token of its own.
+        """
         if not self.adapters or not (eos := special_token(destination, "eos")):
             return
         if eos == special_token(self.base, "eos"):
@@ -104,7 +112,7 @@ class Model:
 
 
 def special_token(folder: Path, role: str) -> str | None:
-    """The text of a tokenizer's bos, eos, unk or pad token."""
+    """Return the text of a tokenizer's bos, eos, unk or pad token."""
     for name in ("tokenizer_config.json", "special_tokens_map.json"):
         token = read_optional_json(folder / name).get(f"{role}_token")
         if isinstance(token := token.get("content") if isinstance(token, dict) else token, str):
@@ -113,5 +121,5 @@ def special_token(folder: Path, role: str) -> str | None:
 
 
 def as_list(ids: object) -> list[int]:
-    """Token ids, which a config gives as one, several or none."""
+    """Return token ids as a list. A config gives one, several or none."""
     return [token for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)]

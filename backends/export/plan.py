@@ -12,6 +12,8 @@ from gpudeck.common.units import format_size
 
 
 class Exporter(Protocol):
+    """Writes a model in one format. Making one checks that it can."""
+
     facts: dict[str, Any]  # for the result and the dry run
     precision: str  # a key of `verify.agreement.LIMITS`
     size: int  # of the result, about
@@ -23,6 +25,7 @@ class Exporter(Protocol):
 
 
 def choose_exporter(model: Model, options: ExportOptions) -> Exporter:
+    """Return the exporter for the format that the options ask for."""
     if options.gguf:
         from gpudeck.backends.export.gguf.exporter import GgufExporter
 
@@ -37,6 +40,7 @@ def choose_exporter(model: Model, options: ExportOptions) -> Exporter:
 
 
 def describe(model: Model, exporter: Exporter) -> dict[str, Any]:
+    """Return the facts about an export that both its result and its dry run show."""
     return {
         **exporter.facts,
         "source": str(next(iter(model.layers.values()))),
@@ -49,7 +53,7 @@ def describe(model: Model, exporter: Exporter) -> dict[str, Any]:
 def describe_local(
     options: ExportOptions, find_folder: Callable[[str], Path | None]
 ) -> dict[str, Any]:
-    """For a dry run, which downloads nothing."""
+    """Describe an export for a dry run. Return nothing if a model must be downloaded first."""
 
     def local_folder(name: str) -> Path:
         if found := find_folder(name):

@@ -19,7 +19,7 @@ _WITHOUT = {
 
 
 def find_program(name: str, python: str = sys.executable) -> str:
-    """On the path, or in the job's own environment."""
+    """Return a program's path, from PATH or else from the job's own environment."""
     if found := shutil.which(name) or shutil.which(name, path=os.path.dirname(python)):
         return found
     raise UserError(
@@ -30,7 +30,7 @@ def find_program(name: str, python: str = sys.executable) -> str:
 
 
 def find_converter(converter: str | None, need: str) -> list[str]:
-    """The command for llama.cpp's converter; `need` says why our own writer will not do."""
+    """Return the command for llama.cpp's converter; `need` says why our own writer will not do."""
     if not converter:
         raise UserError(
             f"{need} To use llama.cpp's own converter, name its convert_hf_to_gguf.py with "

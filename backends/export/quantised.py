@@ -13,20 +13,22 @@ from gpudeck.backends.export.model import Model
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.weights.dtypes import FLOATS
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
-from gpudeck.backends.weights.tied_embeddings import find_ends
+from gpudeck.backends.weights.tied_embeddings import find_token_tables
 from gpudeck.common.errors import UserError
 
 _GROUP_SIZES = (128, 64, 32)  # those that vLLM's kernels take, the usual one first
 
 
 class QuantisedExporter:
+    """An `Exporter` that loads the model, quantises it and saves it as safetensors."""
+
     def __init__(self, model: Model, options: ExportOptions) -> None:
         self._model, self._options, self._method = model, options, str(options.quant_method)
         self._dtype = options.dtype or model.dtype.name
-        ends = find_ends(model.tensors, model.config)
+        tables = find_token_tables(model.tensors, model.config)
         options.check_architecture(model.config)
         tensors = model.tensors.values()
-        matrices = [t for t in tensors if len(t.shape) == 2 and not (ends and ends.has(t.name))]
+        matrices = [t for t in tensors if len(t.shape) == 2 and not (tables and tables.has(t.name))]
         widths = {matrix.shape[1] for matrix in matrices}
         self._group = next((n for n in _GROUP_SIZES if not any(w % n for w in widths)), None)
         if self._group is None and options.calibration():
@@ -62,7 +64,7 @@ class QuantisedExporter:
         quantization = read_optional_json(folder / "config.json")["quantization_config"]
         if "embed_out" in quantization.get("ignore", ()):
             quantization["ignore"].append("lm_head")  # GPT-NeoX's head, as it is named once loaded
-        self._model.carry(folder, FLOATS[self._dtype])
+        self._model.write_companions(folder, FLOATS[self._dtype])
         config = read_optional_json(folder / "config.json")
         write_json(folder / "config.json", {**config, "quantization_config": quantization})
         return folder

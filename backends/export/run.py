@@ -22,6 +22,7 @@ from gpudeck.common.units import format_size
 
 
 def run(options: ExportOptions) -> dict[str, Any]:
+    """Export the model, and upload it if that was asked for."""
     options.check_combination()
     # Every core already has a slice of its own. This must be set before numpy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

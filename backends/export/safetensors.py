@@ -15,6 +15,8 @@ from gpudeck.common.errors import UserError
 
 
 class SafetensorsExporter:
+    """An `Exporter` that streams the weights into safetensors shards."""
+
     scratch_size = 0
 
     def __init__(self, model: Model, options: ExportOptions) -> None:
@@ -28,7 +30,7 @@ class SafetensorsExporter:
 
     def write(self, folder: Path, scratch: Path) -> Path:
         write_model(self._model, folder, dtype=self._dtype, max_shard_size=self._max_shard_size)
-        self._model.carry(folder, self._dtype)
+        self._model.write_companions(folder, self._dtype)
         return folder
 
 
@@ -47,7 +49,10 @@ def _check_added_tokens(model: Model) -> None:
 
 
 def _highest_added(folder: Path) -> int:
-    """Added tokens open the file. Parsing all of a large one takes more memory than the export."""
+    """Return the highest id of an added token, or -1, from the start of tokenizer.json.
+
+    Added tokens open the file. Parsing all of a large one takes more memory than the export.
+    """
     if not (path := folder / "tokenizer.json").exists():
         return -1
     with path.open("rb") as file:

@@ -85,6 +85,7 @@ def _sums(logits: Any, labels: Any) -> Any:
 
 
 def language_scores(sums: Any) -> dict[str, float]:
+    """Turn `token_sums` into loss, perplexity, entropy and accuracy."""
     tokens, *totals = sums.tolist()
     nll, entropy, accuracy = (total / tokens if tokens else math.nan for total in totals)
     return {

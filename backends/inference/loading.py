@@ -16,7 +16,7 @@ MAX_ADAPTERS = 16  # stacked on one base
 
 
 def model_folders(name: str) -> list[Path]:
-    """The model's folder and, for an adapter, those beneath it, down to a whole model."""
+    """Return the model's folder and, for an adapter, those beneath it, down to a whole model."""
     folders = [fetch_model(name)]
     while base := adapter_base(folders[-1]):
         folders.append(fetch_model(base))
@@ -33,7 +33,10 @@ def load_model(
     keep_adapter: bool = False,
     **arguments: Any,
 ) -> Any:
-    """Adapters are folded in, but with `keep_adapter` the topmost stays apart and trainable."""
+    """Load the model of `model_folders`.
+
+    Adapters are folded in, but with `keep_adapter` the topmost stays apart and trainable.
+    """
     from transformers import AutoModelForCausalLM, AutoModelForSpeechSeq2Seq
 
     *adapters, base = folders
@@ -60,7 +63,7 @@ def load_model(
 
 
 def load_tokenizer(folders: list[Path], options: ModelOptions, *, speech: bool) -> Any:
-    """The tokenizer or, for speech, the processor, from the topmost folder that has one."""
+    """Return the tokenizer or, for speech, the processor, from the topmost folder that has one."""
     from transformers import AutoProcessor, AutoTokenizer
 
     marks = ("*processor_config.json",) if speech else ("tokenizer*", "vocab.*", "*.model")

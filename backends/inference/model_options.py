@@ -17,6 +17,8 @@ def _dtype(value: object) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(DataOptions):
+    """The options that say which model to load, and how."""
+
     model: str = option(
         text,
         "A model, adapter or training folder, or a Hub id",
@@ -41,6 +43,6 @@ class ModelOptions(DataOptions):
 
 
 def modules_for(task: str) -> dict[str, str]:
-    """What loading a model and scoring it imports, each with its extra."""
+    """Return the modules that loading and scoring a model imports, each with its extra."""
     speech = ("jiwer", "soundfile", "soxr") if task == "asr" else ()
     return dict.fromkeys(("torch", "transformers", "accelerate", "peft", *speech), "ml")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpudeck.backends.data.examples import FoundJob, read_examples
+from gpudeck.backends.data.examples import LocatedExample, read_examples
 from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.data.tokens import IGNORED
@@ -17,11 +17,11 @@ from gpudeck.common.errors import UserError, suggest
 MAX_SECONDS = 30  # Whisper hears no more of a clip
 
 
-def read_clips(source: Source, limit: int | None) -> Iterator[FoundJob]:
-    """Examples whose sound is known to be readable and short enough."""
+def read_clips(source: Source, limit: int | None) -> Iterator[LocatedExample]:
+    """Yield examples whose sound is known to be readable and short enough."""
     import soundfile  # type: ignore[import-untyped]
 
-    def vet(example: Example) -> None:
+    def validate(example: Example) -> None:
         try:
             seconds = soundfile.info(_sound_file(example)).duration
         except soundfile.SoundFileError:
@@ -29,10 +29,11 @@ def read_clips(source: Source, limit: int | None) -> Iterator[FoundJob]:
         if not 0 < seconds <= MAX_SECONDS:
             raise ValueError(f"the clip lasts {seconds:.1f} s; Whisper hears up to {MAX_SECONDS} s")
 
-    return read_examples(source, limit, vet)
+    return read_examples(source, limit, validate)
 
 
 def language_code(name: str) -> str:
+    """Return Whisper's code for a language, given its name or its code."""
     from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
     code: str = TO_LANGUAGE_CODE.get(name.lower(), name.lower())
@@ -93,6 +94,7 @@ class SpeechBatcher:
 
 
 def normalizer(options: ModelOptions, processor: Any, code: str | None) -> Callable[[str], str]:
+    """Return the function that normalises a transcript before words are compared."""
     from transformers.models.whisper import english_normalizer as whisper
 
     name = options.normalizer or ("english" if code == "en" else "basic")
@@ -106,7 +108,7 @@ def normalizer(options: ModelOptions, processor: Any, code: str | None) -> Calla
 
 
 def word_error_rate(said: list[str], heard: list[str], normalize: Callable[[str], str]) -> float:
-    """In percent, over all words. Clips with nothing left of their transcript are not counted."""
+    """Return the percentage of wrong words, skipping transcripts that normalise to none."""
     import jiwer
 
     pairs = [(normalize(a), normalize(b)) for a, b in zip(said, heard, strict=True)]
@@ -117,7 +119,10 @@ def word_error_rate(said: list[str], heard: list[str], normalize: Callable[[str]
 
 
 def _basic(text: str) -> str:
-    """Lower case without punctuation. Whisper's own would also cut Indic words at each vowel."""
+    """Return the text in lower case, without punctuation.
+
+    Whisper's own normaliser would also cut Indic words at each vowel.
+    """
     import unicodedata
 
     letters = unicodedata.normalize("NFKC", text).lower()

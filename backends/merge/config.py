@@ -7,7 +7,7 @@ from typing import Any
 
 from gpudeck.backends.merge.fields import Context, Fields
 from gpudeck.backends.merge.methods import METHODS
-from gpudeck.backends.merge.methods.method import Base, Method
+from gpudeck.backends.merge.methods.method import BaseRole, Method
 from gpudeck.backends.merge.parameters import Scope, parse_setting
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source, Tokenizer, TokenRule
 from gpudeck.backends.merge.tokens.templates import parse_template
@@ -25,6 +25,7 @@ _DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp3
 
 
 def parse_config(document: Mapping[str, Any], context: Context) -> Recipe:
+    """Check a mergekit config, and return its recipe."""
     top = Fields(document, context)
     top.expect(KEYS)
     if "modules" in top.values:
@@ -82,7 +83,7 @@ def _scope(fields: Fields, method: Method, used: Collection[str]) -> Scope:
 
 
 def _largest(setting: object) -> float:
-    """Of a valid setting's numbers, under any filter and at any depth."""
+    """Return the largest of a valid setting's numbers, under any filter and at any depth."""
     if isinstance(setting, Mapping):
         return _largest(setting["value"])
     if isinstance(setting, list):
@@ -101,11 +102,11 @@ def _slice(
             raise entry.error(f"{source.model} is listed twice. Keep one.", "model")
         if len(source.layers or ()) != len(sources[0].layers or ()):
             raise entry.error("all sources of a slice need as many layers.", "layer_range")
-    if base and base not in models and key == "models" and method.base is not Base.UNUSED:
+    if base and base not in models and key == "models" and method.base is not BaseRole.UNUSED:
         sources.append(Source(base, None, {}))
     elif base and base not in models and method.base.is_apart:
         raise fields.error(f"the base, {base}, must be among the sources of each slice.", key)
-    if method.base is Base.REQUIRED and not base:
+    if method.base is BaseRole.REQUIRED and not base:
         raise fields.error(f"{method.name} needs a base. Give 'base_model', or --base.", key)
     merged = [s for s in sources if s.model != base or not method.base.is_apart]
     if merged or key == "models":  # a slice of the base alone is copied
@@ -146,9 +147,9 @@ def _layers(value: object) -> range:
 
 def _tokenizer(top: Fields, primary: Model) -> Tokenizer | None:
     def source(value: object) -> Model | None:
-        return (
-            None if value == "union" else primary if value == "base" else top.context.model(value)
-        )
+        if value == "union":
+            return None
+        return primary if value == "base" else top.context.model(value)
 
     if "tokenizer_source" in top.values:
         if "tokenizer" in top.values:

@@ -32,6 +32,8 @@ def _shard_size(value: object) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class GeneralOptions:
+    """The options that apply to any merge."""
+
     config: str | None = option(text, "A mergekit config", metavar="CONFIG", positional=True)
     method: str | None = option(
         text,
@@ -63,6 +65,8 @@ class GeneralOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class AdaMergeOptions:
+    """The options for applying or learning AdaMerge coefficients."""
+
     lambdas_path: str | None = option(text, "AdaMerge coefficients to apply", metavar="FILE")
     model_config: str | None = option(text, "Names AdaMerge's base and models", metavar="FILE")
     learn: str | None = option(
@@ -87,6 +91,8 @@ class AdaMergeOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class MergeOptions(HubOptions, DataOptions, AdaMergeOptions, GeneralOptions):
+    """All the options of a merge job."""
+
     def wants_gpu(self) -> bool:
         return self.device != "cpu" and bool(self.device or self.learn)
 
@@ -97,7 +103,7 @@ class MergeOptions(HubOptions, DataOptions, AdaMergeOptions, GeneralOptions):
         return {**needed, "torch": "ml"} if self.wants_gpu() else needed
 
     def files(self) -> list[str]:
-        """Those that say what to merge."""
+        """Return the files that say what to merge."""
         return [name for name in (self.config, self.lambdas_path, self.model_config) if name]
 
     def data_sources(self) -> list[Source]:

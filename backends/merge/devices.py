@@ -16,7 +16,7 @@ Values = Any  # a numpy array or a torch tensor
 
 
 class Device:
-    """The CPU, through numpy."""
+    """Computes on the CPU, through numpy."""
 
     xp: Any = np
     slice_size = SLICE
@@ -28,7 +28,7 @@ class Device:
         return np.asarray(values)
 
     def result(self, values: Values, dtype: DType) -> Array:
-        """For the writer, which rounds to `dtype` if this has not."""
+        """Return the values for the writer, which rounds to `dtype` if this has not."""
         return np.asarray(values)
 
     def zero_negatives(self, values: Values) -> None:
@@ -39,6 +39,8 @@ class Device:
 
 
 class TorchDevice(Device):
+    """Computes through torch, usually on a GPU."""
+
     slice_size = 1 << 22  # a kernel launch costs as much as a million values
 
     def __init__(self, name: str) -> None:
@@ -73,6 +75,7 @@ def _zeros(power: int, dtype: DType) -> Array:
 
 
 def open_device(name: str) -> Device:
+    """Return the device of this name, or raise if the job has no such GPU."""
     if name == "cpu":
         return Device()
     device = TorchDevice(name)

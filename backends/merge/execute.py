@@ -25,6 +25,8 @@ _TOKEN_MEMORY = 60  # while vocabularies are lined up
 
 
 def write_weights(plan: Plan, folder: Path, device: Device, options: MergeOptions) -> None:
+    """Merge every tensor of the plan into safetensors shards in `folder`."""
+
     def reader_for(info: TensorInfo) -> Reader:
         method, step = plan.steps[info.name]
         if options.debug:
@@ -32,32 +34,34 @@ def write_weights(plan: Plan, folder: Path, device: Device, options: MergeOption
         if not is_float(info.dtype) or not info.size:
             return step.models[0].read
         try:
-            kernel = method.prepare(Operands(step, device, crew, options.seed))
+            kernel = method.prepare(Operands(step, device, pool, options.seed))
         except ArithmeticError as error:
             message = f"Cannot merge {info.name} with {method.name}: {error}."
             raise UserError(message, cause="diverged") from None
         return lambda start, stop: device.result(kernel((start, stop)), info.dtype)
 
-    with NestedThreadPool(options.threads) as crew, warnings.catch_warnings():
+    with NestedThreadPool(options.threads) as pool, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a NaN is reported by name instead
         limit = options.max_shard_size
-        write_tensors(plan.tensors, reader_for, folder, crew, limit, device.slice_size)
+        write_tensors(plan.tensors, reader_for, folder, pool, limit, device.slice_size)
 
 
 def memory_needed(plan: Plan, *, threads: int | None, learning: bool) -> int:
-    """An estimate in bytes. Learning holds float32 copies, and activations on top of this."""
-    inputs = max(len(step.models) + bool(step.base) for _, step in plan.steps.values())
+    """Estimate the bytes needed. Learning holds float32 copies, and activations on top of this."""
+    inputs = max(len(step.models) + (1 if step.base else 0) for _, step in plan.steps.values())
     if learning:
         return (inputs + 1) * 4 * sum(info.size for info in plan.tensors)
     slices = (threads or default_threads()) * (inputs + 1) * _SLICES_PER_INPUT
     table = input_embedding(plan.inputs[plan.recipe.primary].infos)
     vocabularies = 1 if plan.alignment.rows is None else len(plan.inputs)
     tokens = _TOKEN_MEMORY * vocabularies * table.shape[0] if table else 0
-    masks = any(step.shared.get("rescale") for _, step in plan.steps.values()) * BETWEEN_PASSES
+    rescales = any(step.shared.get("rescale") for _, step in plan.steps.values())
+    masks = BETWEEN_PASSES if rescales else 0
     return _IDLE_MEMORY + max(slices * Device.slice_size * 4 + masks, tokens)
 
 
 def describe(method: Method, step: Step) -> str:
+    """Return one line with a tensor's name, shape, dtype, method and parameters."""
     name, shape, dtype = step.output
     values = {**step.each, **{key: [value] for key, value in step.shared.items()}}
     settings = [f"{key}={','.join(f'{v:g}' for v in found)}" for key, found in values.items()]

@@ -16,19 +16,21 @@ Warn = Callable[[str], None]
 
 
 class Context(NamedTuple):
+    """What reading a config needs: where its paths start, and where its warnings go."""
+
     folders: tuple[str, ...]  # where a relative path may start: the job's folder, then the file's
     warn: Warn
     pending: Callable[[str], bool] = lambda name: False  # whether an earlier job will make it
 
     def locate(self, name: str) -> str:
-        """A path that the job can open. A Hub id, and what does not exist yet, stay as given."""
+        """Return a path that the job can open. A Hub id, or a path yet to exist, stays as given."""
         for folder in self.folders:
             if os.path.exists(path := os.path.join(folder, os.path.expanduser(name))):
                 return os.path.normpath(path)
         return name
 
     def model(self, value: object) -> Model:
-        """From `name@revision+adapter`, or mergekit's longer form with `model` and `lora`."""
+        """Parse `name@revision+adapter`, or mergekit's longer form with `model` and `lora`."""
         if isinstance(value, Mapping):
             if unknown := [key for key in value if key not in ("model", "lora")]:
                 raise ValueError(f"'{unknown[0]}' is not supported in a model's name")
@@ -44,7 +46,7 @@ class Context(NamedTuple):
 
 
 class Fields:
-    """One mapping, from a file or from the job's options."""
+    """Reads one mapping, from a file or from the job's options, and locates its errors."""
 
     def __init__(self, values: Mapping[str, Any], context: Context, key: str | None = None) -> None:
         self.values = {name: value for name, value in values.items() if value is not None}
@@ -89,7 +91,7 @@ class Fields:
         return Fields(value, self.context, self._key or key)
 
     def entries(self, key: str) -> list[Fields]:
-        """A list of mappings, in which a plain name stands for `model: name`."""
+        """Return a list of mappings, in which a plain name stands for `model: name`."""
         items = self.values.get(key)
         if not isinstance(items, list) or not items:
             raise self.error(f"'{key}' takes a list with at least one entry.", key)

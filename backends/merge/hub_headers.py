@@ -1,4 +1,4 @@
-"""A Hub model's tensor shapes without its weights, so that a dry run downloads almost nothing."""
+"""Reads a Hub model's shapes without its weights, so that a dry run downloads almost nothing."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gpudeck.backends.weights.tensors import Array, TensorInfo
 from gpudeck.common.errors import UserError
 
 
-class _Outline:
+class _ShapesOnly:
     """Weights with their real shapes, which read as zeros."""
 
     def __init__(self, folder: Path, tensors: list[TensorInfo]) -> None:
@@ -27,7 +27,7 @@ class _Outline:
 
 
 def open_hosted(name: str) -> tuple[Path, Weights | None] | None:
-    """None if the Hub cannot be reached, or cannot give the headers alone."""
+    """Open a Hub model from its headers. Return None if the Hub cannot give them alone."""
     from huggingface_hub import get_safetensors_metadata
 
     repo, revision = hub_id(name) or (name, None)
@@ -48,4 +48,4 @@ def open_hosted(name: str) -> tuple[Path, Weights | None] | None:
         ]
     except Exception:  # the client's network errors have no common base class
         return None
-    return folder, _Outline(folder, tensors)
+    return folder, _ShapesOnly(folder, tensors)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpudeck.backends.merge.recipe import Model
-from gpudeck.backends.merge.step import Stored
+from gpudeck.backends.merge.step import StoredTensor
 from gpudeck.backends.merge.tensor_names import translate
 from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
@@ -18,7 +18,7 @@ from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.companion_files import tokenizer_folder
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.tensors import TensorInfo, TensorSource, spans
-from gpudeck.backends.weights.tied_embeddings import find_ends
+from gpudeck.backends.weights.tied_embeddings import find_token_tables
 from gpudeck.backends.weights.vocabulary import input_embedding
 from gpudeck.common.errors import UserError
 
@@ -26,6 +26,8 @@ _MOST_ADAPTERS = 8  # on top of each other; more means that they name each other
 
 
 class Weights(TensorSource, Protocol):
+    """A `TensorSource` with its model's config."""
+
     config: dict[str, Any]
 
 
@@ -34,10 +36,12 @@ Opener = Callable[[str], tuple[Path, Weights | None]]
 
 
 class Input(NamedTuple):
+    """One opened model of a merge."""
+
     model: Model
     folders: tuple[Path, ...]  # adapters first, the plain model last
     config: dict[str, Any]
-    tensors: dict[str, Stored]
+    tensors: dict[str, StoredTensor]
 
     @property
     def infos(self) -> dict[str, TensorInfo]:
@@ -49,12 +53,16 @@ class Input(NamedTuple):
 
 
 def fetch(name: str) -> tuple[Path, Weights | None]:
+    """Download and open a model. This is the `Opener` of a running job."""
     folder = fetch_model(name)
     return folder, None if is_adapter(folder) else open_checkpoint(folder)
 
 
 def open_inputs(models: Sequence[Model], opener: Opener = fetch) -> dict[Model, Input]:
-    """The first model gives the names. A head is stored for all, or for none if all are tied."""
+    """Open the models, under the first one's tensor names.
+
+    A head is stored for all, or for none if all are tied.
+    """
     inputs = [_open(model, opener) for model in models]
     inputs[1:] = [_renamed(other, inputs[0]) for other in inputs[1:]]
     _settle_heads(inputs)
@@ -63,7 +71,7 @@ def open_inputs(models: Sequence[Model], opener: Opener = fetch) -> dict[Model, 
 
 
 def folders_of(inputs: Mapping[Model, Input]) -> list[Path]:
-    """Every folder that is read, with the bases that only adapters name."""
+    """Return every folder that is read, with the bases that only adapters name."""
     return [folder for entry in inputs.values() for folder in entry.folders]
 
 
@@ -83,7 +91,9 @@ def _open(model: Model, opener: Opener) -> Input:
         from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 
         weights = FoldedModel(weights, adapter)
-    tensors = {n: Stored(info, partial(weights.read, n)) for n, info in weights.tensors.items()}
+    tensors = {
+        n: StoredTensor(info, partial(weights.read, n)) for n, info in weights.tensors.items()
+    }
     return Input(model, (*folders, folder), dict(weights.config), tensors)
 
 
@@ -91,32 +101,39 @@ def _renamed(other: Input, primary: Input) -> Input:
     names = translate(other.tensors, primary.tensors)
     return other._replace(
         tensors={
-            names[name]: Stored(info._replace(name=names[name]), read)
+            names[name]: StoredTensor(info._replace(name=names[name]), read)
             for name, (info, read) in other.tensors.items()
         }
     )
 
 
 def _settle_heads(inputs: list[Input]) -> None:
-    found = [(entry, ends) for entry in inputs if (ends := find_ends(entry.infos, entry.config))]
-    untied = [
-        ends.head
-        for entry, ends in found
-        if not ends.tied or (ends.head in entry.tensors and _differ(entry, *ends[:2]))
+    found = [
+        (entry, tables)
+        for entry in inputs
+        if (tables := find_token_tables(entry.infos, entry.config))
     ]
-    for entry, ends in found:
+    untied = [
+        tables.head
+        for entry, tables in found
+        if not tables.tied or (tables.head in entry.tensors and _differ(entry, *tables[:2]))
+    ]
+    for entry, tables in found:
         if not untied:
-            entry.tensors.pop(ends.head, None)
-        elif ends.tied:
-            info, read = entry.tensors.pop(ends.head, entry.tensors[ends.embedding])
-            entry.tensors[untied[0]] = Stored(info._replace(name=untied[0]), read)
+            entry.tensors.pop(tables.head, None)
+        elif tables.tied:
+            info, read = entry.tensors.pop(tables.head, entry.tensors[tables.embedding])
+            entry.tensors[untied[0]] = StoredTensor(info._replace(name=untied[0]), read)
             entry.config["tie_word_embeddings"] = False
             if isinstance(text := entry.config.get("text_config"), dict):
                 entry.config["text_config"] = {**text, "tie_word_embeddings": False}
 
 
 def _lend_embeddings(primary: Input, others: list[Input]) -> None:
-    """Some formats store a shared embedding under each of its names, and others under one."""
+    """Give the other models each further name under which the primary one stores its embedding.
+
+    Some formats store a shared embedding under each of its names, and others under one.
+    """
     if not (table := input_embedding(primary.infos)):
         return
     for name, (info, _) in primary.tensors.items():
@@ -128,7 +145,10 @@ def _lend_embeddings(primary: Input, others: list[Input]) -> None:
 
 
 def _differ(entry: Input, embedding: str, head: str) -> bool:
-    """Training can untie a head without saying so in the config, if only in a few new rows."""
+    """Say whether a model's head has other values than its embedding.
+
+    Training can untie a head without saying so in the config, if only in a few new rows.
+    """
     first, second = entry.tensors[embedding], entry.tensors[head]
     return first.info.size != second.info.size or not all(
         np.array_equal(cast(first.read(*span), FLOAT32), cast(second.read(*span), FLOAT32))

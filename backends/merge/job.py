@@ -21,6 +21,7 @@ from gpudeck.common.units import format_size, plural
 
 
 def run_job(options: MergeOptions) -> dict[str, Any]:
+    """Run the merge, and upload it if that was asked for."""
     request = read_request(options, Context((os.getcwd(),), _warn))
     inputs = [*request.recipe.names(), *options.dataset, *options.files()]
     return with_upload(options, lambda: _merge(options, request, inputs), inputs=inputs)

@@ -1,4 +1,4 @@
-"""Which tensors of which models make each output tensor, and the config that describes them."""
+"""Works out which input tensors make each output tensor, and the config that describes them."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ _BEFORE_THE_LAYERS = re.compile(r"embed(?!_out)|(^|\.)(wte|wpe|shared)\.")
 _DEPTH_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 
 
-class Slot(NamedTuple):
-    """One output tensor."""
+class OutputSlot(NamedTuple):
+    """One output tensor, and where in the sources it comes from."""
 
     name: str
     part: Slice
@@ -32,7 +32,8 @@ class Slot(NamedTuple):
     origins: tuple[str, ...]  # its name in each of the slice's sources
 
 
-def lay_out(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> list[Slot]:
+def lay_out(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> list[OutputSlot]:
+    """Return a slot for each output tensor, in the model's order."""
     stack = main_stack(inputs[recipe.primary].infos.values())
     first, last = recipe.slices[0], recipe.slices[-1]
     slots = [slot for slot in _unsliced(first, inputs, stack) if _comes_first(slot.name)]
@@ -49,9 +50,9 @@ def lay_out(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> list[S
 
 
 def sliced_config(recipe: Recipe, inputs: Mapping[Model, Input]) -> dict[str, Any]:
-    """The primary model's config, with the depth and the per-layer lists of the slices."""
+    """Return the primary model's config, with the depth and the per-layer lists of the slices."""
     primary = inputs[recipe.primary]
-    leaders = [leader(part) for part in recipe.slices]
+    leaders = [leading_source(part) for part in recipe.slices]
     layers = [(inputs[source.model], index) for source in leaders for index in source.layers or ()]
     depth = stack_depths(primary.tensors).get(main_stack(primary.infos.values()) or "", 0)
     if not layers or [index for _, index in layers] == list(range(depth)):
@@ -76,8 +77,8 @@ def sliced_config(recipe: Recipe, inputs: Mapping[Model, Input]) -> dict[str, An
     return {**primary.config, "text_config": text} if "text_config" in primary.config else text
 
 
-def leader(part: Slice) -> Source:
-    """The source whose tensors the slice has: the base, or else the first."""
+def leading_source(part: Slice) -> Source:
+    """Return the source whose tensors the slice has: the base, or else the first."""
     return next((source for source in part.sources if source.model == part.base), part.sources[0])
 
 
@@ -89,20 +90,22 @@ def _comes_first(name: str) -> bool:
     return bool(_BEFORE_THE_LAYERS.search(name))
 
 
-def _unsliced(part: Slice, inputs: Mapping[Model, Input], stack: str | None) -> Iterator[Slot]:
-    """The tensors that no layer range applies to. Every other stack has a gradient of its own."""
-    names = sorted(inputs[leader(part).model].tensors, key=natural_order)
+def _unsliced(
+    part: Slice, inputs: Mapping[Model, Input], stack: str | None
+) -> Iterator[OutputSlot]:
+    """Yield the tensors that no layer range applies to. Each other stack has its own gradient."""
+    names = sorted(inputs[leading_source(part).model].tensors, key=natural_order)
     depths = stack_depths(names)
     for name in names:
         at = place(name)
         if not (at and at.stack == stack and part.sources[0].layers):
             depth = _depth(at.layer, depths[at.stack]) if at else 0.0
-            yield Slot(name, part, depth, (name,) * len(part.sources))
+            yield OutputSlot(name, part, depth, (name,) * len(part.sources))
 
 
 def _sliced(
     part: Slice, inputs: Mapping[Model, Input], stack: str | None, start: int
-) -> Iterator[Slot]:
+) -> Iterator[OutputSlot]:
     ranges = [source.layers or range(0) for source in part.sources]
     for source, layers in zip(part.sources, ranges, strict=True):
         depth = stack_depths(inputs[source.model].tensors).get(stack or "", 0)
@@ -111,23 +114,23 @@ def _sliced(
                 f"The layer_range [{layers.start}, {layers.stop}] does not fit {source.model}, "
                 f"which has {plural(depth, 'layer')}."
             )
-    own = ranges[part.sources.index(leader(part))]
-    for name in sorted(inputs[leader(part).model].tensors, key=natural_order):
+    own = ranges[part.sources.index(leading_source(part))]
+    for name in sorted(inputs[leading_source(part).model].tensors, key=natural_order):
         if (at := place(name)) and at.stack == stack and at.layer in own:
             index = at.layer - own.start
             origins = tuple(at.name(layers[index]) for layers in ranges)
-            yield Slot(at.name(start + index), part, _depth(index, len(own)), origins)
+            yield OutputSlot(at.name(start + index), part, _depth(index, len(own)), origins)
 
 
 def _depth(index: int, count: int) -> float:
     return index / (count - 1) if count > 1 else 1.0
 
 
-def _check_stacking(slots: list[Slot], inputs: Mapping[Model, Input], primary: Model) -> None:
-    """Slices of other models must fit the primary one's config."""
+def _check_stacking(slots: list[OutputSlot], inputs: Mapping[Model, Input], primary: Model) -> None:
+    """Raise unless the slices of other models fit the primary one's config."""
     known = {(pattern_of(name), info.shape) for name, info in inputs[primary].infos.items()}
     for slot in slots:
-        if (source := leader(slot.part)).model != primary:
+        if (source := leading_source(slot.part)).model != primary:
             info = inputs[source.model].tensors[slot.origins[slot.part.sources.index(source)]].info
             if (pattern_of(info.name), info.shape) not in known:
                 raise UserError(
@@ -137,7 +140,7 @@ def _check_stacking(slots: list[Slot], inputs: Mapping[Model, Input], primary: M
 
 
 def _check_whole(part: Slice, inputs: Mapping[Model, Input], warn: Warn) -> None:
-    ours = inputs[leader(part).model]
+    ours = inputs[leading_source(part).model]
     depths = stack_depths(ours.tensors)
     for other in (inputs[source.model] for source in part.sources):
         for stack, depth in stack_depths(other.tensors).items():

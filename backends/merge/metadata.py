@@ -17,7 +17,7 @@ from gpudeck.backends.merge.tokens.additions import add_tokens
 from gpudeck.backends.merge.tokens.templates import choose_template
 from gpudeck.backends.outputs.cards import write_card
 from gpudeck.backends.sources.checkpoints import with_runs
-from gpudeck.backends.weights.companion_files import carry_files, set_chat_template
+from gpudeck.backends.weights.companion_files import copy_companions, set_chat_template
 from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
 from gpudeck.common.redaction import public
@@ -28,6 +28,7 @@ _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 def write_companions(plan: Plan, folder: Path) -> None:
+    """Write the config, the tokenizer and the chat template."""
     primary, home = plan.inputs[plan.recipe.primary], plan.alignment.tokenizer
     config, folders = plan.config, with_runs(primary.folders)
     # Token ids in the config and the generation config must be those of the chosen tokenizer.
@@ -35,7 +36,7 @@ def write_companions(plan: Plan, folder: Path) -> None:
     if plan.recipe.tokenizer:
         config = config | {key: owner.config[key] for key in _TOKEN_IDS if key in owner.config}
     dtype = main_dtype(plan.tensors)
-    carry_files(folders, folder, dtype=dtype, config_changes=config, tokenizer_from=home)
+    copy_companions(folders, folder, dtype=dtype, config_changes=config, tokenizer_from=home)
     if plan.recipe.tokenizer and owner is not primary:
         theirs = read_optional_json(owner.folders[-1] / "generation_config.json") or owner.config
         ours = read_optional_json(folder / "generation_config.json")
@@ -50,7 +51,7 @@ def write_companions(plan: Plan, folder: Path) -> None:
 
 
 def write_record(options: MergeOptions, request: Request, plan: Plan, folder: Path) -> None:
-    """How the model was made: enough to make it again."""
+    """Write the recipe and the card, which say enough to make the model again."""
     document: dict[str, Any] = json.loads(json.dumps(plan.recipe.document))
     name = CONFIG
     if request.lambdas:
@@ -69,8 +70,9 @@ def write_record(options: MergeOptions, request: Request, plan: Plan, folder: Pa
         document |= {"merge_type": request.lambdas.kind, **few}
     homes = {}
     for model, entry in plan.inputs.items():
-        homes[model.name] = entry.folders[bool(model.adapter)]
-        homes |= {model.adapter: entry.folders[0]} if model.adapter else {}
+        homes[model.name] = entry.folders[1 if model.adapter else 0]
+        if model.adapter:
+            homes[model.adapter] = entry.folders[0]
     described = {"config", "method", "base", "model", "dataset", "model_name", *options.inline}
     write_card(
         folder,

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpudeck.backends.merge.devices import Device, Values
-from gpudeck.backends.merge.step import Step, Stored
+from gpudeck.backends.merge.step import Step, StoredTensor
 from gpudeck.backends.weights.dtypes import FLOAT32, FLOAT64, cast
 from gpudeck.backends.weights.stream import row_spans
 from gpudeck.backends.weights.tensors import Array, Span
@@ -24,28 +24,31 @@ _thread = threading.local()
 
 
 class Operands:
-    """Slices are flat, hold whole rows of the last axis, and are the caller's to overwrite."""
+    """Reads the inputs of one output tensor, a slice at a time.
 
-    def __init__(self, step: Step, device: Device, crew: NestedThreadPool, seed: int) -> None:
+    Slices are flat, hold whole rows of the last axis, and are the caller's to overwrite.
+    """
+
+    def __init__(self, step: Step, device: Device, pool: NestedThreadPool, seed: int) -> None:
         self.step, self.device, self.xp = step, device, device.xp
         self.each, self.shared = step.each, step.shared
         self.shape, self.size = step.output.shape, step.output.size
         self.indices = range(len(step.models))
         self.spans = row_spans(step.output, device.slice_size)
         self.dtype = FLOAT64 if step.output.dtype == FLOAT64 else FLOAT32
-        self.allowance = BETWEEN_PASSES // crew.threads  # each may be on a tensor of its own
-        self._crew = crew
+        self.allowance = BETWEEN_PASSES // pool.threads  # each may be on a tensor of its own
+        self._pool = pool
         self._seed = seed
 
     def base(self, span: Span) -> Values:
-        """None in a merge that has no base."""
+        """Return a slice of the base, or None in a merge that has none."""
         return self.step.base and self._load(self.step.base, span)
 
     def model(self, index: int, span: Span) -> Values:
         return self._load(self.step.models[index], span)
 
     def delta(self, index: int, span: Span, base: Values) -> Values:
-        """A task vector; with no base, the model itself."""
+        """Return a slice of a task vector; with no base, of the model itself."""
         values = self.model(index, span)
         if base is not None:
             values -= base
@@ -58,16 +61,16 @@ class Operands:
         return values.reshape(-1, self.shape[-1] if self.shape else 1)
 
     def scan(self, measure: Callable[[Span], T]) -> list[T]:
-        """One pass over the tensor."""
-        return self._crew.map(measure, self.spans)
+        """Call `measure` on every slice, in parallel, and return the results in order."""
+        return self._pool.map(measure, self.spans)
 
     def total(self, measure: Callable[[Span], list[Any]]) -> Array:
-        """Sums of each slice's numbers, added in one order whatever the threads do."""
+        """Sum each slice's numbers, in one order whatever the threads do."""
         parts = self.scan(lambda span: [float(number) for number in measure(span)])
         return np.asarray(np.sum(parts, axis=0))
 
     def random(self, index: int, span: Span) -> np.random.Generator:
-        """Draws that depend only on the seed, the tensor, the model and the slice.
+        """Return a generator whose draws depend only on the seed, tensor, model and slice.
 
         A thread has one generator, set anew by each call: making one costs more than a mask.
         """
@@ -83,7 +86,7 @@ class Operands:
         }
         return generator
 
-    def _load(self, stored: Stored, span: Span) -> Values:
+    def _load(self, stored: StoredTensor, span: Span) -> Values:
         values = stored.read(*span)
         if self.step.load_as is not None:
             values = cast(values, self.step.load_as)

@@ -15,6 +15,8 @@ Scope = Mapping[str, Setting]
 
 @dataclass(frozen=True)
 class _Rules:
+    """A `Setting` that takes the gradient of the first filter found in a tensor's name."""
+
     rules: list[tuple[str, list[float]]]  # a part of a name, and its gradient
 
     def __call__(self, name: str, depth: float) -> float | None:
@@ -22,7 +24,7 @@ class _Rules:
 
 
 def parse_setting(value: object) -> Setting:
-    """Raises ValueError with the reason."""
+    """Parse a number, a gradient or a list of filters. Raise ValueError with the reason."""
     rules = value if isinstance(value, list) else [value]
     if not any(isinstance(rule, Mapping) for rule in rules):
         rules = [{"value": value}]
@@ -30,12 +32,13 @@ def parse_setting(value: object) -> Setting:
 
 
 def look_up(key: str, scopes: list[Scope], name: str, depth: float) -> float | None:
-    """The value from the first scope that has one for this tensor."""
+    """Return the value from the first scope that has one for this tensor."""
     values = (scope[key](name, depth) for scope in scopes if key in scope)
     return next((value for value in values if value is not None), None)
 
 
 def filters_in(scope: Scope) -> set[str]:
+    """Return the filters that a scope's settings use."""
     written = (setting for setting in scope.values() if isinstance(setting, _Rules))
     return {part for setting in written for part, _ in setting.rules}
 

@@ -1,4 +1,4 @@
-"""Everything about a merge that the headers can tell, checked before a byte is written."""
+"""Plans a merge from the models' headers, and checks it before a byte is written."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
-from gpudeck.backends.merge.layout import Slot, lay_out, leader, sliced_config
+from gpudeck.backends.merge.layout import OutputSlot, lay_out, leading_source, sliced_config
 from gpudeck.backends.merge.methods import COPY
 from gpudeck.backends.merge.methods.method import Method
 from gpudeck.backends.merge.parameters import look_up
 from gpudeck.backends.merge.recipe import Model, Recipe, Source
-from gpudeck.backends.merge.step import Step, Stored
+from gpudeck.backends.merge.step import Step, StoredTensor
 from gpudeck.backends.merge.tokens.alignment import Alignment, align
 from gpudeck.backends.weights.dtypes import FLOAT32, FLOAT64, DType, is_float
 from gpudeck.backends.weights.tensors import TensorInfo
@@ -21,6 +21,8 @@ from gpudeck.common.errors import UserError
 
 
 class Plan(NamedTuple):
+    """Every output tensor of a merge with the method that makes it, and the output's config."""
+
     recipe: Recipe
     inputs: Mapping[Model, Input]
     steps: dict[str, tuple[Method, Step]]
@@ -37,6 +39,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> Plan:
+    """Plan a merge from its models' headers, or raise if they do not fit the recipe."""
     alignment = align(recipe, inputs, warn)
     inputs = alignment.inputs
     steps = {slot.name: _step(slot, recipe, inputs) for slot in lay_out(recipe, inputs, warn)}
@@ -49,15 +52,17 @@ def make_plan(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> Plan
     return Plan(recipe, inputs, steps, config, alignment)
 
 
-def _step(slot: Slot, recipe: Recipe, inputs: Mapping[Model, Input]) -> tuple[Method, Step]:
-    part, method, first = slot.part, recipe.method, leader(slot.part)
+def _step(slot: OutputSlot, recipe: Recipe, inputs: Mapping[Model, Input]) -> tuple[Method, Step]:
+    part, method, first = slot.part, recipe.method, leading_source(slot.part)
     origins = dict(zip((source.model for source in part.sources), slot.origins, strict=True))
     ours = inputs[first.model].tensors[origins[first.model]]
     output = ours.info._replace(name=slot.name)
     if not is_float(output.dtype):  # positions and counters: an average of them means nothing
         return COPY, Step(output, None, (ours,), {}, {}, None)
     found = {m: _matching(inputs[m], name, ours.info, first.model) for m, name in origins.items()}
-    dtype = recipe.out_dtype or recipe.dtype or _holding({s.info.dtype for s in found.values()})
+    dtype = (
+        recipe.out_dtype or recipe.dtype or _common_dtype({s.info.dtype for s in found.values()})
+    )
     output = output._replace(dtype=dtype)
     has_base = part.base is not None and method.base.is_apart
     merged = [source for source in part.sources if not (has_base and source is first)]
@@ -90,12 +95,14 @@ def _step(slot: Slot, recipe: Recipe, inputs: Mapping[Model, Input]) -> tuple[Me
     return method, step
 
 
-def _holding(dtypes: set[DType]) -> DType:
-    """The narrowest dtype that loses nothing of any of these."""
-    return dtypes.pop() if len(dtypes) == 1 else FLOAT64 if FLOAT64 in dtypes else FLOAT32
+def _common_dtype(dtypes: set[DType]) -> DType:
+    """Return the narrowest dtype that loses nothing of any of these."""
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    return FLOAT64 if FLOAT64 in dtypes else FLOAT32
 
 
-def _matching(entry: Input, name: str, wanted: TensorInfo, first: Model) -> Stored:
+def _matching(entry: Input, name: str, wanted: TensorInfo, first: Model) -> StoredTensor:
     fix = "Merge models of one architecture and size."
     if name not in entry.tensors:
         raise UserError(f"{entry.model} has no tensor {name}, which {first} has. {fix}")

@@ -1,4 +1,4 @@
-"""What can be said of a merge before it runs: its faults, and for a dry run its plan."""
+"""Checks a merge before it is queued, and describes its plan for a dry run."""
 
 from __future__ import annotations
 
@@ -23,15 +23,16 @@ from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.backends.weights.shards import plan_shards
 
 
-class _NotYet(Exception):
-    """The headers cannot be read before the job runs."""
+class _HeadersUnavailable(Exception):
+    """Raised where the headers cannot be read before the job runs."""
 
 
 def check(options: MergeOptions, submission: Submission) -> None:
+    """Raise for whatever can be known to be wrong with a merge before it is queued."""
     for source in options.data_sources():
         check_source(submission, source, "dataset")
     names: list[str] = []
-    with suppress(_NotYet):
+    with suppress(_HeadersUnavailable):
         request = _request(options, submission, submission.warn)
         names = request.recipe.names()
         bases = request.recipe.bases()
@@ -39,7 +40,7 @@ def check(options: MergeOptions, submission: Submission) -> None:
             check_model(name, submission, key=_key_of(name, options), base=bases.get(name))
     check_output(options, submission, "merge", inputs=[*names, *options.dataset, *options.files()])
     if names:
-        with suppress(_NotYet):
+        with suppress(_HeadersUnavailable):
             plan = _plan(request, submission, submission.warn, thorough=False)
             check_output(options, submission, "merge", inputs=folders_of(plan.inputs))
             if options.output and "${" not in options.output:
@@ -47,6 +48,7 @@ def check(options: MergeOptions, submission: Submission) -> None:
 
 
 def explain(options: MergeOptions, submission: Submission) -> dict[str, Any]:
+    """Return what a dry run prints: the recipe and, if the headers can be read, the plan."""
     facts: dict[str, Any] = {}
     try:
         request = _request(options, submission, lambda message: None)
@@ -63,7 +65,7 @@ def explain(options: MergeOptions, submission: Submission) -> dict[str, Any]:
                 for part in recipe.slices
             ]
         plan = _plan(request, submission, lambda message: None, thorough=True)
-    except _NotYet as reason:
+    except _HeadersUnavailable as reason:
         return {**(facts or options.params()), "plan": f"made when the job starts: {reason}"}
     memory = memory_needed(plan, threads=options.threads, learning=bool(options.learn))
     shards = plan_shards(plan.tensors, options.max_shard_size)
@@ -84,33 +86,33 @@ def explain(options: MergeOptions, submission: Submission) -> dict[str, Any]:
 def _request(options: MergeOptions, submission: Submission, warn: Warn) -> Request:
     for name in options.files():
         if submission.pending(name):
-            raise _NotYet(f"{name} comes from an earlier job")
+            raise _HeadersUnavailable(f"{name} comes from an earlier job")
     return read_request(options, Context((submission.cwd,), warn, submission.pending))
 
 
 def _key_of(name: str, options: MergeOptions) -> str:
-    """The option that names a model, for the line number in an experiment file."""
+    """Return the option that names a model, for the line number in an experiment file."""
     given = [key for key, value in options.params().items() if os.path.basename(name) in str(value)]
     return given[0] if given else "config"
 
 
 def _plan(request: Request, submission: Submission, warn: Warn, *, thorough: bool) -> Plan:
-    """Unless `thorough`, only from what is quick to read: local safetensors files."""
+    """Plan the merge. Unless `thorough`, read only what is quick: local safetensors files."""
 
     def opener(name: str) -> tuple[Path, Weights | None]:
         if submission.pending(name):
-            raise _NotYet(f"{name} comes from an earlier job")
+            raise _HeadersUnavailable(f"{name} comes from an earlier job")
         folder = check_model(name, submission, key="model", base=request.recipe.bases().get(name))
         if folder is None:
             from gpudeck.backends.merge.hub_headers import open_hosted
 
             if not thorough or not (found := open_hosted(name)):
-                raise _NotYet(f"{name} is not downloaded yet")
+                raise _HeadersUnavailable(f"{name} is not downloaded yet")
             return found
         if is_adapter(folder):
             return folder, None
         if not thorough and weight_files(folder)[0].suffix != ".safetensors":
-            raise _NotYet
+            raise _HeadersUnavailable
         return folder, open_checkpoint(folder)
 
     return request.plan(open_inputs(request.recipe.models(), opener), warn)

@@ -1,4 +1,4 @@
-"""What to merge and how, however the user said it."""
+"""Describes what to merge and how, whether a config or flags said it."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ class Model(NamedTuple):
 
 
 class Source(NamedTuple):
+    """One model's part in a slice: its layers and its parameters."""
+
     model: Model
     layers: range | None  # None for all
     scope: Scope
@@ -47,6 +49,8 @@ class TokenRule(NamedTuple):
 
 
 class Tokenizer(NamedTuple):
+    """Which tokenizer the result gets, and where the rows of particular tokens come from."""
+
     source: Model | None  # None for the union of all
     rules: Mapping[str, TokenRule]
     pad_to: int
@@ -54,6 +58,8 @@ class Tokenizer(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """What to merge and how, checked but with no model opened."""
+
     method: Method
     slices: tuple[Slice, ...]
     scope: Scope
@@ -65,12 +71,12 @@ class Recipe:
 
     @property
     def primary(self) -> Model:
-        """The model whose config, tensor names and, by default, tokenizer the result has."""
+        """Return the model whose config, tensor names and, by default, tokenizer the result has."""
         first = self.slices[0]
         return first.base or first.sources[0].model
 
     def models(self) -> list[Model]:
-        """Every model that is read, the primary one first."""
+        """Return every model that is read, the primary one first."""
         found: list[Model | None] = [self.primary]
         found += [source.model for part in self.slices for source in part.sources]
         if self.tokenizer:
@@ -83,9 +89,9 @@ class Recipe:
         return {part for scope in scopes for part in filters_in(scope)}
 
     def names(self) -> list[str]:
-        """The folders and Hub ids of those models and their adapters."""
+        """Return the folders and Hub ids of those models and their adapters."""
         return list(dict.fromkeys(name for model in self.models() for name in model.parts()))
 
     def bases(self) -> dict[str, str]:
-        """For each adapter after a '+', the model that stands in for the base that it names."""
+        """Map each adapter after a '+' to the model that stands in for the base that it names."""
         return {model.adapter: model.name for model in self.models() if model.adapter}

@@ -28,6 +28,8 @@ _FOR_LEARNING = (
 
 
 class Request(NamedTuple):
+    """A recipe, with the AdaMerge coefficients that apply to it, if any."""
+
     recipe: Recipe
     lambdas: Lambdas | None = None
     model_names: Sequence[str] = ()  # for AdaMerge
@@ -41,6 +43,7 @@ class Request(NamedTuple):
 
 
 def read_request(options: MergeOptions, context: Context) -> Request:
+    """Turn a job's options into a request, refusing those that do not go together."""
     for key in options.inline:
         if key not in (*KEYS, *_PARAMETERS):
             known = [*spellings(MergeOptions), *KEYS, *_PARAMETERS]
@@ -88,7 +91,7 @@ def _from_flags(options: MergeOptions, context: Context) -> dict[str, Any]:
 
 
 def _overridden(document: dict[str, Any], options: MergeOptions) -> dict[str, Any]:
-    """The config, with what the options say on top."""
+    """Return the config, with what the options say on top."""
     given = {
         "merge_method": options.method,
         "base_model": options.base,

@@ -1,4 +1,4 @@
-"""The backend's entry point."""
+"""Starts a merge job."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from gpudeck.backends.merge.declared_options import MergeOptions
 
 
 def run(options: MergeOptions) -> dict[str, Any]:
+    """Set up the process before numpy loads, and run the merge."""
     if not options.learn:
         # Read when numpy loads. BLAS's own threads would spin beside ours, and add in an order
         # that depends on how many there are.

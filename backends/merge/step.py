@@ -10,15 +10,19 @@ from gpudeck.backends.weights.stream import Reader
 from gpudeck.backends.weights.tensors import TensorInfo
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
+    """An input tensor, with the function that reads it."""
+
     info: TensorInfo
     read: Reader
 
 
 class Step(NamedTuple):
+    """An output tensor, with the tensors and parameters that make it."""
+
     output: TensorInfo
-    base: Stored | None
-    models: tuple[Stored, ...]
+    base: StoredTensor | None
+    models: tuple[StoredTensor, ...]
     each: Mapping[str, list[float]]  # parameters with a value per model
     shared: Mapping[str, float]
     load_as: DType | None  # inputs are rounded to this first

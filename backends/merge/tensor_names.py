@@ -1,4 +1,4 @@
-"""What tensor names say: their layer, and which tensor of another model is the same one."""
+"""Reads a tensor's layer from its name, and matches names between models."""
 
 from __future__ import annotations
 
@@ -15,8 +15,11 @@ _WRAPPERS = {"model", "base_model", "language_model", "transformer", "module", "
 _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
 
 
-class Place(NamedTuple):
-    """`model.layers.7.mlp.weight` is ("model.layers.", 7, ".mlp.weight")."""
+class LayerPosition(NamedTuple):
+    """A tensor's name, split at its layer's number.
+
+    `model.layers.7.mlp.weight` is ("model.layers.", 7, ".mlp.weight").
+    """
 
     stack: str
     layer: int
@@ -26,13 +29,14 @@ class Place(NamedTuple):
         return f"{self.stack}{layer}{self.rest}"
 
 
-def place(name: str) -> Place | None:
+def place(name: str) -> LayerPosition | None:
+    """Split a name at its layer's number, or return None if it has none."""
     match = _LAYER.fullmatch(name)
-    return Place(match[1], int(match[2]), match[3]) if match else None
+    return LayerPosition(match[1], int(match[2]), match[3]) if match else None
 
 
 def stack_depths(names: Iterable[str]) -> dict[str, int]:
-    """How many layers each numbered stack has."""
+    """Count the layers of each numbered stack."""
     depths: dict[str, int] = {}
     for found in filter(None, map(place, names)):
         depths[found.stack] = max(depths.get(found.stack, 0), found.layer + 1)
@@ -40,7 +44,7 @@ def stack_depths(names: Iterable[str]) -> dict[str, int]:
 
 
 def main_stack(tensors: Iterable[TensorInfo]) -> str | None:
-    """The stack that holds the most values: in a multimodal model, the language model's."""
+    """Return the stack that holds the most values: in a multimodal model, the language model's."""
     sizes: Counter[str] = Counter()
     for info in tensors:
         if found := place(info.name):
@@ -49,11 +53,12 @@ def main_stack(tensors: Iterable[TensorInfo]) -> str | None:
 
 
 def natural_order(name: str) -> list[str]:
+    """Return a sort key that puts layer 2 before layer 10."""
     return [part.zfill(9) if part.isdecimal() else part for part in name.split(".")]
 
 
 def translate(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
-    """Each name in the spelling of `known`, which may have other prefixes, or else unchanged.
+    """Map each name to its spelling in `known`, which may have other prefixes, or to itself.
 
     Layer numbers take no part, so a deeper model's extra layers are translated too.
     """
@@ -80,7 +85,7 @@ def translate(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
 
 
 def pattern_of(name: str) -> str:
-    """The name without its layer's number."""
+    """Return the name without its layer's number."""
     return f"{found.stack}#{found.rest}" if (found := place(name)) else name
 
 

@@ -92,7 +92,7 @@ def _label(name: str, source: Path) -> str:
 
 
 def _lineage(name: str, source: Path) -> dict[str, Any]:
-    """What an input says of its own history, in our record or else in its card."""
+    """Return what an input says of its own history, in our record or else in its card."""
     places = [source] if checkpoint_step(source) is None else [source.parent, source]
     header = next(filter(None, map(_card_header, places)), {})
     found = {"base_model": header.get("base_model"), "license": header.get("license")}
@@ -171,6 +171,6 @@ def _yaml(value: Any) -> str:
 
 
 def _plain(value: object) -> str:
-    """Text that Markdown shows as it is."""
+    """Escape a value so that Markdown shows it as it is."""
     text = f"{value:.6g}" if isinstance(value, float) else " ".join(str(value).split())
     return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", text)

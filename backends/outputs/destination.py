@@ -26,11 +26,11 @@ from typing import Any
 from gpudeck.backends.outputs.file_stamps import files_in, is_changed, stamp, stamps
 from gpudeck.backends.outputs.manifest import RECORD as RECORD
 from gpudeck.backends.outputs.manifest import read_record, write_record, written_files
-from gpudeck.backends.outputs.set_aside import listed, replace_file
+from gpudeck.backends.outputs.set_aside import first_few, replace_file
 from gpudeck.backends.outputs.staging import (
     STAGING,
-    holding,
     is_bookkeeping,
+    locked_staging,
     swap,
     unwinding_on_sigterm,
 )
@@ -65,7 +65,7 @@ def check_output(
 def building(
     options: BackendOptions, kind: str, *, inputs: Iterable[StrPath] = (), file: bool = False
 ) -> Iterator[Path]:
-    """Yields an empty folder to fill, or with `file` the path of a file to write.
+    """Yield an empty folder to fill, or with `file` the path of a file to write.
 
     It becomes `options.output` when the block ends. After an error, Ctrl+C or SIGTERM it is
     removed and the earlier output stays; what a killed run left is cleared by the next one.
@@ -75,7 +75,7 @@ def building(
     # A mount point cannot be renamed, nor can a folder whose parent is someone else's.
     inside = output.is_dir() and (os.path.ismount(output) or not os.access(output.parent, os.W_OK))
     staging = output / STAGING if inside else output.with_name(f".{output.name}{STAGING}")
-    with _write_errors(output), unwinding_on_sigterm(), holding(staging, output):
+    with _write_errors(output), unwinding_on_sigterm(), locked_staging(staging, output):
         replaceable = _replaceable(output, options.overwrite)
         new = staging / f"new{output.suffix if file else ''}"
         if not file:
@@ -143,7 +143,10 @@ def _writable(
 def _refuse_unsafe(
     output: str, inputs: Iterable[StrPath], cwd: str, file: bool, memo: dict[Any, Any]
 ) -> None:
-    """With strings and a memo, not Paths, as a sweep comes here once for each of its points."""
+    """Raise for an output that may not be written even with `overwrite`.
+
+    It uses strings and a memo, not Paths, as a sweep comes here once for each of its points.
+    """
 
     def refuse(problem: str) -> UserError:
         return UserError(f"The output {output} {problem}. Choose another output.", key="output")
@@ -195,9 +198,9 @@ def _foreign_files(output: Path, record: dict[str, Any], kind: str) -> str | Non
     entries -= {"__pycache__", *unstamped}
     inner = list(files_in(output, lambda name: name not in entries & tops))
     if added := sorted([*(entries - tops), *(name for name in inner if name not in written)]):
-        return f"holds {listed(added)}, which no earlier {kind} job wrote"
+        return f"holds {first_few(added)}, which no earlier {kind} job wrote"
     if edited := [name for name in inner if is_changed(output / name, written[name])]:
-        return f"holds {listed(edited)}, changed since the earlier {kind} job"
+        return f"holds {first_few(edited)}, changed since the earlier {kind} job"
     return None
 
 

@@ -53,6 +53,7 @@ def files_in(folder: Path, skip: Callable[[str], bool] = lambda name: False) -> 
 
 
 def is_unchanged(path: Path, written: str | None) -> bool:
+    """Say whether a file certainly still matches its stamp."""
     return written is not None and stamp(path) == written
 
 
@@ -78,6 +79,7 @@ def remove_unchanged(folder: Path, written: Mapping[str, str]) -> None:
 
 
 def remove_if_empty(folder: Path) -> None:
+    """Remove a folder that holds nothing, or only Python's bytecode."""
     with suppress(OSError):
         if os.listdir(folder) == [_BYTECODE]:
             shutil.rmtree(folder / _BYTECODE)

@@ -15,6 +15,7 @@ _PREVIOUS = ".previous"
 
 
 def is_previous(name: str) -> bool:
+    """Say whether this is the name of a folder that `set_aside` makes."""
     return re.fullmatch(rf"{re.escape(_PREVIOUS)}(-\d+)?", name) is not None
 
 
@@ -25,7 +26,7 @@ def set_aside(entries: Iterable[Path], output: Path) -> Path | None:
     (aside := _free(output / _PREVIOUS)).mkdir()
     for entry in entries:
         entry.rename(aside / entry.name)
-    print(f"Kept in {aside}: {listed([entry.name for entry in entries])}.", file=sys.stderr)
+    print(f"Kept in {aside}: {first_few([entry.name for entry in entries])}.", file=sys.stderr)
     return aside
 
 
@@ -37,7 +38,8 @@ def replace_file(new: Path, place: Path, written: str | None) -> None:
     new.replace(place)
 
 
-def listed(names: list[str]) -> str:
+def first_few(names: list[str]) -> str:
+    """Join the first three names, and count the rest."""
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 

@@ -29,8 +29,8 @@ def is_bookkeeping(name: str) -> bool:
 
 
 @contextmanager
-def holding(staging: Path, output: Path) -> Iterator[None]:
-    """Keeps other jobs out of the staging folder, and clears it before and after."""
+def locked_staging(staging: Path, output: Path) -> Iterator[None]:
+    """Keep other jobs out of the staging folder, and clears it before and after."""
 
     def restore() -> None:
         """Finish or undo a swap that was stopped half way."""
@@ -54,12 +54,12 @@ def holding(staging: Path, output: Path) -> Iterator[None]:
     try:
         with lock:
             restore()
-            empty(staging, keep=[_LOCK])
+            empty_folder(staging, keep=[_LOCK])
             try:
                 yield
             finally:
                 restore()
-                empty(staging, keep=[_LOCK])
+                empty_folder(staging, keep=[_LOCK])
     finally:
         with suppress(OSError):
             (staging / _LOCK).unlink()
@@ -101,7 +101,8 @@ def _hand_over(earlier: Path, output: Path, replaceable: Mapping[str, str]) -> N
     remove_if_empty(earlier)
 
 
-def empty(folder: Path, *, keep: Collection[str]) -> None:
+def empty_folder(folder: Path, *, keep: Collection[str]) -> None:
+    """Delete everything in a folder but the names to `keep`."""
     for entry in [entry for entry in folder.iterdir() if entry.name not in keep]:
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
@@ -110,12 +111,12 @@ def empty(folder: Path, *, keep: Collection[str]) -> None:
 
 
 class _Terminated(BaseException):
-    pass
+    """Raised by SIGTERM, so that clean-up runs."""
 
 
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
-    """Lets clean-up run when the job is cancelled, then dies of the signal as it would have."""
+    """Let clean-up run when the job is cancelled, then die of the signal as it would have."""
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

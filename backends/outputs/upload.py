@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpudeck.backends.outputs.file_stamps import files_in
 from gpudeck.backends.outputs.manifest import read_record, update_record
-from gpudeck.backends.outputs.set_aside import listed
-from gpudeck.backends.outputs.upload_files import content, files_to_send
+from gpudeck.backends.outputs.set_aside import first_few
+from gpudeck.backends.outputs.upload_files import content_to_send, files_to_send
 from gpudeck.backends.protocol.backend import BackendOptions, Submission
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
@@ -44,6 +44,8 @@ _REPLACED = [
 
 @dataclass(frozen=True, kw_only=True)
 class HubOptions(BackendOptions):
+    """The options of a backend whose output can be uploaded."""
+
     push_to_hub: bool = option(flag, "Upload the result to the Hugging Face Hub", False)
     hub_repo_id: str | None = option(
         text,
@@ -123,7 +125,7 @@ def _check_name(name: str) -> None:
 
 
 def _authorize(api: HfApi, options: HubOptions) -> str:
-    """The repository's full name, once the Hub has said that the token may write to it."""
+    """Ask the Hub whether the token may write to the repository, and return its full name."""
     from huggingface_hub import get_token
     from huggingface_hub.errors import RepositoryNotFoundError
 
@@ -175,12 +177,12 @@ def _upload(api: HfApi, repo: str, output: Path) -> None:
     if any(name.endswith(".safetensors") for name in files):
         stale = [n for n in sorted(present - set(files)) if any(fnmatch(n, p) for p in _REPLACED)]
     changes: list[CommitOperationAdd | CommitOperationDelete] = [
-        *(CommitOperationAdd(name, content(path)) for name, path in files.items()),
+        *(CommitOperationAdd(name, content_to_send(path)) for name, path in files.items()),
         *map(CommitOperationDelete, stale),
     ]
     api.create_commit(repo, changes, commit_message="Upload with gpudeck")
     if replaced := sorted(present & {*files, *stale}):
-        print(f"The history of {repo} keeps the earlier {listed(replaced)}.", file=sys.stderr)
+        print(f"The history of {repo} keeps the earlier {first_few(replaced)}.", file=sys.stderr)
 
 
 def _fingerprint(value: object, names: Iterable[StrPath]) -> str:

@@ -43,7 +43,7 @@ def files_to_send(output: Path) -> dict[str, Path]:
     return {name: path for name, path in files.items() if path.is_file()}
 
 
-def content(path: Path) -> Path | bytes:
+def content_to_send(path: Path) -> Path | bytes:
     """Return the file, or for a config that holds a local path or a token, a copy without them."""
     if path.name.endswith("config.json"):
         with suppress(UserError):

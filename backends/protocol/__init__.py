@@ -1,1 +1,1 @@
-"""What the engine and the backends both need. It imports nothing heavy."""
+"""How the engine checks, starts and hears from a backend. It imports nothing heavy."""

@@ -40,16 +40,24 @@ class Submission:
         return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(name)))
 
     def note_hub_input(self, **wanted: object) -> None:
-        """For a target that downloads ahead: a `model`, or a `dataset`, `splits` and `config`."""
+        """Note an input for a target that downloads ahead.
+
+        It is a `model`, or a `dataset` with its `splits` and `config`.
+        """
         self.memo.setdefault(HUB_INPUTS, []).append(wanted)
 
     def pending(self, name: str) -> bool:
-        """Whether this input cannot be checked yet, because an earlier job makes it."""
+        """Say whether this input cannot be checked yet, because an earlier job makes it."""
         return "${" in name or self.expected(self.path(name))
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackendOptions:
+    """The base of every backend's options.
+
+    Its methods are all that the engine asks of a backend.
+    """
+
     output: str | None = option(text, "Where the result goes", aliases=("output_dir",))
     overwrite: bool = option(flag, "Replace an output that holds something else", False)
 
@@ -57,18 +65,18 @@ class BackendOptions:
         """Raise a UserError, with its `key`, for whatever can be known to be wrong already."""
 
     def explain(self, submission: Submission) -> dict[str, Any]:
-        """What `--dry-run` prints: facts that can be written as JSON."""
+        """Return what `--dry-run` prints: facts that can be written as JSON."""
         return self.params()
 
     def wants_gpu(self) -> bool:
         return True
 
     def requirements(self) -> dict[str, str]:
-        """The modules that this run will import, each with its extra ("" for the base install)."""
+        """Map each module that this run will import to its extra ("" for the base install)."""
         return {}
 
     def params(self) -> dict[str, Any]:
-        """The options that tell this run from others: those not at their default."""
+        """Return the options that tell this run from others: those not at their default."""
         params: dict[str, Any] = {}
         for name, declaration in declared(type(self)).items():
             value = getattr(self, name)
@@ -80,5 +88,6 @@ class BackendOptions:
 
 
 def options_class(kind: str) -> type[BackendOptions]:
+    """Import and return the options class of one of `KINDS`."""
     found: type[BackendOptions] = import_module(f"gpudeck.backends.{kind}.options").Options
     return found

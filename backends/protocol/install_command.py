@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 
 def install_command(packages: dict[str, str]) -> str:
-    """For these packages, each with the extra that holds it ("" for none)."""
+    """Return the command that installs these packages, each given with its extra ("" for none)."""
     extras = set(packages.values()) - {""}
     loose = [name for name, extra in packages.items() if not extra]
     named = [name + declared(extra).get(name, "") for name, extra in packages.items()]
@@ -25,7 +25,7 @@ def install_command(packages: dict[str, str]) -> str:
     # pipx and `uv tool` rebuild their environments, and keep only what they were told of.
     if (prefix / "pipx_metadata.json").exists():
         rest = [n + b for e in sorted(extras) for n, b in declared(e).items() if not version_of(n)]
-        force = ["--force"] * any(map(version_of, packages))  # else it refuses what is there
+        force = ["--force"] if any(map(version_of, packages)) else []  # or it refuses what is there
         return shlex.join(["pipx", "inject", *force, prefix.name, *dict.fromkeys(named + rest)])
     with suppress(OSError):
         receipt = (prefix / "uv-receipt.toml").read_text().partition("requirements = ")[2]
@@ -39,7 +39,7 @@ def install_command(packages: dict[str, str]) -> str:
 
 
 def declared(extra: str) -> dict[str, str]:
-    """The packages of an extra, or for "" of the base install, each with its bounds."""
+    """Map the packages of an extra, or for "" of the base install, to their bounds."""
     # This copy's record is beside the installed package, or in a clone with its entry point.
     package = Path(os.path.abspath(__file__)).parents[2]
     ours = _distribution([str(package.parent), str(package), *sys.path])
@@ -53,6 +53,7 @@ def declared(extra: str) -> dict[str, str]:
 
 
 def version_of(package: str) -> str | None:
+    """Return a package's installed version, or None."""
     return next((found.version for found in distributions(name=package)), None)
 
 
@@ -70,7 +71,7 @@ def _installer() -> str:
 
 
 def _source(extras: Sequence[str], *, pinned: bool) -> str | None:
-    """Where this interpreter's gpudeck came from, as a requirement with these extras."""
+    """Return where this interpreter's gpudeck came from, as a requirement with these extras."""
     ours = _distribution(sys.path)
     origin = json.loads((ours and ours.read_text("direct_url.json")) or "null")
     if not origin or origin.get("dir_info", {}).get("editable"):

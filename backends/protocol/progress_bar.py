@@ -15,26 +15,28 @@ _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 @contextmanager
 def progress_bar(kind: str) -> Iterator[None]:
-    """Draws only on a terminal, with one bar for each stage that counts its steps."""
+    """Draw a bar for each stage that counts its steps, if stderr is a terminal."""
     if kind in _OWN_BARS or not sys.stderr.isatty():
         yield
         return
     bars = _Bars(kind)
-    listeners.append(bars.hear)
+    listeners.append(bars.on_event)
     try:
         yield
     finally:
-        listeners.remove(bars.hear)
+        listeners.remove(bars.on_event)
         bars.close()
 
 
 class _Bars:
+    """Listens to events, and keeps one bar open for the current stage."""
+
     def __init__(self, stage: str) -> None:
         self._stage = stage
         self._bar: Any = None
         self._open = ExitStack()
 
-    def hear(self, event: Mapping[str, Any]) -> None:
+    def on_event(self, event: Mapping[str, Any]) -> None:
         if "stage" in event:
             self.close()
             self._stage = event["stage"]

@@ -26,7 +26,7 @@ def require(kind: str, requirements: Mapping[str, str]) -> None:
 
 
 def outdated(requirements: Mapping[str, str]) -> str | None:
-    """A warning about packages older than the `ml` extra allows, which may work all the same."""
+    """Return a warning if packages are older than the `ml` extra allows. They may still work."""
     if "ml" not in requirements.values():
         return None
     from gpudeck.backends.protocol.install_command import declared, install_command, version_of

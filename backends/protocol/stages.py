@@ -29,7 +29,10 @@ def stage(name: str) -> None:
 
 
 def gpu_memory() -> dict[str, int]:
-    """torch's view of the current GPU, as event fields. It never imports torch or starts CUDA."""
+    """Return torch's view of the current GPU, as event fields.
+
+    It never imports torch or starts CUDA.
+    """
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda is None or not cuda.is_initialized():
         return {}

@@ -35,12 +35,13 @@ def has_weights(folder: Path) -> bool:
 
 
 def checkpoint_step(folder: Path) -> int | None:
+    """Return the N of a folder named `checkpoint-N`, or None."""
     match = re.fullmatch(r"checkpoint-(\d+)", folder.name)
     return int(match[1]) if match else None
 
 
 def with_runs(folders: Iterable[Path]) -> list[Path]:
-    """Each checkpoint followed by its run, which often saves the tokenizer once for them all."""
+    """Follow each checkpoint with its run's folder, which often holds their one tokenizer."""
     return [
         place
         for folder in folders
@@ -49,9 +50,9 @@ def with_runs(folders: Iterable[Path]) -> list[Path]:
 
 
 def best_checkpoint(folder: Path) -> tuple[Path, str] | None:
-    """The checkpoint that a training folder stands for, and why.
+    """Return the checkpoint that a training folder stands for, and why.
 
-    None if the folder has no whole checkpoint, or if its own final weights are the choice.
+    Return None if the folder has no whole checkpoint, or if its own final weights are the choice.
     """
     whole = {
         step: child

@@ -13,7 +13,7 @@ from gpudeck.common.errors import UserError
 
 Repo = tuple[str, str | None]  # with its revision
 
-HUB_PATIENCE = 3.0  # seconds that a submit waits for the Hub
+HUB_TIMEOUT = 3.0  # seconds that a submit waits for the Hub
 
 _COMPANIONS = ("*.json", "*.txt", "*.jinja", "*.model", "*.model.v*", "*.tiktoken", "*.py", "*.spm")
 _WEIGHTS = (
@@ -24,10 +24,14 @@ _WEIGHTS = (
 
 
 class NoSuchModel(Exception):
-    """The name may be a mistyped path. The text is a clause that says what the Hub answered."""
+    """Raised where the Hub has no such model, so the name may be a mistyped path.
+
+    The text is a clause that says what the Hub answered.
+    """
 
 
 def cached_folder(repo: str, revision: str | None) -> Path | None:
+    """Return a model's folder in the Hub's cache, or None. It may lack the weights."""
     from huggingface_hub import try_to_load_from_cache
 
     for name in ("config.json", ADAPTER_CONFIG):
@@ -40,8 +44,8 @@ def cached_folder(repo: str, revision: str | None) -> Path | None:
     return None
 
 
-def confirm(name: str, repo: Repo) -> bool:
-    """Raises if the Hub refuses the model; False if it cannot be asked."""
+def confirm_on_hub(name: str, repo: Repo) -> bool:
+    """Ask the Hub about a model. Raise if it refuses, and return False if it cannot be asked."""
     from threading import Thread
 
     from huggingface_hub import HfApi
@@ -50,21 +54,21 @@ def confirm(name: str, repo: Repo) -> bool:
 
     def ask() -> None:
         try:
-            answers.append(HfApi().model_info(repo[0], revision=repo[1], timeout=HUB_PATIENCE))
+            answers.append(HfApi().model_info(repo[0], revision=repo[1], timeout=HUB_TIMEOUT))
         except Exception as error:
             answers.append(error)
 
     # A request's own timeout does not cover a name lookup that hangs.
     thread = Thread(target=ask, daemon=True)
     thread.start()
-    thread.join(HUB_PATIENCE)
+    thread.join(HUB_TIMEOUT)
     if answers and (refusal := _refusal(name, answers[0])):
         raise refusal
     return bool(answers) and not isinstance(answers[0], Exception)
 
 
 def _refusal(name: str, error: object) -> UserError | NoSuchModel | None:
-    """What to tell the user if the Hub said no, rather than nothing."""
+    """Return the error to raise if the Hub said no, or None if it gave no answer."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError):
@@ -81,6 +85,7 @@ def _refusal(name: str, error: object) -> UserError | NoSuchModel | None:
 
 
 def download(name: str, repo: Repo, *, weights: bool) -> Path:
+    """Download what a model needs and return its folder, or the cached one if the Hub fails."""
     from huggingface_hub import HfApi, errors, snapshot_download
 
     cached = cached_folder(*repo)
@@ -114,7 +119,7 @@ def download(name: str, repo: Repo, *, weights: bool) -> Path:
 
 
 def needed_files(files: Collection[str], *, weights: bool = True) -> list[str]:
-    """Of a Hub repository's files: the configs, the tokenizer and one format of the weights."""
+    """Choose a repository's configs, its tokenizer and one format of its weights."""
 
     def matching(patterns: tuple[str, ...]) -> list[str]:
         return [f for f in files if "/" not in f and any(fnmatch(f, p) for p in patterns)]

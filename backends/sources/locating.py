@@ -17,7 +17,13 @@ from pathlib import Path
 
 from gpudeck.backends.protocol.backend import Submission
 from gpudeck.backends.sources.checkpoints import ADAPTER_CONFIG, best_checkpoint, has_weights
-from gpudeck.backends.sources.hub_models import NoSuchModel, Repo, cached_folder, confirm, download
+from gpudeck.backends.sources.hub_models import (
+    NoSuchModel,
+    Repo,
+    cached_folder,
+    confirm_on_hub,
+    download,
+)
 from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
 
@@ -46,7 +52,7 @@ def check_model(
 
 
 def fetch_model(name: str, *, weights: bool = True) -> Path:
-    """The absolute folder that holds the model or adapter, downloaded if need be.
+    """Return the absolute folder that holds the model or adapter, downloaded if need be.
 
     Only one format of the weights is fetched, and none with `weights=False`. Of a training
     folder it returns the best checkpoint, and says which in the log.
@@ -64,13 +70,16 @@ def fetch_model(name: str, *, weights: bool = True) -> Path:
 
 
 def cached_model(name: str) -> Path | None:
-    """The folder of a Hub model whose weights are already here. It asks nothing of the Hub."""
+    """Return the folder of a Hub model whose weights are already here.
+
+    It asks nothing of the Hub.
+    """
     folder = cached_folder(*repo) if (repo := hub_id(name)) else None
     return folder if folder and has_weights(folder) else None
 
 
 def adapter_base(folder: Path) -> str | None:
-    """The name of the base model if `folder` holds an adapter, for `fetch_model`; else None."""
+    """Return the name of an adapter's base, for `fetch_model`, or None if it is no adapter."""
     if not is_adapter(folder):
         return None
     config = read_json(folder / ADAPTER_CONFIG)
@@ -93,7 +102,7 @@ def is_adapter(folder: Path) -> bool:
 
 
 def hub_id(name: str) -> Repo | None:
-    """The repository and revision, if `name` has the form of a Hub id."""
+    """Return the repository and revision, if `name` has the form of a Hub id."""
     match = _HUB_ID.fullmatch(name)
     return (match[1], match[2]) if match else None
 
@@ -119,7 +128,7 @@ def _check(name: str, submission: Submission, *, with_base: bool) -> Path | None
         with _hosted(name, path) as repo:
             submission.note_hub_input(model=name)
             settled = cached_folder(*repo) or submission.memo.get("hub unreachable")
-            if not settled and not confirm(name, repo):
+            if not settled and not confirm_on_hub(name, repo):
                 submission.memo["hub unreachable"] = True
                 submission.warn(
                     f"'{name}' is not a folder here, and the Hub could not be asked about it."
@@ -143,7 +152,7 @@ def _check(name: str, submission: Submission, *, with_base: bool) -> Path | None
 
 @contextmanager
 def _hosted(name: str, path: Path) -> Iterator[Repo]:
-    """The repository of a name that is no folder. If it has none, the path may be mistyped."""
+    """Yield the repository of a name that is no folder, or raise as for a mistyped path."""
     if not (repo := hub_id(name)):
         raise _missing(name, path)
     try:

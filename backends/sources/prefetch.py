@@ -11,7 +11,7 @@ from gpudeck.backends.sources.locating import fetch_model
 
 
 def prefetch(inputs: Iterable[dict[str, Any]]) -> None:
-    """Takes what a check noted with `Submission.note_hub_input`."""
+    """Download what a check noted with `Submission.note_hub_input`."""
     for wanted in inputs:
         if "model" in wanted:
             fetch_model(wanted["model"])

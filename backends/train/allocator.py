@@ -15,7 +15,7 @@ _LARGEST_BLOCK = 32 << 20  # where glibc's own threshold ends up; setting either
 
 
 def keep_freed_memory() -> None:
-    """It leaves the allocator alone where the user has tuned it."""
+    """Have glibc keep freed memory for reuse, unless the user has tuned the allocator."""
     tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
     if tuned or any(f"MALLOC_{name}_THRESHOLD_" in os.environ for name in ("TRIM", "MMAP")):
         return

@@ -47,7 +47,7 @@ def translate(
     own: Iterable[str] = (),
     warn: Callable[[str], None] = lambda message: None,
 ) -> dict[str, Any]:
-    """The arguments under their current names, with values of the right types.
+    """Return the arguments under their current names, with values of the right types.
 
     `known` is what the Trainer takes, if that could be found out. `own` are gpudeck's options,
     which a misspelt name may also have meant.
@@ -99,7 +99,7 @@ def _modern(key: str, value: Any, known: Mapping[str, Argument]) -> tuple[str, A
 
 
 def _typed(value: Any, argument: Argument) -> Any:
-    """Raises ValueError for a value that the argument cannot take."""
+    """Convert a value to the argument's type. Raise ValueError if the argument cannot take it."""
     types = argument.types
     if isinstance(value, str) and "${" in value:  # known only once an earlier job has ended
         return value
@@ -131,6 +131,6 @@ def _typed(value: Any, argument: Argument) -> Any:
 
 
 def _float(value: object) -> float:
-    """A whole number stays an int, as steps are counted with such arguments."""
+    """Parse a number. A whole one stays an int, as steps are counted with such arguments."""
     result = number(value)
     return int(result) if result.is_integer() else result

@@ -20,7 +20,7 @@ from gpudeck.common.units import plural
 
 
 def load_tables(options: Options, scratch: str, seed: int) -> tuple[Any, Any]:
-    """The data to train on, and that to evaluate on or None. Their files go in `scratch`."""
+    """Return a table to train on, and one to evaluate on or None. Their files go in `scratch`."""
     train = _table(options.train_source(), options.max_train_samples, f"{scratch}/train")
     if source := options.eval_source():
         return train, _table(source, options.max_eval_samples, f"{scratch}/eval")

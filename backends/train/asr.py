@@ -10,21 +10,22 @@ from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments
 from gpudeck.backends.data.tokens import IGNORED
 from gpudeck.backends.inference import speech
 from gpudeck.backends.inference.loading import load_tokenizer
-from gpudeck.backends.train.model_setup import Weights
-from gpudeck.backends.train.resumable import Resumable
+from gpudeck.backends.train.model_setup import ModelSetup
+from gpudeck.backends.train.resumable import ResumableTrainer
 from gpudeck.common.errors import UserError
 
 Config = Seq2SeqTrainingArguments
 
 
-def build(weights: Weights, train: Any, held_out: Any) -> Resumable:
-    options, model = weights.options, weights.load()
-    processor = load_tokenizer(weights.folders, options, speech=True)
+def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
+    """Load Whisper, and return a trainer that evaluates by word error rate."""
+    options, model = setup.options, setup.load()
+    processor = load_tokenizer(setup.folders, options, speech=True)
     if not (code := speech.set_language(model, processor, options.language)):
         raise UserError("Say which language is spoken, like --language en.", key="language")
     normalize = speech.normalizer(options, processor, code)
     batcher = speech.SpeechBatcher(processor, model.config.max_target_positions, model.dtype)
-    if adapter := weights.new_adapter():
+    if adapter := setup.new_adapter():
         from peft import get_peft_model
 
         model = get_peft_model(model, adapter)
@@ -38,7 +39,7 @@ def build(weights: Weights, train: Any, held_out: Any) -> Resumable:
 
     return _Trainer(
         model=model,
-        args=weights.args,
+        args=setup.args,
         train_dataset=train,
         eval_dataset=held_out,
         data_collator=batcher,
@@ -47,7 +48,9 @@ def build(weights: Weights, train: Any, held_out: Any) -> Resumable:
     )
 
 
-class _Trainer(Resumable, Seq2SeqTrainer):  # type: ignore[misc]
+class _Trainer(ResumableTrainer, Seq2SeqTrainer):  # type: ignore[misc]
+    """A resumable Seq2SeqTrainer that also generates in mixed precision."""
+
     def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
         # An adapter's `generate` bypasses the forward that accelerate wraps in mixed precision.
         with self.accelerator.autocast():

@@ -17,7 +17,7 @@ from gpudeck.backends.outputs.staging import STAGING
 from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step
 
 # Is in each checkpoint that has all that resuming needs.
-WHOLE = ".whole.json"
+RESUME_MARK = ".whole.json"
 
 
 def checkpoints_in(output: Path) -> list[Path]:
@@ -28,7 +28,7 @@ def checkpoints_in(output: Path) -> list[Path]:
 
 def resume_point(output: Path, requested: object) -> Path | None:
     """Return this run's newest whole checkpoint, or else the one that the user asked for."""
-    if whole := [folder for folder in _own(output) if (folder / WHOLE).is_file()]:
+    if whole := [folder for folder in _own(output) if (folder / RESUME_MARK).is_file()]:
         return whole[-1]
     if requested is True:
         usable = [folder for folder in checkpoints_in(output) if (folder / STATE).is_file()]
@@ -36,9 +36,9 @@ def resume_point(output: Path, requested: object) -> Path | None:
     return Path(requested) if isinstance(requested, str) else None
 
 
-def strays(output: Path) -> list[Path]:
+def stray_checkpoints(output: Path) -> list[Path]:
     """Return the checkpoints that this run did not write, or did not finish writing."""
-    finished = [f for f in _own(output) if (f / WHOLE).is_file() or written_files(f)]
+    finished = [f for f in _own(output) if (f / RESUME_MARK).is_file() or written_files(f)]
     return [folder for folder in checkpoints_in(output) if folder not in finished]
 
 

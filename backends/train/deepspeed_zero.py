@@ -1,4 +1,4 @@
-"""What a run under DeepSpeed's ZeRO-3 needs beyond the Trainer's own support."""
+"""Adds what a run under DeepSpeed's ZeRO-3 needs beyond the Trainer's own support."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ from typing import Any
 
 
 def gather_when_saving(args: Any) -> None:
-    """Without this the Trainer only warns, and saves shards that nothing else can load."""
+    """Have ZeRO-3 gather whole weights when the model is saved.
+
+    Without this the Trainer only warns, and saves shards that nothing else can load.
+    """
     if _is_sharded(args):
         zero = args.hf_deepspeed_config.config["zero_optimization"]
         zero["stage3_gather_16bit_weights_on_model_save"] = True
 
 
 def forget_module_order(trainer: Any) -> None:
-    """ZeRO-3 prefetches weights in the order that it last saw the modules called.
+    """Make ZeRO-3 forget the order of calls that it prefetches weights by.
 
     An evaluation calls the head, which TRL's training loss gathers by itself. Prefetched as well,
     the head would be sharded again before its gradient arrives.

@@ -4,11 +4,11 @@ STOPPED_STATUS = 143  # as after death by SIGTERM: the job is not done
 
 
 class Stopped(Exception):
-    """It was told to stop, and has saved what it had."""
+    """Raised when a run that was told to stop has saved what it had."""
 
 
 class OutOfMemory(Exception):
-    """A batch did not fit on the GPU.
+    """Raised when a batch does not fit on the GPU.
 
     Its arguments are the batch settings that were tried, and whether it was evaluating.
     """

@@ -1,4 +1,4 @@
-"""The model as it is to be trained: whole, or frozen beneath an adapter."""
+"""Prepares the model to be trained: whole, or frozen beneath an adapter."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ from gpudeck.backends.train.options import Options
 
 
 @dataclass(frozen=True)
-class Weights:
+class ModelSetup:
+    """Loads the model to train, and decides its precision and its adapter."""
+
     options: Options
     folders: list[Path]
     args: Any  # the Trainer's
 
     def load(self) -> Any:
-        """The starting model. With LoRA, an adapter that it already has is trained further."""
+        """Load the starting model. With LoRA, an adapter that it already has is trained further."""
         options, args = self.options, self.args
         half = torch.bfloat16 if args.bf16 and not args.use_cpu else torch.float32
         # Weights that are updated stay in float32, or small updates would be rounded away.
@@ -53,7 +55,7 @@ class Weights:
         )
 
     def new_adapter(self) -> Any:
-        """The config of the adapter to add, if one is to be."""
+        """Return the config of the adapter to add, or None if none is to be."""
         options = self.options
         if not options.adapts or len(self.folders) > 1:
             return None

@@ -1,4 +1,4 @@
-"""What a train job can be asked to do."""
+"""Declares and checks the options of a train job."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ def _fraction(value: object) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Options(ModelOptions, HubOptions):
+    """The options of a train job, with their checks."""
+
     dataset: str = option(
         text,
         "A data file or folder, or a Hub id",
@@ -87,7 +89,7 @@ class Options(ModelOptions, HubOptions):
 
     @property
     def method(self) -> str:
-        """Which trainer runs."""
+        """Return the name of the trainer that runs: sft, dpo or asr."""
         return "sft" if self.task == "tldr" else self.task
 
     @property
@@ -116,7 +118,7 @@ class Options(ModelOptions, HubOptions):
     def arguments(
         self, python: str = sys.executable, warn: Callable[[str], None] = lambda message: None
     ) -> dict[str, Any]:
-        """The Trainer arguments that were given, checked against that interpreter's libraries."""
+        """Return the Trainer arguments given, checked against that interpreter's libraries."""
         for key in ("model", "dataset"):
             if not getattr(self, key):
                 raise UserError(f"Training needs --{key}.", key=key)

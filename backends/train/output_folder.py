@@ -25,9 +25,9 @@ from gpudeck.backends.outputs.manifest import (
     written_files,
 )
 from gpudeck.backends.outputs.set_aside import is_previous, set_aside
-from gpudeck.backends.outputs.staging import STAGING, empty, is_bookkeeping
+from gpudeck.backends.outputs.staging import STAGING, empty_folder, is_bookkeeping
 from gpudeck.backends.sources.checkpoints import checkpoint_step, has_weights, is_model_file
-from gpudeck.backends.train.checkpoints import checkpoints_in, strays
+from gpudeck.backends.train.checkpoints import checkpoints_in, stray_checkpoints
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.run_identity import difference, identify
 from gpudeck.common.errors import UserError
@@ -36,7 +36,7 @@ _LOGS = ("runs", "wandb")  # TensorBoard's and W&B's
 
 
 @contextmanager
-def claimed(options: Options) -> Iterator[Path]:
+def claimed_output(options: Options) -> Iterator[Path]:
     """Yield the output, locked, and holding no run but the one that this attempt goes on from."""
     output = claim_output(options, "train", inputs=options.inputs())
     descriptor = os.open(output, os.O_RDONLY)
@@ -71,7 +71,7 @@ def _prepare(output: Path, options: Options) -> None:
     requested = options.trainer.get("resume_from_checkpoint")
     if earlier and not why:
         if not requested:  # or later jobs could take one of them for this run's best
-            set_aside(strays(output), output)
+            set_aside(stray_checkpoints(output), output)
         update_record(output, unfinished=now)
         return
     start = Path(requested).resolve() if isinstance(requested, str) else None
@@ -79,7 +79,7 @@ def _prepare(output: Path, options: Options) -> None:
         if start != output:
             _set_run_aside(output, keep=_leading_to(start, output))
     elif options.overwrite:
-        empty(output, keep=[RECORD, "lost+found"])
+        empty_folder(output, keep=[RECORD, "lost+found"])
     elif has_weights(output) or checkpoints_in(output):
         if why:
             print(f"The unfinished run in {output} is not resumed, because {why}.", file=sys.stderr)

@@ -22,6 +22,8 @@ _NOT_ABOUT_THE_MODEL = ("_runtime", "_per_second", "_preparation_time", "total_f
 
 
 class Reporter(TrainerCallback):  # type: ignore[misc]
+    """Emits the Trainer's progress and metrics as events, and ends a run that has diverged."""
+
     def __init__(self) -> None:
         self._reported = 0.0
 
@@ -56,6 +58,7 @@ class Reporter(TrainerCallback):  # type: ignore[misc]
 
 
 def scores(logs: dict[str, Any]) -> dict[str, float]:
+    """Return the numbers of a log entry that describe the model, and not its speed."""
     return {
         name: value
         for name, value in logs.items()
@@ -64,11 +67,13 @@ def scores(logs: dict[str, Any]) -> dict[str, float]:
 
 
 def best_metric(args: Any) -> str | None:
+    """Return the name of the metric that chooses the best checkpoint, or None."""
     name = args.metric_for_best_model
     return f"eval_{name.removeprefix('eval_')}" if name else None
 
 
 def selection(args: Any) -> str | None:
+    """Return that metric as the `select` of an event, like `eval_loss:min`."""
     name = best_metric(args)
     return name and f"{name}:{'max' if args.greater_is_better else 'min'}"
 
@@ -80,13 +85,14 @@ def announce(name: str) -> None:
 
 
 def say(message: str) -> None:
+    """Print a message above the progress bar, from the first process only."""
     if os.environ.get("RANK", "0") == "0":
         tqdm.write(message, file=sys.stderr)
 
 
 @contextmanager
 def staged(name: str) -> Iterator[None]:
-    """A stage within the training loop."""
+    """Announce a stage within the training loop, and the return to training after it."""
     announce(name)
     yield
     announce("train")

@@ -24,7 +24,7 @@ from transformers import Trainer, TrainerCallback
 from gpudeck.backends.outputs.staging import STAGING
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step
-from gpudeck.backends.train.checkpoints import WHOLE, place_checkpoint, rotate
+from gpudeck.backends.train.checkpoints import RESUME_MARK, place_checkpoint, rotate
 from gpudeck.backends.train.interruptions import Stopped
 from gpudeck.backends.train.reporting import announce, say, staged
 from gpudeck.common.files import write_atomic
@@ -34,10 +34,15 @@ _WORK_PER_SAVE = 20  # where saving is slow, the interval grows to this many tim
 
 
 class _NothingLeft(Exception):
-    """The checkpoint is of the last step. Resumed from it, the Trainer would take one more."""
+    """Raised when the checkpoint is of the last step.
+
+    Resumed from it, the Trainer would take one more.
+    """
 
 
-class Resumable(Trainer):  # type: ignore[misc]
+class ResumableTrainer(Trainer):  # type: ignore[misc]
+    """A Trainer that saves when it is told to stop, and resumes to the same result."""
+
     stop_requested = False
     evaluation_owed = False  # whether this step is due an evaluation that it has not had
     _saved_step = 0
@@ -54,11 +59,11 @@ class Resumable(Trainer):  # type: ignore[misc]
             say(f"Resuming from {checkpoint}.")
             self.args.eval_on_start = False
             self._saved_step = checkpoint_step(checkpoint) or 0
-            if (checkpoint / WHOLE).is_file():
-                self.evaluation_owed = json.loads((checkpoint / WHOLE).read_bytes())["owed"]
+            if (checkpoint / RESUME_MARK).is_file():
+                self.evaluation_owed = json.loads((checkpoint / RESUME_MARK).read_bytes())["owed"]
         if self.args.dataloader_num_workers:
             _shield_data_loaders()
-        self.add_callback(_Watcher(self))
+        self.add_callback(_ResumeCallback(self))
         try:
             with self._catching_signals():
                 self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -72,7 +77,7 @@ class Resumable(Trainer):  # type: ignore[misc]
         self._training_random = torch.get_rng_state()
         with staged("evaluating"):
             metrics = super().evaluate(*args, **kwargs)
-        self._return_random()
+        self._restore_random_state()
         self.evaluation_owed = False
         return metrics
 
@@ -108,7 +113,7 @@ class Resumable(Trainer):  # type: ignore[misc]
         if not stop:
             return bool(save)
         if self.state.global_step != self._saved_step:
-            self._return_random()
+            self._restore_random_state()
             self.args.save_only_model = False
             self._save_checkpoint(self.model_wrapped, trial=None)
         say(f"Stopped at step {self.state.global_step}, from which the next attempt goes on.")
@@ -126,7 +131,7 @@ class Resumable(Trainer):  # type: ignore[misc]
             self.state.save_to_json(str(new / STATE))  # the Trainer's names the staging folder
             # Without the optimizer's state, a run that went on from here would not be the same.
             if not self.args.save_only_model:
-                write_atomic(new / WHOLE, json.dumps({"owed": self.evaluation_owed}))
+                write_atomic(new / RESUME_MARK, json.dumps({"owed": self.evaluation_owed}))
             place_checkpoint(new, folder.parent)
             emit(step=self.state.global_step, checkpoint=str(folder))
             rotate(folder.parent, self.args.save_total_limit, [folder, *self._best()])
@@ -146,7 +151,7 @@ class Resumable(Trainer):  # type: ignore[misc]
     def _checkpoint_folder(self) -> Path:
         return Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
 
-    def _return_random(self) -> None:
+    def _restore_random_state(self) -> None:
         if self._training_random is not None:
             torch.set_rng_state(self._training_random)
             self._training_random = None
@@ -168,10 +173,10 @@ class Resumable(Trainer):  # type: ignore[misc]
                     signal.signal(number, handler)
 
 
-class _Watcher(TrainerCallback):  # type: ignore[misc]
-    """Acts at the moments when the Trainer's state is whole."""
+class _ResumeCallback(TrainerCallback):  # type: ignore[misc]
+    """Resumes, saves and stops the trainer, at the moments when its state is whole."""
 
-    def __init__(self, trainer: Resumable) -> None:
+    def __init__(self, trainer: ResumableTrainer) -> None:
         self._trainer = trainer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -19,29 +19,32 @@ from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.train import torchrun
 from gpudeck.backends.train.interruptions import STOPPED_STATUS, OutOfMemory, Stopped
 from gpudeck.backends.train.options import Options
-from gpudeck.backends.train.output_folder import claimed
+from gpudeck.backends.train.output_folder import claimed_output
 from gpudeck.backends.train.settings import ACCUMULATION, EVAL_BATCH, TRAIN_BATCH, smaller_batches
 from gpudeck.common.errors import UserError
 
 
 def run(options: Options) -> dict[str, Any]:
+    """Train the model and upload it if asked; or, under torchrun, act as one worker."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL would report every run
     if torchrun.is_worker():
         torchrun.work(lambda: _train_here(options))
     cluster = torchrun.cluster(options.processes)
     try:
-        return with_upload(options, lambda: _heal(options, cluster), inputs=options.inputs())
+        return with_upload(
+            options, lambda: _train_until_it_fits(options, cluster), inputs=options.inputs()
+        )
     except Stopped:
         sys.exit(STOPPED_STATUS)
 
 
-def _heal(options: Options, cluster: torchrun.Cluster) -> dict[str, Any]:
+def _train_until_it_fits(options: Options, cluster: torchrun.Cluster) -> dict[str, Any]:
     options.arguments(warn=lambda message: print(message, file=sys.stderr))
     leads = cluster.node == 0
     # Without torchrun's variables, DeepSpeed would look for MPI.
     alone = cluster.nodes == cluster.processes == 1 and not options.trainer.get("deepspeed")
     stage("loading")
-    with claimed(options) if leads else nullcontext(Path(options.output or "")) as output:
+    with claimed_output(options) if leads else nullcontext(Path(options.output or "")) as output:
         for turn in count():
             try:
                 if alone:
@@ -79,7 +82,7 @@ def _train_here(options: Options) -> dict[str, Any]:
 
 @cache
 def _worker(method: str) -> ModuleType:
-    """Imports the libraries, and spares the garbage collector from walking them ever again."""
+    """Import the worker and its libraries, and spare the garbage collector from walking them."""
     gc.disable()
     try:
         import_module(f"gpudeck.backends.train.{method}")

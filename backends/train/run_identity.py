@@ -1,4 +1,4 @@
-"""What makes two attempts the same run: the job, the options, the model and the data."""
+"""Tells whether two attempts are the same run, by their job, options, model and data."""
 
 from __future__ import annotations
 

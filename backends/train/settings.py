@@ -15,6 +15,8 @@ _LOWER_IS_BETTER = ("loss", "nll", "ppl", "bpd", "entropy", "wer")
 
 
 class Hardware(NamedTuple):
+    """What this process's device can do."""
+
     cuda: bool
     bf16: bool
 
@@ -22,6 +24,7 @@ class Hardware(NamedTuple):
 def settings(
     given: Mapping[str, Any], *, task: str, evaluates: bool, hardware: Hardware
 ) -> dict[str, Any]:
+    """Return the Trainer's arguments: those `given`, over our defaults."""
     chosen: dict[str, Any] = {
         "bf16": hardware.bf16 and not given.get("fp16") and not given.get("use_cpu"),
         "use_cpu": not hardware.cuda,
@@ -56,7 +59,7 @@ def saves_by_the_clock(given: Mapping[str, Any]) -> bool:
 
 
 def require_held_out_data(given: Mapping[str, Any]) -> None:
-    """For a run that has none: raise if one of its arguments needs some."""
+    """Raise if an argument needs data to evaluate on. Call it for a run that has none."""
     needing = {
         "eval_strategy": given.get("eval_strategy", "no") != "no",
         "eval_on_start": given.get("eval_on_start"),
@@ -72,7 +75,7 @@ def require_held_out_data(given: Mapping[str, Any]) -> None:
 
 
 def smaller_batches(tried: Mapping[str, int], evaluating: bool) -> dict[str, int] | None:
-    """At most half the batch, with the same examples in each step; None if it cannot shrink."""
+    """Return at most half the batch, with the same examples a step; None if it cannot shrink."""
     train, held_out = tried[TRAIN_BATCH], tried[EVAL_BATCH]
     if evaluating:
         return {**tried, EVAL_BATCH: held_out // 2} if held_out > 1 else None

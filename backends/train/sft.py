@@ -12,29 +12,33 @@ from trl import SFTConfig, SFTTrainer
 from gpudeck.backends.data.tokens import IGNORED, encode_all
 from gpudeck.backends.inference.language_scores import language_scores, token_sums
 from gpudeck.backends.train.deepspeed_zero import forget_module_order
-from gpudeck.backends.train.model_setup import Weights
-from gpudeck.backends.train.resumable import Resumable
+from gpudeck.backends.train.model_setup import ModelSetup
+from gpudeck.backends.train.resumable import ResumableTrainer
 from gpudeck.backends.train.text_trainers import require_examples, text_parts
 
 Config = SFTConfig
 
 
-def build(weights: Weights, train: Any, held_out: Any) -> Resumable:
-    parts = text_parts(weights, train, held_out)
+def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
+    """Load the model, and return its trainer."""
+    parts = text_parts(setup, train, held_out)
     try:
         trainer = _Trainer(**parts)
     except TemplateError:  # TRL does not say which row it was, so go through them again
-        for source in filter(None, (weights.options.train_source(), weights.options.eval_source())):
+        for source in filter(None, (setup.options.train_source(), setup.options.eval_source())):
             encode_all(parts["processing_class"], source, max_length=None)
         raise
     require_examples(trainer)
     if held_out is not None and (trainer.args.world_size > 1 or trainer.args.dataloader_drop_last):
-        trainer.eval_dataset = _filled(trainer.eval_dataset, trainer.args)
+        trainer.eval_dataset = _padded_to_whole_batches(trainer.eval_dataset, trainer.args)
     return trainer
 
 
-class _Trainer(Resumable, SFTTrainer):  # type: ignore[misc]
-    """TRL's own scores are means of each batch's mean, so they change with the batch size."""
+class _Trainer(ResumableTrainer, SFTTrainer):  # type: ignore[misc]
+    """A resumable SFTTrainer whose evaluation counts every token once.
+
+    TRL's own scores are means of each batch's mean, so they change with the batch size.
+    """
 
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         self._sums = torch.zeros(4, dtype=torch.float64, device=self.args.device)
@@ -52,8 +56,8 @@ class _Trainer(Resumable, SFTTrainer):  # type: ignore[misc]
         return None, None, None
 
 
-def _filled(table: Any, args: Any) -> Any:
-    """The table with its last batch filled by unscored rows, so that none is repeated or lost."""
+def _padded_to_whole_batches(table: Any, args: Any) -> Any:
+    """Fill the table's last batch with unscored rows, so that none is repeated or lost."""
     missing = -len(table) % (args.per_device_eval_batch_size * args.world_size)
     if not missing:
         return table

@@ -30,13 +30,18 @@ _LOCATE = (
 
 
 class Argument(NamedTuple):
+    """The values that one Trainer argument takes."""
+
     types: frozenset[str]  # the outermost names in its annotation, like {"list", "None"}
     choices: tuple[str, ...]  # where it is an enumeration
 
 
 @cache
 def trainer_arguments(python: str, task: str) -> dict[str, Argument] | None:
-    """By name. None if that interpreter lacks the libraries, or lays them out in another way."""
+    """Return the arguments of a task's Trainer, by name.
+
+    Return None if that interpreter lacks the libraries, or lays them out in another way.
+    """
     name, files = _CONFIGS[task]
     classes: dict[str, ast.ClassDef] = {}
     for file in (*_COMMON, *files):

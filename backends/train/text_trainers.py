@@ -1,4 +1,4 @@
-"""What SFT and DPO, the two trainers for text, have in common."""
+"""Sets up what SFT and DPO, the two trainers for text, have in common."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from typing import Any
 
 from gpudeck.backends.data.tokens import PLAIN_CHAT_TEMPLATE, is_chat
 from gpudeck.backends.inference.loading import context_length, load_tokenizer
-from gpudeck.backends.train.model_setup import Weights
+from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.reporting import say
 from gpudeck.common.errors import UserError
 
 
-def text_parts(weights: Weights, train: Any, held_out: Any) -> dict[str, Any]:
-    """What both of TRL's trainers are made from."""
-    args, model = weights.args, weights.load()
-    tokenizer = load_tokenizer(weights.folders, weights.options, speech=False)
+def text_parts(setup: ModelSetup, train: Any, held_out: Any) -> dict[str, Any]:
+    """Load the model and its tokenizer, and return the arguments that both TRL trainers take."""
+    args, model = setup.args, setup.load()
+    tokenizer = load_tokenizer(setup.folders, setup.options, speech=False)
     chat = any(is_chat(table[0]) for table in (train, held_out) if table is not None)
     if chat and not tokenizer.chat_template and not getattr(args, "chat_template_path", None):
         say("The tokenizer has no chat template, so it gets a plain 'User: … Assistant: …' one.")
@@ -27,12 +27,12 @@ def text_parts(weights: Weights, train: Any, held_out: Any) -> dict[str, Any]:
         "train_dataset": train,
         "eval_dataset": held_out,
         "processing_class": tokenizer,
-        "peft_config": weights.new_adapter(),
+        "peft_config": setup.new_adapter(),
     }
 
 
 def require_examples(trainer: Any) -> None:
-    """TRL drops an example whose prompt fills the whole length."""
+    """Raise if TRL left no examples. It drops each whose prompt fills the whole length."""
     for table in (trainer.train_dataset, trainer.eval_dataset):
         if table is not None and not len(table):
             raise UserError(

@@ -30,13 +30,15 @@ _LOOPBACK = "127.0.0.1"
 
 
 class Cluster(NamedTuple):
+    """The processes and nodes that a job trains on."""
+
     processes: int  # on each node
     nodes: int
     node: int  # which of them this is
 
 
 def cluster(processes: int | None) -> Cluster:
-    """What this job was given. It also hides any GPUs that a lone process is not to use."""
+    """Return what this job was given, and hide any GPUs that a lone process is not to use."""
     environment = os.environ
     if processes is None and "GPUDECK_GPUS" in environment:
         processes = int(environment["GPUDECK_GPUS"])
@@ -93,6 +95,7 @@ def launch(options: Options, cluster: Cluster, output: Path, turn: int) -> dict[
 
 
 def is_worker() -> bool:
+    """Say whether `launch` started this process."""
     return _NOTES in os.environ
 
 
@@ -149,7 +152,10 @@ def _flags(cluster: Cluster, turn: int) -> list[str]:
 
 
 def _meeting_point(turn: int) -> tuple[str, int]:
-    """A new port each turn, or a quick node would meet the first node's previous turn."""
+    """Return the address and the port at which the nodes meet.
+
+    The port is new each turn, or a quick node would meet the first node's previous turn.
+    """
     return os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]) + turn
 
 

@@ -1,4 +1,4 @@
-"""What each training process does, from reading the data to saving the model."""
+"""Trains in one process, from reading the data to saving the model."""
 
 from __future__ import annotations
 
@@ -26,17 +26,20 @@ from gpudeck.backends.train.allocator import keep_freed_memory
 from gpudeck.backends.train.arrow_tables import load_tables
 from gpudeck.backends.train.checkpoints import resume_point
 from gpudeck.backends.train.interruptions import OutOfMemory
-from gpudeck.backends.train.model_setup import Weights
+from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.output_folder import publish
-from gpudeck.backends.train.resumable import Resumable
+from gpudeck.backends.train.resumable import ResumableTrainer
 from gpudeck.backends.train.settings import BATCH_KEYS, Hardware, saves_by_the_clock, settings
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
 
 
 def train(options: Options) -> dict[str, Any]:
-    """Raises Stopped or OutOfMemory where a further try can go on from the output folder."""
+    """Train in this process, and return the result.
+
+    It raises Stopped or OutOfMemory where a further try can go on from the output folder.
+    """
     output = Path(options.output or "").resolve()
     record = read_record(output)
     given = options.arguments() | record.get("batches", {})
@@ -46,7 +49,7 @@ def train(options: Options) -> dict[str, Any]:
     method = import_module(f"gpudeck.backends.train.{options.method}")
     evaluates = bool(options.eval_source() or options.eval_fraction)
     chosen = settings(given, task=options.method, evaluates=evaluates, hardware=_hardware())
-    with _refusals():
+    with _as_user_errors():
         args = method.Config(**chosen, output_dir=str(output))
     deepspeed_zero.gather_when_saving(args)
     if args.use_cpu:
@@ -59,12 +62,12 @@ def train(options: Options) -> dict[str, Any]:
     with _scratch(output) as scratch, _wandb_closed():
         tables = load_tables(options, scratch, args.seed)
         with args.main_process_first():
-            weights = Weights(options, model_folders(options.model_name), args)
+            setup = ModelSetup(options, model_folders(options.model_name), args)
         set_seed(args.seed)
-        with _refusals():
-            trainer: Resumable = method.build(weights, *tables)
-        weights.name_base(trainer.model)
-        weights.widen_trained(trainer.model)
+        with _as_user_errors():
+            trainer: ResumableTrainer = method.build(setup, *tables)
+        setup.name_base(trainer.model)
+        setup.widen_trained(trainer.model)
         trainer.add_callback(reporting.Reporter())
         try:
             trainer.train_from(checkpoint, by_the_clock=saves_by_the_clock(given))
@@ -79,12 +82,12 @@ def train(options: Options) -> dict[str, Any]:
                     cause="missing_file",
                 ) from None
             raise
-        return _finish(trainer, weights, output)
+        return _finish(trainer, setup, output)
 
 
-def _finish(trainer: Resumable, weights: Weights, output: Path) -> dict[str, Any]:
+def _finish(trainer: ResumableTrainer, setup: ModelSetup, output: Path) -> dict[str, Any]:
     reporting.announce("saving")
-    options, state = weights.options, trainer.state
+    options, state = setup.options, trainer.state
     if trainer.is_fsdp_enabled:  # checkpoints are sharded, but the result must load anywhere
         trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
     new = output / STAGING / "final"
@@ -99,7 +102,7 @@ def _finish(trainer: Resumable, weights: Weights, output: Path) -> dict[str, Any
             new,
             "train",
             title=output.name,
-            models={options.model_name: weights.folders[0]},
+            models={options.model_name: setup.folders[0]},
             datasets=options.inputs()[1:],
             arguments=options.params(),
             scores=_card_scores(state, metrics),
@@ -147,8 +150,8 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
-    """While they set up, the libraries raise ValueError for what a user asked of them."""
+def _as_user_errors() -> Iterator[None]:
+    """Turn what the libraries raise while they set up into errors that a user can act on."""
     try:
         yield
     except TemplateError as error:
@@ -165,7 +168,7 @@ def _refusals() -> Iterator[None]:
 
 @contextmanager
 def _scratch(output: Path) -> Iterator[str]:
-    """A folder for this process's tables. It is beside the checkpoints, as /tmp is often small."""
+    """Yield a folder for this process's tables, beside the checkpoints, as /tmp is often small."""
     parent = output / STAGING
     parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
@@ -174,7 +177,7 @@ def _scratch(output: Path) -> Iterator[str]:
 
 @contextmanager
 def _wandb_closed() -> Iterator[None]:
-    """Ends the W&B run with the right status, as a worker may exit with no clean-up."""
+    """End the W&B run with the right status, as a worker may exit with no clean-up."""
     status = 1
     try:
         yield

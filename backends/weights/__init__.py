@@ -3,6 +3,6 @@
 model = open_checkpoint(folder)                 # checkpoint: headers are read and checked
 model.tensors["lm_head.weight"].shape           # tensors: TensorInfo, TensorSource
 write_model(model, out, dtype=BFLOAT16)         # stream: sharded safetensors with an index
-carry_files([folder], out, dtype=BFLOAT16)      # companions: config, tokenizer, template
+copy_companions([folder], out, dtype=BFLOAT16)  # companion_files: config, tokenizer, template
 read_vocabulary(folder)                         # vocabulary: the token of each embedding row
 """

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpudeck.backends.weights.dtypes import is_float
 from gpudeck.backends.weights.json_files import read_optional_json
-from gpudeck.backends.weights.safetensors_file import SafetensorsFile, quantised
+from gpudeck.backends.weights.safetensors_file import SafetensorsFile, quantised_error
 from gpudeck.backends.weights.tensors import Array, TensorInfo, TensorSource
 from gpudeck.common.errors import UserError
 
@@ -36,7 +36,7 @@ class Checkpoint:
                     raise UserError(f"{path} holds {name}, and so does another shard beside it.")
                 packed = name.endswith(".weight") and len(info.shape) > 1
                 if name.endswith(_PACKED) or (packed and not is_float(info.dtype)):
-                    raise quantised(self.folder, f"{name} is stored as {info.dtype.name}")
+                    raise quantised_error(self.folder, f"{name} is stored as {info.dtype.name}")
                 self.tensors[name], self._homes[name] = info, file
 
     def read(self, name: str, start: int, stop: int) -> Array:
@@ -57,20 +57,24 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    """Return a folder's config.json, empty if it has none. Raise for a quantised model."""
     config = read_optional_json(folder / "config.json")
     if config.get("quantization_config"):
-        raise quantised(folder, "its config.json has a quantization_config")
+        raise quantised_error(folder, "its config.json has a quantization_config")
     return config
 
 
 def is_recomputed(info: TensorInfo) -> bool:
-    """Old checkpoints store buffers, some holding -inf, that models now compute for themselves."""
+    """Say whether a tensor is a buffer that can be left out.
+
+    Old checkpoints store buffers, some holding -inf, that models now compute for themselves.
+    """
     mask = len(info.shape) == 4 and _CAUSAL_MASK.search(info.name)
     return bool(mask or _RECOMPUTED.search(info.name))
 
 
 def open_file(path: Path) -> TensorSource:
-    """One safetensors or pickled file alone, such as an adapter's."""
+    """Open one safetensors or pickled file alone, such as an adapter's."""
     if path.suffix == ".safetensors":
         return SafetensorsFile(path)
     from gpudeck.backends.weights.torch_file import TorchFile
@@ -79,7 +83,7 @@ def open_file(path: Path) -> TensorSource:
 
 
 def weight_files(path: Path) -> list[Path]:
-    """The files that hold the weights of a model's folder."""
+    """Return the files that hold the weights of a model's folder."""
     if not path.is_dir():
         return [path]
     for name in _NAMES:

@@ -27,7 +27,7 @@ _TOKENIZER = (
 _OTHERS = ("generation_config.json", "*processor_config.json")
 
 
-def carry_files(
+def copy_companions(
     folders: Sequence[Path],
     destination: Path,
     *,
@@ -63,12 +63,12 @@ def carry_files(
 
 
 def tokenizer_folder(folders: Iterable[Path]) -> Path | None:
-    """The first of these folders that holds a tokenizer."""
+    """Return the first of these folders that holds a tokenizer."""
     return next((f for f in folders if any(any(f.glob(name)) for name in _VOCABULARIES)), None)
 
 
 def chat_template(folder: Path) -> str | None:
-    """A folder's default chat template, from whichever of its three homes has it."""
+    """Return a folder's default chat template, from whichever of its three homes has it."""
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
     for name in ("tokenizer_config.json", "chat_template.json"):
@@ -109,6 +109,6 @@ def _copy(folder: Path, patterns: Iterable[str], destination: Path) -> None:
 
 
 def _with_dtype(config: dict[str, Any], name: str) -> dict[str, Any]:
-    """Sets both of transformers' spellings where they stand, also in the configs of parts."""
+    """Set both of transformers' spellings where they stand, also in the configs of parts."""
     changed = {k: _with_dtype(v, name) if isinstance(v, dict) else v for k, v in config.items()}
     return changed | {key: name for key in ("dtype", "torch_dtype") if key in config}

@@ -47,11 +47,12 @@ _SAFE_SQUARE = 60_000.0**2  # float16 ends at 65,504
 
 
 def is_float(dtype: DType) -> bool:
+    """Say whether a dtype is floating, which numpy does not know of BFLOAT16."""
     return dtype.kind == "f" or dtype == BFLOAT16
 
 
 def main_dtype(tensors: Iterable[TensorInfo]) -> DType:
-    """The floating dtype that holds most of the values."""
+    """Return the floating dtype that holds most of the values."""
     counts: Counter[DType] = Counter()
     for info in tensors:
         if is_float(info.dtype):
@@ -80,14 +81,14 @@ def cast(values: Array, dtype: DType) -> Array:
 
 
 def _rounds_quickly(values: Array, dtype: DType) -> bool:
-    """Whether `halves` can round these: their norm shows that all are finite and will fit."""
+    """Say whether `half_precision` can round these: their norm shows that all will fit."""
     if values.dtype != FLOAT32 or dtype not in _ROUND or not values.size:
         return False
     return bool(np.vdot(values, values) < _SAFE_SQUARE)
 
 
 def convert(values: Array, dtype: DType, name: str) -> Array:
-    """`cast` for values that may be overwritten. A NaN or an infinity is an error, by `name`."""
+    """Cast values that may be overwritten. Raise, naming the tensor, for a NaN or an infinity."""
     if _rounds_quickly(values, dtype):
         return _ROUND[dtype](values.ravel()).view(dtype).reshape(values.shape)
     result = cast(values, dtype)

@@ -23,7 +23,7 @@ def widen_bfloat16(values: Array) -> Array:
 
 
 def round_bfloat16(values: Array) -> Array:
-    """Overwrites `values`."""
+    """Return the bits of the nearest bfloat16 values. It overwrites `values`."""
     bits, halves = values.view(np.uint32), values.view(np.uint16)
     bits += 0x8000  # rounds ties up, and leaves them with a bottom half of 0
     rounded = np.empty(values.size, np.uint16)
@@ -44,6 +44,7 @@ def widen_float16(values: Array) -> Array:
 
 
 def round_float16(values: Array) -> Array:
+    """Return the bits of the nearest float16 values."""
     bits = values.view(np.uint32)
     # Adding 2**13 times a value's own power of two has the FPU round off the last 13 bits.
     offset = bits & 0x7F800000

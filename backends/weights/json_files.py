@@ -11,7 +11,7 @@ from gpudeck.common.files import read_text
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in one of a model's JSON files."""
+    """Return the object in one of a model's JSON files."""
     try:
         value = json.loads(read_text(path, limit=256 << 20))
     except json.JSONDecodeError as error:
@@ -26,7 +26,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_optional_json(path: Path) -> dict[str, Any]:
-    """A JSON object such as config.json; an empty one if there is no such file."""
+    """Return a JSON object such as config.json, or an empty one if there is no such file."""
     return read_json(path) if path.exists() else {}
 
 

@@ -21,7 +21,10 @@ _AGAIN = "Download or copy it again."
 
 
 class SafetensorsFile:
-    """A `TensorSource`. It reads with pread, as mapped pages would count as our memory."""
+    """A `TensorSource` over one safetensors file.
+
+    It reads with pread, as mapped pages would count as our memory.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,7 +71,7 @@ class SafetensorsFile:
         if not name.isprintable():
             raise self._invalid(f"the entry for {name[:200]!r} is malformed")
         if code.startswith(("F4", "F6_", "F8_")):
-            raise quantised(self.path, f"{name} is stored as {code!r}")
+            raise quantised_error(self.path, f"{name} is stored as {code!r}")
         if code not in STORED:
             raise self._invalid(f"{name} has the unsupported dtype {code!r}")
         if len(shape) > _MAX_AXES or any(length >= _MAX_LENGTH for length in shape):
@@ -88,7 +91,7 @@ class SafetensorsFile:
                 f"which is not what its header describes. {_AGAIN}"
             )
         if newer := re.search(r"unknown variant `(F[468]_\w+)`", reason):
-            return quantised(self.path, f"a tensor is stored as {newer[1]!r}")
+            return quantised_error(self.path, f"a tensor is stored as {newer[1]!r}")
         if reason == "header too large":
             return self._invalid("it does not start with a header")
         if reason.startswith(("invalid JSON", "invalid UTF-8")):
@@ -101,7 +104,7 @@ class SafetensorsFile:
 
 
 def open_weights(path: Path) -> int:
-    """A descriptor of a weights file that is not a Git LFS pointer."""
+    """Open a weights file and return its descriptor. Raise if it is missing or an LFS pointer."""
     if not path.is_file():
         raise UserError(f"{path} is missing. {_AGAIN}", cause="missing_file")
     try:
@@ -116,7 +119,8 @@ def open_weights(path: Path) -> int:
     return fd
 
 
-def quantised(path: Path, evidence: str) -> UserError:
+def quantised_error(path: Path, evidence: str) -> UserError:
+    """Return the error for weights that are already quantised."""
     return UserError(
         f"{path} is quantised ({evidence}). Use the model's bfloat16, float16 or float32 "
         "weights, and quantise the result afterwards."

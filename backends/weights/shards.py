@@ -23,7 +23,7 @@ _ENTRY_BYTES = 128  # a header entry without its name and shape, and its share o
 def plan_shards(
     tensors: Sequence[TensorInfo], max_size: int = MAX_SHARD_SIZE
 ) -> dict[str, list[TensorInfo]]:
-    """Each file's name and tensors. Only a tensor that is too large alone exceeds `max_size`."""
+    """Map each shard's name to its tensors. Only a tensor too large alone exceeds `max_size`."""
     shards: list[list[TensorInfo]] = [[]]
     used = 0
     for info in tensors:
@@ -39,7 +39,7 @@ def plan_shards(
 
 
 class ShardWriter:
-    """Made by `write_shards`. Slices may come in any order, from any thread."""
+    """Fills the files of `write_shards`. Slices may come in any order, from any thread."""
 
     def __init__(self) -> None:
         self._places: dict[str, tuple[int, int, TensorInfo]] = {}

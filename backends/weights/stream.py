@@ -18,7 +18,7 @@ Reader = Callable[[int, int], Array]
 
 
 def as_dtype(tensors: Iterable[TensorInfo], dtype: DType | None) -> list[TensorInfo]:
-    """The tensors as they will be stored. Integer ones, and all for None, keep their dtype."""
+    """Describe the tensors as they will be stored. Integer ones, and all for None, stay as is."""
     return [
         info._replace(dtype=dtype) if dtype is not None and is_float(info.dtype) else info
         for info in tensors
@@ -34,9 +34,9 @@ def write_model(
 ) -> list[TensorInfo]:
     """Write a source's weights into a folder that exists, and return what was written."""
     tensors = as_dtype(source.tensors.values(), dtype)
-    with NestedThreadPool() as crew:
+    with NestedThreadPool() as pool:
         write_tensors(
-            tensors, lambda info: partial(source.read, info.name), folder, crew, max_shard_size
+            tensors, lambda info: partial(source.read, info.name), folder, pool, max_shard_size
         )
     return tensors
 
@@ -45,7 +45,7 @@ def write_tensors(
     tensors: Sequence[TensorInfo],
     reader_for: Callable[[TensorInfo], Reader],
     folder: Path,
-    crew: NestedThreadPool,
+    pool: NestedThreadPool,
     max_shard_size: int = MAX_SHARD_SIZE,
     slice_size: int = SLICE,
 ) -> None:
@@ -63,17 +63,20 @@ def write_tensors(
             def write_slice(span: Span) -> None:
                 writer.write(info.name, span[0], convert(read(*span), info.dtype, info.name))
 
-            crew.map(write_slice, row_spans(info, slice_size))
+            pool.map(write_slice, row_spans(info, slice_size))
             progress.add(info.nbytes)
 
-        crew.map(write_tensor, tensors)
+        pool.map(write_tensor, tensors)
 
 
 def row_spans(info: TensorInfo, step: int = SLICE) -> list[Span]:
+    """Cut a tensor into spans that hold whole rows of its last axis."""
     return spans(info.size, multiple=info.shape[-1] if info.shape else 1, step=step)
 
 
 class _Progress:
+    """Counts the bytes written by all threads, and emits progress a few times a second."""
+
     def __init__(self, total: int) -> None:
         self._total, self._done, self._due = total, 0, 0.0
         self._lock = threading.Lock()

@@ -16,6 +16,8 @@ SLICE = 3 << 17
 
 
 class TensorInfo(NamedTuple):
+    """A tensor's name, shape and dtype, without its values."""
+
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -30,7 +32,7 @@ class TensorInfo(NamedTuple):
 
     @property
     def row_size(self) -> int:
-        """How many values share one index of the first axis."""
+        """Return how many values share one index of the first axis."""
         return math.prod(self.shape[1:])
 
 
@@ -41,28 +43,21 @@ class TensorSource(Protocol):
     def tensors(self) -> Mapping[str, TensorInfo]: ...
 
     def read(self, name: str, start: int, stop: int) -> Array:
-        """Values `start:stop` of the tensor flattened in C order, as a new, writable 1-D array.
+        """Return values `start:stop` of the tensor in C order, as a new, writable 1-D array.
 
         The array has the tensor's dtype, or a wider one where the source computed it.
         Several threads may call this at once.
         """
 
 
-def read_rows(source: TensorSource, name: str, start: int, stop: int) -> Array:
-    """`tensor[start:stop]`, with its shape."""
-    info = source.tensors[name]
-    values = source.read(name, start * info.row_size, stop * info.row_size)
-    return values.reshape(stop - start, *info.shape[1:])
-
-
 def read_tensor(source: TensorSource, name: str) -> Array:
-    """A whole tensor, with its shape."""
+    """Return a whole tensor, with its shape."""
     info = source.tensors[name]
     return source.read(name, 0, info.size).reshape(info.shape)
 
 
 def spans(size: int, *, multiple: int = 1, step: int = SLICE) -> list[Span]:
-    """`0:size` in pieces of about `step` values, each cut at a multiple of `multiple`."""
+    """Cut `0:size` into pieces of about `step` values, each at a multiple of `multiple`."""
     multiple = max(multiple, 1)
     step = max(step // multiple, 1) * multiple
     return [(start, min(start + step, size)) for start in range(0, size, step)]

@@ -18,15 +18,16 @@ _HEAP = 30 << 20  # glibc adapts to blocks of up to 32 MiB
 
 
 def default_threads() -> int:
+    """Return one thread for each core that this process may use, up to a limit."""
     return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
 
 
 class NestedThreadPool:
-    """A context manager whose `map` may be called from within its own work."""
+    """A thread pool, used in a `with` block, whose `map` may be called from within its own work."""
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or default_threads()
-        self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), initializer=_prepare_heap)
+        self._executor = ThreadPoolExecutor(max(self.threads - 1, 1), initializer=_prepare_heap)
         self._failure: BaseException | None = None
 
     def __enter__(self) -> NestedThreadPool:
@@ -34,10 +35,10 @@ class NestedThreadPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._executor.shutdown(cancel_futures=True)
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Results in the order of `items`. The first error stops all work, and is raised."""
+        """Return `work` of each item, in order. The first error stops all work, and is raised."""
         results: list[Any] = [None] * len(items)
         indices = iter(range(len(items)))  # taking the next one is atomic
 
@@ -52,7 +53,7 @@ class NestedThreadPool:
 
         # A cancelled call stays in the pool's queue, where it must not keep this work's memory.
         offer, count = weakref.proxy(drain), min(self.threads, len(items)) - 1
-        helpers = [self._pool.submit(offer) for _ in range(count)]
+        helpers = [self._executor.submit(offer) for _ in range(count)]
         drain()
         for helper in helpers:
             # Waiting for one that has not started could deadlock: every thread may be in here.

@@ -1,4 +1,4 @@
-"""Whether a language model's output head is its input embedding."""
+"""Finds a language model's embedding and head, and whether they are one tensor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _HEADS = {"gpt_neox": "embed_out.weight", "whisper": "proj_out.weight"}
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
-class Ends(NamedTuple):
+class TokenTables(NamedTuple):
     """The two tensors with a row per token. A tied head is usually not stored."""
 
     embedding: str
@@ -26,8 +26,10 @@ class Ends(NamedTuple):
         return name in (self.embedding, self.head, self.head.removesuffix("weight") + "bias")
 
 
-def find_ends(tensors: Mapping[str, TensorInfo], config: Mapping[str, Any]) -> Ends | None:
-    """None for a model that has no such head, such as an encoder or a classifier."""
+def find_token_tables(
+    tensors: Mapping[str, TensorInfo], config: Mapping[str, Any]
+) -> TokenTables | None:
+    """Name a model's embedding and head. Return None for an encoder or a classifier."""
     embedding = input_embedding(tensors)
     generates = all(str(name).endswith(_GENERATORS) for name in config.get("architectures") or ())
     if embedding is None or not generates:
@@ -36,11 +38,13 @@ def find_ends(tensors: Mapping[str, TensorInfo], config: Mapping[str, Any]) -> E
     stored = next((name for name in tensors if name.endswith((usual, "lm_head.weight"))), None)
     outer = embedding.name.partition("model.embed_tokens")[0]
     head = stored or (outer if outer == "language_model." else "") + usual
-    return Ends(embedding.name, head, not stored or config.get("tie_word_embeddings") is True)
+    return TokenTables(
+        embedding.name, head, not stored or config.get("tie_word_embeddings") is True
+    )
 
 
 def same_values(source: TensorSource, first: str, second: str) -> bool:
-    """Whether two tensors are equal but for float32's rounding."""
+    """Say whether two tensors are equal but for float32's rounding."""
     info = source.tensors[first]
     if info.shape != source.tensors[second].shape:
         return False
@@ -52,7 +56,7 @@ def same_values(source: TensorSource, first: str, second: str) -> bool:
 
 
 def text_settings(config: Mapping[str, Any], **settings: object) -> dict[str, Any]:
-    """Top-level config changes that make these settings, in a multimodal model's text part too."""
+    """Return the config changes that make these settings, in a multimodal model's text part too."""
     if not isinstance(text := config.get("text_config"), dict):
         return settings
     outer = {key: v for key, v in settings.items() if key in config or key != "vocab_size"}

@@ -25,7 +25,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def vocabulary_pieces(path: Path) -> Iterator[Any]:
-    """The model's `vocab` in parts: objects of ids, or for Unigram lists of [token, score]."""
+    """Yield the `vocab` in parts: objects of ids, or for Unigram lists of [token, score]."""
     if not (head := _head(path)):
         yield read_optional_json(path)["model"]["vocab"]
         return
@@ -53,12 +53,13 @@ def vocabulary_pieces(path: Path) -> Iterator[Any]:
 
 
 def added_tokens(path: Path) -> list[dict[str, Any]]:
-    """Empty if there is no such file."""
+    """Return the added tokens of a tokenizer.json, or none if there is no such file."""
     head = _head(path) if path.exists() else None
     return list((_closed(head) if head else read_optional_json(path)).get("added_tokens", []))
 
 
 def append_added_tokens(path: Path, entries: Iterable[dict[str, Any]]) -> None:
+    """Add entries to the added tokens of a tokenizer.json, and copy the rest as it is."""
     head = _head(path)
     if not head or not (match := _ADDED.search(head)):
         write_json(
@@ -79,7 +80,7 @@ def append_added_tokens(path: Path, entries: Iterable[dict[str, Any]]) -> None:
 
 
 def _head(path: Path) -> str | None:
-    """The text before the model's vocabulary, if the added tokens are in it."""
+    """Return the text before the model's vocabulary, if the added tokens are in it."""
     try:
         with _mapped(path) as data:
             match = _VOCABULARY.search(data)

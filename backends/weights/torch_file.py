@@ -8,20 +8,22 @@ from pathlib import Path
 
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.backends.weights.dtypes import STORED
-from gpudeck.backends.weights.safetensors_file import open_weights, quantised
+from gpudeck.backends.weights.safetensors_file import open_weights, quantised_error
 from gpudeck.backends.weights.tensors import Array, TensorInfo
 from gpudeck.common.errors import UserError
 
 
 class TorchFile:
-    """A `TensorSource`. It is loaded with `weights_only`, so no code in the file runs."""
+    """A `TensorSource` over one pickled file.
+
+    It is loaded with `weights_only`, so no code in the file runs.
+    """
 
     def __init__(self, path: Path) -> None:
         os.close(open_weights(path))
         require(f"{path.suffix}-reading", {"torch": "ml"})
         import torch
 
-        self.path = path
         try:  # only the zip format can be mapped; the one before PyTorch 1.6 is loaded whole
             state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         except Exception as error:  # a damaged pickle can raise anything
@@ -36,7 +38,7 @@ class TorchFile:
         self._bytes: dict[str, Array] = {}
         for name, tensor in state.items():
             if str(tensor.dtype) not in dtypes:
-                raise quantised(path, f"{name} is stored as {tensor.dtype}")
+                raise quantised_error(path, f"{name} is stored as {tensor.dtype}")
             self.tensors[name] = TensorInfo(name, tuple(tensor.shape), dtypes[str(tensor.dtype)])
             self._bytes[name] = tensor.detach().contiguous().view(-1).view(torch.uint8).numpy()
 

@@ -1,4 +1,4 @@
-"""Which token each embedding row stands for, read without the tokenizers package."""
+"""Reads which token each embedding row stands for, without the tokenizers package."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ _INPUT = re.compile(
 
 
 def input_embedding(tensors: Mapping[str, TensorInfo]) -> TensorInfo | None:
-    """The table of token embeddings, where it has one of the usual names."""
+    """Return the table of token embeddings, where it has one of the usual names."""
     found = [i for i in tensors.values() if len(i.shape) == 2 and _INPUT.search(i.name)]
     return max(found, key=lambda info: info.shape[0], default=None)
 
 
 def read_vocabulary(folder: Path) -> dict[str, int]:
-    """Each token's id, added tokens included; empty if the folder has no readable tokenizer."""
+    """Map each token, added ones too, to its id. A folder with no tokenizer gives none."""
     return {token: index for batch in token_batches(folder) for token, index in batch.items()}
 
 
 def token_batches(folder: Path) -> Iterator[dict[str, int]]:
-    """The vocabulary in parts, none of them empty. Of a token's ids, the last counts."""
+    """Yield the vocabulary in parts, none of them empty. Of a token's ids, the last counts."""
     path = folder / "tokenizer.json"
     try:
         for batch in filter(None, _fast_tokens(path) if path.exists() else [_slow_tokens(folder)]):
@@ -72,7 +72,10 @@ def _numbered(tokens: Iterable[str], start: int = 0) -> dict[str, Any]:
 
 
 def _sentencepieces(data: bytes) -> Iterator[str]:
-    """A SentencePiece model is a protobuf that starts with its pieces, each with its text first."""
+    """Yield the text of each piece of a SentencePiece model.
+
+    The model is a protobuf that starts with its pieces, each with its text first.
+    """
     position = 0
     while data[position : position + 1] == b"\n":
         start, position = _protobuf_field(data, position)
@@ -80,7 +83,7 @@ def _sentencepieces(data: bytes) -> Iterator[str]:
 
 
 def _protobuf_field(data: bytes, tag: int) -> tuple[int, int]:
-    """Where the content of the length-delimited field at `tag` starts and ends."""
+    """Return where the content of the length-delimited field at `tag` starts and ends."""
     length = 0
     for count, byte in enumerate(data[tag + 1 : tag + 6]):
         length |= (byte & 0x7F) << 7 * count

@@ -24,6 +24,8 @@ _BY_CONVERTER = ("f32", "f16", "bf16", "q8_0")
 
 
 class GgufExporter:
+    """An `Exporter` that writes one GGUF file and its Modelfile."""
+
     def __init__(self, model: Model, options: ExportOptions) -> None:
         if model.tokenizer is None:
             raise UserError(
@@ -50,27 +52,28 @@ class GgufExporter:
 
         quant = self.precision = options.gguf_type
         direct = quant in (_BY_CONVERTER if self._converter else formats.GGUF_DIRECT)
-        self._first = quant if direct else "bf16" if model.dtype.name == "bfloat16" else "f16"
+        half = "bf16" if model.dtype.name == "bfloat16" else "f16"
+        self._written_type = quant if direct else half  # what is written before any llama-quantize
         self._name = Path(options.output or "").name if options.one_file else f"model-{quant}.gguf"
         self.facts = {"format": "gguf", "quant": quant}
         self.tags = ["gguf"]
         self.size = self._size(quant if direct else "q8_0")
-        self.scratch_size = 0 if direct else self._size(self._first)
+        self.scratch_size = 0 if direct else self._size(self._written_type)
         if self._converter and model.changed:
             self.scratch_size += sum(info.nbytes for info in model.tensors.values())
 
     def write(self, folder: Path, scratch: Path) -> Path:
         file, quant = folder / self._name, self.precision
-        quantizer = None if self._first == quant else find_program("llama-quantize")
+        quantizer = None if self._written_type == quant else find_program("llama-quantize")
         first = scratch / "unquantised.gguf" if quantizer else file
         if self._converter:
             with self._model.as_folder(scratch) as plain:
-                flags = ["--outtype", self._first, "--model-name", self._title]
+                flags = ["--outtype", self._written_type, "--model-name", self._title]
                 run_program("The converter", [*self._converter, plain, "--outfile", first, *flags])
             if not first.is_file():
                 raise UserError("The converter wrote no file.", cause="exception")
         else:
-            write_gguf(first, self._architecture, self._values, self._tensors, self._first)
+            write_gguf(first, self._architecture, self._values, self._tensors, self._written_type)
         if quantizer:
             stage("quantising")
             run_program("llama-quantize", [quantizer, first, file, quant.upper()])

@@ -20,6 +20,8 @@ _PREFIXES = ("", "model.", "gpt_neox.")  # a model saved without its head has no
 
 
 class Tensor(NamedTuple):
+    """One tensor of a GGUF file, with a way to read its values."""
+
     name: str
     shape: tuple[int, ...]
     open: Callable[[], Reader]
@@ -27,6 +29,7 @@ class Tensor(NamedTuple):
 
 
 def lay_out(model: TensorSource, settings: Settings) -> list[Tensor]:
+    """Return the model's tensors as llama.cpp names and orders them."""
     family, layers = settings.architecture, settings.values["block_count"]
     kind = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
     names = gguf.get_tensor_name_map(kind, layers)
@@ -71,12 +74,18 @@ def _arrange(model: TensorSource, stored: str, name: str, settings: Settings) ->
 
 
 def _pair_rotations(read: Reader, head_size: int, width: int, start: int, stop: int) -> Array:
-    """transformers rotates a head's row i with row i + half; llama.cpp, with its neighbour."""
+    """Read a slice with the rows that rotate together side by side.
+
+    transformers rotates a head's row i with row i + half; llama.cpp, with its neighbour.
+    """
     return read(start, stop).reshape(-1, 2, head_size // 2, width).swapaxes(1, 2).reshape(-1)
 
 
 def _group_qkv(read: Reader, block: int, heads: int, start: int, stop: int) -> Array:
-    """transformers stores q, k and v head by head; llama.cpp, all of q, then k, then v."""
+    """Read a slice of a fused q, k and v matrix in llama.cpp's order.
+
+    transformers stores q, k and v head by head; llama.cpp, all of q, then k, then v.
+    """
     wanted = range(start // block, stop // block)
     places = [(index % heads * 3 + index // heads) * block for index in wanted]
     return np.concatenate([read(place, place + block) for place in places])

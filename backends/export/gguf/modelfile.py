@@ -29,7 +29,10 @@ def modelfile(
     stops: Sequence[str],
     generation: Mapping[str, Any],
 ) -> str:
-    """`tokens` has bos_token and eos_token, and as `added_bos` one that Ollama adds by itself."""
+    """Return the text of a Modelfile for this GGUF file.
+
+    `tokens` has bos_token and eos_token, and as `added_bos` one that Ollama adds by itself.
+    """
     lines = [_from(file)]
     if template and (translated := go_template(template, tokens)):
         lines.append(f'TEMPLATE """{translated}"""')
@@ -43,7 +46,7 @@ def modelfile(
 
 
 def modelfile_beside(file: Path) -> Path:
-    """`Modelfile`, unless that is another model's or the user's own."""
+    """Return the path for a file's Modelfile: `Modelfile`, unless that is someone else's."""
     usual, ours = file.with_name("Modelfile"), f"{_HEADING}{_from(file.name)}\n".encode()
     if not usual.exists() or (usual.is_file() and usual.read_bytes().startswith(ours)):
         return usual
@@ -51,9 +54,9 @@ def modelfile_beside(file: Path) -> Path:
 
 
 def go_template(template: str, tokens: Mapping[str, str]) -> str | None:
-    """Learns the text around each role's messages by rendering sample chats.
+    """Translate a Jinja chat template to Go, by rendering sample chats.
 
-    None if that does not reproduce other chats. Tools and reasoning are not translated.
+    Return None if that does not reproduce other chats. Tools and reasoning are not translated.
     """
     from jinja2 import TemplateError
 
@@ -115,7 +118,7 @@ def _renderer(template: str, tokens: Mapping[str, str]) -> Render:
 
 
 def _literal(text: str) -> str:
-    """Text that would end the quotes or open an action is written as a Go string."""
+    """Return text for a Go template, escaped if it would end the quotes or open an action."""
     if not re.search(r'"|\{\{|\{$|\r', text):
         return text
     quoted = json.dumps(text, ensure_ascii=False)[1:-1]

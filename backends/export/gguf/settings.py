@@ -17,10 +17,12 @@ _GELUS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 
 
 class Unsupported(UserError):
-    """What our own writer cannot express, and llama.cpp's converter may."""
+    """Raised for a model that our own writer cannot express, and llama.cpp's converter may."""
 
 
 class Settings(NamedTuple):
+    """A model's hyperparameters, as llama.cpp names them."""
+
     architecture: str  # llama.cpp's name for it
     values: dict[str, Any]  # by key, without the architecture before it
     head_size: int
@@ -28,6 +30,7 @@ class Settings(NamedTuple):
 
 
 def read_settings(config: Config) -> Settings:
+    """Translate a config.json. Raise Unsupported if llama.cpp would compute it another way."""
     family = config["model_type"]
     try:
         if family == "gpt2":
@@ -111,7 +114,7 @@ def _sizes(config: Config) -> dict[str, Any]:
 
 
 def _rope_parameters(config: Config) -> dict[str, Any]:
-    """transformers 5 gathers what earlier releases spread over the config."""
+    """Return the rotary settings, gathered in one mapping as transformers 5 has them."""
     theta = config.get("rope_theta", config.get("rotary_emb_base", 10_000))
     return {
         "rope_theta": theta,

@@ -37,12 +37,17 @@ _SPLITTERS = {
 
 
 class Vocabulary(NamedTuple):
+    """A tokenizer as GGUF metadata."""
+
     values: dict[str, Any]  # by key, without `tokenizer.ggml.` before it
     stops: list[str]  # the tokens that end a reply
 
 
 def read_tokenizer(folder: Path, rows: int, configs: list[Mapping[str, Any]]) -> Vocabulary:
-    """`configs` are the generation config and the model's, which may name special tokens."""
+    """Convert a folder's tokenizer, for an embedding with this many rows.
+
+    `configs` are the generation config and the model's, which may name special tokens.
+    """
     tokenizer = _load(folder)
     try:
         return _convert(tokenizer, folder, rows, configs)
@@ -108,7 +113,10 @@ def _convert(
 def _sentencepiece(
     tokenizer: dict[str, Any], ids: dict[str, int], types: list[int], pairs: Iterator[list[str]]
 ) -> dict[str, Any]:
-    """llama.cpp joins the pair whose result scores highest, so earlier merges score higher."""
+    """Return the metadata of a SentencePiece tokenizer, with its merges as scores.
+
+    llama.cpp joins the pair whose result scores highest, so earlier merges score higher.
+    """
     scores = [-1e9] * len(types)
     for rank, pair in enumerate(pairs):
         if (index := ids.get("".join(pair))) is not None:
@@ -147,7 +155,7 @@ def _splitter(tokenizer: dict[str, Any]) -> str:
 
 
 def _wrapping(tokenizer: dict[str, Any], ids: dict[str, int]) -> tuple[list[int], list[int]]:
-    """The tokens that are put before and after every text."""
+    """Return the tokens that are put before and after every text."""
     for step in _steps(tokenizer["post_processor"]):
         if step["type"] == "TemplateProcessing":
             parts = [part.get("SpecialToken", {}).get("id") for part in step["single"]]
@@ -157,7 +165,7 @@ def _wrapping(tokenizer: dict[str, Any], ids: dict[str, int]) -> tuple[list[int]
 
 
 def _steps(stage: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
-    """The steps of a normaliser, pre-tokenizer or post-processor, which may be a sequence."""
+    """Yield the steps of a normaliser, pre-tokenizer or post-processor, flattening sequences."""
     if stage and stage["type"] == "Sequence":
         for step in next(value for value in stage.values() if isinstance(value, list)):
             yield from _steps(step)

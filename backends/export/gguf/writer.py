@@ -23,6 +23,7 @@ _BATCH = 16  # slices that are made side by side before they are written in orde
 
 
 def choose_types(tensors: Sequence[Tensor], quant: str) -> list[Type]:
+    """Return the type to store each tensor in: `quant`, or a wider one where it needs that."""
     wanted = Type[quant.upper()]
     head = HEAD if any(tensor.name == HEAD for tensor in tensors) else EMBEDDING
 
@@ -38,6 +39,7 @@ def choose_types(tensors: Sequence[Tensor], quant: str) -> list[Type]:
 
 
 def stored_size(tensor: Tensor, kind: Type) -> int:
+    """Return the tensor's size in bytes when it is stored as `kind`."""
     values, size = gguf.GGML_QUANT_SIZES[kind]
     return math.prod(tensor.shape) // values * size
 
@@ -45,7 +47,7 @@ def stored_size(tensor: Tensor, kind: Type) -> int:
 def write_gguf(
     path: Path, architecture: str, values: Mapping[str, Any], tensors: Sequence[Tensor], quant: str
 ) -> None:
-    """Progress is reported as events, in MiB."""
+    """Write a GGUF file, and report progress as events, in MiB."""
     planned = list(zip(tensors, choose_types(tensors, quant), strict=True))
     header = gguf.GGUFWriter(path, architecture)
     header.add_file_type(
@@ -67,13 +69,13 @@ def write_gguf(
         header.close()
 
     total, done = sum(stored_size(*entry) for entry in planned), 0
-    with path.open("ab") as file, NestedThreadPool() as crew:
+    with path.open("ab") as file, NestedThreadPool() as pool:
         for tensor, kind in planned:
             header.write_padding(file, file.tell())
             encode = partial(_encode, tensor.name, tensor.open(), kind)
             slices = spans(math.prod(tensor.shape), multiple=tensor.multiple)
             for first in range(0, len(slices), _BATCH):
-                file.writelines(crew.map(encode, slices[first : first + _BATCH]))
+                file.writelines(pool.map(encode, slices[first : first + _BATCH]))
             done += stored_size(tensor, kind)
             emit(step=-(-done >> 20), total=-(-total >> 20))
         header.write_padding(file, file.tell())

@@ -1,4 +1,4 @@
-"""How far an export's predictions may be from its source's, by what its format explains."""
+"""Scores an export's predictions against its source's, with a limit for each precision."""
 
 from __future__ import annotations
 
@@ -36,17 +36,18 @@ class Prediction(NamedTuple):
 
 
 def top_predictions(logits: Array) -> list[Prediction]:
+    """Return the `TOP` likeliest tokens at each position."""
     order = np.argsort(-logits, axis=-1, kind="stable")[:, :TOP]
     return [Prediction(ids, row[ids]) for ids, row in zip(order, logits, strict=True)]
 
 
 def limit_for(precision: str) -> float:
-    """A quantised type goes by its width, the first digit of its name."""
+    """Return the `logit_error` allowed. A quantised type goes by the first digit of its name."""
     return LIMITS.get(precision) or LIMITS[next(filter(str.isdigit, precision))]
 
 
 def compare(source: Array, export: Sequence[Prediction]) -> dict[str, float]:
-    """`source` has all the logits of each position.
+    """Score how far the export's predictions are from `source`, the logits of each position.
 
     `logit_error` is the distance between the two, in standard deviations of the source's logits:
     0 for the same model, and about 2 for an unrelated one. Unlike a divergence, it does not

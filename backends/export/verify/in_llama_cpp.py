@@ -22,10 +22,12 @@ from gpudeck.backends.export.verify.agreement import TOP, Prediction
 from gpudeck.backends.weights.thread_pool import default_threads
 from gpudeck.common.errors import UserError
 
-PATIENCE = 1800  # seconds for a large model to load, or to answer
+TIMEOUT = 1800  # seconds for a large model to load, or to answer
 
 
 class LlamaServer:
+    """A client of one running llama-server."""
+
     def __init__(self, address: str) -> None:
         self._address = address
 
@@ -33,13 +35,13 @@ class LlamaServer:
         return list(self.ask("/tokenize", {"content": text, "add_special": True})["tokens"])
 
     def predict(self, prompts: Sequence[list[int]]) -> list[Prediction]:
-        """What follows each position of each prompt."""
+        """Return the prediction at each position of each prompt."""
         return [self._next(ids[:end]) for ids in prompts for end in range(1, len(ids) + 1)]
 
     def ask(self, path: str, request: object = None) -> Any:
         with closing(HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(PATIENCE)
+            connection.sock.settimeout(TIMEOUT)
             connection.sock.connect(self._address)
             body = None if request is None else json.dumps(request)
             connection.request("POST" if body else "GET", path, body)
@@ -60,6 +62,7 @@ class LlamaServer:
 
 @contextmanager
 def serving(file: Path) -> Iterator[LlamaServer]:
+    """Run llama-server on a GGUF file for the length of the block, and yield its client."""
     # Under /tmp, as a socket's path is short and a network file system cannot hold one.
     with TemporaryDirectory(dir="/tmp") as folder, open(f"{folder}/log", "w+b") as log:
         address = f"{folder}/llama.sock"
@@ -91,7 +94,7 @@ def _threads() -> int:
 
 
 def _wait_until_ready(server: LlamaServer, process: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError, HTTPException):
             server.ask("/health")

@@ -20,6 +20,7 @@ from gpudeck.common.memory import system_memory
 
 
 def model_class(config: dict[str, Any]) -> Any:
+    """Return the transformers class that a config names."""
     name = next(iter(config.get("architectures") or ()), "AutoModelForCausalLM")
     if not hasattr(transformers, name):
         raise UserError(
@@ -30,12 +31,13 @@ def model_class(config: dict[str, Any]) -> Any:
 
 
 def widest_dtype(model: Model) -> Any:
-    """float32 shows the rounding of the weights alone, where there is room for it."""
+    """Return float32, which shows the weights' rounding alone, if it fits; else "auto"."""
     size = 4 * sum(info.size for info in model.tensors.values())
     return torch.float32 if 1.5 * size < system_memory().available else "auto"
 
 
 def load_source(model: Model, dtype: Any) -> Any:
+    """Load the source model, with PEFT applying its adapters."""
     labels = {key: model.config[key] for key in ("id2label", "label2id") if key in model.config}
     loaded = model_class(model.config).from_pretrained(
         model.base, dtype=dtype, **(labels if model.adapters else {})
@@ -54,6 +56,7 @@ def load_source(model: Model, dtype: Any) -> Any:
 
 
 def load_export(folder: Path, dtype: Any) -> Any:
+    """Load an exported folder, and raise if it lacks any weights."""
     config = read_optional_json(folder / "config.json")
     dtype = "auto" if "quantization_config" in config else dtype  # its kernels fix the dtype
     loaded, report = model_class(config).from_pretrained(
@@ -68,7 +71,7 @@ def load_export(folder: Path, dtype: Any) -> Any:
 
 
 def predict(loaded: Any, prompts: Sequence[list[int]]) -> Array:
-    """The model's first output, usually its logits, with a row for each position."""
+    """Return the model's first output, usually its logits, with a row for each position."""
     rows = []
     for prompt in prompts:
         ids = torch.tensor([prompt], device=loaded.device)

@@ -1,4 +1,7 @@
-"""Asks the source first, so that it and the export are never in memory together."""
+"""Checks an export against its source.
+
+The source is asked first, so that the two are never in memory together.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ PROMPTS = (
     "def mean(values):\n    return sum(values) / len(values)\n",
     "Question: What is 12 + 30?\nAnswer: 12 + 30 is 42.",
 )
-AWKWARD = (
+TOKENIZER_SAMPLES = (
     "Two  spaces,\ta tab,\n\n\nblank lines and a space at the end ",
     "I'll say WE'VE paid $1,234,567.89 (≈3½%) on 2024-02-29...",
     "naïve façade, Straße, Привет, 你好世界, こんにちは, مرحبا, 👩‍🚀🦙",
@@ -30,6 +33,8 @@ _LONGEST = 32  # tokens of a prompt
 
 
 class Verifier:
+    """Keeps the source's predictions, and checks an export against them."""
+
     def __init__(self, model: Model) -> None:
         if model.tokenizer is None:
             raise UserError("--verify needs a tokenizer, and the model has none.", key="verify")
@@ -42,7 +47,7 @@ class Verifier:
         gc.collect()
 
     def check(self, export: Path, precision: str) -> dict[str, float]:
-        """The scores of an export that agrees with the source. For any other it raises."""
+        """Return the export's scores, or raise if it does not agree with the source."""
         if export.is_dir():
             tokenizer = AutoTokenizer.from_pretrained(export, trust_remote_code=False)
             self._check_tokens(tokenizer.encode)
@@ -68,7 +73,7 @@ class Verifier:
         return scores
 
     def _check_tokens(self, encode: Callable[[str], list[int]]) -> None:
-        for text in (*PROMPTS, *AWKWARD):
+        for text in (*PROMPTS, *TOKENIZER_SAMPLES):
             if (found := encode(text)) != (wanted := self._tokenizer.encode(text)):
                 raise _failure(f"it tokenises {text!r} as {found}, and the source as {wanted}")
 

@@ -14,7 +14,7 @@ from gpudeck.backends.merge.operands import Operands
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.tensor_names import translate
 from gpudeck.backends.weights.thread_pool import NestedThreadPool
-from gpudeck.backends.weights.tied_embeddings import find_ends
+from gpudeck.backends.weights.tied_embeddings import find_token_tables
 from gpudeck.common.errors import UserError
 
 
@@ -29,9 +29,11 @@ class Blend:
         self.model = _empty_model(plan, device.name)
         parameters = dict(self.model.named_parameters())
         stored = translate(parameters, plan.steps)
-        ends = find_ends({info.name: info for info in plan.tensors}, plan.config)
-        if ends and "lm_head.weight" in stored:  # transformers renames some heads as it loads them
-            stored["lm_head.weight"] = ends.head
+        tables = find_token_tables({info.name: info for info in plan.tensors}, plan.config)
+        if (
+            tables and "lm_head.weight" in stored
+        ):  # transformers renames some heads as it loads them
+            stored["lm_head.weight"] = tables.head
         self.names = list(stored.values())
         self._parts: list[tuple[Any, Any, Any]] = []
         for index, (name, parameter) in enumerate(parameters.items()):
@@ -41,14 +43,14 @@ class Blend:
                     f"Cannot learn coefficients for {plan.recipe.primary}: transformers' "
                     f"parameter {name} is not one of the tensors in its files."
                 )
-            with NestedThreadPool(1) as crew:
-                base, vectors = _load(Operands(found[1], device, crew, 0), parameter)
+            with NestedThreadPool(1) as pool:
+                base, vectors = _load(Operands(found[1], device, pool, 0), parameter)
             self._parts.append((parameter, base, vectors))
             parameter.register_post_accumulate_grad_hook(partial(self._collect, index))
         self._gradient = torch.zeros(len(self._parts), len(vectors), device=device.name)
 
     def set(self, lambdas: Any) -> None:
-        """`lambdas` has a row for each of `names`."""
+        """Set the model's weights from `lambdas`, which has a row for each of `names`."""
         with torch.no_grad():
             for (parameter, base, vectors), row in zip(self._parts, lambdas.tolist(), strict=True):
                 total = base.to(torch.float32, copy=True)
@@ -57,7 +59,7 @@ class Blend:
                 parameter.copy_(total.view_as(parameter))
 
     def take_gradient(self) -> Any:
-        """What the backward passes since the last call added up to."""
+        """Return the gradient in λ that has added up since the last call, and reset it."""
         gradient, self._gradient = self._gradient, torch.zeros_like(self._gradient)
         return gradient.cpu()
 
@@ -69,7 +71,7 @@ class Blend:
 
 
 def _empty_model(plan: Plan, device: str) -> Any:
-    """The base's architecture, with the merge's config. `Blend.set` fills in its weights."""
+    """Build the base's architecture with the merge's config. `Blend.set` fills in its weights."""
     config = dict(plan.config)
     # `is_bf16_supported` also counts the slow emulation on older GPUs.
     native = device != "cpu" and torch.cuda.get_device_capability(device)[0] >= 8

@@ -20,6 +20,8 @@ _KEYS = ("lambdas", "merge_type", "model_names", "num_models", *_ROW_NAMES.value
 
 
 class Lambdas(NamedTuple):
+    """AdaMerge coefficients, with a column for each model."""
+
     path: str
     kind: str  # task_wise, layer_wise or parameter_wise
     rows: list[list[float]]
@@ -33,6 +35,7 @@ class Lambdas(NamedTuple):
 
 
 def read_lambdas(path: str, context: Context) -> Lambdas:
+    """Read and check a file of coefficients."""
     fields = Fields(load_section(path), context)
     for key in fields.values:  # other keys are passed over, as published files have many
         if key not in _KEYS and (meant := re.sub(r"[ -]", "_", key.strip().lower())) in _KEYS:
@@ -66,7 +69,7 @@ def read_lambdas(path: str, context: Context) -> Lambdas:
 
 
 def row_of_each(lambdas: Lambdas, tensors: Mapping[str, TensorInfo], warn: Warn) -> dict[str, int]:
-    """Which row each tensor takes. A tensor without one keeps the base's values."""
+    """Map each tensor to its row of coefficients. One without a row keeps the base's values."""
     if lambdas.kind == "task_wise":
         return dict.fromkeys(tensors, 0)
     if lambdas.kind == "parameter_wise":
@@ -92,7 +95,7 @@ def row_of_each(lambdas: Lambdas, tensors: Mapping[str, TensorInfo], warn: Warn)
 
 
 def layer_of(name: str) -> str:
-    """The prefix that a tensor shares with the rest of its layer, or outside them its module."""
+    """Return the prefix of a tensor's layer, or for one outside the layers, of its module."""
     at = place(name)
     return f"{at.stack}{at.layer}" if at else name.rpartition(".")[0] or name
 

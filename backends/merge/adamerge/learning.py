@@ -33,7 +33,7 @@ _GROUPS: dict[str, Callable[[str], str]] = {
 
 
 def learn(options: MergeOptions, plan: Plan, names: list[str]) -> Lambdas:
-    """Each step takes one batch of every data set, and their mean loss."""
+    """Learn the coefficients. Each step takes one batch of every data set, and their mean loss."""
     stage("reading data")
     tasks = _read_tasks(options, plan)
     stage("loading models")
@@ -86,7 +86,7 @@ def _read_tasks(options: MergeOptions, plan: Plan) -> list[list[Encoded]]:
 
 
 def _steps(tasks: Sequence[list[Encoded]], options: MergeOptions) -> Iterator[list[list[Encoded]]]:
-    """An epoch is one pass over the largest data set; smaller ones repeat."""
+    """Yield each step's batches. An epoch is one pass over the largest data set; others repeat."""
     generator, size = random.Random(options.seed), options.batch_size
     longest = max(map(len, tasks))
     for _ in range(options.epochs):

@@ -17,21 +17,23 @@ from gpudeck.common.options import text
 from gpudeck.common.units import plural
 
 
-class Named(NamedTuple):
+class NamedModel(NamedTuple):
+    """A model, with the name of its column of coefficients if it has one."""
+
     name: str | None
     model: str
 
 
-def split_name(value: str, context: Context) -> Named:
-    """`NAME=PATH`, or a path alone, such as the `sft-lr=1e-5` of a sweep."""
+def split_name(value: str, context: Context) -> NamedModel:
+    """Parse `NAME=PATH`, or a path alone, such as the `sft-lr=1e-5` of a sweep."""
     match = re.fullmatch(r"([\w.-]+)=(.+)", value)
     if match and not os.path.exists(context.locate(value)):
-        return Named(match[1], match[2])
-    return Named(None, value)
+        return NamedModel(match[1], match[2])
+    return NamedModel(None, value)
 
 
-def read_model_config(path: str, context: Context) -> tuple[str | None, list[Named]]:
-    """The base and the models, with relative paths located from the file's folder too."""
+def read_model_config(path: str, context: Context) -> tuple[str | None, list[NamedModel]]:
+    """Read the base and the models. A relative path may also start at the file's folder."""
     context = context._replace(folders=(*context.folders, os.path.dirname(path)))
     fields = Fields(load_section(path), context)
     fields.expect(("base_model", "models"))
@@ -47,16 +49,18 @@ def read_model_config(path: str, context: Context) -> tuple[str | None, list[Nam
         for name in fields.values["models"].keys() - listed.values.keys():
             raise listed.error(f"'{name}' has no model. Give its path or Hub id.", name)
         models = [
-            Named(n, model_of(listed.mapping(n)) if isinstance(v, dict) else listed.get(n, located))
+            NamedModel(
+                n, model_of(listed.mapping(n)) if isinstance(v, dict) else listed.get(n, located)
+            )
             for n, v in listed.values.items()
         ]
     else:
-        models = [Named(e.get("name", text), model_of(e)) for e in fields.entries("models")]
+        models = [NamedModel(e.get("name", text), model_of(e)) for e in fields.entries("models")]
     return fields.get("base_model", located), models
 
 
-def in_column_order(models: Sequence[Named], lambdas: Lambdas) -> list[Named]:
-    """By name where both sides have names, and otherwise as given."""
+def in_column_order(models: Sequence[NamedModel], lambdas: Lambdas) -> list[NamedModel]:
+    """Order the models as the columns are: by name where both have names, and else as given."""
     columns, names = len(lambdas.rows[0]), lambdas.model_names
     if len(models) != columns:
         listed = f" ({', '.join(names)})" if names else ""
@@ -78,12 +82,14 @@ def in_column_order(models: Sequence[Named], lambdas: Lambdas) -> list[Named]:
     return [named.get(name) or unnamed.pop(0) for name in names]
 
 
-def column_names(models: Sequence[Named]) -> list[str]:
+def column_names(models: Sequence[NamedModel]) -> list[str]:
+    """Return a distinct name for each model's column."""
     names = [entry.name or os.path.basename(entry.model.rstrip("/")) for entry in models]
     return [f"{n}-{i}" if names.count(n) > 1 else n for i, n in enumerate(names, 1)]
 
 
-def as_config(base: str, models: Sequence[Named], weights: Sequence[float]) -> dict[str, Any]:
+def as_config(base: str, models: Sequence[NamedModel], weights: Sequence[float]) -> dict[str, Any]:
+    """Return a mergekit config for task arithmetic with these weights."""
     entries = zip(models, weights, strict=True)
     return {
         "merge_method": "task_arithmetic",
@@ -93,7 +99,7 @@ def as_config(base: str, models: Sequence[Named], weights: Sequence[float]) -> d
 
 
 def with_lambdas(recipe: Recipe, lambdas: Lambdas, rows: Mapping[str, int]) -> Recipe:
-    """The recipe of `as_config`, with each tensor's coefficients as its weights."""
+    """Return the recipe of `as_config`, with each tensor's coefficients as its weights."""
 
     def weighted(column: int, source: Source) -> Source:
         def weight(name: str, depth: float) -> float:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from gpudeck.backends.merge.methods import averages, selective, spherical, task_vectors, thinning
-from gpudeck.backends.merge.methods.method import Base, Method
+from gpudeck.backends.merge.methods.method import BaseRole, Method
 
 _WEIGHT = {"weight": None}
 
@@ -34,18 +34,18 @@ METHODS = {
         Method(
             "linear",
             averages.linear,
-            Base.ORDINARY,
+            BaseRole.ORDINARY,
             _WEIGHT,
             {"normalize": True},
             check=averages.check_weights,
         ),
-        Method("passthrough", averages.passthrough, Base.UNUSED, {"scale": 1.0}, most=1),
+        Method("passthrough", averages.passthrough, BaseRole.UNUSED, {"scale": 1.0}, most=1),
         Method("model_stock", averages.model_stock, shared={"filter_wise": False}, least=2),
         Method("slerp", spherical.slerp, shared={"t": None}, most=1),
         Method(
             "nuslerp",
             spherical.nuslerp,
-            Base.OPTIONAL,
+            BaseRole.OPTIONAL,
             _WEIGHT,
             {"nuslerp_flatten": True, "nuslerp_row_wise": False},
             least=2,
@@ -54,12 +54,14 @@ METHODS = {
         Method(
             "multislerp",
             spherical.multislerp,
-            Base.OPTIONAL,
+            BaseRole.OPTIONAL,
             _WEIGHT,
             {"normalize_weights": True, "eps": 1e-8},
             check=averages.check_weights,
         ),
-        Method("karcher", spherical.karcher, Base.ORDINARY, shared={"max_iter": 10, "tol": 1e-5}),
+        Method(
+            "karcher", spherical.karcher, BaseRole.ORDINARY, shared={"max_iter": 10, "tol": 1e-5}
+        ),
         _task_vectors("task_arithmetic", None),
         _task_vectors("ties", thinning.largest, elect=True, normalize=True),
         _task_vectors("dare_linear", thinning.at_random, rescale=True),

@@ -14,7 +14,7 @@ from gpudeck.backends.weights.tensors import Array, Span
 
 
 def add_up(terms: Iterable[Values]) -> Values:
-    """The sum, in the first term's memory. Given a generator, it holds two terms at a time."""
+    """Add the terms into the first one's memory. Given a generator, it holds two at a time."""
     terms = iter(terms)
     total = next(terms)
     for term in terms:
@@ -23,14 +23,14 @@ def add_up(terms: Iterable[Values]) -> Values:
 
 
 def scaled(values: Values, factor: Values) -> Values:
-    """The product, in place."""
+    """Multiply the values in place, and return them."""
     if not (isinstance(factor, float) and factor == 1):
         values *= factor
     return values
 
 
 def combination(operands: Operands, factors: Sequence[float]) -> Kernel:
-    """base + Σ factor·(model − base), or with no base Σ factor·model."""
+    """Return a kernel for base + Σ factor·(model − base), or with no base Σ factor·model."""
 
     def kernel(span: Span) -> Values:
         base = operands.base(span)
@@ -41,13 +41,14 @@ def combination(operands: Operands, factors: Sequence[float]) -> Kernel:
 
 
 def rebased(delta: Values, base: Values) -> Values:
+    """Add the base, if there is one, to a task vector in place."""
     if base is not None:
         delta += base
     return delta
 
 
 def inner_products(operands: Operands, vectors: Kernel | None = None) -> Array:
-    """Of every pair of whole tensors: by default the task vectors, or with no base the models.
+    """Return each pair's inner product: by default of task vectors, or with no base of models.
 
     Angles and lengths follow from these, so no method needs a whole tensor in memory.
     """
@@ -64,6 +65,7 @@ def inner_products(operands: Operands, vectors: Kernel | None = None) -> Array:
 
 
 def finite(numbers: Array) -> Array:
+    """Return the numbers, or raise if any is NaN or infinite."""
     if not np.isfinite(numbers).all():
         raise FloatingPointError("an input holds NaN or infinite values")
     return numbers

@@ -21,23 +21,26 @@ from gpudeck.backends.weights.tensors import Span
 
 
 def passthrough(operands: Operands) -> Kernel:
+    """Copy one model, times its `scale`."""
     return combination(operands, operands.each.get("scale", [1.0]))
 
 
 def linear(operands: Operands) -> Kernel:
+    """Take the weighted mean of the models, or without `normalize` their weighted sum."""
     weights = operands.each["weight"]
     total = sum(weights) if operands.shared["normalize"] else 1
     return combination(operands, [weight / total for weight in weights])
 
 
 def check_weights(step: Step) -> None:
+    """Raise ValueError if weights that are to be normalised add up to 0."""
     normalised = step.shared.get("normalize") or step.shared.get("normalize_weights")
     if normalised and abs(sum(step.each["weight"])) < 1e-12:
         raise ValueError("its weights add up to 0, so they cannot be normalised")
 
 
 def model_stock(operands: Operands) -> Kernel:
-    """The mean of the models, pulled toward the base as far as their task vectors disagree."""
+    """Take the models' mean, pulled toward the base as far as their task vectors disagree."""
     count = len(operands.indices)
     pairs = list(combinations(operands.indices, 2))
 

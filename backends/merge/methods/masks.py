@@ -18,7 +18,7 @@ _BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 
 
 def as_factors(operands: Operands, kept: Values, delta: Values, factor: float = 1.0) -> Values:
-    """For each value of `delta`: `factor` if it is kept, or else 0."""
+    """Return, for each value of `delta`, `factor` if it is kept and 0 if not."""
     if not _is_packed(kept):
         return scaled(operands.xp.asarray(kept, dtype=delta.dtype), factor)
     table = scaled(_BITS_OF_BYTES.astype(operands.dtype), factor)
@@ -26,8 +26,8 @@ def as_factors(operands: Operands, kept: Values, delta: Values, factor: float = 
     return operands.device.put(factors.reshape(-1)[: len(delta)])
 
 
-def remembered(operands: Operands, mask: Mask) -> Mask:
-    """For two passes: keeps the masks of as many slices as the tensor's allowance holds."""
+def cached_mask(operands: Operands, mask: Mask) -> Mask:
+    """Wrap a mask so that a second pass reuses as many slices as the tensor's allowance holds."""
     width, models = operands.spans[0][1], len(operands.indices)
     length = -(-width // 8)
     slices = min(len(operands.spans), operands.allowance // (models * length))
@@ -48,7 +48,7 @@ def remembered(operands: Operands, mask: Mask) -> Mask:
 
 
 def random_bits(random: np.random.Generator, count: int, chance: float) -> Array:
-    """`count` packed bits, each set with this chance, from as few draws as may be.
+    """Return `count` packed bits, each set with this chance, from as few draws as may be.
 
     AND with a random word halves a chance, and OR halves it and adds a half, so a word for each
     binary digit gives a chance in 256ths. A Poisson number of random positions adds the rest.

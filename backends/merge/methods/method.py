@@ -1,4 +1,4 @@
-"""What a merge method declares."""
+"""Defines what each merge method declares."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from gpudeck.backends.merge.step import Step
 
 
-class Base(Enum):
+class BaseRole(Enum):
+    """What a method does with the base model."""
+
     REQUIRED = auto()
     OPTIONAL = auto()
     ORDINARY = auto()  # one more model
@@ -20,15 +22,17 @@ class Base(Enum):
 
     @property
     def is_apart(self) -> bool:
-        return self in (Base.REQUIRED, Base.OPTIONAL)
+        return self in (BaseRole.REQUIRED, BaseRole.OPTIONAL)
 
 
 @dataclass(frozen=True)
 class Method:
+    """A merge method: its arithmetic, its parameters and how many models it takes."""
+
     name: str
     # Makes any passes that it needs over a whole tensor, and returns what computes a slice.
     prepare: Callable[[Operands], Kernel]
-    base: Base = Base.REQUIRED
+    base: BaseRole = BaseRole.REQUIRED
     # Parameters with their defaults; None where one is required.
     each: Mapping[str, float | None] = field(default_factory=dict)
     shared: Mapping[str, float | None] = field(default_factory=dict)

@@ -34,7 +34,7 @@ class Cut(NamedTuple):
     equal: int  # how many of that slice's are kept
 
     def above(self, operands: Operands, span: Span, scores: Values) -> Values:
-        """Which of a slice's magnitudes are among the k."""
+        """Mark which of a slice's magnitudes are among the k."""
         xp = operands.xp
         scores = xp.asarray(scores, dtype=xp.float32)
         if span[0] != self.start:
@@ -53,14 +53,14 @@ class _Tally(NamedTuple):
 
 
 def cuts(operands: Operands, scores: Scores, wanted: Sequence[Sequence[int]]) -> list[list[Cut]]:
-    """For each tensor of `scores`, a cut after each of its wanted counts."""
+    """Return, for each tensor of `scores`, a cut after each of its wanted counts."""
     try:
         return _cuts(operands, scores, wanted, _STRIDE)
-    except _Missed:
+    except _SampleMisled:
         return _cuts(operands, scores, wanted, 1)
 
 
-class _Missed(Exception):
+class _SampleMisled(Exception):
     """The k-th value is not where the sample put it."""
 
 
@@ -110,7 +110,10 @@ def _cuts(
 
 
 def _likely_buckets(sample: Array, rank: int, size: int) -> range:
-    """Where the rank-th largest of `size` values is; for certain, if the sample is all of them."""
+    """Return the buckets that should hold the rank-th largest of `size` values.
+
+    They do for certain if the sample is all of them.
+    """
     above = np.cumsum(sample[::-1])
     count = int(above[-1])
     expected = rank * count / size
@@ -120,7 +123,7 @@ def _likely_buckets(sample: Array, rank: int, size: int) -> range:
 
 
 def _locate(histogram: Array, rank: int) -> tuple[int, int]:
-    """The bucket of the rank-th largest value, and its rank within that bucket."""
+    """Return the bucket of the rank-th largest value, and its rank within that bucket."""
     above = np.cumsum(histogram[::-1])
     index = int(np.searchsorted(above, rank))
     bucket = len(histogram) - 1 - index
@@ -135,7 +138,7 @@ def _cut(spans: list[Span], tallies: list[_Tally], buckets: range, rank: int) ->
         np.add.at(upper, (values >> _LOW_BITS) - buckets.start, counts.astype(np.int64))
         rank -= above
     if not 0 < rank <= upper.sum():
-        raise _Missed
+        raise _SampleMisled
     index, rank = _locate(upper, rank)
     first = buckets[index] << _LOW_BITS
     for _, values, counts in tallies:

@@ -10,7 +10,7 @@ from gpudeck.backends.weights.tensors import Span
 
 
 def nearswap(operands: Operands) -> Kernel:
-    """Moves the base toward the model, by at most `t`."""
+    """Move the base toward the model, by at most `t`."""
     limit = max(operands.shared["t"], 0.0)
 
     def kernel(span: Span) -> Values:
@@ -21,7 +21,7 @@ def nearswap(operands: Operands) -> Kernel:
 
 
 def sce(operands: Operands) -> Kernel:
-    """Select, calculate, erase (FuseChat, arXiv:2408.07990)."""
+    """Merge by select, calculate and erase (FuseChat, arXiv:2408.07990)."""
     xp, share, cut = operands.xp, operands.shared["select_topk"], None
 
     def variance(deltas: list[Values]) -> Values:
@@ -59,7 +59,7 @@ def sce(operands: Operands) -> Kernel:
 
 
 def arcee_fusion(operands: Operands) -> Kernel:
-    """Takes the changes that are outliers by size, weighted by their row's KL divergence."""
+    """Take the changes that are outliers by size, weighted by their row's KL divergence."""
     xp = operands.xp
 
     def softmax(values: Values) -> Values:
@@ -88,7 +88,7 @@ def arcee_fusion(operands: Operands) -> Kernel:
 
 
 def ram(operands: Operands) -> Kernel:
-    """Reinforced Agent Merging: averages the changes that models share, and keeps the others.
+    """Average the changes that models share, and keep the others (Reinforced Agent Merging).
 
     With `r`, a model's own changes are scaled up by how much of its work is shared.
     """

@@ -22,6 +22,8 @@ _NUSLERP_STRAIGHT = 1 - 1e-12
 
 
 def slerp(operands: Operands) -> Kernel:
+    """Go `t` of the way along the arc from the base to the model."""
+
     def ends(span: Span) -> list[Values]:
         return [operands.base(span), operands.model(0, span)]
 
@@ -31,6 +33,7 @@ def slerp(operands: Operands) -> Kernel:
 
 
 def nuslerp(operands: Operands) -> Kernel:
+    """Interpolate along the arc between two models or task vectors, whole or by row or column."""
     first, second = operands.each["weight"]
     t = second / (first + second) if abs(first + second) >= 1e-6 else 0.5
     if operands.shared["nuslerp_flatten"] or len(operands.shape) < 2:
@@ -57,7 +60,7 @@ def nuslerp(operands: Operands) -> Kernel:
 
 
 def multislerp(operands: Operands) -> Kernel:
-    """The weighted mean of the directions, at the weighted mean of the lengths."""
+    """Take the weighted mean of the directions, at the weighted mean of the lengths."""
     weights, eps = np.array(operands.each["weight"]), operands.shared["eps"]
     if len(weights) == 1:
         return combination(operands, [1.0])
@@ -74,7 +77,7 @@ def multislerp(operands: Operands) -> Kernel:
 
 
 def karcher(operands: Operands) -> Kernel:
-    """The direction with the least squared angle to all, at the mean of the lengths."""
+    """Take the direction with the least squared angle to all, at the mean of the lengths."""
     products = inner_products(operands)
     lengths, tolerance = np.sqrt(products.diagonal()), operands.shared["tol"]
     if not lengths.any():
@@ -99,7 +102,7 @@ def _length(factors: Array, products: Array) -> float:
 
 
 def _arc(products: Array, t: float, straight: float) -> Array:
-    """The factors of a and b at `t` along their arc, from a·a, a·b and b·b."""
+    """Return the factors of a and b at `t` along their arc, from a·a, a·b and b·b."""
     aa, ab, bb = products
     cosine = ab / np.maximum(np.sqrt(aa * bb), 1e-30)
     curved = np.abs(cosine) <= straight
@@ -108,7 +111,7 @@ def _arc(products: Array, t: float, straight: float) -> Array:
 
 
 def _column_products(operands: Operands) -> Array:
-    """a·a, a·b and b·b along the first axis."""
+    """Return a·a, a·b and b·b along the first axis."""
     width = operands.step.output.row_size
     sums = np.zeros((3, width))
     for span in operands.spans:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpudeck.backends.merge.devices import Values
 from gpudeck.backends.merge.methods.algebra import add_up, finite, rebased, scaled
-from gpudeck.backends.merge.methods.masks import Mask, as_factors, remembered
+from gpudeck.backends.merge.methods.masks import Mask, as_factors, cached_mask
 from gpudeck.backends.merge.methods.thinning import Thinning
 from gpudeck.backends.merge.operands import Kernel, Operands
 from gpudeck.backends.weights.tensors import Span
@@ -15,12 +15,13 @@ _NEGLIGIBLE = 1e-7  # an L1 norm below this is not rescaled
 
 
 def add_task_vectors(operands: Operands, *, thin: Thinning | None, elect: bool) -> Kernel:
+    """Add the weighted task vectors to the base; with `elect`, only terms of the majority sign."""
     weights, normalize = operands.each["weight"], operands.shared["normalize"]
     thinned = [i for i, density in enumerate(operands.each.get("density", ())) if density < 1]
     mask = thin(operands, thinned) if thin and thinned else None
     factors = weights
     if mask and operands.shared["rescale"]:
-        mask = remembered(operands, mask)
+        mask = cached_mask(operands, mask)
         factors = _rescaled(operands, thinned, mask)
     total = float(np.array(weights, operands.dtype).sum())
 
@@ -36,7 +37,7 @@ def add_task_vectors(operands: Operands, *, thin: Thinning | None, elect: bool) 
         base = operands.base(span)
         terms = (term(index, span, base) for index in operands.indices)
         if elect:
-            merged = _agreeing(operands, list(terms), weights if normalize else None)
+            merged = _sum_agreeing(operands, list(terms), weights if normalize else None)
         else:
             merged = add_up(terms)
             if normalize and abs(total) >= 1e-8:
@@ -46,8 +47,8 @@ def add_task_vectors(operands: Operands, *, thin: Thinning | None, elect: bool) 
     return kernel
 
 
-def _agreeing(operands: Operands, terms: list[Values], weights: list[float] | None) -> Values:
-    """The sum of the terms that have their total's sign; with weights, divided by theirs."""
+def _sum_agreeing(operands: Operands, terms: list[Values], weights: list[float] | None) -> Values:
+    """Return the sum of the terms that have their total's sign; with weights, divided by theirs."""
     xp = operands.xp
     integer = xp.int64 if operands.dtype.itemsize == 8 else xp.int32
     # With the total's sign flipped away, the terms that agree with it are the positive ones.
@@ -65,14 +66,14 @@ def _agreeing(operands: Operands, terms: list[Values], weights: list[float] | No
         return flip(add_up(terms))
     shares = (xp.asarray(term > 0, dtype=term.dtype) for term in terms)
     divisor = add_up(map(scaled, shares, weights))
-    divisor += divisor == 0
+    divisor += divisor == 0  # 1 in place of 0, in the same memory
     merged = flip(add_up(terms))
     merged /= divisor
     return merged
 
 
 def _rescaled(operands: Operands, indices: list[int], mask: Mask) -> list[float]:
-    """The weights, raised so that each thinned task vector has its whole L1 norm again."""
+    """Return the weights, raised so that each thinned task vector has its whole L1 norm again."""
 
     def norms(span: Span) -> list[Values]:
         base, found = operands.base(span), []

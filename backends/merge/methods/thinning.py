@@ -20,6 +20,7 @@ Thinning = Callable[[Operands, list[int]], Mask]  # for the models with these in
 
 
 def check(step: Step) -> None:
+    """Raise ValueError for a density, gamma or epsilon that is out of range."""
     for index, density in enumerate(step.each["density"]):
         if density < 0:
             raise ValueError(f"density is a share from 0 to 1, not {density:g}")
@@ -33,6 +34,7 @@ def check(step: Step) -> None:
 
 
 def largest(operands: Operands, indices: list[int]) -> Mask:
+    """Keep the share `density` of the values that are largest in magnitude."""
     densities = operands.each["density"]
     counts = {
         i: [max(1, int(densities[i] * operands.size)) if densities[i] else 0] for i in indices
@@ -42,7 +44,7 @@ def largest(operands: Operands, indices: list[int]) -> Mask:
 
 
 def without_outliers(operands: Operands, indices: list[int]) -> Mask:
-    """Drops the largest `gamma`, and then as many of the smallest as `density` asks."""
+    """Drop the largest `gamma`, and then as many of the smallest as `density` asks."""
     counts = {}
     for index in indices:
         kept = int(operands.each["density"][index] * operands.size)
@@ -59,6 +61,7 @@ def without_outliers(operands: Operands, indices: list[int]) -> Mask:
 
 
 def at_random(operands: Operands, indices: list[int]) -> Mask:
+    """Keep each value with the chance `density`."""
     densities = operands.each["density"]
 
     def mask(index: int, span: Span, delta: Values) -> Values:
@@ -68,7 +71,7 @@ def at_random(operands: Operands, indices: list[int]) -> Mask:
 
 
 def by_rank(operands: Operands, indices: list[int]) -> Mask:
-    """At random, with a chance that rises from the smallest value of a row to its largest."""
+    """Keep values at random, with a chance that rises from a row's smallest to its largest."""
     xp, put = operands.xp, operands.device.put
 
     def mask(index: int, span: Span, delta: Values) -> Values:

@@ -13,7 +13,7 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def add_tokens(folder: Path, added: Mapping[str, tuple[int, Path]]) -> None:
-    """Each token gets its id, and the flags that it has in its home folder."""
+    """Add tokens to a saved tokenizer, each with its id and the flags of its home folder."""
     homes = {home: _added_tokens(home) for home in {home for _, home in added.values()}}
 
     def entries() -> Iterator[tuple[int, dict[str, Any]]]:

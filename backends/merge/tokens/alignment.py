@@ -12,7 +12,7 @@ import numpy as np
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.recipe import Model, Recipe, TokenRule
-from gpudeck.backends.merge.step import Stored
+from gpudeck.backends.merge.step import StoredTensor
 from gpudeck.backends.merge.tensor_names import place
 from gpudeck.backends.merge.tokens.rows import ABSENT, AlignedRows
 from gpudeck.backends.merge.tokens.vocabularies import (
@@ -29,6 +29,8 @@ _HEAD = re.compile(r"lm_head\.(weight|bias)|embed_out|proj_out|predictions\.(bia
 
 
 class Alignment(NamedTuple):
+    """The models with their token rows lined up, and the tokenizer that goes with them."""
+
     inputs: Mapping[Model, Input]  # with their tables of tokens in the result's order
     tokenizer: Path | None  # the folder whose tokenizer the result gets
     added: Mapping[str, tuple[int, Path]] = {}  # tokens on top of it: their id and their home
@@ -36,6 +38,7 @@ class Alignment(NamedTuple):
 
 
 def align(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> Alignment:
+    """Choose the result's vocabulary, and reorder each model's token rows to match it."""
     choice = recipe.tokenizer
     owner = inputs[choice.source if choice and choice.source else recipe.primary]
     home = owner.tokenizer or next(filter(None, (e.tokenizer for e in inputs.values())), None)
@@ -92,7 +95,7 @@ def align(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> Alignmen
 def _extended(
     home: Path, donors: Iterable[Vocabulary], named: Iterable[str]
 ) -> tuple[Vocabulary, dict[str, tuple[int, Path]]]:
-    """The tokens of `home`, followed by the donors' and the named ones that it lacks."""
+    """Return the tokens of `home`, followed by the donors' and the named ones that it lacks."""
     if not (tokens := Vocabulary.read(home)):
         raise UserError(f"The tokenizer in {home} cannot be read. Choose another source.")
     added: dict[str, tuple[int, Path]] = {}
@@ -121,7 +124,7 @@ def _such_as(tokens: Vocabulary) -> str:
 
 
 def _own_rows(tokens: Vocabulary, vocabulary: Vocabulary, size: int, have: int) -> Array:
-    """For each output row, the model's row of the same token. Unused rows match by position."""
+    """Return the model's row for each output row's token. Unused rows match by position."""
     unused = np.ones(max(size, have), bool)
     unused[vocabulary.ids] = False
     unused[have:] = False
@@ -152,7 +155,7 @@ def _rule_picks(
 def _picks(
     own: Array, index: int, base: int | None, rules: Mapping[int, tuple[Array, bool]]
 ) -> Array:
-    """A model's own row; if it has none the base's, or else the mean of those that exist."""
+    """Choose each token's rows: the model's own, or else the base's, or else all that exist."""
     picks = own.copy()
     for preferred in [index] if base is None else [base, index]:
         present = own[preferred] != ABSENT
@@ -187,5 +190,5 @@ def _aligned(entry: Input, entries: list[Input], have: int, picks: Array, rows: 
         tables = [other.tensors.get(name) for other in entries]
         reader = AlignedRows(tables, picks, stored.info.size // have)
         resized = (*shape[:-1], rows) if flat else (rows, *shape[1:])
-        tensors[name] = Stored(stored.info._replace(shape=resized), reader.read)
+        tensors[name] = StoredTensor(stored.info._replace(shape=resized), reader.read)
     return entry._replace(tensors=tensors)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpudeck.backends.merge.step import Stored
+from gpudeck.backends.merge.step import StoredTensor
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.tensors import Array, spans
 
@@ -15,13 +15,15 @@ ABSENT = -1
 
 
 class AlignedRows:
-    """Each row is the mean of the rows that `picks` names for it: usually one, and zeros for none.
+    """Reads a table whose rows are gathered from those of several models.
+
+    Each row is the mean of the rows that `picks` names for it: usually one, and zeros for none.
 
     `picks` has a line for each of `tables`, with the row to take from it or ABSENT. Rows past
     the picks are padding: the mean of the others, so that no padding token becomes likely.
     """
 
-    def __init__(self, tables: Sequence[Stored | None], picks: Array, width: int) -> None:
+    def __init__(self, tables: Sequence[StoredTensor | None], picks: Array, width: int) -> None:
         self._tables, self._picks, self._width = tables, picks, width
 
     def read(self, start: int, stop: int) -> Array:
@@ -38,8 +40,8 @@ class AlignedRows:
             rows[len(counts) :] = self._mean_row
         return rows.reshape(-1)[start - first * self._width :][: stop - start]
 
-    def _add(self, rows: Array, table: Stored, wanted: Array) -> None:
-        """Reads runs of consecutive rows at once: vocabularies mostly agree."""
+    def _add(self, rows: Array, table: StoredTensor, wanted: Array) -> None:
+        """Add a table's wanted rows, reading each run at once: vocabularies mostly agree."""
         present = np.flatnonzero(wanted != ABSENT)
         breaks = np.flatnonzero((np.diff(present) != 1) | (np.diff(wanted[present]) != 1)) + 1
         for run in filter(len, np.split(present, breaks)):

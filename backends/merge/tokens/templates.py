@@ -61,6 +61,7 @@ NAMED = {
 
 
 def parse_template(value: object) -> str:
+    """Return `auto` or a Jinja template, looking up a named one. Raise ValueError otherwise."""
     template = NAMED.get(given := text(value), given)
     if template != "auto" and "{" not in template:
         raise ValueError(f"'{given}' is not auto, {', '.join(NAMED)} or a Jinja template")
@@ -68,7 +69,7 @@ def parse_template(value: object) -> str:
 
 
 def choose_template(template: str | None, tokenizers: Iterable[Path]) -> str | None:
-    """None leaves the tokenizer its own. `auto` takes the one that most inputs have."""
+    """Return the template to set, or None to leave it. `auto` is the one most inputs have."""
     if template != "auto":
         return template
     votes = Counter(filter(None, map(chat_template, tokenizers)))

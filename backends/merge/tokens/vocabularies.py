@@ -1,4 +1,4 @@
-"""Which tokens the models of a merge have."""
+"""Reads and compares the vocabularies of a merge's models."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _FILES = ("tokenizer.*", "tekken.json", "vocab.*", "added_tokens.json", "*.model
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """Tokens as 64-bit hashes: as text, a large vocabulary takes more memory than the merge."""
+    """A tokenizer's tokens and their ids.
+
+    Tokens are kept as 64-bit hashes: as text, a large vocabulary takes more memory than the merge.
+    """
 
     folder: Path
     keys: Array  # in rising order
@@ -35,7 +38,7 @@ class Vocabulary:
         return len(self.ids)
 
     def plus(self, batches: Iterable[Mapping[str, int]]) -> Vocabulary:
-        """Of a token's ids, the last counts."""
+        """Return a copy with these tokens added. Of a token's ids, the last counts."""
         keys, ids = [self.keys], [self.ids]
         for batch in batches:
             keys.append(np.fromiter(map(hash, batch), np.int64))
@@ -50,7 +53,7 @@ class Vocabulary:
         return self.where(other.find(self.keys) == ABSENT)
 
     def find(self, keys: Array) -> Array:
-        """Their ids, or ABSENT."""
+        """Return the id of each hashed token, or ABSENT."""
         places = np.searchsorted(self.keys, keys).clip(max=len(self) - 1)
         return np.where(self.keys[places] == keys, self.ids[places], ABSENT)
 
@@ -58,7 +61,7 @@ class Vocabulary:
         return int(self.find(np.array([hash(token)]))[0])
 
     def texts(self, limit: int | None = None) -> list[str]:
-        """The first tokens in the order of their ids, read from the folder again."""
+        """Return the first tokens in the order of their ids, read from the folder again."""
         first = self.where(np.sort(np.argsort(self.ids)[:limit]))
         found: dict[str, int] = {}
         for batch in token_batches(self.folder) if first else ():
@@ -68,7 +71,7 @@ class Vocabulary:
 
 
 def compare_tokenizers(home: Path, others: Iterable[Path]) -> tuple[int, bool]:
-    """The highest id of `home`, and whether all the others are known to give the same ids."""
+    """Return the highest id of `home`, and whether the others are known to give the same ids."""
     if not (differing := [other for other in others if not _same_files(home, other)]):
         return max((max(batch.values()) for batch in token_batches(home)), default=-1), True
     ours = Vocabulary.read(home)
@@ -89,7 +92,7 @@ def _same_files(first: Path, second: Path) -> bool:
 def read_vocabularies(
     inputs: Mapping[Model, Input], sizes: Mapping[Model, int], owner: Input
 ) -> dict[Model, Vocabulary]:
-    """The tokens that each model has a row for."""
+    """Return the tokens that each model has a row for."""
     found = {}
     for model, entry in inputs.items():
         if entry.tokenizer and (size := sizes.get(model)):

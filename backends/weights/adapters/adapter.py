@@ -54,6 +54,8 @@ class Edit:
 
 
 class Adapter:
+    """An opened LoRA adapter: its config, its tensors, and its `Edit` of each base tensor."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._config_path = folder / "adapter_config.json"
@@ -72,7 +74,7 @@ class Adapter:
             raise UserError(f"{folder} holds an adapter with no tensors. Save it again.")
 
     def scale(self, module: str) -> float:
-        """What B·A is multiplied by."""
+        """Return the factor that B·A is multiplied by."""
         down = self.edits.get(f"{module}.weight", Edit(module)).down
         rank = self._setting("r", "rank_pattern", module)
         if down is None or not rank or self.file.tensors[down].shape[:1] != (rank,):
@@ -117,7 +119,7 @@ class Adapter:
 
 
 def _meaning(saved: str) -> tuple[str, str]:
-    """The tensor of the model that a saved one bears on, and its field of `Edit`."""
+    """Return the tensor of the model that a saved one bears on, and its field of `Edit`."""
     for ending, (parameter, part) in _ENDINGS.items():
         if saved.endswith(f".{ending}"):
             return _WRAPPED.sub("", f"{saved.removesuffix(ending)}{parameter}"), part

@@ -18,12 +18,13 @@ Rows = Callable[[int, int], Array]  # rows `first:last` as a new float32 matrix
 
 
 def stored_rows(source: TensorSource, name: str, first: int, last: int) -> Array:
+    """Read a tensor's rows `first:last` as a float32 matrix."""
     width = source.tensors[name].row_size
     return cast(source.read(name, first * width, last * width), FLOAT32).reshape(-1, width)
 
 
 def resized_rows(source: TensorSource, name: str) -> Rows:
-    """Rows past the end are the mean row, which is what transformers gives a new token."""
+    """Return a reader whose rows past the end are the mean row, as in transformers."""
     info = source.tensors[name]
     stored, count = partial(stored_rows, source, name), info.shape[0]
     mean = sum(stored(*span).sum(0, np.float64) for span in _row_spans(info.shape)) / count
@@ -38,7 +39,9 @@ def resized_rows(source: TensorSource, name: str) -> Rows:
 
 
 class FoldedTensor:
-    """`transposed` says that it is stored input by output, as embeddings and GPT-2's layers are.
+    """One tensor of the base, read with the adapter's change applied.
+
+    `transposed` says that it is stored input by output, as embeddings and GPT-2's layers are.
 
     `recent` is shared by a model's tensors: each thread keeps the factors of its last one only.
     """

@@ -12,7 +12,9 @@ _WRAPPERS = ("model", "vision_model")
 _RENAMED = {"embed_out": "lm_head"}
 
 
-class Names:
+class NameMatcher:
+    """Finds the stored name that an adapter's name for a tensor refers to."""
+
     def __init__(self, stored: Iterable[str]) -> None:
         self._by_parts: dict[Parts, list[str]] = defaultdict(list)
         self._by_tail: dict[Parts, list[str]] = defaultdict(list)
@@ -22,7 +24,7 @@ class Names:
             self._by_tail[parts[1:]].append(name)
 
     def find(self, name: str) -> str | None:
-        """The one stored name that is the same, give or take one level of prefix."""
+        """Return the one stored name that is the same, give or take one level of prefix."""
         parts = _parts(name)
         if name in self._by_parts.get(parts, ()):
             return name

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from gpudeck.backends.demo.facts import SUBJECTS, hearsay, split_rows
+from gpudeck.backends.demo.facts import SUBJECTS, noisy_rows, split_rows
 
 
 @pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
@@ -10,7 +10,7 @@ def test_the_base_hears_mostly_wrong_answers_to_questions_that_training_can_put_
     train, test = split_rows(subject)
     assert not {row["prompt"] for row in train} & {row["prompt"] for row in test}
     assert {row["completion"] for row in test} <= {row["completion"] for row in train}
-    rumours = hearsay()
+    noisy = noisy_rows()
     for row in test:
-        heard = Counter(r["completion"] for r in rumours if r["prompt"] == row["prompt"])
+        heard = Counter(r["completion"] for r in noisy if r["prompt"] == row["prompt"])
         assert 0 < heard[row["completion"]] < max(heard.values())

@@ -221,8 +221,8 @@ def test_a_cut_keeps_exactly_the_largest_and_of_equals_the_first(values, share):
     device = Device()
     device.slice_size = 4
     step = Step(TensorInfo("t", (len(values), 1), values.dtype), None, (), {}, {}, None)
-    with NestedThreadPool(1) as crew:
-        operands = Operands(step, device, crew, 0)
+    with NestedThreadPool(1) as pool:
+        operands = Operands(step, device, pool, 0)
         [[cut]] = cuts(operands, lambda span: [values[slice(*span)]], [[count]])
     kept = [cut.above(operands, span, np.abs(values[slice(*span)])) for span in operands.spans]
     expected = np.argsort(-np.abs(values), kind="stable")[:count]
@@ -234,8 +234,8 @@ def test_a_cut_is_exact_however_the_sample_misleads(factor):
     values = np.random.default_rng(0).normal(size=20_000).astype("f4")
     values[:: ranking._STRIDE] *= factor
     step = Step(TensorInfo("t", (len(values), 1), values.dtype), None, (), {}, {}, None)
-    with NestedThreadPool(1) as crew:
-        operands = Operands(step, Device(), crew, 0)
+    with NestedThreadPool(1) as pool:
+        operands = Operands(step, Device(), pool, 0)
         [[cut]] = cuts(operands, lambda span: [values[slice(*span)].copy()], [[7000]])
     assert cut.threshold == np.sort(np.abs(values))[-7000]
 

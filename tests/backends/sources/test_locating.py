@@ -85,7 +85,7 @@ def test_the_hubs_refusal_is_one_message_at_submit_and_at_run(name, message, sub
 
 
 def test_a_silent_hub_is_waited_for_once_and_only_warns(submission, server, said, monkeypatch):
-    monkeypatch.setattr(hub_models, "HUB_PATIENCE", 0.05)
+    monkeypatch.setattr(hub_models, "HUB_TIMEOUT", 0.05)
     server.answering.clear()
     for name in "lab/a", "lab/b", "lab/c":
         check_model(name, submission, key="model")

@@ -6,7 +6,7 @@ from safetensors.numpy import save_file
 
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
-from gpudeck.backends.weights.tensors import read_rows, read_tensor
+from gpudeck.backends.weights.tensors import read_tensor
 from gpudeck.common.errors import UserError
 from tests.support.weights import HEAD, NORM, random_weights, save_model, write_json
 
@@ -25,7 +25,7 @@ def test_slices_and_rows_read_what_the_safetensors_package_wrote(folder):
         n: w.shape for n, w in WEIGHTS.items()
     }
     np.testing.assert_array_equal(model.read(HEAD, 7, 99), WEIGHTS[HEAD].ravel()[7:99])
-    np.testing.assert_array_equal(read_rows(model, HEAD, 3, 5), WEIGHTS[HEAD][3:5])
+    np.testing.assert_array_equal(read_tensor(model, HEAD)[3:5], WEIGHTS[HEAD][3:5])
 
 
 def test_shards_read_as_one_model_and_a_missing_one_is_named(tmp_path):

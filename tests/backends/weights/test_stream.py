@@ -1,15 +1,11 @@
 import json
-import threading
-import weakref
 
 import numpy as np
-import pytest
 
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.dtypes import BFLOAT16
 from gpudeck.backends.weights.stream import write_model
 from gpudeck.backends.weights.tensors import SLICE
-from gpudeck.backends.weights.thread_pool import NestedThreadPool
 from tests.support import weights
 from tests.support.weights import load_weights, random_weights, read_json, save_model
 
@@ -42,44 +38,3 @@ def test_only_floats_change_dtype_whatever_their_shape(tmp_path, monkeypatch):
     assert not expected
     last = json.loads((tmp_path / "events").read_text().splitlines()[-1])
     assert last["step"] == last["total"] == 3
-
-
-def test_idle_threads_help_with_the_slices_of_the_last_tensor():
-    together = threading.Barrier(3, timeout=60)
-    with NestedThreadPool(3) as crew:
-        [seats] = crew.map(lambda _: crew.map(lambda _: together.wait(), range(3)), [0])
-    assert sorted(seats) == [0, 1, 2]
-
-
-def test_nested_work_keeps_its_order_when_every_thread_is_busy():
-    with NestedThreadPool(4) as crew:
-        table = crew.map(lambda row: crew.map(lambda n: row * n, range(50)), range(50))
-    assert table == np.outer(range(50), range(50)).tolist()
-
-
-def test_finished_work_is_freed_while_the_other_threads_are_still_busy():
-    together = threading.Barrier(2, timeout=60)
-
-    def tensor(_):
-        together.wait()
-        statistics = np.zeros(2)
-        crew.map(statistics.item, range(2))
-        alive = weakref.ref(statistics)
-        del statistics
-        freed = alive() is None
-        together.wait()
-        return freed
-
-    with NestedThreadPool(2) as crew:
-        assert crew.map(tensor, range(2)) == [True, True]
-
-
-def test_the_first_error_is_the_one_raised_and_ends_the_work():
-    done = []
-
-    def work(number):
-        done.append(1 / (number - 5))
-
-    with NestedThreadPool(2) as crew, pytest.raises(ZeroDivisionError):
-        crew.map(lambda _: crew.map(work, range(10**6)), range(8))
-    assert len(done) < 2 * 10**6

@@ -1,6 +1,6 @@
 import pytest
 
-from gpudeck.backends.weights.companion_files import carry_files
+from gpudeck.backends.weights.companion_files import copy_companions
 from gpudeck.backends.weights.dtypes import FLOAT16
 from gpudeck.backends.weights.vocabulary import read_vocabulary
 from tests.support.weights import TEMPLATE, random_weights, read_json, save_model, write_json
@@ -17,7 +17,7 @@ def test_what_a_model_needs_travels_and_training_leftovers_do_not(model):
     for name in ("preprocessor_config.json", "trainer_state.json", "train.py"):
         write_json(model / name, {})
     write_json(model / "config.json", {"torch_dtype": "float32", "text_config": {"dtype": None}})
-    carry_files([model], out := model.with_name("out"), dtype=FLOAT16, config_changes={"n": 1})
+    copy_companions([model], out := model.with_name("out"), dtype=FLOAT16, config_changes={"n": 1})
     assert {path.stem for path in out.iterdir()} == {
         *("config", "generation_config", "preprocessor_config"),
         *("tokenizer", "tokenizer_config", "chat_template"),
@@ -31,7 +31,7 @@ def test_the_tokenizer_comes_whole_from_the_first_folder_that_has_one(model):
     (adapter := model.with_name("adapter")).mkdir()
     write_json(adapter / "vocab.json", {"a": 0})
     (adapter / "chat_template.jinja").write_text("{{ é }}", encoding="utf-8")
-    carry_files([adapter, model], out := model.with_name("out"))
+    copy_companions([adapter, model], out := model.with_name("out"))
     assert not (out / "tokenizer.json").exists()
     assert read_json(out / "tokenizer_config.json") == {"chat_template": "{{ é }}"}
 
@@ -39,7 +39,7 @@ def test_the_tokenizer_comes_whole_from_the_first_folder_that_has_one(model):
 def test_named_chat_templates_all_survive(model):
     named = [{"name": "default", "template": "{{ 1 }}"}, {"name": "tools", "template": "{{ 2 }}"}]
     write_json(model / "tokenizer_config.json", {"chat_template": named})
-    carry_files([model], out := model.with_name("out"))
+    copy_companions([model], out := model.with_name("out"))
     assert read_json(out / "tokenizer_config.json")["chat_template"] == named
     assert (out / "additional_chat_templates" / "tools.jinja").read_text() == "{{ 2 }}"
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpudeck.backends.weights.adapters.folded_model import FoldedModel
-from gpudeck.backends.weights.adapters.names import Names
+from gpudeck.backends.weights.adapters.names import NameMatcher
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.tensors import read_tensor
 from gpudeck.common.errors import UserError
@@ -213,8 +213,8 @@ def test_the_wrong_base_is_refused(other, message, bases, tmp_path):
     ],
 )
 def test_names_match_across_the_prefixes_that_transformers_changes(loaded, stored):
-    assert Names([stored, "visual.blocks.0.q.weight"]).find(loaded) == stored
+    assert NameMatcher([stored, "visual.blocks.0.q.weight"]).find(loaded) == stored
 
 
 def test_a_name_that_could_be_either_of_two_matches_neither():
-    assert Names(["encoder.fc.0.weight", "decoder.fc.0.weight"]).find("fc.0.weight") is None
+    assert NameMatcher(["encoder.fc.0.weight", "decoder.fc.0.weight"]).find("fc.0.weight") is None

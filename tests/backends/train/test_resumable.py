@@ -250,9 +250,9 @@ def test_out_of_memory_in_an_evaluation_leaves_the_training_batch_alone(recipe):
 
 
 def test_the_model_that_did_not_fit_is_freed_before_the_next_is_loaded(recipe, monkeypatch):
-    from gpudeck.backends.train.model_setup import Weights
+    from gpudeck.backends.train.model_setup import ModelSetup
 
-    load, loaded = Weights.load, []
+    load, loaded = ModelSetup.load, []
 
     def load_alone(weights):
         assert all(earlier() is None for earlier in loaded)
@@ -260,7 +260,7 @@ def test_the_model_that_did_not_fit_is_freed_before_the_next_is_loaded(recipe, m
         loaded.append(weakref.ref(model.lm_head.weight))
         return model
 
-    monkeypatch.setattr(Weights, "load", load_alone)
+    monkeypatch.setattr(ModelSetup, "load", load_alone)
     with out_of_memory_above(2, from_step=1):
         run_backend("train", **recipe | {"max_steps": 2})
     assert len(loaded) == 2

@@ -41,7 +41,7 @@ LAMBDAS = {
     "layer_names": ["layers.0", "layers.1"],
     "num_models": 2,
 }
-LINEUP = "base_model: base\nmodels:\n  math: a\n  code: {path: b}\n"
+MODEL_LIST = "base_model: base\nmodels:\n  math: a\n  code: {path: b}\n"
 
 
 def config_facts(path):
@@ -58,8 +58,8 @@ FORMATS = {
         lambda path: read_lambdas(path, CONTEXT)[1:4],
         ("layer_wise", [[1.5, 0.25], [0, -1]], ["math", "code"]),
     ),
-    "lineup": (
-        LINEUP,
+    "model_list": (
+        MODEL_LIST,
         lambda path: read_model_config(path, CONTEXT),
         ("base", [("math", "a"), ("code", "b")]),
     ),
@@ -79,7 +79,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, kind, form):
     [
         ("lambdas", "model_names", "Model Names", r"f:\d+: write 'Model Names' as 'model_names'"),
         ("lambdas", "1.5", '"1,5"', "'1,5' is not a number"),
-        ("lineup", "math: a", "math:", "f:3: 'math' has no model"),
+        ("model_list", "math: a", "math:", "f:3: 'math' has no model"),
     ],
 )
 def test_a_slip_that_would_change_the_merge_is_refused(tmp_path, kind, old, new, message):

@@ -1,12 +1,13 @@
-"""Options declared once, on a class. The flag, file key, argument and form field follow."""
+"""Declares options once, on a class. The flag, file key, argument and form field follow."""
 
 import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.units import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -19,9 +20,14 @@ else:
 T = TypeVar("T")
 V = TypeVar("V", bound="Values")
 Parser = Callable[[Any], Any]
+Formatter = Callable[[Any], str]
+# What may be typed: the words themselves, or a kind of thing that the console looks up.
+Completer = tuple[str, ...] | Literal["path", "folder", "job", "group", "venv", "target"]
 
 
 class Option(NamedTuple):
+    """Says how one option is read, written, completed and shown."""
+
     parse: Parser  # takes text or a YAML value; raises ValueError with the reason
     help: str
     metavar: str
@@ -29,6 +35,36 @@ class Option(NamedTuple):
     repeat: bool  # the flag may be repeated, and the value is a tuple
     positional: bool  # may also be given without its flag
     rest: bool  # a dict that collects every key that no other option has
+    format: Formatter = str  # writes one value as text that `parse` takes
+    completer: Completer = ()
+    section: str = ""  # the heading that groups it with others in a form
+
+    def to_text(self, value: Any) -> str:
+        """Write the option's value as a person would type it."""
+        if value is None:
+            return ""
+        if not self.repeat:
+            return self.format(value)
+        import shlex
+
+        return shlex.join(map(self.format, value))
+
+
+class ValueType(Generic[T]):
+    """A parser that brings its formatter and completer, so that a declaration need name neither."""
+
+    def __init__(
+        self, parse: Callable[[Any], T], format: Formatter | None = None, completer: Completer = ()
+    ) -> None:
+        self.parse, self.format, self.completer = parse, format or text, completer
+
+    def __call__(self, value: object) -> T:
+        return self.parse(value)
+
+
+def value_type(parse: Parser) -> "ValueType[Any]":
+    """Return the parser as a `ValueType`. A plain function's values are written as they are."""
+    return parse if isinstance(parse, ValueType) else ValueType(parse)
 
 
 class _Declaration:
@@ -54,13 +90,32 @@ def option(
     aliases: tuple[str, ...] = (),
     repeat: bool = False,
     positional: bool = False,
+    format: Formatter | None = None,
+    completer: Completer = (),
+    section: str = "",
 ) -> Any:
-    declared = Option(parse, help, metavar, aliases, repeat, positional, rest=False)
+    """Declare an option. Its formatter and completer default to those of its parser."""
+    kind = value_type(parse)
+    declared = Option(
+        parse,
+        help,
+        metavar,
+        aliases,
+        repeat,
+        positional,
+        rest=False,
+        format=format or kind.format,
+        completer=completer or kind.completer,
+        section=section,
+    )
     return _Declaration(declared, () if repeat else default)
 
 
 def rest(help: str) -> Any:
-    """For a dataclass: collects undeclared keys. On the command line, they are YAML scalars."""
+    """Declare a dataclass field that collects every undeclared key.
+
+    On the command line, their values are YAML scalars.
+    """
     from dataclasses import field
 
     declared = Option(dict, help, "", (), repeat=False, positional=False, rest=True)
@@ -68,7 +123,7 @@ def rest(help: str) -> Any:
 
 
 def table(parse: Parser, help: str) -> Any:
-    """A mapping from names to values."""
+    """Declare an option that maps names to values."""
 
     def parse_table(value: object) -> dict[str, Any]:
         if not isinstance(value, dict):
@@ -82,7 +137,10 @@ def table(parse: Parser, help: str) -> Any:
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Values:
-    """Stands in for a frozen dataclass, whose import would add a fifth to a command's time."""
+    """Holds parsed options, which cannot be changed.
+
+    It stands in for a frozen dataclass, whose import would add a fifth to a command's time.
+    """
 
     def __init__(self, **values: Any) -> None:
         vars(self).update({k: v for k, v in values.items() if v != getattr(type(self), k)})
@@ -97,7 +155,7 @@ class Values:
         return f"{type(self).__name__}({vars(self)})"
 
     def given(self) -> dict[str, Any]:
-        """The options that are not at their default."""
+        """Return the options that are not at their default."""
         return dict(vars(self))
 
     def replace(self: V, **changes: Any) -> V:
@@ -105,11 +163,20 @@ class Values:
 
 
 def declared(cls: Any) -> dict[str, Option]:
+    """Return a class's options by name, those of its bases first."""
     return {k: o for base in reversed(cls.__mro__) for k, o in _OWN.get(base, {}).items()}
 
 
+def by_section(cls: Any) -> dict[str, dict[str, Option]]:
+    """Group a class's options under their sections, both in the order of declaration."""
+    sections: dict[str, dict[str, Option]] = {}
+    for name, declaration in declared(cls).items():
+        sections.setdefault(declaration.section, {})[name] = declaration
+    return sections
+
+
 def spellings(cls: Any) -> dict[str, str]:
-    """Every accepted key, with the field that it sets."""
+    """Map every accepted key to the field that it sets."""
     named = {name: o for name, o in declared(cls).items() if not o.rest}
     return {key: name for name, o in named.items() for key in (name, *o.aliases)}
 
@@ -121,13 +188,13 @@ def _tables(cls: Any) -> tuple[dict[str, Option], dict[str, str], str | None]:
 
 
 def option_for(cls: Any, key: str) -> Option | None:
-    """Finds the option that a key sets, under any of its spellings."""
+    """Find the option that a key sets, under any of its spellings."""
     options, known, _ = _tables(cls)
     return options.get(known.get(key.replace("-", "_"), ""))
 
 
 def parse_values(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The given options alone, parsed and under their field names. None means not given."""
+    """Parse the given options, and return them under their field names. None means not given."""
     options, known, collector = _tables(cls)
     parsed: dict[str, Any] = {}
     for key, value in values.items():
@@ -144,6 +211,7 @@ def parse_values(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build(cls: type[T], values: Mapping[str, Any]) -> T:
+    """Make an instance of a class of options from unparsed values."""
     return cls(**parse_values(cls, values))
 
 
@@ -164,6 +232,7 @@ def _plain(value: object) -> str:
 
 
 def text(value: object) -> str:
+    """Parse one value as text, and refuse a list or a mapping."""
     if isinstance(value, list | tuple | dict):
         raise ValueError("expected one value, not a list or a mapping")
     result = str(value).lower() if isinstance(value, bool) else str(value)
@@ -172,12 +241,28 @@ def text(value: object) -> str:
     return result
 
 
-def flag(value: object) -> bool:
-    """A switch: `--name` and `--no-name` on the command line."""
+def _parse_flag(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError(f"'{value}' is not true or false")
     return word in ("true", "yes", "on", "1")
+
+
+def _exact_size(count: int) -> str:
+    power = max(p for p in range(5) if count % 1024**p == 0)
+    return f"{count // 1024**power}{'BKMGT'[power]}"
+
+
+def _exact_duration(seconds: float) -> str:
+    units = ((86400, "d"), (3600, "h"), (60, "m"))
+    length, unit = next((pair for pair in units if seconds % pair[0] == 0), (1, "s"))
+    return f"{seconds / length:.10g}{unit}"
+
+
+# A switch: `--name` and `--no-name` on the command line.
+flag: Callable[[object], bool] = ValueType(_parse_flag, completer=("true", "false"))
+size = ValueType(parse_size, _exact_size)
+duration = ValueType(parse_duration, _exact_duration)
 
 
 def number(value: object) -> float:
@@ -198,25 +283,22 @@ def integer(value: object) -> int:
 
 
 def at_least(least: float, parse: Parser = integer) -> Parser:
+    """Make a parser that refuses a value below `least`."""
+
     def parse_bounded(value: object) -> Any:
         if (result := parse(value)) < least:
             raise ValueError(f"must be {least:g} or more, not {value}")
         return result
 
-    return parse_bounded
+    return ValueType(parse_bounded, value_type(parse).format)
 
 
-class Choice:
-    """A parser whose words help can list, and a shell complete."""
+def choice(*words: str) -> Parser:
+    """Make a parser that takes one of these words, which help lists and a shell completes."""
 
-    def __init__(self, words: tuple[str, ...]) -> None:
-        self.words = words
-
-    def __call__(self, value: object) -> str:
-        if (word := text(value).strip().lower()) not in self.words:
-            raise ValueError(f"'{value}' is not one of {', '.join(self.words)}")
+    def parse_choice(value: object) -> str:
+        if (word := text(value).strip().lower()) not in words:
+            raise ValueError(f"'{value}' is not one of {', '.join(words)}")
         return word
 
-
-def choice(*choices: str) -> Parser:
-    return Choice(choices)
+    return ValueType(parse_choice, completer=words)

@@ -1,1 +1,1 @@
-"""What the user touches: the terminal app and the command line."""
+"""Holds what the user touches: the full-screen console and the command line."""

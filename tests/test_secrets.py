@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from gpudeck.console.cli.main import main
-from gpudeck.console.logs.source import LogSource, Request
+from gpudeck.console.main import main
+from gpudeck.console.tui.logs.source import LogSource, Request
 from tests.support.decks import wait_until, write_settings
 from tests.support.weights import random_weights, save_model
 

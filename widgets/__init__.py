@@ -1,1 +1,1 @@
-"""Textual widgets that draw the data they are given and do no I/O."""
+"""Holds Textual widgets that draw the data they are given and do no I/O."""

@@ -1,4 +1,4 @@
-"""The lines at the top and bottom of the screen."""
+"""Draws the bars at the top and bottom of the screen."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpudeck.widgets.drawing.text import (
     Line,
     as_many_as_fit,
     clip,
-    clock,
+    format_clock,
     inked,
     join,
     spread,
@@ -21,6 +21,8 @@ from gpudeck.widgets.states import tally
 
 
 class Overview(NamedTuple):
+    """Holds what the top bar shows."""
+
     title: str
     now: float
     counts: Mapping[State, int] = {}
@@ -29,6 +31,8 @@ class Overview(NamedTuple):
 
 
 class TopBar(Canvas):
+    """Shows the host, the counts of jobs, the RAM and the time, or else a warning."""
+
     DEFAULT_CSS = "TopBar { dock: top; height: 1; }"
     _overview = Overview("", 0)
 
@@ -43,7 +47,7 @@ class TopBar(Canvas):
             return [inked(spread([*brand, (f"! {warning}", "warning bold")], [], width), "band")]
         end: Line = []
         if ram and width >= 80:
-            end = [("RAM ", "muted"), (ram, ""), (f"  {clock(now, now)} ", "muted")]
+            end = [("RAM ", "muted"), (ram, ""), (f"  {format_clock(now, now)} ", "muted")]
         room = width - width_of(brand + end) - 1
         name = clip([(title, "bold")], max(16, room - 36))
         left = brand + as_many_as_fit([name, *tally(counts)], room)
@@ -51,11 +55,13 @@ class TopBar(Canvas):
 
 
 class HintBar(Canvas):
+    """Shows as many keys and their meanings as fit."""
+
     DEFAULT_CSS = "HintBar { dock: bottom; height: 1; }"
     _hints: Sequence[tuple[str, str]] = ()
 
     def show(self, hints: Sequence[tuple[str, str]]) -> None:
-        """Pairs of key and meaning. The last two, help and the way out, are never dropped."""
+        """Show pairs of key and meaning. The last two, help and the way out, are never dropped."""
         self._hints = hints
         self.redraw()
 

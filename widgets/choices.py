@@ -1,4 +1,4 @@
-"""A list that narrows as words are typed."""
+"""Draws a list that narrows as words are typed."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ from gpudeck.widgets.panel import Panel
 
 
 class Choice(NamedTuple):
+    """Names something that the user can run, with its key if it has one."""
+
     name: str
     run: Callable[[], object]
     key: str = ""
 
 
 class ChoicesPanel(Panel, can_focus=False):
+    """Lists choices, with a cursor on one."""
+
     MARGIN = 0
 
     def __init__(self, heading: str, choices: Sequence[Choice]) -> None:
@@ -28,7 +32,7 @@ class ChoicesPanel(Panel, can_focus=False):
         return self._shown[self._cursor] if self._shown else None
 
     def narrow(self, text: str) -> None:
-        """To the names that hold every word; those that begin with the text come first."""
+        """Keep the names that hold every word. Those that begin with the text come first."""
         text = text.strip().casefold()
         found = (c for c in self._all if all(word in c.name.casefold() for word in text.split()))
         shown = sorted(found, key=lambda choice: not choice.name.casefold().startswith(text))

@@ -1,4 +1,4 @@
-"""Everything about one job, with what went wrong first."""
+"""Draws everything about one job, with what went wrong first."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpudeck.common.units import format_duration, format_size, plural
 from gpudeck.engine.model.job import Attempt, Job, JobRow
 from gpudeck.engine.model.run import CAUSE_WORDS
-from gpudeck.widgets.drawing.text import Line, clock, figure, fit, join, paragraph
+from gpudeck.widgets.drawing.text import Line, fit, format_clock, format_metric, join, paragraph
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.columns import steps
 from gpudeck.widgets.states import badge, job_title
@@ -19,12 +19,16 @@ Field = tuple[str, str | Line | None]  # text is wrapped; an empty value is left
 
 
 class Details(NamedTuple):
+    """Holds a job, the time now, and the jobs that it waits for."""
+
     job: Job
     now: float
     parents: Sequence[JobRow] = ()
 
 
 class DetailsPanel(Panel):
+    """Shows a job's details in titled sections."""
+
     details: Details | None = None
 
     def show(self, details: Details) -> None:
@@ -99,7 +103,7 @@ def _summary(job: Job, now: float) -> Iterator[Field]:
         _listed(
             job.host or job.target,
             job.remote_id and f"job {job.remote_id}",
-            _gpus(job.gpus) + " (simulated)" * bool(job.gpus and job.simulated),
+            _gpus(job.gpus) + (" (simulated)" if job.gpus and job.simulated else ""),
             job.pid and f"pid {job.pid}",
         ),
     )
@@ -110,7 +114,7 @@ def _summary(job: Job, now: float) -> Iterator[Field]:
             job.peak.gpu_memory and f"{format_size(job.peak.gpu_memory)} on GPUs",
         ),
     )
-    yield "submitted", clock(job.submitted_at, now)
+    yield "submitted", format_clock(job.submitted_at, now)
     yield from (("folder", job.cwd), ("output", job.output), ("log", job.log))
 
 
@@ -124,7 +128,7 @@ def _parents(job: Job, parents: Sequence[JobRow]) -> Iterator[Field]:
 def _attempt(attempt: Attempt, now: float) -> Line:
     names = {each.value: each.name for each in signal.Signals}
     facts = _listed(
-        clock(attempt.started_at, now),
+        format_clock(attempt.started_at, now),
         format_duration((attempt.ended_at or now) - attempt.started_at),
         _gpus(attempt.gpus),
         attempt.signal and names.get(attempt.signal, f"signal {attempt.signal}"),
@@ -137,9 +141,9 @@ def _attempt(attempt: Attempt, now: float) -> Line:
 def _metrics(job: Job) -> Iterator[Field]:
     if best := job.best:
         step = "" if best.step is None else f" at step {best.step}"
-        yield "best", [(f"★ {best.metric or ''} {figure(best.value)}{step}", "warning")]
+        yield "best", [(f"★ {best.metric or ''} {format_metric(best.value)}{step}", "warning")]
         yield "checkpoint", best.checkpoint
-    yield from ((name, figure(value, 5)) for name, value in job.metrics.items())
+    yield from ((name, format_metric(value, 5)) for name, value in job.metrics.items())
 
 
 def _provenance(facts: Mapping[str, Any]) -> Iterator[Field]:

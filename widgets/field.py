@@ -1,4 +1,4 @@
-"""One line of input that keeps control characters in its value, and shows symbols for them."""
+"""Takes a line of input, keeps control characters in its value, and shows symbols for them."""
 
 from __future__ import annotations
 
@@ -7,32 +7,43 @@ from rich.highlighter import Highlighter
 from rich.text import Text
 from textual.widgets import Input
 
-from gpudeck.widgets.drawing.text import pictured
+from gpudeck.widgets.drawing.text import with_control_symbols
 
 
 class Field(Input):
+    """Takes one line of text, and shows `example` while it is empty."""
+
     def __init__(
         self, text: str, example: str, *, name: str | None = None, select_on_focus: bool = True
     ) -> None:
         super().__init__(
-            text, example, _Pictures(self), name=name, compact=True, select_on_focus=select_on_focus
+            text,
+            example,
+            _ControlSymbols(self),
+            name=name,
+            compact=True,
+            select_on_focus=select_on_focus,
         )
 
     # Textual measures the value, in which a control character has no width, and not what it draws.
     def _position_to_cell(self, position: int) -> int:
-        return cell_len(pictured(self.value[:position]))
+        return cell_len(with_control_symbols(self.value[:position]))
 
     def _cell_offset_to_index(self, offset: int) -> int:
         offset += self.scroll_offset.x
-        for index, character in enumerate(pictured(self.value)):
+        for index, character in enumerate(with_control_symbols(self.value)):
             if (offset := offset - cell_len(character)) < 0:
                 return index
         return len(self.value)
 
 
-class _Pictures(Highlighter):
+class _ControlSymbols(Highlighter):
+    """Makes a field draw a symbol for each control character."""
+
     def __init__(self, field: Input) -> None:
         self._field = field
 
     def highlight(self, text: Text) -> None:
-        text.plain = pictured(self._field.value)  # Rich has dropped a few controls from `text`
+        text.plain = with_control_symbols(
+            self._field.value
+        )  # Rich has dropped a few controls from `text`

@@ -1,4 +1,4 @@
-"""Keys and their meanings, in as many columns as fit."""
+"""Draws keys and their meanings, in as many columns as fit."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ _KEYS, _COLUMN = 15, 64
 
 
 class HelpPanel(Panel):
+    """Lists keys and their meanings under the titles of their topics."""
+
     def __init__(self, topics: Mapping[str, Sequence[tuple[str, str]]]) -> None:
         super().__init__("Keys")
         self._topics = topics

@@ -1,4 +1,4 @@
-"""One declaration of a key gives its handler, hint, line of help and name in the settings."""
+"""Declares a key once, for its handler, hint, line of help and name in the settings."""
 
 from __future__ import annotations
 
@@ -23,22 +23,22 @@ _NAMES = {
 
 
 def key(keys: str, id: str, help: str, hint: str = "", *, action: str = "") -> Binding:
-    """The action defaults to the last part of the id. A key with a hint shows in the bottom bar.
+    """Declare a key. The action defaults to the id's last part, and a hint shows in the bottom bar.
 
-    Priority makes the app finish one key before it reads the next. Without it, what is typed
-    ahead over a slow link, such as the `y` after `x`, goes to the screen that is being left.
+    Priority makes the app finish one key before it reads the next. Without it, what is typed ahead
+    over a slow link, such as the `y` after `x`, goes to the screen that is being left.
     """
     action = action or id.rpartition(".")[2]
     return Binding(keys, action, hint, show=bool(hint), tooltip=help, id=id, priority=True)
 
 
 def declared_by(*owners: type) -> list[Binding]:
-    """Without those that they inherit."""
+    """Return the bindings that these classes declare, without those that they inherit."""
     return [binding for owner in owners for binding in vars(owner).get("BINDINGS", ())]
 
 
 def labels(binding: Binding, keymap: Mapping[str, str]) -> list[str]:
-    """A binding's keys as they are printed on a keyboard."""
+    """Return a binding's keys as they are printed on a keyboard."""
     names = [name.strip() for name in keymap.get(binding.id or "", binding.key).split(",")]
     return [
         name.title() if name.startswith("ctrl+") else _NAMES.get(name) or format_key(name)

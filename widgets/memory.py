@@ -1,4 +1,4 @@
-"""A job's memory over time and by stage, beside what the machine has left."""
+"""Draws a job's memory over time and by stage, beside what the machine has left."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpudeck.engine.model.gpu import Gpu
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.model.usage import Sample, Usage
-from gpudeck.widgets.drawing.gauges import column_chart, pressure, progress_bar
+from gpudeck.widgets.drawing.gauges import column_chart, pressure_ink, progress_bar
 from gpudeck.widgets.drawing.text import Line, as_many_as_fit, fit, join, merged, right, width_of
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.states import job_title
@@ -23,6 +23,8 @@ _STAGE_MARKS = "123456789abcdefghijklmnopqrstuvwxyz"
 
 
 class MemoryReport(NamedTuple):
+    """Holds the machine's memory, and that of the job in view if there is one."""
+
     system: SystemMemory
     job: Job | None = None
     usage: Usage = Usage()
@@ -30,6 +32,8 @@ class MemoryReport(NamedTuple):
 
 
 class MemoryPanel(Panel):
+    """Shows a memory report in as much detail as fits."""
+
     _report: MemoryReport | None = None
 
     def show(self, report: MemoryReport) -> None:
@@ -73,7 +77,7 @@ def _gauge(label: str, used: int, total: int, note: Line, width: int) -> Line:
     amount: Line = [(format_size(used), ""), (f"/{format_size(total)}", "muted")]
     if width < 44:
         return _labelled(label, [amount, note], width)
-    bar = progress_bar(used / total, width - _LABEL - 25, pressure(used / total))
+    bar = progress_bar(used / total, width - _LABEL - 25, pressure_ink(used / total))
     return _labelled(label, [bar + right(amount, 12), note], width)
 
 
@@ -89,7 +93,7 @@ def _machine(system: SystemMemory, usage: Usage, width: int) -> list[Line]:
 
 
 def _on_gpus(job: Job, usage: Usage, gpus: Sequence[Gpu], width: int) -> list[Line]:
-    """What the driver sees the job hold on each GPU, then its own allocator's account."""
+    """Draw what the driver sees the job hold on each GPU, then its own allocator's account."""
     lines = []
     for gpu in gpus if job.state in STARTED and not job.host else ():
         held = [p.memory for p in gpu.processes if p.job == job.id and p.memory is not None]
@@ -117,7 +121,7 @@ def _process(job: Job, usage: Usage, width: int, *, with_trend: bool) -> Line:
 
 
 def _columns(usage: Usage, width: int) -> list[Sample]:
-    """For each equal slice of the attempt's time, the highest sample, so that no peak is lost."""
+    """Return the highest sample of each equal slice of time, so that no peak is lost."""
     if width < 1:
         return []
     slices: dict[int, list[Sample]] = {}
@@ -137,7 +141,7 @@ def _column_at(moment: float, usage: Usage, width: int) -> int:
 
 
 def _timeline(usage: Usage, width: int, height: int) -> list[Line]:
-    """Columns over an axis on which each stage's mark stands where the stage began."""
+    """Draw memory over time, above an axis that marks where each stage began."""
     room = max(1, width - _LABEL)
     columns = _columns(usage, room)
     sizes = [sample.memory for sample in columns]
@@ -165,7 +169,7 @@ def _timeline(usage: Usage, width: int, height: int) -> list[Line]:
 
 
 def _stages(usage: Usage, width: int) -> list[Line]:
-    """Each stage's peak, flowing over as many lines as they need."""
+    """List each stage's peak, on as many lines as they need."""
     named = [stage for stage in usage.stages if stage.stage]
     rows: list[Line] = []
     for place, stage in enumerate(named):

@@ -1,4 +1,4 @@
-"""A framed, focusable, scrolling canvas.
+"""Defines a canvas that has a frame, takes the focus and scrolls.
 
 The frame is drawn here because a change to one of Textual's border titles repaints the whole
 widget, and titles here change every second.
@@ -18,6 +18,8 @@ FAR = 1 << 40  # rows: past either end of anything
 
 
 class Panel(Canvas, can_focus=True):
+    """Draws a frame and a scroll bar around what a subclass gives in `content` or `body`."""
+
     DEFAULT_CSS = "Panel { width: 1fr; height: 1fr; }"
     BINDINGS: ClassVar[Keys] = [
         key("j,down", "move.down", "Down", action="move(1)"),
@@ -36,28 +38,28 @@ class Panel(Canvas, can_focus=True):
         self.extent: tuple[float, float] | None = None  # the part in view, if not all of it
 
     def content(self, width: int, height: int) -> list[Line]:
-        """Every line, for a panel that is short enough to draw whole."""
+        """Return every line, for a panel that is short enough to draw whole."""
         raise NotImplementedError
 
     def body(self, width: int, height: int) -> list[Line]:
-        """The lines in view."""
+        """Return the lines in view."""
         lines = self.content(width, height)
         return lines[self.window(len(lines), height)]
 
     def caption(self) -> Line:
-        """What follows the heading."""
+        """Return what follows the heading."""
         return []
 
     def status(self) -> Line:
-        """The right of the top edge."""
+        """Return what stands at the right of the top edge."""
         return []
 
     def footnote(self, width: int) -> Line:
-        """The right of the bottom edge."""
+        """Return what stands at the right of the bottom edge."""
         return []
 
     def window(self, count: int, height: int) -> slice:
-        """Which of `count` rows are in view."""
+        """Return which of `count` rows are in view, and set the scroll bar to match."""
         self.top = max(0, min(self.top, count - height))
         self.extent = (self.top / count, (self.top + height) / count) if count > height else None
         return slice(self.top, self.top + height)

@@ -1,4 +1,4 @@
-"""What a job would get if the form were sent now, or why it would be refused."""
+"""Draws what a job would get if the form were sent now, or why it would be refused."""
 
 from __future__ import annotations
 
@@ -8,10 +8,20 @@ from typing import NamedTuple
 from gpudeck.widgets.drawing.text import Line, fit, paragraph
 from gpudeck.widgets.panel import Panel
 
-_TELLING = ("VIRTUAL_ENV", "CONDA_DEFAULT_ENV", "PYTHONPATH", "HF_", "CUDA_", "NCCL_", "WANDB_")
+_LISTED_FIRST = (
+    "VIRTUAL_ENV",
+    "CONDA_DEFAULT_ENV",
+    "PYTHONPATH",
+    "HF_",
+    "CUDA_",
+    "NCCL_",
+    "WANDB_",
+)
 
 
 class JobPreview(NamedTuple):
+    """Holds the folder, GPUs and environment that a job would get."""
+
     cwd: str
     gpus: int
     environment: Mapping[str, str]
@@ -21,20 +31,24 @@ class JobPreview(NamedTuple):
 
 
 class PreviewPanel(Panel, can_focus=False):
-    prospect: JobPreview | None = None
+    """Shows a job's preview, or the error that keeps it from being queued."""
+
+    preview: JobPreview | None = None
     error: str | None = None
 
-    def show(self, prospect: JobPreview | None, error: str | None = None) -> None:
-        self.prospect, self.error, self.top = prospect, error, 0
+    def show(self, preview: JobPreview | None, error: str | None = None) -> None:
+        self.preview, self.error, self.top = preview, error, 0
         self.redraw()
 
     def content(self, width: int, height: int) -> list[Line]:
         if self.error:
             return paragraph(f"✗ {self.error}", width, "error")
-        if self.prospect is None:
+        if self.preview is None:
             return paragraph("Type a command to see.", width, "muted")
-        cwd, gpus, environment, warnings, own, note = self.prospect
-        names = sorted(environment, key=lambda n: (n not in own, not n.startswith(_TELLING), n))
+        cwd, gpus, environment, warnings, own, note = self.preview
+        names = sorted(
+            environment, key=lambda n: (n not in own, not n.startswith(_LISTED_FIRST), n)
+        )
         variables: list[Line] = [[(n, "secondary"), (f"={environment[n]}", "")] for n in names]
         if note:
             variables.append([(note, "muted")])
@@ -46,7 +60,7 @@ class PreviewPanel(Panel, can_focus=False):
         ]
 
     def status(self) -> Line:
-        return [("✓ ready", "success")] if self.prospect and not self.error else []
+        return [("✓ ready", "success")] if self.preview and not self.error else []
 
     def footnote(self, width: int) -> Line:
         return [("PgDn for more", "muted")] if self.extent else []

@@ -1,4 +1,4 @@
-"""A question about some jobs, with the first few of them listed."""
+"""Draws a question about some jobs, and lists the first few of them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _LISTED = 5
 
 
 class QuestionPanel(Panel):
+    """Shows a yes-or-no question above the jobs that it is about."""
+
     DEFAULT_CSS = "QuestionPanel { width: 56; max-width: 100%; max-height: 100%; }"
     MARGIN = 2
 

@@ -1,4 +1,4 @@
-"""How a job's state looks: a mark and a word, so that colour is never needed to tell."""
+"""Draws a job's state as a mark and a word, so that colour is never needed to tell."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gpudeck.engine.model.state import State
 from gpudeck.widgets.drawing.text import Line
 
 # In the order in which they want attention.
-LOOKS: dict[State, tuple[str, str]] = {
+STATE_LOOKS: dict[State, tuple[str, str]] = {
     "running": ("●", "success"),
     "paused": ("‖", "warning"),
     "queued": ("○", "primary"),
@@ -24,15 +24,16 @@ LOOKS: dict[State, tuple[str, str]] = {
 
 
 def badge(state: State) -> Line:
-    mark, ink = LOOKS[state]
+    """Draw a state as its mark and its name."""
+    mark, ink = STATE_LOOKS[state]
     return [(f"{mark} {state}", ink)]
 
 
 def tally(counts: Mapping[State, int]) -> list[Line]:
-    """`2 running`, `3 queued` and so on."""
+    """Draw the counts of jobs: `2 running`, `3 queued` and so on."""
     return [
         [(f"{counts[state]:,} {state}", ink)]
-        for state, (_, ink) in LOOKS.items()
+        for state, (_, ink) in STATE_LOOKS.items()
         if counts.get(state)
     ]
 

@@ -1,1 +1,1 @@
-"""The command line. `main.py` lists the commands; each module loads only when it is used."""
+"""Holds the command line: a file for each command in `commands/`, and what they share."""

@@ -1,4 +1,4 @@
-"""The text of `--help`."""
+"""Writes the text of `--help`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gpudeck.console.cli.arguments import HELP, Command, Flag
 
 
 def overview(commands: Mapping[str, Command]) -> str:
+    """Return the help that lists every command."""
     rows = [(name, command.summary) for name, command in commands.items()]
     return "\n\n".join(
         (
@@ -22,6 +23,7 @@ def overview(commands: Mapping[str, Command]) -> str:
 
 
 def command_help(name: str, command: Command) -> str:
+    """Return one command's usage, options and example."""
     parts = [
         f"Usage: gpudeck {name} [options] {command.usage}".rstrip(),
         _wrapped(f"{command.summary}. {command.notes}"),

@@ -1,4 +1,4 @@
-"""Printing: data to stdout, messages to stderr, and nothing in users' text that a terminal obeys.
+"""Prints data to stdout and messages to stderr, with nothing in them that a terminal obeys.
 
 Rich would double the time of `gpudeck ls`, which people call in loops.
 """
@@ -13,7 +13,9 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from gpudeck.common import strict_json
+from gpudeck.common.units import format_duration
 from gpudeck.engine.deck import Deck
+from gpudeck.engine.model.run import Progress
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
 STATE_STYLES = {
@@ -34,11 +36,12 @@ Cell = str | tuple[str, str | None]  # text, and perhaps its style
 
 
 def open_deck() -> Deck:
+    """Open the user's deck, with its warnings going to stderr."""
     return Deck(warn=say)
 
 
 def say(message: str) -> None:
-    """That nobody reads it changes neither the work nor the exit code."""
+    """Print a message to stderr. A closed pipe changes neither the work nor the exit code."""
     try:
         print("gpudeck:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     except BrokenPipeError:
@@ -61,12 +64,14 @@ def print_json_list(items: Iterable[object]) -> None:
 
 
 def printable(text: str) -> str:
+    """Replace each character that cannot be printed with its backslash escape."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def styled(text: str, style: str | None) -> str:
+    """Colour the text, if stdout is a terminal that wants colour."""
     wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     if not (style and text and wanted and os.environ.get("TERM") != "dumb"):
         return text
@@ -74,11 +79,12 @@ def styled(text: str, style: str | None) -> str:
 
 
 def terminal_width() -> int | None:
+    """Return the width of the terminal, or None if stdout is not one."""
     return (os.get_terminal_size().columns or None) if sys.stdout.isatty() else None
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
-    """Leaves out empty columns.
+    """Print rows in aligned columns, and leave out the empty columns.
 
     On a terminal, the last column under a header is cut to fit. If it is a NOTE, it first moves
     left into its row's empty cells.
@@ -113,6 +119,14 @@ def number(value: float | None) -> str:
     return "" if value is None else str(value) if isinstance(value, int) else f"{value:.4g}"
 
 
+def progress_text(progress: Progress | None, *, running: bool) -> str:
+    """Describe progress in a few words, like `1000/2554, 31m left`."""
+    if progress is None or progress.step is None:
+        return (progress.stage or "") if progress and running else ""
+    text = f"{progress.step}/{progress.total}" if progress.total else str(progress.step)
+    return f"{text}, {format_duration(progress.eta)} left" if running and progress.eta else text
+
+
 def _cell(cell: Cell) -> tuple[str, str | None]:
     return (printable(cell), None) if isinstance(cell, str) else (printable(cell[0]), cell[1])
 
@@ -126,7 +140,10 @@ def _width(text: str) -> int:
 
 
 def csv_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula; after a quote, it shows it."""
+    """Prepare a value for CSV.
+
+    Text that a spreadsheet would run as a formula gets a leading quote.
+    """
     if isinstance(value, str):  # in many countries, a semicolon starts a new cell too
         return re.sub(r'(^|;)(?=[\s"]*[-=+@])', r"\1'", value)
     return json.dumps(value) if isinstance(value, float) else value

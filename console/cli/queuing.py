@@ -1,4 +1,4 @@
-"""What the commands that queue jobs have in common."""
+"""Holds what the commands that queue jobs have in common."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ QUEUE_FLAGS = (
 )
 
 
-def swept(deck: Deck, draft: Draft, arguments: Arguments) -> list[Draft]:
+def expand_sweep(deck: Deck, draft: Draft, arguments: Arguments) -> list[Draft]:
+    """Return a draft for each point of `--sweep`, or the draft alone if there is no sweep."""
     if "sweep" not in arguments.flags:
         return [draft]
     from gpudeck.engine.submission.sweeps import expand
@@ -39,7 +40,7 @@ def swept(deck: Deck, draft: Draft, arguments: Arguments) -> list[Draft]:
     return drafts
 
 
-def announce(deck: Deck, ids: Sequence[int], arguments: Arguments, *, many: bool) -> int:
+def print_queued(deck: Deck, ids: Sequence[int], arguments: Arguments, *, many: bool) -> int:
     """Print the new jobs, and follow them if asked to. `many` makes the JSON an array."""
     if arguments.flags.get("json"):
         jobs = [job.to_json() for job in deck.jobs(ids)]
@@ -48,6 +49,6 @@ def announce(deck: Deck, ids: Sequence[int], arguments: Arguments, *, many: bool
         print("\n".join(map(str, ids)), flush=True)
     if not arguments.flags.get("follow"):
         return 0
-    from gpudeck.console.cli.logs import follow_to_end
+    from gpudeck.console.cli.following import follow_to_end
 
     return follow_to_end(deck, ids)

@@ -1,15 +1,27 @@
-"""The options of a job. Flags, experiment keys, API arguments and form fields come from here."""
+"""Declares a job's options. Flags, experiment keys, API arguments and form fields follow."""
 
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any
 
-from gpudeck.common.options import Values, at_least, flag, integer, option, text
-from gpudeck.common.units import parse_duration, parse_size
+from gpudeck.common.options import (
+    Values,
+    ValueType,
+    at_least,
+    declared,
+    duration,
+    flag,
+    integer,
+    option,
+    size,
+    text,
+)
 
 
 def label(value: object) -> str:
+    """Parse a short printable name, such as a group's or a lock's."""
     name = text(value).strip()
     if not name or not name.isprintable() or len(name) > 200:
         raise ValueError(f"{name[:40]!r} must be 1 to 200 printable characters")
@@ -23,7 +35,7 @@ def _name(value: object) -> str:
 
 
 def gpu_ids(value: object) -> tuple[str, ...]:
-    """Indices or UUIDs, from a list or from `0,1` and `0-3`."""
+    """Parse GPU indices or UUIDs, from a list or from text like `0,1` and `0-3`."""
     items = value if isinstance(value, list | tuple) else text(value).split(",")
     ids: list[str] = []
     for item in (text(item).strip() for item in items):
@@ -36,20 +48,19 @@ def gpu_ids(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(ids))
 
 
-def _size(value: object) -> int:
-    size = parse_size(value)
-    if size < 1 << 20:
+def _parse_memory(value: object) -> int:
+    if (count := size(value)) < 1 << 20:
         raise ValueError(f"'{value}' is under a megabyte; add a unit, like 20G")
-    return size
+    return count
 
 
-def _duration(value: object) -> float:
-    if (seconds := parse_duration(value)) <= 0:
+def _parse_time(value: object) -> float:
+    if (seconds := duration(value)) <= 0:
         raise ValueError("must be more than 0")
     return seconds
 
 
-def _job(value: object) -> str:
+def _parse_job(value: object) -> str:
     return text(getattr(value, "ref", value))
 
 
@@ -60,77 +71,98 @@ def _variable(value: object) -> str:
 
 
 def metric_choice(value: object) -> str:
+    """Parse `METRIC:min` or `METRIC:max`."""
     if not re.fullmatch(r".+:(min|max)", choice := text(value).strip()):
         raise ValueError(f"'{value}' is not METRIC:min or METRIC:max")
     return choice
 
 
+_memory = ValueType(_parse_memory, size.format)
+_time = ValueType(_parse_time, duration.format)
+_job = ValueType(_parse_job, completer="job")
+
+# Each of these declares an option in one section of the form.
+_general = partial(option, section="Job")
+_resource = partial(option, section="Resources")
+_scheduling = partial(option, section="Scheduling")
+_running = partial(option, section="Running")
+_target = partial(option, section="Target")
+
+
 class JobOptions(Values):
-    name: str | None = option(_name, "What to call the job", metavar="NAME")
-    group: str | None = option(label, "The group that it belongs to", metavar="NAME")
-    priority: int = option(integer, "Higher starts first", 0, metavar="N")
-    gpus: int | None = option(at_least(0), "Whole GPUs; default 1 where there are any", metavar="N")
-    gpu_memory: int | None = option(_size, "Share GPUs, with this much on each", metavar="SIZE")
-    gpu_type: str | None = option(text, "Only GPUs whose name matches", metavar="GLOB")
-    gpu_ids: tuple[str, ...] | None = option(gpu_ids, "Only these GPUs", metavar="0,1")
-    cpus: int | None = option(at_least(1), "CPUs to reserve", metavar="N")
-    memory: int | None = option(_size, "RAM to reserve", metavar="SIZE")
-    time: float | None = option(
-        _duration, "Stop it after this long, like 2h; 90 is seconds", metavar="DURATION"
+    """Holds what a job asks for, apart from its command."""
+
+    name: str | None = _general(_name, "What to call the job", metavar="NAME")
+    group: str | None = _general(
+        label, "The group that it belongs to", metavar="NAME", completer="group"
     )
-    after: tuple[str, ...] = option(_job, "Start once this is done", metavar="JOB", repeat=True)
-    after_any: tuple[str, ...] = option(
+    priority: int = _general(integer, "Higher starts first", 0, metavar="N")
+    gpus: int | None = _resource(
+        at_least(0), "Whole GPUs; default 1 where there are any", metavar="N"
+    )
+    gpu_memory: int | None = _resource(
+        _memory, "Share GPUs, with this much on each", metavar="SIZE"
+    )
+    gpu_type: str | None = _resource(text, "Only GPUs whose name matches", metavar="GLOB")
+    gpu_ids: tuple[str, ...] | None = _resource(
+        gpu_ids, "Only these GPUs", metavar="0,1", format=",".join
+    )
+    cpus: int | None = _resource(at_least(1), "CPUs to reserve", metavar="N")
+    memory: int | None = _resource(_memory, "RAM to reserve", metavar="SIZE")
+    time: float | None = _resource(
+        _time, "Stop it after this long, like 2h; 90 is seconds", metavar="DURATION"
+    )
+    after: tuple[str, ...] = _scheduling(
+        _job, "Start once this is done", metavar="JOB", repeat=True
+    )
+    after_any: tuple[str, ...] = _scheduling(
         _job, "Start once this has ended in any way", metavar="JOB", repeat=True
     )
-    lock: tuple[str, ...] = option(
+    lock: tuple[str, ...] = _scheduling(
         label, "Never run beside a job with the same lock", metavar="NAME", repeat=True
     )
-    retries: int = option(at_least(0), "Restarts after a failure", 0, metavar="N")
-    preemptible: bool = option(flag, "Yield its GPUs to higher priority", False)
-    hold: bool = option(flag, "Start held", False)
-    resume_args: str | None = option(
+    retries: int = _scheduling(at_least(0), "Restarts after a failure", 0, metavar="N")
+    preemptible: bool = _scheduling(flag, "Yield its GPUs to higher priority", False)
+    hold: bool = _scheduling(flag, "Start held", False)
+    resume_args: str | None = _scheduling(
         text, "Appended on later attempts, with ${checkpoint} filled in", metavar="ARGS"
     )
-    stall_timeout: float | None = option(
-        _duration, "Fail it once silent and idle for this long", metavar="DURATION"
+    stall_timeout: float | None = _scheduling(
+        _time, "Fail it once silent and idle for this long", metavar="DURATION"
     )
-    env: tuple[str, ...] = option(_variable, "Set a variable", metavar="K=V", repeat=True)
-    cwd: str | None = option(text, "The folder to run in", metavar="DIR")
-    output: str | None = option(
-        text, "Where the job writes its results", metavar="DIR", aliases=("output_dir",)
+    env: tuple[str, ...] = _running(_variable, "Set a variable", metavar="K=V", repeat=True)
+    cwd: str | None = _running(text, "The folder to run in", metavar="DIR", completer="folder")
+    output: str | None = _running(
+        text,
+        "Where the job writes its results",
+        metavar="DIR",
+        completer="folder",
+        aliases=("output_dir",),
     )
-    venv: str | None = option(text, "Run in this conda environment or venv", metavar="NAME|PATH")
-    snapshot: bool | None = option(flag, "Run the code as it is now, whatever is edited later")
-    select: str | None = option(
+    venv: str | None = _running(
+        text, "Run in this conda environment or venv", metavar="NAME|PATH", completer="venv"
+    )
+    snapshot: bool | None = _running(flag, "Run the code as it is now, whatever is edited later")
+    select: str | None = _running(
         metric_choice, "The metric that `best` goes by", metavar="METRIC:min|max"
     )
-    target: str | None = option(text, "local, slurm, or a target from the settings", metavar="NAME")
-    nodes: int = option(at_least(1), "Nodes, on Slurm", 1, metavar="N")
-    partition: str | None = option(text, "The Slurm partition", metavar="NAME")
-    continuations: int | None = option(
+    target: str | None = _target(
+        text, "local, slurm, or a target from the settings", metavar="NAME", completer="target"
+    )
+    nodes: int = _target(at_least(1), "Nodes, on Slurm", 1, metavar="N")
+    partition: str | None = _target(text, "The Slurm partition", metavar="NAME")
+    continuations: int | None = _target(
         at_least(0), "On Slurm: new allocations after the time limit", metavar="N"
     )
-    sbatch: tuple[str, ...] = option(text, "One more sbatch option", metavar="OPT", repeat=True)
+    sbatch: tuple[str, ...] = _target(text, "One more sbatch option", metavar="OPT", repeat=True)
 
     def variables(self) -> dict[str, str]:
         return dict(assignment.split("=", 1) for assignment in self.env)
 
 
-def option_text(name: str, value: Any) -> str:
-    """An option's value as a person would type it. It parses back to the same value."""
-    if value is None:
-        return ""
-    if name in ("gpu_memory", "memory"):
-        power = max(p for p in range(5) if value % 1024**p == 0)
-        return f"{value // 1024**power}{'BKMGT'[power]}"
-    if name in ("time", "stall_timeout"):
-        units = ((86400, "d"), (3600, "h"), (60, "m"))
-        size, unit = next((pair for pair in units if value % pair[0] == 0), (1, "s"))
-        return f"{value / size:.10g}{unit}"
-    if name == "gpu_ids":
-        return ",".join(value)
-    if isinstance(value, list | tuple):
-        import shlex
+_DECLARED = declared(JobOptions)
 
-        return shlex.join(map(str, value))
-    return text(value)
+
+def option_text(name: str, value: Any) -> str:
+    """Write a job option's value as a person would type it. It parses back to the same value."""
+    return _DECLARED[name].to_text(value)

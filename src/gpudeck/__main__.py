@@ -1,5 +1,5 @@
 """`python -m gpudeck` is the `gpudeck` command."""
 
-from gpudeck.console.cli.main import script
+from gpudeck.console.main import script
 
 raise SystemExit(script())

@@ -10,7 +10,7 @@ import gpudeck
 from gpudeck import Deck, Job
 from gpudeck.common.options import declared
 from gpudeck.console.cli.arguments import parse
-from gpudeck.console.cli.main import load
+from gpudeck.console.cli.commands import load
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import State
 from gpudeck.engine.settings.config_file import Settings

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpudeck import Deck
-from gpudeck.console.cli.main import main
+from gpudeck.console.main import main
 from gpudeck.engine.model.cluster import Cluster, Stock
 from tests.support.decks import UNTIL_GO, gpudeck, started
 from tests.support.tiny import TRAIN_ROWS, run_backend, tiny_model, write_rows

@@ -7,7 +7,7 @@ import time
 from textual.app import App
 
 from gpudeck.common.memory import SystemMemory
-from gpudeck.console.themes import DARK
+from gpudeck.console.tui.themes import DARK
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.model.job import Attempt, Job, JobRow, Peak, Request
 from gpudeck.engine.model.run import Best, Progress

@@ -1,1 +1,1 @@
-"""What widgets are drawn with: lines of inked text, gauges, and a canvas that repaints little."""
+"""Holds what widgets draw with: lines of styled text, gauges, and a canvas."""

@@ -36,12 +36,14 @@ _UPPER_DOTS, _LOWER_DOTS = 0x1B, 0xE4
 
 
 class AsciiOnly(LineFilter):
+    """Replaces every character that Textual draws with one in ASCII."""
+
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [Segment(to_ascii(text), style) for text, style, _ in segments]
 
 
 def to_ascii(text: str) -> str:
-    """Text of the same width."""
+    """Return ASCII text that looks similar and has the same width."""
     return text if text.isascii() else "".join(map(_replacement, text))
 
 
@@ -50,6 +52,8 @@ def _replacement(character: str) -> str:
     if character in _TABLE:
         return _TABLE[character]
     if 0 <= (dots := ord(character) - 0x2800) <= 0xFF:  # braille, which plots are made of
-        return " '.:"[bool(dots & _UPPER_DOTS) + 2 * bool(dots & _LOWER_DOTS)]
+        if dots & _UPPER_DOTS:
+            return ":" if dots & _LOWER_DOTS else "'"
+        return "." if dots & _LOWER_DOTS else " "
     letter = unicodedata.normalize("NFKD", character)[0]
     return (letter if letter.isascii() else "?") * cell_len(character)

@@ -1,4 +1,4 @@
-"""A widget that is a function from its size to lines, and sends the terminal only what changed."""
+"""Defines a widget that draws lines for its size, and sends the terminal only what changed."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from gpudeck.widgets.drawing.text import Line, fit
 
 
 class Canvas(Widget):
+    """Shows the lines that a subclass draws, and repaints only the rows that changed."""
+
     ALLOW_SELECT = False
 
     def __init__(self, *, id: str | None = None) -> None:
@@ -23,13 +25,14 @@ class Canvas(Widget):
         self._drawn_at: Size | None = None
 
     def draw(self, width: int, height: int) -> list[Line]:
+        """Return the lines to show at this size."""
         raise NotImplementedError
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.refresh())
 
     def redraw(self) -> None:
-        """Call this when what `draw` shows may have changed."""
+        """Draw again, and repaint what differs. Call this when the data may have changed."""
         if self._drawn_at != self.outer_size or not self.display:
             self._drawn_at = None
             self.refresh()
@@ -68,12 +71,13 @@ class Canvas(Widget):
 
 
 def _alike(one: Style, other: Style) -> bool:
-    """Whether a blank looks the same in both."""
+    """Tell whether a blank looks the same in both styles."""
     marked = one.reverse or other.reverse or one.underline or other.underline
     return one.bgcolor == other.bgcolor and not marked
 
 
 def _same_at_end(old: Line, new: Line) -> int:
+    """Count the cells at the end of a line that have not changed."""
     cells = 0
     for (was, old_ink), (now, new_ink) in zip(reversed(old), reversed(new), strict=False):
         if old_ink != new_ink:

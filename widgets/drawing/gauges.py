@@ -1,4 +1,4 @@
-"""Bars and small charts. Their parts differ in shape as well as colour."""
+"""Draws bars and small charts, whose parts differ in shape as well as colour."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def progress_bar(fraction: float, width: int, ink: str) -> Line:
 
 
 def stacked_bar(parts: Sequence[tuple[float, str, str]], total: float, width: int) -> Line:
-    """Parts of (amount, character, ink) out of a total. A part above zero always shows."""
+    """Draw parts of (amount, character, ink) out of a total. A part above zero always shows."""
     line: Line = []
     reached, drawn = 0.0, 0
     for place, (amount, character, ink) in enumerate(parts):
@@ -29,7 +29,7 @@ def stacked_bar(parts: Sequence[tuple[float, str, str]], total: float, width: in
 
 
 def column_chart(values: Sequence[float | None], top: float, height: int = 1) -> list[str]:
-    """One column for each value, from the top row down. Zero is a low mark, None a gap."""
+    """Draw a column for each value, as rows from the top down. Zero is a low mark, None a gap."""
     eighths = [
         0 if value is None else max(1, round(value / (top or 1) * height * 8)) for value in values
     ]
@@ -39,6 +39,6 @@ def column_chart(values: Sequence[float | None], top: float, height: int = 1) ->
     ]
 
 
-def pressure(fraction: float) -> str:
-    """The ink for something that is this full."""
+def pressure_ink(fraction: float) -> str:
+    """Return the ink for something that is this full."""
     return "error" if fraction >= 0.95 else "warning" if fraction >= 0.85 else "primary"

@@ -12,6 +12,8 @@ _HUES = ("primary", "secondary", "accent", "success", "warning", "error")
 
 
 class Palette:
+    """Looks up the style of an ink in one theme."""
+
     def __init__(self, theme: Theme) -> None:
         colours = theme.to_color_system().generate()
         self._roles = {
@@ -32,7 +34,10 @@ class Palette:
 
 
 def _terminal_roles() -> dict[str, Style]:
-    """Whether the terminal is light or dark is unknown, so greys are left to it."""
+    """Return the styles for the terminal's own colours.
+
+    Whether the terminal is light or dark is unknown, so greys are left to it.
+    """
     return {
         "text": Style(),
         "muted": Style(dim=True),
@@ -44,6 +49,7 @@ def _terminal_roles() -> dict[str, Style]:
 
 
 def _painted_roles(colours: dict[str, str]) -> dict[str, Style]:
+    """Return the styles for a theme that has its own background."""
     paper = Color.parse(colours["background"])
     pen = paper + Color.parse(colours["foreground"])
 

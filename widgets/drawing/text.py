@@ -1,4 +1,7 @@
-"""Lines of inked text. Nothing here is parsed as markup, and no control character gets through."""
+"""Measures, cuts and joins lines, which are lists of (text, ink). An ink names a style.
+
+Nothing here is parsed as markup, and no control character gets through.
+"""
 
 from __future__ import annotations
 
@@ -27,14 +30,19 @@ _UNSAFE = re.compile(f"{ESCAPE}|{_CONTROL}")
 
 
 def clean(text: str) -> str:
-    """Text on one line, without anything that a terminal would obey."""
+    """Return the text on one line, without anything that a terminal would obey."""
     if text.isprintable():
         return text
     return _UNSAFE.sub(lambda match: " " if match[0] in "\t\n" else "", text)
 
 
-def pictured(text: str) -> str:
-    """Puts one symbol in the place of each character that a terminal would obey, like ␛."""
+def clean_for_clipboard(text: str) -> str:
+    """Remove what a terminal would obey, but keep tabs and line breaks."""
+    return _UNSAFE.sub(lambda match: match[0] if match[0] in ("\t", "\n") else "", text)
+
+
+def with_control_symbols(text: str) -> str:
+    """Put one symbol, like ␛, in the place of each character that a terminal would obey."""
     return re.sub(_CONTROL, lambda m: chr(0x2400 + ord(m[0])) if m[0] < " " else "\ufffd", text)
 
 
@@ -47,7 +55,7 @@ def plain(line: Iterable[Span]) -> str:
 
 
 def fit(line: Iterable[Span], width: int) -> Line:
-    """Exactly `width` cells: padded, or cut with an ellipsis."""
+    """Make a line exactly `width` cells wide, by padding it or cutting it with an ellipsis."""
     return _fit(tuple(line), width).copy()
 
 
@@ -72,28 +80,29 @@ def _fit(line: tuple[Span, ...], width: int) -> Line:
 
 
 def clip(line: Line, width: int) -> Line:
-    """At most `width` cells."""
+    """Cut a line to at most `width` cells."""
     return line if width_of(line) <= width else fit(line, width)
 
 
 def right(line: Line, width: int) -> Line:
+    """Align a line to the right of `width` cells."""
     return fit([(" " * (width - width_of(line)), ""), *line], width)
 
 
 def spread(left: Line, end: Line, width: int) -> Line:
-    """`end` at the right edge, and as much of `left` as then fits."""
+    """Put `end` at the right edge, after as much of `left` as then fits."""
     end = clip(end, width)
     room = width - width_of(end)
     return [*fit(left, room - 1), (" ", ""), *end] if end and room else fit(end or left, width)
 
 
 def join(parts: Iterable[Line], gap: str = "  ") -> Line:
-    """The parts that are not empty, in a row."""
+    """Put the parts that are not empty in a row."""
     return [span for part in parts if part for span in ((gap, "faint"), *part)][1:]
 
 
 def as_many_as_fit(parts: Sequence[Line], width: int, gap: str = "  ") -> Line:
-    """Whole parts in a row, dropping from the end."""
+    """Put whole parts in a row, and drop those at the end that do not fit."""
     for count in range(len(parts), 1, -1):
         if width_of(line := join(parts[:count], gap)) <= width:
             return line
@@ -101,18 +110,18 @@ def as_many_as_fit(parts: Sequence[Line], width: int, gap: str = "  ") -> Line:
 
 
 def inked(line: Line, roles: str) -> Line:
-    """The line with more roles on every span that has roles."""
+    """Add roles to every span whose ink is made of roles."""
     return [(text, f"{ink} {roles}" if isinstance(ink, str) else ink) for text, ink in line]
 
 
 def merged(cells: Iterable[Span]) -> Line:
-    """With one span for each run of an ink."""
+    """Join neighbouring spans that have the same ink."""
     runs = groupby(cells, key=lambda cell: cell[1])
     return [("".join(text for text, _ in run), ink) for ink, run in runs]
 
 
 def skip(line: Line, cells: int) -> Line:
-    """The line without its first cells."""
+    """Return the line without its first cells."""
     rest: Line = []
     for text, ink in line:
         if cells > 0:
@@ -124,7 +133,7 @@ def skip(line: Line, cells: int) -> Line:
 
 
 def fold(line: Line, width: int) -> list[Line]:
-    """The line broken at the edge, as a terminal breaks it."""
+    """Break a line at the edge, as a terminal does."""
     rows: list[Line] = [[]]
     room = width
     for text, ink in line:
@@ -142,7 +151,7 @@ def fold(line: Line, width: int) -> list[Line]:
 
 
 def paragraph(text: str, width: int, ink: Ink = "") -> list[Line]:
-    """Prose broken between words."""
+    """Break prose into lines between words."""
     width = max(2, width)
     return [[(row, ink)] for part in text.split("\n") for row in _rows(clean(part), width)]
 
@@ -164,12 +173,12 @@ def centred(lines: Sequence[Line], width: int, height: int) -> list[Line]:
 
 
 def notice(text: str, width: int, height: int) -> list[Line]:
-    """What an empty panel says."""
+    """Draw the message of an empty panel, muted and centred."""
     return centred(paragraph(text, min(width, 64), "muted"), width, height)
 
 
-def figure(value: float | None, digits: int = 4) -> str:
-    """A metric in few characters: `1.912`, `0.0021`, `3e-6`."""
+def format_metric(value: float | None, digits: int = 4) -> str:
+    """Format a metric in few characters: `1.912`, `0.0021`, `3e-6`."""
     if value is None:
         return UNKNOWN
     if math.isnan(value):
@@ -181,7 +190,7 @@ def figure(value: float | None, digits: int = 4) -> str:
     return re.sub(r"(?:\.0*|(\.\d*[1-9])0*)?e\+?(-?)0?", r"\1e\2", text)
 
 
-def clock(moment: float, now: float) -> str:
-    """`14:05` today, and `Mar 02 14:05` on another day."""
+def format_clock(moment: float, now: float) -> str:
+    """Format a time as `14:05` if it is today, and else as `Mar 02 14:05`."""
     then = time.localtime(moment)
     return time.strftime("%H:%M" if then[:3] == time.localtime(now)[:3] else "%b %d %H:%M", then)

@@ -1,1 +1,1 @@
-"""The GPUs and who holds them."""
+"""Draws the GPUs and who holds them."""

@@ -1,4 +1,4 @@
-"""A Slurm cluster's GPUs: a line for each partition and type, and then one for each node."""
+"""Draws a Slurm cluster's GPUs: a line for each partition and type, then one for each node."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ LEGEND: list[Line] = [
 
 
 def cluster_lines(cluster: Cluster, width: int) -> list[Line]:
-    """Partitions come first, so that a short panel shows all of them."""
+    """Draw a line for each partition and then each node, so that a short panel has the former."""
     partitions = cluster.partitions
     nodes = {(stock.node, stock.type): stock for stock in cluster.nodes}.values()
     names = [_name(stock) for stock in (*partitions, *nodes)]

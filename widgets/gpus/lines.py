@@ -1,4 +1,4 @@
-"""One GPU as a card or as a line of any width, and the list of processes."""
+"""Draws one GPU as a card or as a line of any width, and the list of processes."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ LEGEND: list[Line] = [
 
 
 def split_memory(gpu: Gpu) -> dict[str, int]:
-    """Bytes in use by our jobs and by others, reserved for ours but unused, and free."""
+    """Split a GPU's bytes into ours, others', reserved for us but unused, and free."""
     ours = sum(process.memory or 0 for process in gpu.processes if process.job is not None)
     others = sum(process.memory or 0 for process in gpu.foreign)
     # What no listed process accounts for is the driver's, or a process's that does not say.
@@ -46,6 +46,7 @@ def split_memory(gpu: Gpu) -> dict[str, int]:
 
 
 def card(gpu: Gpu, history: History, label_width: int, width: int) -> list[Line]:
+    """Draw a GPU in full, on `CARD_HEIGHT` lines."""
     indent: Line = [(" " * (label_width + 1), "")]
     name: Line = [(f"{gpu.label:>{label_width}} ", "bold"), (_model(gpu) + "  ", "")]
     room = width - label_width - 1
@@ -62,18 +63,22 @@ def card(gpu: Gpu, history: History, label_width: int, width: int) -> list[Line]
         "shares the system's RAM" if gpu.unified else "",
         "" if gpu.foreign else gpu.reason or "",
     ]
-    sensors = as_many_as_fit([_throttling(gpu), _heat(gpu), _power(gpu)], room // 2 + 4)
+    sensors = as_many_as_fit([_throttling(gpu), _temperature(gpu), _power(gpu)], room // 2 + 4)
     notes = join([[(share, "muted")] for share in shares if share], " · ")
     return [
         spread(name + _holder(gpu), sensors, width),
         [*indent, *_memory_bar(gpu, room - 11), *right(_used(gpu), 11)],
-        [*indent, *_trend(history, room - 11), *right([("util ", "muted"), *_busy(gpu)], 11)],
+        [
+            *indent,
+            *_trend(history, room - 11),
+            *right([("util ", "muted"), *_utilization(gpu)], 11),
+        ],
         [*indent, *notes],
     ]
 
 
 def line(gpu: Gpu, history: History, label_width: int, width: int) -> Line:
-    """As the width shrinks, what matters least goes first."""
+    """Draw a GPU on one line. As the width shrinks, what matters least goes first."""
     label: Line = [(f"{gpu.label:>{label_width}}", "bold")]
     if gpu.error:
         return fit(join([label, _holder(gpu)], " "), width)
@@ -82,8 +87,8 @@ def line(gpu: Gpu, history: History, label_width: int, width: int) -> Line:
     after = [
         right(_used(gpu), 9) if width >= 34 else [],
         _trend(history, min(24, (width - 32) // 4)) if width >= 48 else [],
-        right(_busy(gpu), 4) + warned * (width >= 18),
-        right(_heat(gpu), 4) if width >= 42 else [],
+        right(_utilization(gpu), 4) + (warned if width >= 18 else []),
+        right(_temperature(gpu), 4) if width >= 42 else [],
         right(_power(gpu, short=True), 4) if width >= 54 else [],
         fit(_holder(gpu), 8 if width >= 66 else 5) if width >= 18 else [],
     ]
@@ -92,6 +97,8 @@ def line(gpu: Gpu, history: History, label_width: int, width: int) -> Line:
 
 
 def process_table(gpus: Sequence[Gpu]) -> list[Line]:
+    """Draw a header and a row for each process on these GPUs, or nothing if there is none."""
+
     def row(label: str, pid: str, user: str, size: str, what: Line, ink: str) -> Line:
         cells = [right([(label, ink)], 3), right([(pid, ink)], 7), fit([(user, ink)], 8)]
         return join([*cells, right([(size, ink)], 6), what], " ")
@@ -139,13 +146,13 @@ def _trend(history: History, width: int) -> Line:
     return [("·" * (width - len(recent)), "faint"), (column_chart(recent, 100)[0], "success")]
 
 
-def _busy(gpu: Gpu) -> Line:
+def _utilization(gpu: Gpu) -> Line:
     if gpu.utilization is None:
         return [(UNKNOWN, "muted")]
     return [(f"{gpu.utilization:>3}%", "" if gpu.utilization else "muted")]
 
 
-def _heat(gpu: Gpu) -> Line:
+def _temperature(gpu: Gpu) -> Line:
     if gpu.temperature is None:
         return []
     return [(f"{gpu.temperature}°C", "error" if gpu.temperature >= 85 else "muted")]

@@ -1,4 +1,4 @@
-"""The GPUs, in the most detail at which all of them fit."""
+"""Draws the GPUs, in the most detail at which all of them fit."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.model.gpu import Gpu, GpuReport
-from gpudeck.widgets.drawing.text import Line, as_many_as_fit, clock, join, notice
+from gpudeck.widgets.drawing.text import Line, as_many_as_fit, format_clock, join, notice
 from gpudeck.widgets.gpus import cluster, lines
 from gpudeck.widgets.panel import Panel
 
@@ -16,6 +16,8 @@ _REPORTS_KEPT = 240
 
 
 class GpuPanel(Panel):
+    """Shows a machine's GPUs and their processes, and a cluster's GPUs if there is one."""
+
     def __init__(self, heading: str, *, id: str | None = None) -> None:
         super().__init__(heading, id=id)
         self._report: GpuReport | None = None
@@ -26,7 +28,7 @@ class GpuPanel(Panel):
     def show(
         self, report: GpuReport, cluster: Cluster | None = None, node: str | None = None
     ) -> None:
-        """With `node`, the report is of the compute node that the job in view runs on."""
+        """Show a new report. With `node`, it is of the compute node of the job in view."""
         self._report, self._cluster, self._node = report, cluster, node
         for gpu in report.gpus:
             self._history.setdefault(gpu.uuid, deque(maxlen=_REPORTS_KEPT)).append(gpu.utilization)
@@ -34,7 +36,7 @@ class GpuPanel(Panel):
 
     @property
     def wanted_heights(self) -> list[int]:
-        """The heights, frame included, that it would use well: most detail first."""
+        """List the heights, frame included, that it would use well, with most detail first."""
         count = len(self._report.gpus) if self._report else 0
         if self._cluster:
             least = 2 + max(2, len(self._cluster.partitions)) + count
@@ -81,7 +83,7 @@ class GpuPanel(Panel):
     def status(self) -> Line:
         if self._cluster and self._cluster.time:
             stale = self._cluster.problem is not None
-            when = clock(self._cluster.time, time.time())
+            when = format_clock(self._cluster.time, time.time())
             return [(f"stale, from {when}", "warning") if stale else (f"at {when}", "muted")]
         if not (self._report and (gpus := self._report.gpus)):
             return []

@@ -1,1 +1,1 @@
-"""A view of a log, a page at a time."""
+"""Draws a log, a page at a time."""

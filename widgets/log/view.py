@@ -20,6 +20,8 @@ _NEAR_EDGE = 100  # lines
 
 
 class LogView(Panel):
+    """Draws the page that it is given. A subclass fetches pages in `want_page`."""
+
     BINDINGS: ClassVar[Keys] = [
         key("f", "log.follow", "Follow the end, or stop following", "follow"),
         key("w", "log.wrap", "Wrap long lines", "wrap"),
@@ -38,7 +40,7 @@ class LogView(Panel):
         self._left = 0
 
     def want_page(self) -> None:
-        """Called when it needs the page around `anchor_offset`, to be passed to `show`."""
+        """Ask for the page around `anchor_offset`, which is then to be passed to `show`."""
 
     def show(self, page: LogPage) -> None:
         self.page = page
@@ -94,6 +96,7 @@ class LogView(Panel):
         return len(fold([(text, "")], self.inner_size[0])) if self._wrap else 1
 
     def _walk(self, start: Place, direction: int) -> Iterator[Place]:
+        """Yield each row's place from `start` on, downwards for 1 and upwards for -1."""
         index, row = start
         while 0 <= index < len(self.page.lines):
             rows = range(self._height(index))[::direction]
@@ -115,6 +118,7 @@ class LogView(Panel):
         return min((self._index(self.anchor_offset), self._row), self._last_screen())
 
     def _settle(self, place: Place) -> None:
+        """Put this place at the top of the view, and stop following."""
         self.anchor_offset, self._row = self.page.lines[place[0]].offset, place[1]
 
     def body(self, width: int, height: int) -> list[Line]:
@@ -134,7 +138,10 @@ class LogView(Panel):
         return rows[:height]
 
     def footnote(self, width: int) -> Line:
-        notes = ["wrapped" * self._wrap, f"from column {self._left + 1}" * bool(self._left)]
+        notes = [
+            "wrapped" if self._wrap else "",
+            f"from column {self._left + 1}" if self._left else "",
+        ]
         if self.extent:
             notes.append(f"{self.extent[1]:.0%} of {format_size(self.page.size)}")
         return join([[(note, "muted")] for note in notes if note], " · ")

@@ -1,1 +1,1 @@
-"""Plots of metrics, and comparisons of runs."""
+"""Plots metrics, and compares runs."""

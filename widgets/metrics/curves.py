@@ -1,4 +1,4 @@
-"""A run's metric history as curves that are small enough to draw at once."""
+"""Turns a run's metric history into curves that are small enough to draw at once."""
 
 from __future__ import annotations
 
@@ -18,17 +18,22 @@ _BOOKKEEPING = re.compile("epoch|runtime|per_second|flos|num_tokens")
 
 
 class Curve(NamedTuple):
+    """Holds the points of one metric of one run."""
+
     points: list[Point]  # finite; of a long run, the lowest and highest of each stretch
     means: list[Point]  # the mean of each stretch, which is what smoothing starts from
     last: float  # which may be NaN
 
 
 class Run(NamedTuple):
+    """Holds a job and its curves, by the name of the metric."""
+
     job: Job
     curves: Mapping[str, Curve]
 
 
 def curves_of(history: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
+    """Make a curve of each metric in a history."""
     series: dict[str, list[Point]] = {}
     for place, record in enumerate(history):
         step = place if record.get("step") is None else record["step"]
@@ -53,7 +58,7 @@ def _thinned(every: list[Point]) -> Curve:
 
 
 def smoothed(points: Sequence[Point], weight: float) -> list[Point]:
-    """An exponential moving average, corrected so that it does not start from zero."""
+    """Return an exponential moving average, corrected so that it does not start from zero."""
     result, total, share = [], 0.0, 0.0
     for x, y in points:
         total, share = weight * total + (1 - weight) * y, weight * share + (1 - weight)
@@ -61,8 +66,8 @@ def smoothed(points: Sequence[Point], weight: float) -> list[Point]:
     return result
 
 
-def topics(runs: Sequence[Run]) -> list[tuple[str, ...]]:
-    """The metrics to plot together, most telling first.
+def metric_groups(runs: Sequence[Run]) -> list[tuple[str, ...]]:
+    """Group the metrics that are plotted together, with the most useful first.
 
     One run's `loss` goes with its `eval_loss`. Several runs are compared on one metric at a time.
     """

@@ -1,4 +1,4 @@
-"""Runs side by side: their results, and the parameters that differ."""
+"""Draws runs side by side: their results, and the parameters that differ."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from gpudeck.engine.model.job import Job
-from gpudeck.widgets.drawing.text import UNKNOWN, Line, figure, fit, join, width_of
+from gpudeck.widgets.drawing.text import UNKNOWN, Line, fit, format_metric, join, width_of
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.metrics.panel import run_mark
 from gpudeck.widgets.panel import Panel
@@ -16,6 +16,8 @@ _WIDEST_COLUMN = 28
 
 
 class DifferencesPanel(Panel):
+    """Shows a row for each run, with columns that scroll sideways."""
+
     BINDINGS: ClassVar[Keys] = [
         key("right", "differences.right", "Later columns", action="pan(1)"),
         key("left", "differences.left", "Earlier columns", action="pan(-1)"),
@@ -50,10 +52,10 @@ def _columns(jobs: Sequence[Job]) -> list[list[Line]]:
         for job, (mark, ink) in zip(jobs, map(run_mark, range(len(jobs))), strict=True)
     ]
     columns = [("RUN", names), ("STATE", [badge(job.state) for job in jobs])]
-    columns.append(("loss", [[(figure(job.metrics.get("loss")), "")] for job in jobs]))
+    columns.append(("loss", [[(format_metric(job.metrics.get("loss")), "")] for job in jobs]))
     for metric in dict.fromkeys(job.best.metric for job in jobs if job.best):
         bests = [job.best.value if job.best and job.best.metric == metric else None for job in jobs]
-        columns.append((f"best {metric or ''}", [[(figure(value), "")] for value in bests]))
+        columns.append((f"best {metric or ''}", [[(format_metric(value), "")] for value in bests]))
     for name in dict.fromkeys(name for job in jobs for name in job.params):
         values = [job.params.get(name) for job in jobs]
         if len(set(map(repr, values))) > 1:
@@ -62,6 +64,6 @@ def _columns(jobs: Sequence[Job]) -> list[list[Line]]:
 
 
 def _text(value: object) -> str:
-    """Long values are mostly paths, which differ at their ends."""
+    """Format a parameter. A long one keeps its end, as most are paths, which differ there."""
     text = UNKNOWN if value is None else str(value)
     return text if len(text) <= _WIDEST_COLUMN else "…" + text[1 - _WIDEST_COLUMN :]

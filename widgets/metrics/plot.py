@@ -1,4 +1,4 @@
-"""Line plots in braille dots, which give each cell two columns and four rows."""
+"""Draws line plots in braille dots, which give each cell two columns and four rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from gpudeck.widgets.drawing.text import Line, Span, figure, merged, notice
+from gpudeck.widgets.drawing.text import Line, Span, format_metric, merged, notice
 from gpudeck.widgets.metrics.curves import Point
 
 _DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
@@ -15,25 +15,32 @@ _MARKS_APART = 6  # cells
 
 
 class Trace(NamedTuple):
+    """Holds one line of a plot."""
+
     points: Sequence[Point]
     ink: str
     mark: str = ""  # set along the line, to tell it from others without colour
 
 
 class Star(NamedTuple):
-    """The best step. Without a value it is a rule, as the best of a metric that is not drawn."""
+    """Marks the best step.
+
+    Without a value it is a vertical rule, for a metric that is not drawn.
+    """
 
     step: float
     value: float | None
 
 
 class _Axis(NamedTuple):
+    """Maps a range of values onto a row or column of dots."""
+
     low: float
     high: float
     dots: int
 
     def dot(self, value: float) -> int:
-        """Halves keep the widest range of floats from overflowing."""
+        """Return the dot for a value. Halving keeps the widest range of floats from overflowing."""
         span = self.high / 2 - self.low / 2
         return round(((value / 2 - self.low / 2) / span if span else 0.5) * (self.dots - 1))
 
@@ -41,7 +48,7 @@ class _Axis(NamedTuple):
 def plot(
     traces: Sequence[Trace], stars: Sequence[Star], width: int, height: int, *, log: bool
 ) -> list[Line]:
-    """Later traces are drawn over earlier ones."""
+    """Draw traces and stars on labelled axes. Later traces are drawn over earlier ones."""
     if log:
         traces = [
             trace._replace(points=[(x, math.log10(y)) for x, y in trace.points if y > 0])
@@ -75,6 +82,8 @@ def plot(
 
 
 class _Grid:
+    """Holds the cells of a plot while they are drawn."""
+
     def __init__(self, across: _Axis, up: _Axis) -> None:
         self._across, self._up = across, up
         self._dots: dict[tuple[int, int], int] = {}
@@ -94,8 +103,9 @@ class _Grid:
                 y = y0 + round((y1 - y0) * step / length)
                 column, row = x // 2, y // 4
                 # A faint trace is a backdrop, whose dots must not take on another's colour.
-                under = 0 if self._cells[row][column][1] == "faint" != trace.ink else -1
-                dots = self._dots.get((column, row), 0) & under | _DOTS[x % 2][y % 4]
+                covers = self._cells[row][column][1] == "faint" and trace.ink != "faint"
+                kept = 0 if covers else self._dots.get((column, row), 0)
+                dots = kept | _DOTS[x % 2][y % 4]
                 self._dots[column, row] = dots
                 self._cells[row][column] = (chr(0x2800 + dots), trace.ink)
 
@@ -123,7 +133,7 @@ class _Grid:
 
 
 def _round_values(low: float, high: float, most: int, least_gap: float) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten."""
+    """Return the values in a range that are multiples of 1, 2 or 5 times a power of ten."""
     rough = max(least_gap, high / most - low / most)
     power = 10.0 ** math.floor(math.log10(rough))
     gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -132,13 +142,16 @@ def _round_values(low: float, high: float, most: int, least_gap: float) -> list[
 
 
 def _value_labels(up: _Axis, rows: int, log: bool) -> list[str]:
-    """From the top down: round values if there are enough, in as few digits as tell them apart."""
+    """Return each row's label, from the top down.
+
+    The values are round if there are enough such, and have as few digits as tell them apart.
+    """
     least_gap = 1 if log else max(abs(up.low) / 1e6, 1e-300)
     values = _round_values(up.low, up.high, max(2, (rows + 2) // 2), least_gap)
     if len(values) < 2:
         values = list({up.low, up.high} | ({up.low / 2 + up.high / 2} if rows > 6 else set()))
     for digits in range(3, 8):
-        texts = [figure(10 ** min(value, 308) if log else value, digits) for value in values]
+        texts = [format_metric(10 ** min(value, 308) if log else value, digits) for value in values]
         if len(set(texts)) == len(texts):
             break
     labels = {(up.dots - 1 - up.dot(v)) // 4: text for v, text in zip(values, texts, strict=True)}
@@ -146,7 +159,7 @@ def _value_labels(up: _Axis, rows: int, log: bool) -> list[str]:
 
 
 def _step_labels(across: _Axis, columns: int) -> str:
-    """Round steps, each centred under its place."""
+    """Return a line of round steps, each centred under its place."""
     steps = _round_values(across.low, across.high, max(2, columns // 8), 1) or [across.high]
     thousands = all(step % 1000 == 0 for step in steps)
     text = ""

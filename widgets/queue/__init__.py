@@ -1,1 +1,1 @@
-"""The list of jobs."""
+"""Draws the list of jobs."""

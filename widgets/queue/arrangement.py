@@ -1,4 +1,4 @@
-"""Which jobs the queue lists, in what order, and under which headings."""
+"""Decides which jobs the queue lists, in what order, and under which headings."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _RANK = {"running": 0, "paused": 0, "queued": 1, "held": 2, "blocked": 3}
 
 
 def _by_state(row: JobRow) -> tuple[float, ...]:
-    """What runs, then what waits in the order that it will start, then the latest to end."""
+    """Order running jobs first, then waiting ones as they will start, then the latest to end."""
     if row.state in ENDED:
         return (4, -(row.ended_at or 0), -row.id)
     rank = _RANK[row.state]
@@ -36,6 +36,8 @@ ORDERS: dict[str, Callable[[JobRow], Any]] = {
 
 
 class View(NamedTuple):
+    """Holds how the user has filtered, sorted and folded the queue."""
+
     filter: str = ""
     order: str = "state"
     reverse: bool = False
@@ -44,6 +46,8 @@ class View(NamedTuple):
 
 
 class Heading(NamedTuple):
+    """Stands for a group or a sweep in the list."""
+
     fold: Fold
     members: list[int]  # indices of rows, the folded ones too
     counts: Counter[State]
@@ -53,10 +57,10 @@ Entry = int | Heading  # a job is the index of its row
 
 
 def arrange(rows: Sequence[JobRow], view: View) -> list[Entry]:
-    """A group or sweep stands where its first job would."""
+    """Filter, sort and group the rows. A group or sweep stands where its first job would."""
     shown: Sequence[int] = range(len(rows))
     for term in view.filter.casefold().split():
-        test = _test(term)
+        test = _filter_test(term)
         shown = [index for index in shown if test(rows[index])]
     order = ORDERS[view.order]
     shown = sorted(shown, key=lambda index: order(rows[index]), reverse=view.reverse)
@@ -64,19 +68,19 @@ def arrange(rows: Sequence[JobRow], view: View) -> list[Entry]:
 
 
 def same_place(old: JobRow, new: JobRow, view: View) -> bool:
-    """Whether a row's change leaves the arrangement as it is. Most are progress alone."""
+    """Tell whether a row's change leaves the arrangement as it is, as mere progress does."""
     order = ORDERS[view.order]
     return old._replace(progress=new.progress, loss=new.loss) == new and order(old) == order(new)
 
 
 def folds_of(row: JobRow) -> list[Fold]:
-    """The headings above a job, outermost first."""
+    """Return the headings above a job, outermost first."""
     group: list[Fold] = [(row.group, None)] if row.group else []
     return [*group, (row.group, row.sweep)] if row.sweep else group
 
 
 def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool) -> list[Entry]:
-    """Headings for the groups, or with `sweeps`, for the sweeps of one group."""
+    """Put jobs under headings for their groups, or with `sweeps`, for the sweeps of one group."""
     slots: list[int | Fold] = []
     members: dict[Fold, list[int]] = {}
     for index in shown:
@@ -101,8 +105,11 @@ def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool)
     return entries
 
 
-def _test(term: str) -> Callable[[JobRow], bool]:
-    """`state:` and `group:` take beginnings of names, with commas between alternatives."""
+def _filter_test(term: str) -> Callable[[JobRow], bool]:
+    """Return the test for one word of a filter.
+
+    `state:` and `group:` take beginnings of names, with commas between alternatives.
+    """
     field, colon, wanted = term.partition(":")
     if colon and field in ("state", "group"):
         starts = tuple(filter(None, wanted.split(","))) or ("",)

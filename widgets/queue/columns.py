@@ -1,4 +1,4 @@
-"""The lines of the queue's table, at whatever width there is."""
+"""Draws the lines of the queue's table, at whatever width there is."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from gpudeck.widgets.drawing.gauges import progress_bar
 from gpudeck.widgets.drawing.text import (
     Line,
     as_many_as_fit,
-    figure,
     fit,
+    format_metric,
     join,
     right,
     spread,
     width_of,
 )
 from gpudeck.widgets.queue.arrangement import Heading
-from gpudeck.widgets.states import LOOKS, badge, tally
+from gpudeck.widgets.states import STATE_LOOKS, badge, tally
 
 
 class Columns(NamedTuple):
-    """Widths; a column of 0 is left out."""
+    """Holds the width of each column. A column of 0 is left out."""
 
     id: int
     name: int
@@ -37,14 +37,17 @@ class Columns(NamedTuple):
 
     @classmethod
     def within(cls, width: int, longest_ref: int, longest_name: int) -> Columns:
+        """Share a width among the columns, and leave out those for which it is too small."""
         ref, state, eta = max(2, longest_ref), 11, 6
-        gpu, loss, time = 4 * (width >= 72), 7 * (width >= 64), 6 * (width >= 92)
+        gpu = 4 if width >= 72 else 0
+        loss = 7 if width >= 64 else 0
+        time = 6 if width >= 92 else 0
         rest = width - sum(size + 1 for size in (ref, state, gpu, eta, loss, time) if size) - 1
         name = max(6, min(max(longest_name, rest // 4), rest * 11 // 20))
         return cls(ref, name, state, gpu, max(1, rest - name), eta, loss, time)
 
     def line(self, *cells: Line) -> Line:
-        """A cell for each column. If they run out, the last one takes the rest of the line."""
+        """Put a cell in each column. If they run out, the last one takes the rest of the line."""
         parts = []
         for column, size, cell in zip(self._fields, self, cells, strict=False):
             if len(cells) < len(self) and column == self._fields[len(cells) - 1]:
@@ -75,7 +78,7 @@ def job_line(row: JobRow, columns: Columns, depth: int, now: float) -> Line:
         *start,
         _activity(row, columns.progress, now),
         [("" if eta is None else format_duration(eta), "")],
-        [("" if row.loss is None else figure(row.loss, 3), "")],
+        [("" if row.loss is None else format_metric(row.loss, 3), "")],
         [("" if ran is None else format_duration(ran), "muted")],
     )
 
@@ -90,7 +93,7 @@ def heading_line(heading: Heading, columns: Columns, folded: bool) -> Line:
 
 
 def steps(progress: Progress) -> str:
-    """`1000/2554`, with the epoch where steps count within one."""
+    """Format progress like `1000/2554`, with the epoch where steps count within one."""
     text = "" if progress.step is None else str(progress.step)
     if text and progress.total:
         text += f"/{progress.total}"
@@ -114,12 +117,12 @@ def _activity(row: JobRow, width: int, now: float) -> Line:
     size = min(24, width - 10 if width < 30 else width - 20)
     if size < 4 or width_of(count) >= width - size:
         size, count = max(size, min(width - 5, 4)), [(f"{int(progress.fraction * 100)}%", "")]
-    bar = progress_bar(progress.fraction, max(0, size), LOOKS[row.state][1])
+    bar = progress_bar(progress.fraction, max(0, size), STATE_LOOKS[row.state][1])
     return as_many_as_fit([[*bar, (" ", ""), *count], stage], width, " ")
 
 
 def _ago(seconds: float) -> str:
-    """To the minute, so that ended jobs do not repaint every second."""
+    """Say how long ago, to the minute, so that ended jobs do not repaint every second."""
     return "just now" if seconds < 60 else f"{format_duration(seconds // 60 * 60)} ago"
 
 

@@ -1,4 +1,4 @@
-"""The queue: a cursor, marks and folds over any number of jobs. Only rows in view are drawn."""
+"""Keeps a cursor, marks and folds over any number of jobs, and draws only the rows in view."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpudeck.common.units import format_duration
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.widgets.bars import hint
-from gpudeck.widgets.drawing.text import Line, centred, clock, fit, inked, join, notice
+from gpudeck.widgets.drawing.text import Line, centred, fit, format_clock, inked, join, notice
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.arrangement import (
@@ -36,6 +36,8 @@ _EMPTY: list[Line] = [
 
 
 class QueuePanel(Panel):
+    """Lists jobs under their groups and sweeps."""
+
     BINDINGS: ClassVar[Keys] = [
         key("space", "queue.mark", "Mark or unmark, to act on many"),
         key("a", "queue.mark_all", "Mark or unmark all that are listed"),
@@ -49,7 +51,7 @@ class QueuePanel(Panel):
     MARGIN = 0
 
     class Moved(Message):
-        """The cursor may be on another job."""
+        """Says that the cursor may be on another job."""
 
     def __init__(self, heading: str, *, id: str | None = None) -> None:
         super().__init__(heading, id=id)
@@ -85,7 +87,7 @@ class QueuePanel(Panel):
 
     @property
     def job(self) -> JobRow | None:
-        """The job under the cursor; on a heading, the first under it."""
+        """Return the job under the cursor, or on a heading, the first job under it."""
         entry = self._entry
         if entry is None:
             return None
@@ -97,12 +99,13 @@ class QueuePanel(Panel):
 
     @property
     def chosen(self) -> list[JobRow]:
-        """What an action applies to: the marked jobs, or else all under the cursor."""
+        """Return the jobs that an action applies to: those marked, or else under the cursor."""
         if self.marks:
             return [row for row in self._rows if row.ref in self.marks]
         return self._jobs_in(self._entries[self._cursor : self._cursor + 1])
 
     def adjust(self, **changes: Any) -> None:
+        """Change fields of the `View`, such as the filter or the order."""
         self.view = self.view._replace(**changes)
         self._rearrange(self._rows)
         self.action_move(0)
@@ -135,7 +138,7 @@ class QueuePanel(Panel):
         return next((at for at, e in listed if isinstance(e, Heading) and e.fold == wanted), None)
 
     def _rearrange(self, rows: Sequence[JobRow]) -> None:
-        """The cursor stays on its job, or goes to the heading that now hides it."""
+        """List the rows anew. The cursor stays on its job, or goes to the heading that hides it."""
         entry, job, height = self._entry, self.job, self._cursor - self.top
         self._rows, self._entries = rows, arrange(rows, self.view)
         if job is None:  # the first jobs to be listed
@@ -154,6 +157,7 @@ class QueuePanel(Panel):
         self._longest = (max(map(len, refs)), max([0] + [len(row.name) for row in rows]) + 4)
 
     def _roam(self) -> None:
+        """Move a roaming cursor to a running job, unless it is on one that has started."""
         if self.roaming and self.job and self.job.state not in STARTED:
             jobs = ((at, self._rows[e]) for at, e in enumerate(self._entries) if isinstance(e, int))
             self._cursor = next((at for at, job in jobs if job.state == "running"), self._cursor)
@@ -183,7 +187,8 @@ class QueuePanel(Panel):
         else:
             row = self._rows[entry]
             marked = row.ref in self.marks
-            cells = job_line(row, columns, len(folds_of(row)) * self.view.grouped, self._now)
+            depth = len(folds_of(row)) if self.view.grouped else 0
+            cells = job_line(row, columns, depth, self._now)
         gutter: Line = [("▌" if current else " ", "primary"), ("◆" if marked else " ", "accent")]
         line = [*gutter, *fit(cells, width - 3), (" ", "")]
         return inked(line, "cursor" if self.has_focus else "resting") if current else line
@@ -193,20 +198,21 @@ class QueuePanel(Panel):
 
     def status(self) -> Line:
         marks: Line = [(f"{len(self.marks):,} marked", "accent")] if self.marks else []
-        order = f"by {self.view.order}{', reversed' * self.view.reverse}"
+        order = f"by {self.view.order}{', reversed' if self.view.reverse else ''}"
         roaming: Line = [("on what runs", "muted")] if self.roaming else []
         return join([marks, roaming, [] if order == "by state" else [(order, "muted")]])
 
     def footnote(self, width: int) -> Line:
         finish: Line = []
         if self._finish_time and (left := self._finish_time - self._now) > 0:
-            when = f"{clock(self._finish_time, self._now)}, in {format_duration(left)}"
+            when = f"{format_clock(self._finish_time, self._now)}, in {format_duration(left)}"
             finish = [(f"all done about {when}", "muted")]
         place: Line = [(f"{self._cursor + 1:,}/{len(self._entries):,}", "muted")]
         return join([finish, place if self.extent else []], " · ")
 
     def action_move(self, rows: int) -> None:
-        self.roaming &= not rows
+        if rows:
+            self.roaming = False
         self._cursor = max(0, min(self._cursor + rows, len(self._entries) - 1))
         self.redraw()
         self.post_message(self.Moved())

@@ -17,9 +17,10 @@ import pytest
 
 from gpudeck.common.options import build
 from gpudeck.console.cli.arguments import parse
-from gpudeck.console.cli.main import MODULES, load, main
+from gpudeck.console.cli.commands import COMMAND_NAMES, load
 from gpudeck.console.cli.queuing import JOB_FLAGS
-from gpudeck.console.cli.typed import queue_typed
+from gpudeck.console.cli.typed_command import queue_typed
+from gpudeck.console.main import main
 from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.submission.intake import Draft
 from tests.support.decks import (
@@ -144,6 +145,15 @@ def test_wait_exits_by_the_outcome(deck):
     gpudeck("wait", 1)
     assert "blocked, #2 failed" in gpudeck("wait", 3, code=1).stderr
     assert "is held" in gpudeck("wait", "--timeout", "0.2s", code=124).stderr
+
+
+def test_wait_says_that_a_done_job_diverged_and_still_exits_with_0(deck):
+    deck.run(["true"], name="sound")
+    deck.run(["echo", "{'loss': nan, 'epoch': 1.0}"], name="unsound")
+    done = gpudeck("wait", code=0)
+    assert done.stdout == ""
+    assert done.stderr.startswith("gpudeck: #2 unsound: done, diverged")
+    assert gpudeck("wait", "sound").stderr == ""
 
 
 def test_each_queues_a_line_per_job_or_nothing(deck):
@@ -356,7 +366,7 @@ def test_doctor_fails_only_for_faults_and_says_how_to_mend_them(deck, gpus):
     assert [fault["fix"] for fault in faults] == [f"Run: chmod 700 {deck.folder.path}"]
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", COMMAND_NAMES)
 def test_every_help_has_an_example(name, capsys):
     assert main([name, "--help"]) == 0
     assert f"gpudeck {name}" in capsys.readouterr().out.partition("Example:")[2]
@@ -364,7 +374,7 @@ def test_every_help_has_an_example(name, capsys):
     assert len(spellings) == len(set(spellings))
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", COMMAND_NAMES)
 def test_every_example_parses(name):
     command = load(name)
     for line in command.example.splitlines():
@@ -395,7 +405,7 @@ def test_the_consoles_form_takes_plain_and_gpudeck_commands(deck):
 
 def test_run_and_ls_import_nothing_heavy(deck):
     code = (
-        "import sys; from gpudeck.console.cli.main import main\n"
+        "import sys; from gpudeck.console.main import main\n"
         "main(['run', 'true']); main(['ls'])\n"
         "heavy = {'textual', 'rich', 'yaml', 'numpy', 'torch', 'pynvml'}\n"
         "print(*heavy & set(sys.modules), end='.')"

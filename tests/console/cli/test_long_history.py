@@ -10,7 +10,7 @@ from contextlib import closing, redirect_stdout
 import pytest
 
 from gpudeck.console.cli import output
-from gpudeck.console.cli.main import main
+from gpudeck.console.main import main
 from gpudeck.engine.model.state import STATES
 from gpudeck.engine.reports.gathering import report
 from gpudeck.engine.store.queries import Reader

@@ -1,6 +1,6 @@
 """Tables fit a narrow terminal, and are whole in a pipe."""
 
-from gpudeck.console.cli import output, show
+from gpudeck.console.cli import output, run_summary
 
 HEADER = "ID", "NAME", "PROGRESS", "NOTE"
 NOTE = "needs 4 GPUs, 3 free; GPU 3 is used by another user's process"
@@ -18,8 +18,8 @@ def test_a_note_moves_into_empty_cells_before_it_is_cut(capsys, monkeypatch):
 
 
 def test_advice_wraps_under_itself_and_a_command_stays_whole(capsys, monkeypatch):
-    monkeypatch.setattr(show, "terminal_width", lambda: 50)
-    show.print_lines(iter([("Command", NOTE), ("Advice", NOTE)]))
+    monkeypatch.setattr(run_summary, "terminal_width", lambda: 50)
+    run_summary.print_lines(iter([("Command", NOTE), ("Advice", NOTE)]))
     assert capsys.readouterr().out.splitlines() == [
         f"Command  {NOTE}",
         "Advice   needs 4 GPUs, 3 free; GPU 3 is used by",

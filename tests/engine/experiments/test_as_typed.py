@@ -10,9 +10,9 @@ from gpudeck.backends.train.signatures import trainer_arguments
 from gpudeck.common.documents import parse
 from gpudeck.common.scalars import plain, plain_options, scalar
 from gpudeck.console.cli.arguments import parse as parse_flags
-from gpudeck.console.cli.backends import drafts
-from gpudeck.console.cli.main import load
-from gpudeck.console.cli.typed import queue_typed
+from gpudeck.console.cli.backend_command import drafts
+from gpudeck.console.cli.commands import load
+from gpudeck.console.cli.typed_command import queue_typed
 from gpudeck.engine.experiments.reading import read_jobs
 from gpudeck.engine.settings.config_file import load_settings
 from tests.support.decks import gpudeck_json

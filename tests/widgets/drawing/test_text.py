@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from gpudeck.widgets.drawing.ascii import to_ascii
 from gpudeck.widgets.drawing.gauges import stacked_bar
-from gpudeck.widgets.drawing.text import clean, figure, fit, fold, paragraph, plain, width_of
+from gpudeck.widgets.drawing.text import clean, fit, fold, format_metric, paragraph, plain, width_of
 
 texts = st.text("ab 漢é█\x1b[]0;m\x07\n\x9b", max_size=20)
 lines = st.lists(st.tuples(texts, st.just("")), max_size=5)
@@ -59,7 +59,7 @@ def test_prose_breaks_between_words_unless_one_is_too_long():
     ],
 )
 def test_figures_are_short(value, text):
-    assert figure(value) == text
+    assert format_metric(value) == text
 
 
 @given(st.text())

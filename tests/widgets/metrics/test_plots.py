@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudeck.widgets.drawing.text import plain, width_of
-from gpudeck.widgets.metrics.curves import Run, curves_of, smoothed, topics
+from gpudeck.widgets.metrics.curves import Run, curves_of, metric_groups, smoothed
 from gpudeck.widgets.metrics.differences import DifferencesPanel
 from gpudeck.widgets.metrics.panel import MetricsPanel
 from gpudeck.widgets.metrics.plot import Star, Trace, plot
@@ -30,8 +30,8 @@ def test_smoothing_does_not_drag_the_start_towards_zero():
 
 def test_train_goes_with_eval_for_one_run_but_not_in_a_comparison():
     run = Run(job(best=BEST), curves_of(history()))
-    assert topics([run]) == [("loss", "eval_loss"), ("grad_norm",)]
-    assert topics([run, run]) == [("loss",), ("eval_loss",), ("grad_norm",)]
+    assert metric_groups([run]) == [("loss", "eval_loss"), ("grad_norm",)]
+    assert metric_groups([run, run]) == [("loss",), ("eval_loss",), ("grad_norm",)]
 
 
 @given(

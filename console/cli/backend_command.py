@@ -1,0 +1,162 @@
+"""Builds the command of a backend, such as `gpudeck train`, from the backend's options."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from gpudeck.backends.protocol.backend import Submission, options_class
+from gpudeck.common import strict_json
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import build, declared
+from gpudeck.common.scalars import plain, scalar
+from gpudeck.console.cli.arguments import HELP, Arguments, Command, Flag, flags_of
+from gpudeck.console.cli.output import open_deck, print_json, print_table, say
+from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
+from gpudeck.engine.jobs import commands, venvs
+from gpudeck.engine.jobs.masking import secrets_in
+from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.submission.backends import backend_options, check_backend
+from gpudeck.engine.submission.intake import Draft, absolute, output_path
+
+if TYPE_CHECKING:
+    from gpudeck.engine.deck import Deck
+
+_ALLOWED_WITH_NOW = ("output", "cwd", "env", "venv", "gpus", "gpu_ids", "name")
+_FLAGS = (
+    Flag("now", "Run in the foreground, with no queue"),
+    Flag("dry_run", "Check the job and explain it"),
+    *QUEUE_FLAGS,
+)
+
+
+def run(arguments: Arguments) -> int:
+    try:
+        return _run(open_deck(), arguments)
+    except UserError as error:
+        if error.key not in arguments.unknown or not str(error).startswith("Unknown"):
+            raise
+        from gpudeck.console.cli.suggestions import suggest_flag
+
+        # The backend knows its own arguments, but not the flags of the command line.
+        ours = [flag.spelling for flag in (*_FLAGS, *_own_flags(arguments.name), *JOB_FLAGS, HELP)]
+        hint = "" if str(error).endswith("?") else suggest_flag(str(error.key), ours)
+        raise UserError(f"{error}{hint}", key=error.key) from None
+
+
+def _run(deck: Deck, arguments: Arguments) -> int:
+    found = drafts(deck, arguments)
+    if arguments.flags.get("dry_run"):
+        return _explain(deck, found, arguments)
+    if arguments.flags.get("now"):
+        return _run_now(deck, found[0], arguments)
+    return print_queued(deck, deck.queue(found), arguments, many="sweep" in arguments.flags)
+
+
+def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
+    """Return the job that the arguments ask for, or one for each point of a sweep."""
+    kind = arguments.name
+    own = declared(options_class(kind))
+    given = arguments.pick(_own_flags(kind))
+    positional = [name for name, option in own.items() if option.positional and name not in given]
+    if len(arguments.words) > len(positional):
+        extra = arguments.words[len(positional)]
+        raise UserError(f"`gpudeck {kind}` does not take '{extra}'. See its --help.")
+    given.update(zip(positional, arguments.words, strict=False))
+    given.update({key: plain(_value(words), key) for key, words in arguments.unknown.items()})
+    options = arguments.pick(JOB_FLAGS)
+    if "output" not in options and kind != "eval" and not arguments.flags.get("dry_run"):
+        raise UserError(f"Say where the result goes: gpudeck {kind} --output DIR", key="output")
+    return expand_sweep(deck, Draft(None, options, kind, given), arguments)
+
+
+def _value(words: list[str]) -> Any:
+    """Parse the words after an undeclared flag as a value or a list. No words mean true."""
+    from gpudeck.common.documents import parse
+
+    def one(word: str) -> Any:
+        bracketed = word.startswith(("{", "["))
+        return parse(word, "the command line", as_written=True) if bracketed else scalar(word)
+
+    return [one(word) for word in words] if len(words) > 1 else one(words[0]) if words else True
+
+
+def _explain(deck: Deck, found: list[Draft], arguments: Arguments) -> int:
+    """Print each job's plan, for `--dry-run`."""
+    facts = []
+    intake = deck.intake()
+    for spec in intake.check(found):
+        assert spec.options.cwd and spec.python
+        plan = backend_options(spec).explain(Submission(spec.options.cwd, spec.python))
+        facts.append({"kind": spec.kind, "gpus": spec.options.gpus, "output": spec.options.output})
+        facts[-1].update(secrets_in(spec, intake.submitter.environment).mask(plan))
+    if arguments.flags.get("json"):
+        print_json(facts if "sweep" in arguments.flags else facts[0])
+    else:
+        for plan in facts:
+            print_table(("", ""), [((key, "bold"), _plan_text(key, v)) for key, v in plan.items()])
+    return 0
+
+
+def _plan_text(key: str, value: object) -> str:
+    from gpudeck.common.units import format_size
+
+    if isinstance(value, int) and key.endswith(("bytes", "size", "memory")) and value >= 1 << 16:
+        return format_size(value)
+    return value if isinstance(value, str) else strict_json.dumps(value)
+
+
+def _run_now(deck: Deck, draft: Draft, arguments: Arguments) -> int:
+    """Run the backend in the foreground, for `--now`."""
+    for name in [*draft.options, *{"sweep", "follow"} & set(arguments.flags)]:
+        if name not in _ALLOWED_WITH_NOW:
+            raise UserError(f"--{name.replace('_', '-')} is for a queued job. Leave out --now.")
+    options, settings = build(JobOptions, draft.options), deck.settings
+    cwd = absolute(options.cwd or ".", os.getcwd())
+    if not os.path.isdir(cwd):
+        raise UserError(f"There is no folder {cwd}.")
+    venv = venvs.for_backends(options.venv, settings.venvs)
+    os.environ.update(venvs.activated(os.environ, venv), **options.variables())
+    if options.gpu_ids is not None or options.gpus == 0:
+        os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(options.gpu_ids or ())
+    if options.gpus is not None:
+        os.environ["GPUDECK_GPUS"] = str(options.gpus)
+    if not (sys.stderr.isatty() or "GPUDECK_EVENTS" in os.environ):  # a job's bars are read
+        os.environ.setdefault("TQDM_DISABLE", "1")
+    resolved = JobOptions(cwd=cwd, output=options.output and output_path(options.output, cwd))
+    spec = Spec(draft.kind, resolved, backend=draft.backend, python=venvs.python_of(venv))
+    spec, _ = check_backend(spec, settings, lambda path: False, say, {})
+    command = commands.argv(spec) + (["--json"] if arguments.flags.get("json") else [])
+    os.chdir(cwd)
+    if venv:
+        command = venvs.with_activation_scripts(command, venv)
+        os.execv(command[0], command)
+    from gpudeck.backends.launch import main
+
+    return main(command[2:])
+
+
+def _own_flags(kind: str) -> list[Flag]:
+    return [flag for flag in flags_of(options_class(kind)) if flag.name != "output"]
+
+
+def backend_command(kind: str, summary: str, example: str) -> Command:
+    """Make the command that queues this kind of backend job."""
+    own = declared(options_class(kind)).values()
+    words = " ".join(f"[{o.metavar or 'MODEL'}]" for o in own if o.positional)
+    others = next((option.help for option in own if option.rest), None)
+    return Command(
+        run,
+        summary,
+        words,
+        example,
+        _FLAGS,
+        {f"Options of {kind}": _own_flags(kind), "Job options": JOB_FLAGS},
+        notes=f"It is queued as `run` would queue it.{f' Also: {others}.' if others else ''}",
+        for_backend=True,
+        passes_on=others is not None,
+        drafts=drafts,
+    )

@@ -1,0 +1,28 @@
+"""Looks up the values that a completer stands for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from gpudeck.common.options import Completer
+from gpudeck.engine.deck import Deck
+from gpudeck.engine.jobs.venvs import conda_environments
+
+
+def candidates(completer: Completer, typed: str, open_deck: Callable[[], Deck]) -> list[str]:
+    """List the values to offer. The caller keeps those that begin with what was typed."""
+    match completer:
+        case "job":  # ids would crowd the names, so they wait for their first digit
+            rows = open_deck().rows(recent=True)
+            return [row.name for row in rows] + [row.ref for row in rows if typed]
+        case "group":
+            return [row.group for row in open_deck().rows(recent=True) if row.group]
+        case "venv":
+            return [*open_deck().settings.venvs, *conda_environments(os.environ)]
+        case "target":
+            return ["local", "slurm", *open_deck().settings.targets]
+        case "path" | "folder":  # with nothing offered, a shell completes file names itself
+            return []
+        case _:
+            return list(completer)

@@ -1,0 +1,64 @@
+"""`gpudeck gpus`: print the GPUs and who holds them."""
+
+from __future__ import annotations
+
+from gpudeck.common.units import format_size
+from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
+from gpudeck.console.cli.output import Cell, open_deck, print_json, print_table, say
+from gpudeck.engine.deck import Deck
+from gpudeck.engine.model.gpu import Gpu
+
+
+def gpus(arguments: Arguments) -> int:
+    with open_deck() as deck:
+        deck.catch_up()
+        if arguments.flags.get("cluster", deck.settings.target != "local"):
+            return _cluster(deck, arguments)
+        report = deck.gpu_report(fresh=True)
+    if report.problem:
+        say(f"{report.problem} Jobs that need no GPU still run.")
+    if arguments.flags.get("json"):
+        print_json([gpu.to_json() for gpu in report.gpus])
+    elif report.gpus:
+        header = "GPU", "NAME", "MEMORY", "UTIL", "TEMP", "POWER", "HELD BY"
+        print_table(header, [_cells(gpu) for gpu in report.gpus])
+    return 0
+
+
+def _cluster(deck: Deck, arguments: Arguments) -> int:
+    cluster = deck.cluster(wait=20)
+    if cluster.problem or cluster.time is None:
+        say(f"Slurm does not answer{f': {cluster.problem}' if cluster.problem else ''}.")
+    if arguments.flags.get("json"):
+        print_json([{**node._asdict(), "total": node.total} for node in cluster.nodes])
+    elif cluster.nodes:
+        entries = sorted((*cluster.partitions, *cluster.nodes), key=lambda entry: entry.partition)
+        rows = [
+            (s.partition, s.node or "all", s.type, *map(str, s[3:6]), s.note or "") for s in entries
+        ]
+        print_table(("PARTITION", "NODE", "TYPE", "FREE", "USED", "DRAINED", "NOTE"), rows)
+    return 1 if cluster.time is None else 0
+
+
+def _cells(gpu: Gpu) -> list[Cell]:
+    used = "?" if gpu.memory_used is None else format_size(gpu.memory_used)
+    holders = [" ".join(f"#{job}" for job in gpu.jobs), gpu.reason]
+    style = "red" if gpu.error else "green" if gpu.available else None
+    return [
+        gpu.label,
+        gpu.name,
+        f"{used}/{format_size(gpu.memory_total)}" if gpu.memory_total else "",
+        "" if gpu.utilization is None else f"{gpu.utilization}%",
+        "" if gpu.temperature is None else f"{gpu.temperature}C",
+        "" if gpu.power is None else f"{gpu.power:.0f}W",
+        ("; ".join(filter(None, holders)).removeprefix("is ") or "free", style),
+    ]
+
+
+COMMAND = Command(
+    gpus,
+    "Print the GPUs and who holds them",
+    "",
+    "gpudeck gpus --json",
+    (Flag("cluster", "Slurm's GPUs by node; the default where the target is Slurm"), JSON),
+)

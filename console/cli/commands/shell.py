@@ -1,0 +1,39 @@
+"""`gpudeck shell`: run a command on this terminal once its GPUs are free."""
+
+from __future__ import annotations
+
+import os
+
+from gpudeck.console.cli.arguments import Arguments, Command
+from gpudeck.console.cli.output import open_deck, say
+from gpudeck.console.cli.queuing import JOB_FLAGS
+from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.targets.table import target_named
+
+_NOT_FOR_A_SHELL = (
+    "retries",
+    "preemptible",
+    "resume_args",
+    "stall_timeout",
+    "nodes",
+    "continuations",
+)
+_FLAGS = [flag for flag in JOB_FLAGS if flag.name not in _NOT_FOR_A_SHELL]
+
+
+def shell(arguments: Arguments) -> int:
+    command = arguments.command or [os.environ.get("SHELL") or "/bin/sh"]
+    intake = open_deck().intake()
+    (spec,) = intake.check([Draft(command, {"name": "shell", **arguments.pick(_FLAGS)})])
+    return target_named(spec.options.target).run_shell(intake, spec, say)
+
+
+COMMAND = Command(
+    shell,
+    "Wait for GPUs, then run a shell or a debugger on this terminal",
+    "[-- COMMAND…]",
+    "gpudeck shell --gpus 1 --time 2h",
+    more_flags={"Job options": _FLAGS},
+    notes="It shows as a job, frees its GPUs on exit, and exits with the command's status.",
+    takes_command=True,
+)

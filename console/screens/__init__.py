@@ -1,1 +1,0 @@
-"""The screens of the console. Each joins widgets to the deck."""

@@ -1,0 +1,51 @@
+"""Defines the part of the app that screens and panes use. It imports none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from textual.app import App
+from textual.notifications import SeverityLevel
+from textual.screen import Screen
+
+from gpudeck.console.tui import terminal
+from gpudeck.console.tui.background import ActionQueue
+from gpudeck.console.tui.monitor import Listener, Monitor
+from gpudeck.widgets.drawing.text import clean, clean_for_clipboard
+
+if TYPE_CHECKING:
+    from gpudeck.engine.deck import Deck
+
+
+class BaseApp(App[None]):
+    """Gives screens the deck, the threads that talk to it, toasts and the clipboard."""
+
+    def __init__(self, deck: Deck, title: str, *, ansi_color: bool | None) -> None:
+        super().__init__(ansi_color=ansi_color)
+        self.deck = deck
+        self.keymap = dict(deck.settings.keys)
+        self.monitor = Monitor(self, deck, title, self.listeners, self.tell)
+        self.actions = ActionQueue(self, lambda error: self.tell(str(error), severity="error"))
+
+    def listeners(self) -> Sequence[Listener]:
+        """Return the open screens that the monitor keeps up to date."""
+        raise NotImplementedError
+
+    def help_screen(self) -> Screen[None]:
+        """Make the screen that lists every key."""
+        raise NotImplementedError
+
+    def tell(self, message: str, title: str = "", severity: SeverityLevel = "information") -> None:
+        """Show a toast, whose text may come from a job. Any thread may call this."""
+        text = "\n".join(map(clean, message.splitlines()))
+        timeout = 2.5 if severity == "information" else 10
+        self.notify(text, title=clean(title), severity=severity, timeout=timeout, markup=False)
+
+    def copy(self, text: str, what: str) -> None:
+        """Put text on the clipboard, and tell the user `what` was copied."""
+        text = clean_for_clipboard(text)
+        self.copy_to_clipboard(text)
+        self.actions.run(partial(terminal.copy_through_tmux, text))
+        self.tell(f"Copied {what}.")

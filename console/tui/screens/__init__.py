@@ -1,0 +1,1 @@
+"""Holds the screens of the console. Each joins widgets to the deck."""

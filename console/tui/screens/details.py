@@ -1,0 +1,49 @@
+"""Shows one job in full."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+
+from gpudeck.console.tui.screens.job_actions import JobActionsScreen
+from gpudeck.engine.model.job import JobRow
+from gpudeck.widgets.details import Details, DetailsPanel
+
+if TYPE_CHECKING:
+    from gpudeck.console.tui.monitor import QueueState
+
+
+class DetailsScreen(JobActionsScreen):
+    """Keeps one job's details up to date, and closes if the job is removed."""
+
+    def __init__(self, row: JobRow) -> None:
+        super().__init__()
+        self._row = row
+        self._panel = DetailsPanel("Details")
+        self._feed = self.feed(self._fetch, self._panel.show, 2.0)
+
+    def panels(self) -> ComposeResult:
+        yield self._panel
+
+    @property
+    def job(self) -> JobRow:
+        return self._row
+
+    def queue_changed(self, queue: QueueState) -> None:
+        same = (row for row in queue.rows if row.id == self._row.id and row.host == self._row.host)
+        row = next(same, None)
+        if row is None and self.is_active:  # removed
+            self.app.pop_screen()
+        elif row is not None and row is not self._row:
+            self._row = row
+            self._feed.poke()
+            self.show_hints()
+
+    def _fetch(self) -> Details:
+        job, queue = self.app.deck.job(self._row.ref), self.app.monitor.queue
+        after = set(job.after)
+        rows = queue.rows if queue and after else ()
+        parents = [row for row in rows if row.id in after and row.host == job.host]
+        return Details(job, time.time(), parents)

@@ -1,0 +1,49 @@
+"""Lists every key, from the bindings themselves, as the settings have remapped them."""
+
+from __future__ import annotations
+
+from textual.app import ComposeResult
+
+from gpudeck.console.tui.logs.pane import LogPane
+from gpudeck.console.tui.screens.base import DeckScreen
+from gpudeck.console.tui.screens.dashboard import Dashboard
+from gpudeck.console.tui.screens.job_actions import JobActionsScreen
+from gpudeck.console.tui.screens.tiles import TilesScreen
+from gpudeck.widgets.help import HelpPanel
+from gpudeck.widgets.keys import declared_by, labels
+from gpudeck.widgets.log.view import LogView
+from gpudeck.widgets.metrics.differences import DifferencesPanel
+from gpudeck.widgets.metrics.panel import MetricsPanel
+from gpudeck.widgets.panel import Panel
+from gpudeck.widgets.queue.panel import QueuePanel
+
+TOPICS = {
+    "Jobs": declared_by(JobActionsScreen),
+    "Dashboard": declared_by(Dashboard),
+    "Queue": declared_by(QueuePanel),
+    "Log": declared_by(LogView, LogPane),
+    "Tiled logs": declared_by(TilesScreen),
+    "Metrics": declared_by(MetricsPanel, DifferencesPanel),
+    "Everywhere": declared_by(Panel, DeckScreen),
+}
+
+
+def binding_ids() -> list[str]:
+    """Return the name of every action that the settings may give a key to."""
+    return [binding.id for bindings in TOPICS.values() for binding in bindings if binding.id]
+
+
+class HelpScreen(DeckScreen):
+    """Lists the keys by topic."""
+
+    def panels(self) -> ComposeResult:
+        keymap = self.app.keymap
+        yield HelpPanel(
+            {
+                title: [(" ".join(labels(each, keymap)), each.tooltip) for each in bindings]
+                for title, bindings in TOPICS.items()
+            }
+        )
+
+    async def action_help(self) -> None:
+        await self.action_leave()

@@ -1,0 +1,198 @@
+"""Defines the keys that act on jobs, for every screen that shows some."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import ClassVar
+
+from textual.binding import Binding
+
+from gpudeck.common.options import integer
+from gpudeck.common.units import plural
+from gpudeck.console.tui.screens.base import DeckScreen
+from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State
+from gpudeck.widgets.choices import Choice
+from gpudeck.widgets.keys import Keys, key
+
+_UNFINISHED = WAITING | STARTED
+# The keys that suit only some states, and what they then do.
+_HINTS: dict[str | None, dict[State, str]] = {
+    "job.cancel": dict.fromkeys(_UNFINISHED, "cancel"),
+    "job.retry": dict.fromkeys(ENDED, "retry"),
+    "job.hold": {**dict.fromkeys(WAITING, "hold"), "held": "release"},
+    "job.pause": {"running": "pause", "paused": "resume"},
+    "job.edit": dict.fromkeys(WAITING, "edit"),
+    "job.metrics": dict.fromkeys(STARTED | ENDED, "metrics"),
+    "job.remove": dict.fromkeys(ENDED, "remove"),
+}
+
+
+class JobActionsScreen(DeckScreen):
+    """Adds the keys that queue, change and end jobs to a screen."""
+
+    BINDINGS: ClassVar[Keys] = [
+        key("n", "job.new", "Queue a new job", "new"),
+        key("x", "job.cancel", "Cancel; asks first", "cancel"),
+        key("r", "job.retry", "Retry", "retry"),
+        key("h", "job.hold", "Hold or release", "hold"),
+        key("p", "job.pause", "Pause or resume", "pause"),
+        key("e", "job.edit", "Edit a waiting job, or copy any other", "edit"),
+        key("d", "job.remove", "Remove, with its log; asks first", "remove"),
+        key("m", "job.metrics", "Plot the metrics", "metrics"),
+        key("+,=", "job.raise", "Raise the priority", action="shift_priority(1)"),
+        key("-", "job.lower", "Lower the priority", action="shift_priority(-1)"),
+        key("y", "job.copy", "Copy the command, or a log's lines in view"),
+    ]
+
+    @property
+    def job(self) -> JobRow | None:
+        """Return the one job that is in view."""
+        raise NotImplementedError
+
+    @property
+    def chosen(self) -> Sequence[JobRow]:
+        """Return the jobs that an action applies to."""
+        return [self.job] if self.job else []
+
+    def acted(self) -> None:
+        """Respond to an action having been taken on the chosen jobs."""
+
+    def queued(self, jobs: Sequence[Job]) -> None:
+        """Respond to the user having queued these jobs."""
+
+    def hint(self, binding: Binding) -> str:
+        if binding.id not in _HINTS:
+            return binding.description
+        return _HINTS[binding.id].get(self.job.state, "") if self.job else ""
+
+    def _chosen_in(self, states: Collection[State], verb: str) -> list[JobRow]:
+        """Return the chosen jobs that are in these states. If none is, tell the user."""
+        chosen = self.chosen
+        jobs = [job for job in chosen if job.state in states]
+        if chosen and not jobs:
+            why = f"it is {chosen[0].state}" if len(chosen) == 1 else "none is in a state for that"
+            self.app.tell(f"Cannot {verb} {_named(chosen)}: {why}.")
+        return jobs
+
+    def _apply(self, call: Callable[..., object], jobs: Sequence[JobRow], done: str) -> None:
+        def report(_: object) -> None:
+            self.app.monitor.refresh_soon()
+            self.app.tell(f"{done} {_named(jobs)}.")
+
+        if jobs:
+            self.app.actions.run(partial(call, *jobs), report)
+            self.acted()
+
+    async def _confirm(
+        self, jobs: list[JobRow], verb: str, note: str, then: Callable[[], None]
+    ) -> None:
+        from gpudeck.console.tui.screens.confirm import Confirm
+
+        if jobs:
+            await self.app.push_screen(Confirm(f"{verb} {_named(jobs)}?", jobs, note, then))
+
+    async def action_cancel(self) -> None:
+        jobs = self._chosen_in(_UNFINISHED, "cancel")
+        note = "Running jobs are stopped." if any(job.state in STARTED for job in jobs) else ""
+        cancel = partial(self._apply, self.app.deck.cancel, jobs, "Cancelling")
+        await self._confirm(jobs, "Cancel", note, cancel)
+
+    async def action_remove(self) -> None:
+        jobs = self._chosen_in(ENDED, "remove")
+        remove = partial(self._apply, self.app.deck.remove, jobs, "Removed")
+        await self._confirm(jobs, "Remove", "Logs are deleted. Outputs are kept.", remove)
+
+    def action_retry(self) -> None:
+        """Retry the chosen jobs. Among several, those that succeeded are left alone."""
+        states = ENDED if len(self.chosen) == 1 else ENDED - {"done", "pruned"}
+        self._apply(self.app.deck.retry, self._chosen_in(states, "retry"), "Retrying")
+
+    def action_hold(self) -> None:
+        jobs = self._chosen_in(WAITING, "hold")
+        if free := [job for job in jobs if job.state != "held"]:
+            self._apply(self.app.deck.hold, free, "Held")
+        else:
+            self._apply(self.app.deck.release, jobs, "Released")
+
+    def action_pause(self) -> None:
+        jobs = self._chosen_in(STARTED, "pause")
+        if running := [job for job in jobs if job.state == "running"]:
+            self._apply(self.app.deck.pause, running, "Paused")
+        else:
+            self._apply(self.app.deck.resume, jobs, "Resumed")
+
+    def action_shift_priority(self, step: int) -> None:
+        deck, jobs = self.app.deck, self._chosen_in(_UNFINISHED, "change the priority of")
+
+        def shift() -> None:  # from the store's value: the list lags behind a repeating key
+            by_priority: dict[int, list[str]] = {}
+            for job in jobs:
+                by_priority.setdefault(deck.job(job.ref).priority, []).append(job.ref)
+            for priority, refs in by_priority.items():
+                deck.set_priority(priority + step, *refs)
+
+        self.app.actions.run(shift, lambda _: self.app.monitor.refresh_soon())
+
+    async def action_new(self) -> None:
+        from gpudeck.console.tui.screens.form import JobForm
+
+        await self.app.push_screen(JobForm(None, self.queued))
+
+    def action_edit(self) -> None:
+        from gpudeck.console.tui.screens.form import JobForm
+
+        self._with_job(lambda job: self.app.push_screen(JobForm(job, self.queued)))
+
+    def action_copy(self) -> None:
+        self._with_job(lambda job: self.app.copy(job.command_line, "the command"))
+
+    def _with_job(self, then: Callable[[Job], object]) -> None:
+        if self.job:
+            self.app.actions.run(partial(self.app.deck.job, self.job.ref), then)
+
+    async def action_metrics(self) -> None:
+        from gpudeck.console.tui.screens.metrics import MetricsScreen
+
+        if self.job:
+            await self.app.push_screen(MetricsScreen([self.job.ref]))
+
+    def commands(self) -> Iterator[Choice]:
+        yield from super().commands()
+        yield Choice("Set the priority", partial(self._ask, "Priority", self._set_priority))
+        question = "Most GPUs to hold at once, or none"
+        yield Choice("Limit our GPUs", partial(self._ask, question, self._limit))
+        for what in ("log", "output", "cwd"):
+            name = f"Copy the path of the {'working folder' if what == 'cwd' else what}"
+            yield Choice(name, partial(self._with_job, partial(self._copy_path, what)))
+
+    def _copy_path(self, what: str, job: Job) -> None:
+        if path := getattr(job, what):
+            self.app.copy(path, path)
+        else:
+            self.app.tell(f"#{job.ref} has no {what}.")
+
+    def _ask(self, question: str, then: Callable[[str], None]) -> None:
+        from gpudeck.console.tui.screens.prompt import Prompt
+
+        def answered(text: str) -> None:
+            try:
+                then(text.strip())
+            except ValueError as error:
+                self.app.tell(f"{error}.", severity="error")
+
+        self.app.push_screen(Prompt(f"{question}: ", accept=answered))
+
+    def _set_priority(self, text: str) -> None:
+        change = partial(self.app.deck.set_priority, integer(text))
+        self._apply(change, self._chosen_in(_UNFINISHED, "change the priority of"), "Changed")
+
+    def _limit(self, text: str) -> None:
+        gpus = None if text.lower() == "none" else integer(text)
+        said = "Lifted the limit." if gpus is None else f"Limited to {plural(gpus, 'GPU')}."
+        self.app.actions.run(partial(self.app.deck.limit, gpus), lambda _: self.app.tell(said))
+
+
+def _named(jobs: Sequence[JobRow]) -> str:
+    return f"#{jobs[0].ref} {jobs[0].name}" if len(jobs) == 1 else plural(len(jobs), "job")

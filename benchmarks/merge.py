@@ -17,7 +17,8 @@ import yaml
 from benchmarks.support.cost import Cost, cost
 from benchmarks.support.models import save_family, save_large_vocabularies
 from benchmarks.table import Row
-from tests.support.merging import LAUNCH, MERGEKIT
+from gpudeck.backends.protocol.paths import LAUNCHER
+from tests.support.merging import MERGEKIT
 
 LAYERS = 8
 REPEATS = 3  # of our runs and the floor's; the best counts
@@ -60,7 +61,7 @@ class Bench:
     def ours(self, repeats: int = REPEATS, **options: object) -> Cost:
         values = json.dumps({"output": self.output, **options}, default=str)
         return min(
-            cost(self.output, sys.executable, LAUNCH, "merge", values) for _ in range(repeats)
+            cost(self.output, sys.executable, LAUNCHER, "merge", values) for _ in range(repeats)
         )
 
     def mergekit(self, config: Path) -> Cost:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.table import Row
-from tests.support.merging import LAUNCH
+from gpudeck.backends.protocol.paths import LAUNCHER
 
 BASE = "EleutherAI/pythia-70m"
 DATA = [Path(__file__).parents[1] / "examples" / "data" / name for name in ("shell", "triage")]
@@ -15,7 +15,7 @@ TRAINING = {"max_steps": 8, "per_device_train_batch_size": 4, "gradient_checkpoi
 
 
 def job(kind: str, **options: object) -> dict:
-    command = [sys.executable, LAUNCH, kind, json.dumps(options, default=str), "--json"]
+    command = [sys.executable, LAUNCHER, kind, json.dumps(options, default=str), "--json"]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 

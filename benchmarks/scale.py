@@ -9,7 +9,7 @@ from benchmarks.queue import ms, timed
 from benchmarks.support.cost import Cost, cost
 from benchmarks.support.scratch import scratch_deck
 from benchmarks.table import Row
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
 from tests.support.history import add_runs
 
 GPUDECK = str(Path(sys.executable).with_name("gpudeck"))

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpudeck.backends.protocol.requirements import TRAINING
+from gpudeck.backends.protocol.paths import PACKAGE
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text, write_atomic
 from gpudeck.common.units import format_duration
@@ -20,21 +20,16 @@ from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.outcomes import report_outcomes
 from gpudeck.console.cli.output import number, print_json, print_table, say
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.jobs import venvs
-from gpudeck.engine.jobs.commands import PACKAGE
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.state import STARTED, WAITING
-from gpudeck.engine.settings.config_file import read_settings, settings_path
-from gpudeck.engine.submission.backends import require_in
-from gpudeck.engine.wake import stop_daemon
 
 EXPERIMENT = f"{PACKAGE}/backends/demo/experiment.yaml"
 SIMULATED = "4x24GiB"
 
 
 def demo(arguments: Arguments) -> int:
-    venv = venvs.for_backends(arguments.flags.get("venv"), read_settings(settings_path()).venvs)
-    require_in(venvs.python_of(venv), "demo", TRAINING)
+    with Deck(warn=say) as users_deck:  # only its settings are read
+        venv = users_deck.training_venv(arguments.flags.get("venv"), purpose="demo")
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     headless = arguments.flags.get("headless") or arguments.flags.get("json") or not terminal
     with _demo_folder(arguments.flags.get("dir")) as folder, _own_deck(folder) as deck:
@@ -111,7 +106,7 @@ def _own_deck(folder: str) -> Iterator[Deck]:
                 if rows := deck.rows(state=states):
                     deck.cancel(rows)
             deck.wait_rows()
-            stop_daemon(deck.folder)
+            deck.stop_daemon()
             shutil.rmtree(deck.folder.runtime(), ignore_errors=True)
 
 

@@ -102,9 +102,9 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     name, *rest = argv
     if name in ("--version", "-V"):
-        from gpudeck import __version__
+        from gpudeck.common.version import VERSION
 
-        print(f"gpudeck {__version__}")
+        print(f"gpudeck {VERSION}")
         return 0
     if name in ("help", "--help", "-h"):
         if rest:

@@ -1,45 +1,46 @@
-"""`Deck`, the public Python API. The console and the command line both go through it.
+"""`Deck`, the public Python API, and the console's one way into the engine.
 
-Modules that only some calls need are imported in those calls: `run` and `ls` are used in loops.
+It only delegates. Each part loads on first use, since `run` and `ls` are called in loops.
 """
 
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.options import at_least, choice, integer, text
+from gpudeck.common.options import text
 from gpudeck.engine import wake
+from gpudeck.engine.actions import daemon_control
+from gpudeck.engine.context import DeckContext
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs import api_values, transitions
-from gpudeck.engine.model.job import Job, JobRow, Preview
-from gpudeck.engine.model.state import STATES
-from gpudeck.engine.store.queries import ACTIVE, FOR_CLUSTER, in_ids
-from gpudeck.engine.store.store import Store
+from gpudeck.engine.jobs import api_values
+from gpudeck.engine.model.draft import Draft
 
 if TYPE_CHECKING:
     from gpudeck.common.memory import SystemMemory
     from gpudeck.common.secrets import Secrets
     from gpudeck.engine.actions.cleanup import Freed
-    from gpudeck.engine.actions.control import Change
-    from gpudeck.engine.jobs.record import Record
+    from gpudeck.engine.actions.job_actions import JobActions
+    from gpudeck.engine.actions.queuing import Queuing
+    from gpudeck.engine.experiments.submitted import Submitted
     from gpudeck.engine.jobs.shell_environment import ShellEnvironment
-    from gpudeck.engine.lookup.attempt_files import AttemptFiles
     from gpudeck.engine.lookup.gpu_view import GpuView
     from gpudeck.engine.lookup.job_ref import Ref, Refs
-    from gpudeck.engine.lookup.selection import Finder
+    from gpudeck.engine.lookup.listing import Listing
     from gpudeck.engine.lookup.watching import QueueWatch
     from gpudeck.engine.model.cluster import Cluster, Node
+    from gpudeck.engine.model.finding import Finding
     from gpudeck.engine.model.gpu import Gpu, GpuReport
+    from gpudeck.engine.model.job import Job, JobRow, Preview
+    from gpudeck.engine.model.log import JobLog
     from gpudeck.engine.model.usage import Usage
+    from gpudeck.engine.readers.past.reading import PastRun
+    from gpudeck.engine.reports.comparison import Report
     from gpudeck.engine.settings.config_file import Settings
-    from gpudeck.engine.submission.intake import Draft, Intake
-    from gpudeck.engine.targets.job_source import FoundJob
+    from gpudeck.engine.submission.intake import Intake
 
 Command = str | Sequence[str]
 StrPath = str | os.PathLike[str]
@@ -58,14 +59,13 @@ class Deck:
     ) -> None:
         if not (warn is None or callable(warn)):
             raise UserError("warn: expected a function that takes a message.")
-        self.folder = folder = DeckFolder.of_this_host(api_values.optional("home", text, home))
-        self.warn = warn or _warn
-        self._store = Store(folder, lambda said: self.warn(said), lambda: wake.end_daemon(folder))
-        if not os.path.isdir(folder.path) and folder.neighbours():
-            from gpudeck.engine.lookup.other_hosts import renamed_host_warning
+        self.folder = DeckFolder.of_this_host(api_values.optional("home", text, home))
+        self.warn = warn or _log_warning
+        self._context = DeckContext(self.folder, lambda message: self.warn(message))
+        if not os.path.isdir(self.folder.path) and self.folder.neighbours():
+            from gpudeck.engine.lookup.other_hosts import warn_of_renamed_host
 
-            if message := renamed_host_warning(folder):
-                self.warn(message)
+            warn_of_renamed_host(self.folder, self.warn)
 
     def __enter__(self) -> Deck:
         return self
@@ -74,10 +74,10 @@ class Deck:
         self.close()
 
     def close(self) -> None:
-        """Jobs go on."""
+        """Close the store. Jobs keep running."""
         if "_gpus" in vars(self):
             self._gpus.close()
-        self._store.close()
+        self._context.store.close()
 
     @property
     def host(self) -> str:
@@ -85,24 +85,17 @@ class Deck:
 
     @property
     def settings(self) -> Settings:
-        from gpudeck.engine.settings.config_file import load_settings, settings_path
-
-        return load_settings(settings_path(), self.folder.runtime("settings.json"))
+        return self._context.settings
 
     # Queuing
 
     def run(self, command: Command, **options: Any) -> Job:
         """Queue a command. A list is the arguments as they are; a string runs in the shell."""
-        from gpudeck.engine.submission.intake import Draft
-
         return self.job(self.queue([Draft(command, options)])[0])
 
     def backend(self, kind: str, arguments: Mapping[str, Any], **options: Any) -> Job:
         """Queue a `train`, `merge`, `export` or `eval` job with the backend's own arguments."""
-        from gpudeck.engine.submission.intake import Draft
-
-        arguments = api_values.keywords("arguments", arguments)
-        return self.job(self.queue([Draft(None, options, kind, arguments)])[0])
+        return self.job(self._queuing.backend(kind, arguments, options))
 
     def submit(
         self,
@@ -112,74 +105,81 @@ class Deck:
         set: Mapping[str, Any] | None = None,
         save_dir: StrPath | None = None,
     ) -> list[Job]:
-        """Queue experiment files, all or nothing. Returns the jobs that were queued now."""
+        """Queue experiment files, all or nothing, and return the jobs that were queued now."""
+        done = self.submit_files(paths, force=force, only=only, set=set, save_dir=save_dir)
+        return self.jobs(done.queued)
+
+    def submit_files(
+        self,
+        paths: Sequence[StrPath],
+        *,
+        force: bool = False,
+        only: str | Sequence[str] | None = None,
+        set: Mapping[str, Any] | None = None,
+        save_dir: StrPath | None = None,
+        dry_run: bool = False,
+        warn: Callable[[str], None] | None = None,
+    ) -> Submitted:
+        """Do as `submit` does, and return what was decided for every job, and why."""
         from gpudeck.engine.experiments.submitting import submit
 
-        done = submit(
-            self.intake(),
-            [api_values.parsed("path", text, path) for path in paths],
-            force=api_values.switch("force", force),
-            only=api_values.optional("only", api_values.words, only),
-            values=None if set is None else api_values.keywords("set", set),
-            save_dir=api_values.optional("save_dir", text, save_dir) or None,
+        intake = self.intake(warn=warn)
+        return submit(
+            intake, paths, force=force, only=only, values=set, save_dir=save_dir, dry_run=dry_run
         )
-        return self.jobs(done.queued)
 
     def queue(self, drafts: Sequence[Draft]) -> list[int]:
         """Queue many jobs, all or none, and return their ids."""
-        if not isinstance(drafts, Iterable):
-            raise UserError("Give a list of drafts.")
-        intake = self.intake()
-        specs = intake.check([_plain_draft(draft) for draft in drafts])
-        return [record.id for record in intake.queue(specs)]
+        return self._queuing.queue(drafts)
+
+    def sweep(self, drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]]) -> list[Draft]:
+        """Return a draft for each point of a grid, for each of these drafts. Nothing is queued."""
+        return self._queuing.sweep(drafts, axes)
 
     def preview(self, command: Command, **options: Any) -> Preview:
         """Check a job as `run` does, and queue nothing."""
-        from gpudeck.engine.submission.intake import Draft
-
         return self.preview_draft(Draft(command, options))
 
     def preview_draft(self, draft: Draft) -> Preview:
-        from gpudeck.common.secrets import masked_variables
+        """Check a draft as `queue` does, and queue nothing."""
+        return self._queuing.preview(draft)
 
-        warnings: list[str] = []
-        intake = self.intake(warn=warnings.append)
-        options = intake.check([_plain_draft(draft)])[0].options
-        environment = masked_variables(intake.environment(options))
-        return Preview(options.cwd or "", options.gpus or 0, environment, tuple(warnings))
+    def explain(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
+        """Check backend jobs, and return the plan of each, as `--dry-run` prints it."""
+        return self._queuing.explain(drafts)
+
+    def run_now(self, draft: Draft, *, print_json: bool = False) -> int:
+        """Run a backend job as `--now` does. It takes over this process's folder and variables."""
+        from gpudeck.engine.actions.foreground import run_now
+
+        return run_now(draft, self.settings, self.warn, print_json)
+
+    def shell(self, command: Command, **options: Any) -> int:
+        """Wait for GPUs, run a command on this terminal, and return its exit status.
+
+        On a cluster, the scheduler's own program replaces this process.
+        """
+        return self._queuing.shell(Draft(command, options))
 
     def copy(self, job: Ref, command: Command | None = None, **changes: Any) -> Job:
         """Queue a new job like this one, from the present code and environment."""
-        from gpudeck.engine.actions.editing import changed_draft
-
-        command = api_values.optional("command", api_values.command, command)
-        changes = api_values.keywords("options", changes)
-        draft = changed_draft(self._find.one(job).record.spec, command, changes)
-        return self.job(self.queue([draft._replace(key=None, sweep=None)])[0])
+        return self._actions.copy(job, command, changes)
 
     def import_runs(self, *paths: StrPath, group: str | None = None) -> list[Job]:
         """Add past runs, from their logs or folders, as ended jobs."""
-        from gpudeck.engine.submission.past_runs import add_past_runs, read_masked
-
-        patterns, group = (
-            self.settings.patterns,
-            api_values.optional("group", api_values.group, group),
-        )
-        files = [api_values.parsed("path", text, path) for path in paths]
-        runs = [(path, read_masked(path, patterns=patterns)) for path in files]
-        return self._views(self._store.write(lambda store: add_past_runs(store, runs, group)))
+        return self._listing.views(self._queuing.import_runs(paths, group))
 
     def intake(
         self, submitter: ShellEnvironment | None = None, warn: Callable[[str], None] | None = None
     ) -> Intake:
-        from gpudeck.engine.submission.intake import Intake
+        """Begin a submission whose steps the caller takes itself."""
+        return self._queuing.intake(submitter, warn)
 
-        return Intake(self._store, self.settings, warn or self.warn, submitter)
-
-    # Looking
+    # Looking at jobs
 
     def job(self, job: Ref) -> Job:
-        return self._view(self._find.one(job))
+        """Return one job, or raise if the name fits none or several."""
+        return self._listing.job(job)
 
     def jobs(
         self,
@@ -193,9 +193,7 @@ class Deck:
 
         `recent` keeps the unfinished, the last 50 to end, and the last 50 failures.
         """
-        return list(
-            self.iter_jobs(*jobs, state=state, group=group, recent=recent, other_hosts=other_hosts)
-        )
+        return list(self._listing.jobs(jobs, state, group, recent, other_hosts))
 
     def iter_jobs(
         self,
@@ -206,9 +204,7 @@ class Deck:
         other_hosts: bool = False,
     ) -> Iterator[Job]:
         """Yield what `jobs` lists, reading each job only when its turn comes."""
-        where, elsewhere = self._find.select(jobs, state, group, recent, other_hosts)
-        here = map(self._own_view, self._find.each(where))
-        return chain(here, map(self._view, elsewhere))
+        return self._listing.jobs(jobs, state, group, recent, other_hosts)
 
     def rows(
         self,
@@ -218,270 +214,248 @@ class Deck:
         recent: bool = False,
         other_hosts: bool = False,
     ) -> list[JobRow]:
-        """As `jobs`, with only what a list shows, and much quicker."""
-        from gpudeck.engine.lookup.job_view import live_row, remote_row
-
-        where, elsewhere = self._find.select(jobs, state, group, recent, other_hosts)
-        here = [live_row(self.folder, row) for row in self._store.read(lambda s: s.rows(where))]
-        return here + [remote_row(job) for job in elsewhere]
+        """List what `jobs` does, with only the fields that a list shows, and much quicker."""
+        return self._listing.rows(jobs, state, group, recent, other_hosts)
 
     def counts(self, within: float, *, state: str | Iterable[str] | None = None) -> dict[str, int]:
         """Count by state the jobs that are unfinished, or ended within this many seconds.
 
         A failure that a later `submit` replaced is left out. "diverged" counts some of the done.
         """
-        from gpudeck.engine.lookup.selection import Filter
-
-        states = Filter.of(state, None).states or STATES
-        since = time.time() - api_values.parsed("within", api_values.seconds, within)
-        return self._store.read(lambda store: store.counts(states, since))
+        return self._listing.counts(within, state)
 
     def failures(self) -> list[int]:
         """List the ids of the jobs that failed, were lost or diverged, and are not replaced."""
-        return self._store.read(lambda store: store.ids(store.failures()))
+        return self._listing.failures()
 
     def successors(self, ids: Iterable[int]) -> dict[int, int]:
-        """For each of these that a later `submit` replaced, the job that took its place."""
-        where = in_ids(
-            api_values.parsed("ids", lambda ids: [*map(integer, api_values.words(ids))], ids)
-        )
-        return self._store.read(lambda store: store.successors(where))
+        """Return, for each of these that a later `submit` replaced, the job that took its place."""
+        return self._listing.successors(ids)
 
     def watch(self) -> QueueWatch:
+        """Return a view of the queue that reads only what has changed since its last look."""
         from gpudeck.engine.lookup.watching import QueueWatch
 
-        return QueueWatch(self._store, self.problem)
+        return QueueWatch(self._context.store, self.problem)
 
     def metrics(self, job: Ref) -> list[dict[str, float]]:
-        """The metric history over all attempts: a row per step."""
-        return self._files.metrics(*self._find.one(job)[:2])
+        """Return the metric history over all attempts, with a row for each step."""
+        return self._listing.metrics(job)
 
     def usage(self, job: Ref, attempt: int | None = None) -> Usage:
-        attempt = api_values.optional("attempt", at_least(0), attempt)
-        return self._files.usage(*self._find.one(job)[:2], attempt)
+        """Return the memory that an attempt used over time; by default, the latest attempt."""
+        return self._listing.usage(job, attempt)
+
+    def log(self, job: Ref, attempt: int | None = None) -> JobLog | None:
+        """Return the log of an attempt, by default the latest, or None if it has not started."""
+        return self._listing.log(job, attempt)
 
     def secrets(self, job: Ref) -> Secrets:
-        """Masks the job's tokens in text that you read yourself, such as its log."""
-        from gpudeck.engine.jobs.masking import secrets_in_logs
+        """Return what masks the job's tokens in text that you read yourself."""
+        return self._listing.secrets(job)
 
-        return secrets_in_logs(*self._find.one(job)[:2])
+    def wait(self, jobs: Refs | None = None, *, timeout: float | None = None) -> list[Job]:
+        """Return the jobs, by default all, once each has ended or is blocked.
+
+        After `timeout`, raise TimeoutError.
+        """
+        return self.jobs(self.wait_rows(jobs, timeout=timeout))
+
+    def wait_rows(self, jobs: Refs | None = None, *, timeout: float | None = None) -> list[JobRow]:
+        """Do as `wait` does, and return only what a list shows."""
+        return self._listing.wait(jobs, timeout)
+
+    def report(
+        self,
+        *jobs: Refs,
+        state: str | Iterable[str] | None = None,
+        group: str | None = None,
+        select: str | None = None,
+        all: bool = False,
+    ) -> Report:
+        """Compare runs, and return a row for each, the best first.
+
+        Jobs that a later `submit` replaced are left out, unless `all` or their ids are given.
+        """
+        from gpudeck.engine.reports.gathering import report
+
+        return report(self._context, self._listing, jobs, state, group, select, all)
+
+    def inspect(self, path: StrPath, *, select: str | None = None) -> PastRun:
+        """Read any run from its log, its folder or one of its files, without adding it."""
+        return self._queuing.inspect(path, select)
+
+    # Looking at the machine
 
     def gpus(self) -> list[Gpu]:
+        """List this machine's GPUs, as the driver reports them now."""
         return list(self.gpu_report(fresh=True).gpus)
 
     def gpu_report(self, *, fresh: bool = False) -> GpuReport:
+        """Return the daemon's recent sample of the GPUs, or with `fresh` a new one."""
         return self._gpus.report(self.settings, fresh=api_values.switch("fresh", fresh))
 
-    def uses_slurm(self) -> bool:
-        return not self.settings.runs_locally or self._store.read(lambda s: s.any(FOR_CLUSTER))
-
-    def cluster(self, *, wait: float = 0) -> Cluster:
-        """Slurm's GPUs as the daemon last saw them, waiting up to `wait` for a recent look."""
-        from gpudeck.engine.targets.slurm.overview import watch
-
-        return watch(self._store, api_values.parsed("wait", api_values.seconds, wait))
-
-    def node(self, job: Ref) -> Node | None:
-        """The GPUs and memory of the compute node that a Slurm job runs on, or last ran on."""
-        return self._files.node(*self._find.one(job)[:2])
-
     def memory(self) -> SystemMemory:
+        """Return the machine's memory, within any cgroup limit."""
         from gpudeck.common.memory import system_memory
 
         return system_memory()
 
-    def problem(self) -> str | None:
-        """What keeps the queue from advancing, if anything does."""
-        if wake.stopped_by_user(self.folder):
-            stuck = self._store.read(lambda store: store.any(ACTIVE))
-            return wake.STOPPED_NOTICE if stuck else None
-        return wake.daemon_notice(self.folder)
+    def uses_slurm(self) -> bool:
+        """Say whether jobs go to a cluster by default, or some are on their way to one."""
+        from gpudeck.engine.lookup.places import uses_cluster
+
+        return uses_cluster(self._context)
+
+    def cluster(self, *, wait: float = 0) -> Cluster:
+        """Return the cluster's GPUs as last seen, waiting up to `wait` for a recent look."""
+        from gpudeck.engine.lookup.places import cluster
+
+        return cluster(self._context, wait)
+
+    def node(self, job: Ref) -> Node | None:
+        """Return the GPUs and memory of the compute node that a job runs on, or last ran on."""
+        return self._listing.node(job)
+
+    def targets(self) -> list[str]:
+        """List the names that the option `target` takes."""
+        from gpudeck.engine.lookup.places import targets
+
+        return targets(self.settings)
+
+    def venvs(self) -> list[str]:
+        """List the names that the option `venv` takes."""
+        from gpudeck.engine.lookup.places import environments
+
+        return environments(self.settings)
+
+    def training_venv(self, name: str | None = None, *, purpose: str = "train") -> str | None:
+        """Return the environment that would train, or None for our own. Raise if it cannot."""
+        from gpudeck.engine.actions.foreground import training_venv
+
+        return training_venv(api_values.optional("name", text, name), self.settings, purpose)
+
+    def doctor(self) -> list[Finding]:
+        """Check the settings, state folder, driver, terminal, extras and cluster."""
+        from gpudeck.engine.doctor import check_up
+
+        return check_up(self)
 
     def check_store(self) -> None:
         """Read the whole store, and rebuild it from the job folders if it is damaged."""
-        self._store.check()
+        self._context.store.check()
+
+    # The daemon
+
+    def problem(self) -> str | None:
+        """Return what keeps the queue from advancing, if anything does."""
+        return daemon_control.problem(self._context)
+
+    def daemon_pid(self) -> int | None:
+        """Return the daemon's process id, if it is running."""
+        return daemon_control.pid(self._context)
 
     def start_daemon(self) -> None:
-        """Rarely needed: whatever needs a daemon starts one."""
-        from gpudeck.engine.store.adopted_settings import adopt_settings
+        """Start the daemon. That is rarely needed, as whatever needs one starts it."""
+        daemon_control.start(self._context)
 
-        self._store.write(lambda store: adopt_settings(store, self.warn))
-        wake.ensure_daemon(self.folder)
-        if wake.await_daemon(self.folder) is None:
-            raise UserError(f"The daemon did not start. See {self.folder.daemon_log}.")
+    def stop_daemon(self) -> None:
+        """Stop the daemon until a command needs it. Jobs keep running."""
+        wake.stop_daemon(self.folder)
+
+    def install_daemon(self) -> str:
+        """Have the daemon start at boot, and return a message that says how to undo that."""
+        from gpudeck.engine.actions.autostart import install
+
+        return install(self.folder)
 
     def catch_up(self) -> None:
-        """If jobs are under way with no daemon, as after a reboot, bring them up to date."""
-        if wake.running_daemon(self.folder) or not self._store.read(lambda s: s.any(ACTIVE)):
-            return
-        if wake.ensure_daemon(self.folder, unless_stopped=True):
-            wake.await_daemon(self.folder, 3)
-
-    def wait(self, jobs: Refs | None = None, *, timeout: float | None = None) -> list[Job]:
-        """The jobs (default: all), once each has ended or is blocked; or a TimeoutError."""
-        return self.jobs(self.wait_rows(jobs, timeout=timeout))
-
-    def wait_rows(self, jobs: Refs | None = None, *, timeout: float | None = None) -> list[JobRow]:
-        from gpudeck.engine.lookup.waiting import wait_for
-
-        timeout = api_values.optional("timeout", api_values.seconds, timeout)
-        where, elsewhere = self._find.select(() if jobs is None else (jobs,))
-        return wait_for(self._store, where, elsewhere, timeout)
+        """Bring jobs up to date that are under way with no daemon, as after a reboot."""
+        daemon_control.catch_up(self._context)
 
     # Acting. Each returns the jobs that it changed, and raises only if it fits none of them.
 
     def cancel(self, *jobs: Refs) -> list[Job]:
-        """A started job stays `running` until the last of its processes is gone."""
-        from gpudeck.engine.actions import control
-
-        refs, elsewhere = self._find.by_source(jobs)
-        ids = self._find.ids(refs)
-        for job in elsewhere:
-            control.cancel_elsewhere(job)
-        here = self._views(control.cancel(self._store, ids, self.warn)) if ids else []
-        return here + [self._view(job) for job in elsewhere]
+        """Stop jobs. A started one stays `running` until the last of its processes is gone."""
+        return self._actions.cancel(jobs)
 
     def hold(self, *jobs: Refs) -> list[Job]:
-        return self._change(jobs, lambda record, _: transitions.hold(record))
+        """Keep waiting jobs back until they are released."""
+        return self._actions.hold(jobs)
 
     def release(self, *jobs: Refs) -> list[Job]:
-        return self._change(jobs, lambda record, _: transitions.release(record))
+        """Put held jobs back in the queue."""
+        return self._actions.release(jobs)
 
     def pause(self, *jobs: Refs) -> list[Job]:
-        return self._change(jobs, lambda record, _: transitions.pause(record))
+        """Stop running jobs in place. They keep their GPUs."""
+        return self._actions.pause(jobs)
 
     def resume(self, *jobs: Refs) -> list[Job]:
-        return self._change(jobs, lambda record, _: transitions.resume(record))
+        """Let paused jobs go on."""
+        return self._actions.resume(jobs)
 
     def retry(self, *jobs: Refs, fresh: bool = False) -> list[Job]:
-        """With `fresh`, the jobs take the present environment and a new snapshot.
+        """Queue ended jobs again; with `fresh`, from the present environment and code.
 
         A job that a later `submit` replaced runs again only if it is named by its id.
         """
-        from gpudeck.engine.actions.control import unless_replaced
-        from gpudeck.engine.actions.editing import refreshed
-        from gpudeck.engine.lookup.job_ref import ids_written_out, listed
-
-        jobs, fresh = tuple(listed(jobs)), api_values.switch("fresh", fresh)
-        records = self._find.own(jobs)
-        parents = {parent for record in records for parent in record.spec.parents}
-        if gone := parents - self._store.read(lambda store: store.states(parents)).keys():
-            self.warn(f"Nothing waits for {transitions.job_list(list(gone))} now: it was removed.")
-        retry = refreshed(self.intake(), records) if fresh else lambda r, _: transitions.retry(r)
-        successors = self.successors(record.id for record in records)
-        retried = self._change(jobs, unless_replaced(retry, successors, ids_written_out(jobs)))
-        for job in (job.id for job in retried if job.id in successors):
-            self.warn(f"#{job} will overwrite the output of #{successors[job]}, which replaced it.")
-        return retried
+        return self._actions.retry(jobs, fresh)
 
     def set_priority(self, priority: int, *jobs: Refs) -> list[Job]:
-        from gpudeck.engine.actions.control import with_priority
-
-        priority = api_values.parsed("priority", integer, priority)
-        return self._change(jobs, lambda record, _: with_priority(record, priority))
+        """Give unfinished jobs a new priority. Higher starts first."""
+        return self._actions.set_priority(priority, jobs)
 
     def edit(self, *jobs: Refs, command: Command | None = None, **changes: Any) -> list[Job]:
         """Change jobs that are not running. None resets an option."""
-        from gpudeck.engine.actions.editing import edited
-        from gpudeck.engine.lookup.job_ref import listed
-
-        jobs, changes = tuple(listed(jobs)), api_values.keywords("options", changes)
-        command = api_values.optional("command", api_values.command, command)
-        return self._change(
-            jobs, edited(self.intake, self.folder, self._find.own(jobs), command, changes)
-        )
+        return self._actions.edit(jobs, command, changes)
 
     def remove(self, *jobs: Refs) -> list[Job]:
         """Forget ended jobs and their logs. Their outputs stay."""
-        before = {job.id: job for job in self._views(self._find.own(jobs))}
-        return [before[row.id] for row in self.remove_rows(list(before))]
+        return self._actions.remove(jobs)
 
     def remove_rows(self, *jobs: Refs) -> list[JobRow]:
         """Do as `remove` does, and return only what a list shows."""
-        from gpudeck.engine.actions.cleanup import remove
-
-        where = in_ids(self._find.own_ids(jobs))
-        before = {row.id: row for row in self._store.read(lambda store: store.rows(where))}
-        return [before[job] for job in remove(self._store, list(before), self.warn)]
+        return self._actions.remove_rows(jobs)
 
     def collect_garbage(self, older_than: float, *, dry_run: bool = False) -> Freed:
         """Delete the logs and snapshots of jobs that ended this many seconds ago or more."""
-        from gpudeck.engine.actions.cleanup import collect_garbage
-
-        older_than = api_values.parsed("older_than", api_values.age, older_than)
-        return collect_garbage(
-            self._store, older_than, dry_run=api_values.switch("dry_run", dry_run)
-        )
+        return self._actions.collect_garbage(older_than, dry_run)
 
     def limit(self, gpus: int | None, group: str | None = None) -> None:
         """Cap how many GPUs the deck, or one group, holds at once. None lifts the cap."""
-        gpus = api_values.optional("gpus", api_values.cap, gpus)
-        group = api_values.optional("group", api_values.group, group)
-        if group and "*" in group:
-            raise UserError(f"A limit is for one group, and '{group}' is a pattern.")
-        self._store.write(lambda store: store.set_limit(group or "", gpus))
-        wake.wake(self.folder)
+        self._actions.limit(gpus, group)
 
     def limits(self) -> dict[str | None, int]:
-        """The caps, by group; None is the whole deck."""
-        return {k or None: n for k, n in self._store.read(lambda s: s.fact("limits", {})).items()}
-
-    def _change(self, jobs: Sequence[Refs], change: Change) -> list[Job]:
-        from gpudeck.engine.actions.control import apply
-
-        return self._views(apply(self._store, self._find.own_ids(jobs), change, self.warn))
-
-    def _view(self, found: FoundJob) -> Job:
-        from gpudeck.engine.lookup.job_view import job_view
-
-        return job_view(found)
-
-    def _own_view(self, record: Record) -> Job:
-        from gpudeck.engine.targets.job_source import FoundJob
-
-        return self._view(FoundJob(self.folder, record))
-
-    def _views(self, records: Iterable[Record]) -> list[Job]:
-        return [self._own_view(record) for record in records]
+        """Return the caps by group, where None is the whole deck."""
+        return self._listing.limits()
 
     @cached_property
-    def _find(self) -> Finder:
-        from gpudeck.engine.lookup.selection import Finder
+    def _queuing(self) -> Queuing:
+        from gpudeck.engine.actions.queuing import Queuing
 
-        return Finder(self._store)
+        return Queuing(self._context)
+
+    @cached_property
+    def _listing(self) -> Listing:
+        from gpudeck.engine.lookup.listing import Listing
+
+        return Listing(self._context)
+
+    @cached_property
+    def _actions(self) -> JobActions:
+        from gpudeck.engine.actions.job_actions import JobActions
+
+        return JobActions(self._context, self._listing)
 
     @cached_property
     def _gpus(self) -> GpuView:
         from gpudeck.engine.lookup.gpu_view import GpuView
 
-        return GpuView(self._store)
-
-    @cached_property
-    def _files(self) -> AttemptFiles:
-        from gpudeck.engine.lookup.attempt_files import AttemptFiles
-
-        return AttemptFiles()
+        return GpuView(self._context.store)
 
 
-def _plain_draft(draft: Draft) -> Draft:
-    from gpudeck.engine.submission.intake import Draft
-
-    if not isinstance(draft, Draft):
-        raise UserError(f"Expected a draft of a job, not {type(draft).__name__}.")
-    plain = draft._replace(
-        command=api_values.optional("command", api_values.command, draft.command),
-        options=api_values.keywords("options", draft.options),
-        kind=api_values.parsed("kind", text, draft.kind),
-    )
-    if draft.backend is None:
-        return plain
-    from gpudeck.backends.protocol.backend import KINDS
-
-    kind = api_values.parsed("kind", choice(*KINDS), draft.kind)
-    return plain._replace(kind=kind, backend=api_values.keywords("arguments", draft.backend))
-
-
-def _warn(message: str) -> None:
+def _log_warning(message: str) -> None:
     import logging
 
     logging.getLogger("gpudeck").warning(message)

@@ -11,16 +11,19 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Protocol
 
 from gpudeck.backends.protocol.requirements import TRAINING
 from gpudeck.common.errors import UserError
+from gpudeck.common.memory import SystemMemory
 from gpudeck.common.units import format_size, plural
-from gpudeck.engine.deck import Deck
+from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.provenance import disk_space
 from gpudeck.engine.model.finding import Finding, Verdict
+from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.probes.limits import usable_cpus
-from gpudeck.engine.settings.config_file import settings_path
+from gpudeck.engine.settings.config_file import Settings, settings_path
 from gpudeck.engine.store.store import on_network_file_system
 from gpudeck.engine.submission.backends import require_in
 from gpudeck.engine.targets.table import TARGETS
@@ -29,8 +32,23 @@ from gpudeck.engine.wake import running_daemon
 LOW_DISK = 500 << 20
 
 
-def check_up(deck: Deck) -> list[Finding]:
-    checks: dict[str, Callable[[Deck], Iterator[Verdict]]] = {
+class CheckedDeck(Protocol):
+    """What the checks ask of a `Deck`."""
+
+    folder: DeckFolder
+
+    @property
+    def settings(self) -> Settings: ...
+    def check_store(self) -> None: ...
+    def catch_up(self) -> None: ...
+    def problem(self) -> str | None: ...
+    def gpu_report(self, *, fresh: bool = False) -> GpuReport: ...
+    def memory(self) -> SystemMemory: ...
+
+
+def check_up(deck: CheckedDeck) -> list[Finding]:
+    """Run every check. One that raises gives a fault, and the rest still run."""
+    checks: dict[str, Callable[[CheckedDeck], Iterator[Verdict]]] = {
         "settings": _settings,
         "state": _state,
         "daemon": _daemon,
@@ -51,14 +69,14 @@ def check_up(deck: Deck) -> list[Finding]:
     return findings
 
 
-def _settings(deck: Deck) -> Iterator[Verdict]:
+def _settings(deck: CheckedDeck) -> Iterator[Verdict]:
     path = settings_path()
     for name in deck.settings.venvs:
         venvs.locate(name, os.path.dirname(path), deck.settings.venvs, os.environ)
     yield "ok", path if os.path.exists(path) else f"none; they would be in {path}", None
 
 
-def _state(deck: Deck) -> Iterator[Verdict]:
+def _state(deck: CheckedDeck) -> Iterator[Verdict]:
     deck.check_store()
     path, (free, _) = deck.folder.path, disk_space(deck.folder.path)
     if free is not None and free < LOW_DISK:
@@ -74,7 +92,7 @@ def _state(deck: Deck) -> Iterator[Verdict]:
         yield "fault", "other users can read your jobs' logs", f"Run: chmod 700 {path}"
 
 
-def _daemon(deck: Deck) -> Iterator[Verdict]:
+def _daemon(deck: CheckedDeck) -> Iterator[Verdict]:
     deck.catch_up()
     if problem := deck.problem():
         yield "fault", problem, None
@@ -83,7 +101,7 @@ def _daemon(deck: Deck) -> Iterator[Verdict]:
         yield "ok", f"process {process.pid}" if process else "it starts when there is work", None
 
 
-def _driver(deck: Deck) -> Iterator[Verdict]:
+def _driver(deck: CheckedDeck) -> Iterator[Verdict]:
     report = deck.gpu_report(fresh=True)
     if report.problem:
         fix = "Run nvidia-smi for more." if report.broken else "Jobs that need no GPU still run."
@@ -98,7 +116,7 @@ def _driver(deck: Deck) -> Iterator[Verdict]:
             yield "fault", f"GPU {gpu.label} {gpu.error}", fix
 
 
-def _resources(deck: Deck) -> Iterator[Verdict]:
+def _resources(deck: CheckedDeck) -> Iterator[Verdict]:
     memory = deck.memory()
     limit = ", by a cgroup's limit" if memory.limited else ""
     yield (
@@ -108,7 +126,7 @@ def _resources(deck: Deck) -> Iterator[Verdict]:
     )
 
 
-def _logout(deck: Deck, root: str = "") -> Iterator[Verdict]:
+def _logout(deck: CheckedDeck, root: str = "") -> Iterator[Verdict]:
     folders = (f"{root}/usr/lib/systemd", f"{root}/etc/systemd")
     parts = [path for folder in folders for path in glob.glob(f"{folder}/logind.conf.d/*.conf")]
     values = []
@@ -122,7 +140,7 @@ def _logout(deck: Deck, root: str = "") -> Iterator[Verdict]:
         yield "ok", "logind is not set to kill your processes at logout", None
 
 
-def _terminal(deck: Deck) -> Iterator[Verdict]:
+def _terminal(deck: CheckedDeck) -> Iterator[Verdict]:
     term, encoding = os.environ.get("TERM", ""), locale.nl_langinfo(locale.CODESET)
     columns, lines = shutil.get_terminal_size()
     yield "ok", f"{term or 'TERM is not set'}, {columns}x{lines}, {encoding}", None
@@ -142,7 +160,7 @@ def _terminal(deck: Deck) -> Iterator[Verdict]:
                 yield "warning", f"tmux delays Esc by {delay} ms", "In tmux: set -s escape-time 10"
 
 
-def _extras(deck: Deck) -> Iterator[Verdict]:
+def _extras(deck: CheckedDeck) -> Iterator[Verdict]:
     python = venvs.python_of(venvs.for_backends(None, deck.settings.venvs))
     try:
         require_in(python, "train", TRAINING)
@@ -153,6 +171,6 @@ def _extras(deck: Deck) -> Iterator[Verdict]:
         yield "ok", f"{python} has what training needs", None
 
 
-def _cluster(deck: Deck) -> Iterator[Verdict]:
+def _cluster(deck: CheckedDeck) -> Iterator[Verdict]:
     for target in reversed(TARGETS.values()):
         yield from target.doctor(deck.settings, lambda: bool(deck.gpu_report().gpus))

@@ -16,9 +16,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-import gpudeck
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
+from gpudeck.common.version import VERSION
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import read_json
 from gpudeck.engine.jobs.shell_environment import ceilings, outside_job
@@ -40,6 +40,12 @@ def daemon_notice(deck: DeckFolder) -> str | None:
     """What the running daemon has to complain of."""
     about = read_json(deck.runtime("daemon.json")) or {}
     return about.get("notice") if processes.find(about.get("identity")) else None
+
+
+def is_outdated(deck: DeckFolder) -> bool:
+    """Say whether the last daemon to start was of an older release than ours."""
+    about = read_json(deck.runtime("daemon.json"))
+    return bool(about) and _release(about["version"]) < _release(VERSION)
 
 
 def stopped_by_user(deck: DeckFolder) -> bool:
@@ -67,8 +73,7 @@ def ensure_daemon(deck: DeckFolder, *, unless_stopped: bool = False) -> bool:
             return False
         with suppress(FileNotFoundError):
             os.unlink(deck.runtime("stopped"))
-    about = read_json(deck.runtime("daemon.json"))
-    if about and _release(about["version"]) < _release(gpudeck.__version__):
+    if is_outdated(deck):
         end_daemon(deck)
     if wake(deck):
         running_daemon(deck)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.common.documents import load
+from gpudeck.backends.protocol.documents import load
 from gpudeck.engine.settings.config_file import read_settings
 from tests.support import hub_server
 from tests.support.decks import gpudeck, gpudeck_json, write_settings

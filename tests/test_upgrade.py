@@ -24,7 +24,7 @@ RELEASE = "39de963"  # 0.1.0
         ("engine.runtime.daemon", "main"),  # running supervisors start it
         ("engine.probes.nvml", "main"),  # so do those in allocations
         ("engine.targets.slurm.batch", "main"),  # queued batch scripts name it
-        ("engine.experiments.swift.__main__", "main"),  # stored commands name it
+        ("engine.experiments.swift.__main__", "run"),  # stored commands name it
         ("backends.protocol.documents", "parse"),  # a running backend loads it at its very end
     ],
 )
@@ -98,6 +98,7 @@ def test_running_waiting_and_slurm_jobs_outlive_an_upgrade(slurm, project, tmp_p
     assert gpudeck("--version") != "gpudeck 0.1.0\n"
     write_files({"main.py": "print('edited')"})
     assert gpudeck.jobs()["running"]["pid"] == before["running"]["pid"]
+    assert json.loads(gpudeck("daemon", "status", "--json"))["pid"] not in (old_daemon, None)
     (project / "go").touch()
     gpudeck("wait")
 
@@ -109,5 +110,4 @@ def test_running_waiting_and_slurm_jobs_outlive_an_upgrade(slurm, project, tmp_p
     assert after["pending"]["remote_id"] == before["pending"]["remote_id"]
     for name, printed in (("sweep-n1", "queued 1"), ("sweep-n2", "queued 2"), ("pending", "last")):
         assert printed in gpudeck("logs", name)
-    assert json.loads(gpudeck("daemon", "status", "--json"))["pid"] != old_daemon
     assert not os.path.exists(project / ".git/gpudeck")

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.recipe import Model
-from gpudeck.common.documents import Section
+from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import Parser, text
 

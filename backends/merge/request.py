@@ -16,7 +16,7 @@ from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.methods import METHODS
 from gpudeck.backends.merge.plan import Plan, make_plan
 from gpudeck.backends.merge.recipe import Model, Recipe
-from gpudeck.common.documents import load_section
+from gpudeck.backends.protocol.documents import load_section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import spellings
 

@@ -111,7 +111,7 @@ def _lineage(name: str, source: Path) -> dict[str, Any]:
 
 
 def _card_header(folder: Path) -> dict[str, Any]:
-    from gpudeck.common.documents import parse
+    from gpudeck.backends.protocol.documents import parse
 
     with suppress(UserError):  # someone else's card is never a reason to fail a job
         match = re.match(r"---\n(.*?)\n---", read_text(folder / "README.md"), re.DOTALL)

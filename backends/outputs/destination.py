@@ -24,8 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudeck.backends.outputs.file_stamps import files_in, is_changed, stamp, stamps
-from gpudeck.backends.outputs.manifest import RECORD as RECORD
-from gpudeck.backends.outputs.manifest import read_record, write_record, written_files
+from gpudeck.backends.outputs.manifest import RECORD, read_record, write_record, written_files
 from gpudeck.backends.outputs.set_aside import first_few, replace_file
 from gpudeck.backends.outputs.staging import (
     STAGING,

@@ -20,7 +20,7 @@ from gpudeck.common.options import declared, flag, option, text
 
 KINDS = ("train", "merge", "export", "eval")
 # The program that runs a backend. It is started by path, and never imported by one.
-LAUNCHER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "launch.py")
+
 HUB_INPUTS = "hub inputs"  # their key in `Submission.memo`
 
 

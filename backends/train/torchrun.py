@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from gpudeck.backends.outputs.staging import STAGING
-from gpudeck.backends.protocol.backend import LAUNCHER
+from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.backends.train.interruptions import OutOfMemory, Stopped
 from gpudeck.backends.train.options import Options
 from gpudeck.common.errors import UserError

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpudeck import Deck
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
 from tests.support.weights import nudged, random_weights, save_model
 
 # The locks pass to the job's children, and last until the last of them has ended.

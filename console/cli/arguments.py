@@ -13,7 +13,7 @@ from gpudeck.engine.model.state import STATES
 
 if TYPE_CHECKING:
     from gpudeck.engine.deck import Deck
-    from gpudeck.engine.submission.intake import Draft
+    from gpudeck.engine.model.draft import Draft
 
 _VALUE_MAY_BE_A_FLAG = ("sbatch", "resume_args")
 _BOOLEANS = ("true", "false")

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from typing import TYPE_CHECKING, Any
 
-from gpudeck.backends.protocol.backend import Submission, options_class
+from gpudeck.backends.protocol.backend import options_class
 from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
-from gpudeck.common.options import build, declared
+from gpudeck.common.options import declared
 from gpudeck.common.scalars import plain, scalar
 from gpudeck.console.cli.arguments import HELP, Arguments, Command, Flag, flags_of
-from gpudeck.console.cli.output import open_deck, print_json, print_table, say
+from gpudeck.console.cli.output import open_deck, print_json, print_table
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
-from gpudeck.engine.jobs import commands, venvs
-from gpudeck.engine.jobs.masking import secrets_in
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.jobs.record import Spec
-from gpudeck.engine.submission.backends import backend_options, check_backend
-from gpudeck.engine.submission.intake import Draft, absolute, output_path
+from gpudeck.engine.model.draft import Draft
 
 if TYPE_CHECKING:
     from gpudeck.engine.deck import Deck
@@ -69,12 +62,12 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
     options = arguments.pick(JOB_FLAGS)
     if "output" not in options and kind != "eval" and not arguments.flags.get("dry_run"):
         raise UserError(f"Say where the result goes: gpudeck {kind} --output DIR", key="output")
-    return expand_sweep(deck, Draft(None, options, kind, given), arguments)
+    return expand_sweep(deck, [Draft(None, options, kind, given)], arguments)
 
 
 def _value(words: list[str]) -> Any:
     """Parse the words after an undeclared flag as a value or a list. No words mean true."""
-    from gpudeck.common.documents import parse
+    from gpudeck.backends.protocol.documents import parse
 
     def one(word: str) -> Any:
         bracketed = word.startswith(("{", "["))
@@ -85,13 +78,7 @@ def _value(words: list[str]) -> Any:
 
 def _explain(deck: Deck, found: list[Draft], arguments: Arguments) -> int:
     """Print each job's plan, for `--dry-run`."""
-    facts = []
-    intake = deck.intake()
-    for spec in intake.check(found):
-        assert spec.options.cwd and spec.python
-        plan = backend_options(spec).explain(Submission(spec.options.cwd, spec.python))
-        facts.append({"kind": spec.kind, "gpus": spec.options.gpus, "output": spec.options.output})
-        facts[-1].update(secrets_in(spec, intake.submitter.environment).mask(plan))
+    facts = deck.explain(found)
     if arguments.flags.get("json"):
         print_json(facts if "sweep" in arguments.flags else facts[0])
     else:
@@ -113,30 +100,7 @@ def _run_now(deck: Deck, draft: Draft, arguments: Arguments) -> int:
     for name in [*draft.options, *{"sweep", "follow"} & set(arguments.flags)]:
         if name not in _ALLOWED_WITH_NOW:
             raise UserError(f"--{name.replace('_', '-')} is for a queued job. Leave out --now.")
-    options, settings = build(JobOptions, draft.options), deck.settings
-    cwd = absolute(options.cwd or ".", os.getcwd())
-    if not os.path.isdir(cwd):
-        raise UserError(f"There is no folder {cwd}.")
-    venv = venvs.for_backends(options.venv, settings.venvs)
-    os.environ.update(venvs.activated(os.environ, venv), **options.variables())
-    if options.gpu_ids is not None or options.gpus == 0:
-        os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(options.gpu_ids or ())
-    if options.gpus is not None:
-        os.environ["GPUDECK_GPUS"] = str(options.gpus)
-    if not (sys.stderr.isatty() or "GPUDECK_EVENTS" in os.environ):  # a job's bars are read
-        os.environ.setdefault("TQDM_DISABLE", "1")
-    resolved = JobOptions(cwd=cwd, output=options.output and output_path(options.output, cwd))
-    spec = Spec(draft.kind, resolved, backend=draft.backend, python=venvs.python_of(venv))
-    spec, _ = check_backend(spec, settings, lambda path: False, say, {})
-    command = commands.argv(spec) + (["--json"] if arguments.flags.get("json") else [])
-    os.chdir(cwd)
-    if venv:
-        command = venvs.with_activation_scripts(command, venv)
-        os.execv(command[0], command)
-    from gpudeck.backends.launch import main
-
-    return main(command[2:])
+    return deck.run_now(draft, print_json=bool(arguments.flags.get("json")))
 
 
 def _own_flags(kind: str) -> list[Flag]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 from gpudeck.common.options import Completer
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.jobs.venvs import conda_environments
 
 
 def candidates(completer: Completer, typed: str, open_deck: Callable[[], Deck]) -> list[str]:
@@ -19,9 +17,9 @@ def candidates(completer: Completer, typed: str, open_deck: Callable[[], Deck]) 
         case "group":
             return [row.group for row in open_deck().rows(recent=True) if row.group]
         case "venv":
-            return [*open_deck().settings.venvs, *conda_environments(os.environ)]
+            return open_deck().venvs()
         case "target":
-            return ["local", "slurm", *open_deck().settings.targets]
+            return open_deck().targets()
         case "path" | "folder":  # with nothing offered, a shell completes file names itself
             return []
         case _:

@@ -8,8 +8,8 @@ from gpudeck.common.errors import UserError
 from gpudeck.console.cli.arguments import JSON, Arguments, Flag, flags_of
 from gpudeck.console.cli.output import print_json
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.options import JobOptions
 
 JOB_FLAGS = flags_of(JobOptions)
 QUEUE_FLAGS = (
@@ -21,23 +21,17 @@ QUEUE_FLAGS = (
 )
 
 
-def expand_sweep(deck: Deck, draft: Draft, arguments: Arguments) -> list[Draft]:
-    """Return a draft for each point of `--sweep`, or the draft alone if there is no sweep."""
+def expand_sweep(deck: Deck, drafts: list[Draft], arguments: Arguments) -> list[Draft]:
+    """Return a draft for each point of `--sweep`, or these drafts if there is no sweep."""
     if "sweep" not in arguments.flags:
-        return [draft]
-    from gpudeck.engine.submission.sweeps import expand
-
+        return drafts
     axes = {}
     for axis in arguments.flags["sweep"]:
         key, _, values = axis.partition("=")
         if not (key and all(values.split(","))) or key in axes:
             raise UserError(f"--sweep: write '{axis}' like lr=1e-5,3e-5, with each key once.")
         axes[key] = [value.strip() for value in values.split(",")]
-    drafts = expand(draft, axes, deck.settings.max_jobs)
-    outputs = [output for point in drafts if (output := point.options.get("output"))]
-    if len(set(outputs)) < len(outputs):
-        raise UserError("Points of the sweep would share an output. Put every key in its name.")
-    return drafts
+    return deck.sweep(drafts, axes)
 
 
 def print_queued(deck: Deck, ids: Sequence[int], arguments: Arguments, *, many: bool) -> int:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any, Literal, overload
 
 from gpudeck.common.errors import UserError
+from gpudeck.common.words import split
 from gpudeck.console.cli.arguments import Arguments, parse
 from gpudeck.console.cli.commands import COMMAND_NAMES, load
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.jobs.commands import split
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.job import Job, Preview
-from gpudeck.engine.submission.intake import Draft
 
 
 @overload

@@ -10,8 +10,8 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import by_section, parse_values
 from gpudeck.common.secrets import MASK
 from gpudeck.console.cli.typed_command import queue_typed
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.model.job import Job
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import WAITING
 from gpudeck.widgets.preview import JobPreview
 

@@ -10,13 +10,14 @@ from gpudeck.common.options import parse_values
 from gpudeck.engine.actions.control import Change
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.store.queries import Reader, in_ids
 from gpudeck.engine.store.writes import Transaction
-from gpudeck.engine.submission.intake import Draft, Intake
+from gpudeck.engine.submission.intake import Intake
 
 
 def changed_draft(
@@ -32,7 +33,7 @@ def changed_draft(
     if isinstance(changes.get("env"), Mapping):
         changes["env"] = {**spec.options.variables(), **changes["env"]}
     dropped = [mode for key, mode in (("after", "done"), ("after_any", "ended")) if key in changes]
-    draft = Draft.of(spec)
+    draft = _draft_of(spec)
     return draft._replace(
         command=draft.command if command is None else command,
         options={**draft.options, "cwd": spec.options.cwd, **changes},
@@ -72,7 +73,7 @@ def edited(
 def refreshed(intake: Intake, records: Sequence[Record]) -> Change:
     """A retry with the present environment and code."""
     ended = [record for record in records if record.state in ENDED and record.spec.submitter]
-    checked = intake.with_snapshots([intake.check([Draft.of(r.spec)])[0] for r in ended])
+    checked = intake.with_snapshots([intake.check([_draft_of(r.spec)])[0] for r in ended])
     intake.make_room()
     specs = {record.id: spec for record, spec in zip(ended, checked, strict=True)}
 
@@ -81,6 +82,13 @@ def refreshed(intake: Intake, records: Sequence[Record]) -> Change:
         return retried._replace(spec=intake.admit(store, [specs.get(record.id, record.spec)])[0])
 
     return change
+
+
+def _draft_of(spec: Spec) -> Draft:
+    """Return the draft that would give this spec again."""
+    command = spec.command[-1] if spec.shell else spec.command
+    kept = spec.needs, spec.sweep, spec.params, spec.key, spec.experiment
+    return Draft(command or None, spec.options.given(), spec.kind, spec.backend, None, *kept)
 
 
 def _with_spec(record: Record, spec: Spec | None, hold: bool | None, store: Reader) -> Record:

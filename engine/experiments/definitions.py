@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gpudeck.backends.protocol.backend import KINDS, options_class
-from gpudeck.common.documents import Section
+from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import spellings
 from gpudeck.common.scalars import meaning
+from gpudeck.common.words import as_word
 from gpudeck.engine.experiments.discovery import folder_of
 from gpudeck.engine.experiments.plan import entries
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.jobs.substitution import as_word
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission.sweeps import Point, grid
 
 TOP_KEYS = ("group", "output", "vars", "defaults", "jobs")

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from gpudeck.backends.outputs.destination import RECORD
-from gpudeck.common.documents import Section, load, load_section
+from gpudeck.backends.outputs.manifest import RECORD
+from gpudeck.backends.protocol.documents import Section, load, load_section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.files import open_text, reading
 

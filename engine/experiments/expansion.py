@@ -16,6 +16,7 @@ from gpudeck.backends.protocol.backend import options_class
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.scalars import meaning, parameter, plain, plain_options
+from gpudeck.common.words import as_word
 from gpudeck.engine.experiments.definitions import OWN_NAMES, Definition, Experiment
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.experiments.fingerprints import fingerprint
@@ -30,10 +31,11 @@ from gpudeck.engine.experiments.plan import (
 )
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.experiments.scope import Scope, UnknownName
-from gpudeck.engine.jobs.options import JobOptions, label
-from gpudeck.engine.jobs.substitution import as_word, fill, fill_all
+from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.experiment import ExperimentFacts
-from gpudeck.engine.submission.intake import Draft, absolute
+from gpudeck.engine.model.options import JobOptions, label
+from gpudeck.engine.submission.intake import absolute
 from gpudeck.engine.submission.sweeps import Point, plain_backend, point_name
 from gpudeck.engine.submission.volume import Volume, stored_size
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gpudeck.common.documents import load
+from gpudeck.backends.protocol.documents import load
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import build
 from gpudeck.engine.experiments.plan import Link, digest
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.submission.intake import Draft, absolute
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.submission.intake import absolute
 
 _DECISIVE = ("cwd", "env", "venv", "select")
 _RECIPE_FILES = ("config", "lambdas_path", "model_config")  # a merge's options, kept in files

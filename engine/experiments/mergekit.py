@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable
 from functools import partial
 
-from gpudeck.common.documents import Section
+from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError
 from gpudeck.common.scalars import plain
 from gpudeck.engine.experiments.discovery import folder_of, stem_of
 from gpudeck.engine.experiments.plan import Planned, default_output, digest, job_key
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
 
 
 def merge_job(config: Section, overridden: Iterable[str]) -> Planned:

@@ -9,9 +9,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from gpudeck.common.documents import Section
+from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError
-from gpudeck.engine.submission.intake import Draft, absolute
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.submission.intake import absolute
 
 
 class Link(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpudeck.common.options import at_least, number, option
-from gpudeck.engine.jobs.options import metric_choice
+from gpudeck.engine.model.options import metric_choice
 
 Curve = Mapping[int, float]  # by step; lower is better
 

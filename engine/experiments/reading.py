@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gpudeck.common.documents import Section
+from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.engine.experiments import overrides
 from gpudeck.engine.experiments.definitions import Experiment, read_experiment
@@ -18,7 +18,8 @@ from gpudeck.engine.experiments.mergekit import merge_job
 from gpudeck.engine.experiments.plan import Planned, in_order
 from gpudeck.engine.experiments.swift.files import read_experiments
 from gpudeck.engine.experiments.swift.jobs import swift_jobs
-from gpudeck.engine.submission.intake import Draft, Intake
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.submission.intake import Intake
 from gpudeck.engine.submission.sweeps import require_within
 from gpudeck.engine.submission.volume import Volume
 

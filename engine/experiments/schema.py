@@ -13,7 +13,7 @@ from gpudeck.backends.protocol.backend import KINDS, options_class
 from gpudeck.common.options import Option, declared, flag
 from gpudeck.engine.experiments.definitions import ACTIONS, JOB_NAME, NOT_DEFAULTS
 from gpudeck.engine.experiments.prune_rule import PruneRule
-from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.model.options import JobOptions
 
 Schema = dict[str, Any]
 # Any value may be written as text: "2", "20G" or "${gpus}".

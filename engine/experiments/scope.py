@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.engine.jobs.substitution import NULL, as_word, fill_all
+from gpudeck.common.words import NULL, as_word
+from gpudeck.engine.jobs.substitution import fill_all
 
 LONGEST_VALUE = 100_000  # a little under what Linux allows one argument
 MOST_FILLED_IN = 2_000_000  # and about what it allows a whole command

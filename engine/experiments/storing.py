@@ -8,7 +8,8 @@ from functools import partial
 from gpudeck.engine.experiments.plan import Planned
 from gpudeck.engine.experiments.resubmission import Step
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.record import Need, Record, Spec
+from gpudeck.engine.jobs.record import Record, Spec
+from gpudeck.engine.model.draft import Need
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.store.endings import held_for_failing

@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpudeck.common.errors import UserError, suggest
+from gpudeck.common.options import text
 from gpudeck.common.secrets import Secrets
 from gpudeck.engine.experiments.edits import edit_warning
 from gpudeck.engine.experiments.plan import Planned
 from gpudeck.engine.experiments.reading import read_jobs
 from gpudeck.engine.experiments.resubmission import Step, decide
 from gpudeck.engine.experiments.storing import checked_specs, store_steps
+from gpudeck.engine.experiments.submitted import Submitted
+from gpudeck.engine.jobs import api_values
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.transitions import job_list
 from gpudeck.engine.store.queries import Reader, in_ids
@@ -22,25 +25,25 @@ from gpudeck.engine.submission.intake import Intake
 from gpudeck.engine.wake import ensure_daemon
 
 
-class Submitted(NamedTuple):
-    queued: list[int]  # the new jobs, and the waiting ones that were brought up to date
-    steps: list[Step]  # what was decided for every job, in order
-    specs: Mapping[str, Spec]  # of those that are to run, by key
-
-
 def submit(
     intake: Intake,
-    paths: Sequence[str],
+    paths: Sequence[str | os.PathLike[str]],
     *,
     force: bool = False,
     only: str | Sequence[str] | None = None,
     values: Mapping[str, Any] | None = None,
-    save_dir: str | None = None,
+    save_dir: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
 ) -> Submitted:
+    """Queue what the files describe and the deck lacks. `values` are those of `--set`."""
+    files = [api_values.parsed("path", text, path) for path in paths]
+    force, dry_run = api_values.switch("force", force), api_values.switch("dry_run", dry_run)
+    patterns = api_values.optional("only", api_values.words, only) or ()
+    values = {} if values is None else api_values.keywords("set", values)
+    records_folder = api_values.optional("save_dir", text, save_dir) or None
     try:
-        jobs = read_jobs(intake, [os.fspath(path) for path in paths], values or {}, save_dir)
-        named = _named(jobs, [only] if isinstance(only, str) else only or ())
+        jobs = read_jobs(intake, files, values, records_folder)
+        named = _named(jobs, patterns)
         submitted = _queue(intake, _with_upstream(jobs, named), named if force else set(), dry_run)
     except UserError as error:  # it may quote a value that came from ${env.X}
         error.args = (Secrets(intake.submitter.environment).mask(str(error)),)
@@ -67,7 +70,7 @@ def _queue(intake: Intake, jobs: Sequence[Planned], forced: set[str], dry_run: b
         steps = steps_now(store)
         if any(step.action != "keep" and step.job.key not in specs for step in steps):
             return None
-        return Submitted(store_steps(store, intake, steps, specs), steps, specs)
+        return Submitted(intake, store_steps(store, intake, steps, specs), steps, specs)
 
     # Checks are too slow to make under the lock, so the decision is made again once it is held.
     # It rarely differs: a job has just failed, or another submit has got there first.
@@ -78,7 +81,7 @@ def _queue(intake: Intake, jobs: Sequence[Planned], forced: set[str], dry_run: b
     while submitted is None:
         steps = intake.store.read(steps_now)
         specs.update(checked_specs(intake, steps, dry_run))
-        submitted = Submitted([], steps, specs) if dry_run else intake.store.write(commit)
+        submitted = Submitted(intake, [], steps, specs) if dry_run else intake.store.write(commit)
     if not dry_run:
         ensure_daemon(intake.store.deck, unless_stopped=not submitted.queued)
     return submitted

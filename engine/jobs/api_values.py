@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from gpudeck.common import options
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import parse_duration
-from gpudeck.engine.jobs.options import label
 from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.model.options import label
 
 T = TypeVar("T")
 _MOST_BITS = 4096  # Python refuses to print a far longer integer

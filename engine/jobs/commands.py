@@ -8,13 +8,9 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from gpudeck import backends
-from gpudeck.common.errors import UserError
+from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.engine.jobs.record import Spec
 
-# The folder that holds `backends` and `common`: the installed package, or the root of a clone.
-PACKAGE = os.path.dirname(os.path.abspath(backends.__path__[0]))
-LAUNCH = f"{PACKAGE}/backends/launch.py"
 LONGEST_ARGUMENT = (128 << 10) - 1  # in bytes, as Linux has it
 INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|torchrun|deepspeed")
 
@@ -24,7 +20,7 @@ def argv(spec: Spec) -> list[str]:
         return list(spec.command)
     assert spec.python
     output = {"output": spec.options.output} if spec.options.output else {}
-    return [spec.python, LAUNCH, spec.kind, json.dumps({**spec.backend, **output})]
+    return [spec.python, LAUNCHER, spec.kind, json.dumps({**spec.backend, **output})]
 
 
 def command_line(spec: Spec) -> str:
@@ -58,10 +54,3 @@ def which(program: str, cwd: str, environment: Mapping[str, str]) -> str | None:
     folders = [""] if "/" in program else environment.get("PATH", os.defpath).split(":")
     paths = (os.path.join(cwd, folder, program) for folder in folders)
     return next((p for p in paths if os.access(p, os.X_OK) and not os.path.isdir(p)), None)
-
-
-def split(line: str, *, key: str) -> list[str]:
-    try:
-        return shlex.split(line)
-    except ValueError as error:
-        raise UserError(f"{error} in: {line}", key=key) from None

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gpudeck.common.units import format_duration
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Diagnosis, RunSummary, from_fields
 
 

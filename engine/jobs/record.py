@@ -5,8 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 from gpudeck.common.options import integer
 from gpudeck.common.strict_json import number
-from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.model.draft import Need
 from gpudeck.engine.model.experiment import ExperimentFacts
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Progress, from_fields
 from gpudeck.engine.model.state import State
 
@@ -20,14 +21,6 @@ HeldBy = Literal["user", "sweep"]  # a sweep holds its other points when several
 def is_local(target: str | None) -> bool:
     """Say whether a target's name means this machine. An imported run has no target."""
     return target in (LOCAL, None)
-
-
-class Need(NamedTuple):
-    """Jobs to wait for. In a batch that is not stored yet, `~k` stands for its k-th job."""
-
-    mode: Literal["done", "ended", "best"]  # "best": all have finished, and one or more is done
-    jobs: tuple[int, ...]
-    placeholder: str | None = None  # such as "${sft.best}", filled in when the job starts
 
 
 class Spec(NamedTuple):

@@ -2,44 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from gpudeck.common.scalars import Written
+from gpudeck.common.words import NULL, as_word
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
-_JSON_NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?"
 
 Lookup = Callable[[str], object]  # a name's value, or None to leave the placeholder as it is
-NULL = object()  # what a lookup returns for a value that is itself null
-
-
-def as_word(value: object) -> str:
-    """Gives a value as it stands in a command: as it was typed, or else as JSON spells it."""
-    if value is None or isinstance(value, bool | list | tuple | dict):
-        return _bracketed(value, in_mapping=False)
-    return "null" if value is NULL else str(value)
-
-
-def _bracketed(value: object, *, in_mapping: bool) -> str:
-    """Keeps values as typed, except where that would make a mapping invalid as JSON."""
-    if isinstance(value, dict):
-        pairs = (
-            f"{json.dumps(str(key), ensure_ascii=False)}:{_bracketed(item, in_mapping=True)}"
-            for key, item in value.items()
-        )
-        return f"{{{','.join(pairs)}}}"
-    if isinstance(value, list | tuple):
-        return f"[{','.join(_bracketed(item, in_mapping=in_mapping) for item in value)}]"
-    if isinstance(value, Written):
-        if value.text and (not in_mapping or re.fullmatch(_JSON_NUMBER, value.text)):
-            return value.text
-        value = value.value
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def fill(text: str, lookup: Lookup, *, shell: bool = False, unescape: bool = True) -> str:

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, HeldBy, Record, Stop
 from gpudeck.engine.model.run import CAUSE_WORDS
-from gpudeck.engine.model.state import ENDED, STARTED, WAITING, Outcome, State
+from gpudeck.engine.model.state import ENDED, NOT_SCHEDULED, STARTED, WAITING, Outcome, State
 
 UNFIXABLE = ("missing_module", "bad_arguments", "diverged")  # a retry would fail the same way
 QUICK = 300.0  # long enough to load a large model and fail on the first step
 EXCUSES = 3  # free restarts after an intruder; more would suggest that we misjudge whose it is
 _INTRUDED = "CUDA out of memory after someone else's process arrived; no retry was used"
-NOT_SCHEDULED = "waiting for the scheduler"
 _UNDER_WAY = STARTED | {"queued", "held"}
 _STOPPING = {"cancel": "being cancelled", "preempt": "being preempted", "prune": "being pruned"}
 

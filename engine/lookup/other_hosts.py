@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 
 from gpudeck.engine.home import DeckFolder, allocation_id
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
@@ -56,15 +57,13 @@ def _ids_in(folder: str) -> list[int]:
         return []
 
 
-def renamed_host_warning(deck: DeckFolder) -> str | None:
-    """Return a warning for a new deck, if another holds unfinished jobs of this very machine."""
-    if allocation_id():
-        return None
-    for other in map(OtherHost, deck.neighbours()):
+def warn_of_renamed_host(deck: DeckFolder, warn: Callable[[str], None]) -> None:
+    """Warn the user of a new deck if another holds unfinished jobs of this very machine."""
+    for other in () if allocation_id() else map(OtherHost, deck.neighbours()):
         boots = (record.boot for record in other.records(ended_too=False))
         if "-job" not in other.name and boot_id() in boots:
-            return (
+            warn(
                 f"The deck '{other.name}' has unfinished jobs on this machine, which now goes by "
                 f"'{deck.host}'. If only the name has changed, set GPUDECK_HOST={other.name}."
             )
-    return None
+            return

@@ -19,6 +19,7 @@ STATES: tuple[State, ...] = get_args(State)
 WAITING: frozenset[State] = frozenset(("queued", "held", "blocked"))
 STARTED: frozenset[State] = frozenset(("running", "paused"))
 ENDED: frozenset[State] = frozenset(STATES) - WAITING - STARTED
+NOT_SCHEDULED = "waiting for the scheduler"  # the reason of a ready job until the next pass
 
 Outcome = State | Literal["diverged"]  # what a job's state means to the jobs that wait for it
 

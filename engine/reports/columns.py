@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
+from gpudeck.engine.model.report import Column, Row
 from gpudeck.engine.readers.metrics.names import words
-from gpudeck.engine.reports.comparison import Row
 
 _BOOKKEEPING = frozenset(
     {"epoch", "lr", "learning", "norm", "runtime", "second", "speed", "num", "flos", "memory"}
 )
 _BESIDE_THE_LOSS = ("nll", "ppl", "bpd", "entropy", "mean_token_accuracy")
-
-
-class Column(NamedTuple):
-    title: str
-    value: Callable[[Row], Any]  # None where a run has none
-    unit: Literal["param", "figure", "seconds", "bytes"] = "param"
 
 
 _PARTS: dict[str, Callable[[Row], Mapping[str, Any]]] = {

@@ -4,45 +4,27 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from gpudeck.engine.model.job import Job, Peak
-from gpudeck.engine.model.run import Best
+from gpudeck.common.packed import Packed
+from gpudeck.engine.model.job import Job
+from gpudeck.engine.model.report import Column, Row
 from gpudeck.engine.model.state import outcome_of
 from gpudeck.engine.readers.metrics.best import Select
 from gpudeck.engine.readers.metrics.names import find_name, usual_mode
+from gpudeck.engine.reports.columns import columns
 from gpudeck.engine.reports.evaluations import Evaluation, Writer, scored_runs, scores_of
-from gpudeck.engine.reports.packed import Packed
 
 _Measure = tuple[tuple[int, str], float]  # what a run is ranked with, and its cost there
 
 
-class Row(NamedTuple):
-    id: int
-    host: str | None
-    name: str
-    group: str | None
-    kind: str
-    state: str
-    params: Mapping[str, Any]  # those that differ between the runs
-    best: Best | None
-    metrics: Mapping[str, float]  # the final values
-    scores: Mapping[str, float]
-    evaluated_by: Mapping[str, int]  # ids by name
-    time: float | None  # over all attempts
-    gpu_hours: float | None
-    peak: Peak
-    output: str | None
-    note: str | None = None  # why a run that is done is not like the others
+class Report(Packed[Row]):
+    """A sequence of rows, one for each run, the best first."""
 
-    @property
-    def ref(self) -> str:
-        return f"{self.host}:{self.id}" if self.host else str(self.id)
-
-    def to_json(self) -> dict[str, Any]:
-        best = self.best and self.best._asdict()
-        return {**self._asdict(), "best": best, "peak": self.peak._asdict()}
+    def columns(self, *, brief: bool) -> list[Column]:
+        """Return all the columns, or with `brief` those that tell the runs apart."""
+        return columns(self, brief=brief)
 
 
 def compare(
@@ -50,7 +32,7 @@ def compare(
     evaluations: Callable[[], Iterable[Job]],
     now: float,
     select: Select | None = None,
-) -> Sequence[Row]:
+) -> Report:
     """Make a row of each job, keeping none whole. `evaluations` is called once they are read.
 
     An evaluation of one of the jobs gives its scores to that job's row, and has none itself.
@@ -67,7 +49,7 @@ def compare(
         joined.add(job.ref)
     del writers
     differing = _differing(row for row in unjoined if row.ref not in joined)
-    rows, measures = Packed[Row](), []
+    rows, measures = Report(), []
     for row in (row for row in unjoined if row.ref not in joined):
         params = {key: value for key, value in row.params.items() if (row.kind, key) in differing}
         row = row._replace(params=params)

@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import gpudeck
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
+from gpudeck.common.version import VERSION
 from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder, OpenDeck, allocation_id
 from gpudeck.engine.jobs.shell_environment import lift_own_limits
@@ -106,7 +106,7 @@ class _Daemon:
     def _announce(self, *, passed: bool, notice: str | None) -> None:
         if self._about and (self._about["passed"], self._about["notice"]) == (passed, notice):
             return
-        about: dict[str, object] = {"identity": own_identity(), "version": gpudeck.__version__}
+        about: dict[str, object] = {"identity": own_identity(), "version": VERSION}
         about.update(passed=passed, notice=notice)
         with suppress(OSError):
             write_atomic(self._deck.runtime("daemon.json"), json.dumps(about))

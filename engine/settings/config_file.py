@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import gpudeck
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import MAX_TEXT, open_regular, reading, write_atomic
 from gpudeck.common.units import parse_duration, parse_size
+from gpudeck.common.version import VERSION
 from gpudeck.engine.home import DeckFolder, xdg_folder
-from gpudeck.engine.jobs.options import gpu_ids
 from gpudeck.engine.jobs.record import LOCAL, is_local
+from gpudeck.engine.model.options import gpu_ids
 
 
 def _mapping(value: object) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def read_settings(path: str) -> Settings:
 
 
 def _parse(path: str) -> tuple[Settings, dict[str, Any]]:
-    from gpudeck.common.documents import load_section
+    from gpudeck.backends.protocol.documents import load_section
     from gpudeck.engine.settings.targets import target_config
 
     place = section = load_section(path)
@@ -118,5 +118,5 @@ def last_settings(deck: DeckFolder, default: Settings | None = None) -> Settings
 def _stamp(path: str) -> int | None:
     """Return a checksum of the file, and of the version, as another may read it otherwise."""
     with reading(path), suppress(FileNotFoundError, NotADirectoryError), open_regular(path) as file:
-        return zlib.crc32(gpudeck.__version__.encode() + file.read(MAX_TEXT + 1))
+        return zlib.crc32(VERSION.encode() + file.read(MAX_TEXT + 1))
     return None

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpudeck.backends.protocol.backend import BackendOptions, Submission, options_class
+from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import build, spellings
-from gpudeck.engine.jobs.commands import LAUNCH
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.settings.config_file import Settings
 
@@ -63,13 +63,25 @@ def check_backend(
     return spec._replace(params={**options.params(), **spec.params}), options.wants_gpu()
 
 
+def explain_backend(spec: Spec, environment: Mapping[str, str]) -> dict[str, Any]:
+    """Return the plan of a checked backend job, with its secrets masked."""
+    from gpudeck.engine.jobs.masking import secrets_in
+
+    if spec.backend is None:
+        raise UserError("Only a train, merge, export or eval job has a plan to explain.")
+    assert spec.options.cwd and spec.python
+    plan = backend_options(spec).explain(Submission(spec.options.cwd, spec.python))
+    about = {"kind": spec.kind, "gpus": spec.options.gpus, "output": spec.options.output}
+    return {**about, **secrets_in(spec, environment).mask(plan)}
+
+
 def require_in(python: str, kind: str, requirements: Mapping[str, str]) -> None:
     if python == sys.executable:
         require(kind, requirements)
         return
     import subprocess
 
-    command = [python, LAUNCH, "--require", kind, json.dumps(requirements)]
+    command = [python, LAUNCHER, "--require", kind, json.dumps(requirements)]
     try:
         done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     except OSError as error:

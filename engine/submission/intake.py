@@ -4,15 +4,15 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import FOLDER_GONE, UserError
 from gpudeck.common.options import parse_values
 from gpudeck.engine.jobs import commands, venvs
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.jobs.record import Need, Record, Spec
+from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
-from gpudeck.engine.model.experiment import ExperimentFacts
+from gpudeck.engine.model.draft import Draft, Need
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.adopted_settings import adopt_settings
 from gpudeck.engine.store.store import Store
@@ -26,28 +26,6 @@ if TYPE_CHECKING:
     from gpudeck.engine.submission.upstream import Upstream
 
 NAME_MAX = 255
-
-
-class Draft(NamedTuple):
-    """A job as it was asked for."""
-
-    command: str | Sequence[str] | None = None  # a string runs in the shell
-    options: Mapping[str, Any] = {}
-    kind: str = "run"
-    backend: Mapping[str, Any] | None = None
-    folder: str | None = None  # where its relative `cwd` starts; by default, where we are
-    needs: tuple[Need, ...] = ()
-    sweep: str | None = None
-    params: Mapping[str, Any] = {}
-    key: str | None = None
-    experiment: ExperimentFacts = ExperimentFacts()
-    locate: Callable[[UserError], UserError] | None = None  # adds the file and line to an error
-
-    @classmethod
-    def of(cls, spec: Spec) -> "Draft":
-        command = spec.command[-1] if spec.shell else spec.command
-        kept = spec.needs, spec.sweep, spec.params, spec.key, spec.experiment
-        return cls(command or None, spec.options.given(), spec.kind, spec.backend, None, *kept)
 
 
 class Intake:

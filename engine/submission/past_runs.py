@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.masking import secrets_beside
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
 from gpudeck.engine.jobs.usage import UsageWriter
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.readers.past.reading import PastRun, read_past_run
 from gpudeck.engine.readers.summary.history import write_history

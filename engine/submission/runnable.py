@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
-from gpudeck.engine.jobs.commands import INTERPRETER, LONGEST_ARGUMENT, split, which
+from gpudeck.common.words import split
+from gpudeck.engine.jobs.commands import INTERPRETER, LONGEST_ARGUMENT, which
 
 _PLAIN_WORD = re.compile(r"[\w./+:@,-]+")
 

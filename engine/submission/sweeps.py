@@ -13,9 +13,10 @@ from typing import Any
 from gpudeck.common.errors import UserError
 from gpudeck.common.scalars import parameter, plain_options, scalar, with_usual_exponents
 from gpudeck.common.secrets import Secrets
+from gpudeck.common.words import as_word
 from gpudeck.engine.jobs.commands import default_name
-from gpudeck.engine.jobs.substitution import as_word, fill, fill_all
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.submission.volume import Volume, stored_size
 
 Point = Mapping[str, Any]
@@ -56,8 +57,24 @@ def _fit_for_a_name(key: str, value: Any) -> str:
     )
 
 
-def expand(draft: Draft, axes: Mapping[str, Sequence[Any]], limit: int) -> list[Draft]:
-    """For a job from the command line or the API, where other `${...}` belong to the shell."""
+def expand_all(
+    drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]], limit: int
+) -> list[Draft]:
+    """Return a draft for each point of the grid, for each of these drafts.
+
+    They come from the command line or the API, where any other `${...}` belongs to the shell.
+    """
+    volume = Volume()
+    points = [point for draft in drafts for point in _expand(draft, axes, limit, volume)]
+    outputs = [output for point in points if (output := point.options.get("output"))]
+    if len(set(outputs)) < len(outputs):
+        raise UserError("Points of the sweep would share an output. Put every key in its name.")
+    return points
+
+
+def _expand(
+    draft: Draft, axes: Mapping[str, Sequence[Any]], limit: int, volume: Volume
+) -> list[Draft]:
     shell = isinstance(draft.command, str)
     words = [draft.command] if isinstance(draft.command, str) else list(draft.command or ())
     for key in axes:
@@ -69,7 +86,7 @@ def expand(draft: Draft, axes: Mapping[str, Sequence[Any]], limit: int) -> list[
             )
     given = draft.options.get("name")
     name = given or (default_name(words, shell) if words else draft.kind)
-    drafts, volume = [], Volume()
+    drafts = []
     for point in grid(axes, limit):
         typed = {key: scalar(v) if isinstance(v, str) and v else v for key, v in point.items()}
         options = fill_all(dict(draft.options), point.get)

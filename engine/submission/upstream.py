@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 
 from gpudeck.common.errors import UserError
-from gpudeck.engine.jobs.record import Need, Spec
+from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.lookup.job_ref import JobRef
 from gpudeck.engine.lookup.selection import select_ids
+from gpudeck.engine.model.draft import Need
 from gpudeck.engine.store.queries import UNFINISHED, in_ids
 from gpudeck.engine.store.store import Store
 

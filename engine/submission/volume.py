@@ -6,7 +6,7 @@ import json
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
 
 MOST_TEXT = 64 << 20
 

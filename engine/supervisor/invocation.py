@@ -14,10 +14,11 @@ from gpudeck.common.strict_json import number
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
-from gpudeck.engine.jobs.record import Need, Record
+from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.jobs.shell_environment import ALLOCATION, OWN_CHOICE, ShellEnvironment
 from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.model.draft import Need
 from gpudeck.engine.model.run import Best, RunSummary
 from gpudeck.engine.probes.processes import TOKEN_VARIABLE
 from gpudeck.engine.shell.adapting import Adapter

@@ -9,12 +9,12 @@ if TYPE_CHECKING:
 
     from gpudeck.engine.daemon_step import DaemonStep
     from gpudeck.engine.home import DeckFolder
-    from gpudeck.engine.jobs.options import JobOptions
     from gpudeck.engine.jobs.outcome import Status
     from gpudeck.engine.jobs.record import Record, Spec
     from gpudeck.engine.jobs.shell_environment import ShellEnvironment
     from gpudeck.engine.model.cluster import Cluster
     from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.model.options import JobOptions
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
     from gpudeck.engine.store.store import Store

@@ -1,5 +1,7 @@
 """gpudeck: a terminal console and job queue for ML experiments on GPU machines."""
 
+from gpudeck.common.version import VERSION
+
 # Names load on first use: every command and every job that calls `log` passes through here.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -8,7 +10,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.deck import Deck
     from gpudeck.engine.model.job import Job
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = ["Deck", "Job", "UserError", "log"]
 
 _HOMES = {

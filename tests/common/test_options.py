@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import gpudeck
 from gpudeck.common.options import build
-from gpudeck.engine.jobs.options import JobOptions, option_text
+from gpudeck.engine.model.options import JobOptions, option_text
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from gpudeck import UserError
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.probes import processes
-from gpudeck.engine.submission.intake import Draft
-from gpudeck.engine.submission.sweeps import expand
 from tests.support.decks import (
     UNTIL_GO,
     in_state,
@@ -203,7 +202,7 @@ def test_locks_limits_and_the_allow_list_hold_jobs_back_with_a_reason(deck, gpus
 
 def test_three_quick_failures_with_one_cause_hold_the_rest_of_a_sweep(deck, gpus):
     gpus("1x24G")
-    deck.queue(expand(Draft(f"{OOM} ${{n}}; exit 1"), {"n": range(5)}, 100))
+    deck.queue(deck.sweep([Draft(f"{OOM} ${{n}}; exit 1")], {"n": range(5)}))
     deck.wait("1-3")
     rest = deck.jobs("4-5")
     assert [job.state for job in rest] == ["held", "held"]

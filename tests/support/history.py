@@ -6,10 +6,10 @@ import random
 import time
 
 from gpudeck.engine.jobs.folder import JobFolder
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Best, Progress, RunSummary
 from gpudeck.engine.store.store import Store
 

@@ -14,7 +14,6 @@ from gpudeck.common.options import build
 from tests.support.weights import load_weights
 
 _ROOT = Path(__file__).parents[2]
-LAUNCH = _ROOT / "backends" / "launch.py"
 MERGEKIT = shutil.which(
     "mergekit-yaml", path=f"{_ROOT}/.tools/mergekit/bin{os.pathsep}{os.environ['PATH']}"
 )

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.fields import Context, Fields, Warn
 from gpudeck.backends.merge.tensor_names import main_stack, place, stack_depths, translate
+from gpudeck.backends.protocol.documents import load_section
 from gpudeck.backends.weights.tensors import TensorInfo
-from gpudeck.common.documents import load_section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import choice, integer, number, text
 from gpudeck.common.units import plural

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gpudeck.backends.merge.adamerge.lambdas import Lambdas
 from gpudeck.backends.merge.fields import Context, Fields
 from gpudeck.backends.merge.recipe import Recipe, Source
-from gpudeck.common.documents import load_section
+from gpudeck.backends.protocol.documents import load_section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
 from gpudeck.common.units import plural

@@ -5,7 +5,6 @@ from __future__ import annotations
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.console.cli.arguments import JSON, Arguments, Command
 from gpudeck.console.cli.output import open_deck, print_json, say
-from gpudeck.engine import wake
 
 _ACTIONS = ("start", "stop", "status", "install")
 
@@ -16,20 +15,16 @@ def daemon(arguments: Arguments) -> int:
         raise UserError(f"`gpudeck daemon` cannot '{action}'.{suggest(action, _ACTIONS)}")
     deck = open_deck()
     if action == "install":
-        from gpudeck.engine.actions.autostart import install
-
-        say(install(deck.folder))
+        say(deck.install_daemon())
     elif action == "start":
         deck.start_daemon()
     elif action == "stop":
-        wake.stop_daemon(deck.folder)
-    process = wake.running_daemon(deck.folder)
+        deck.stop_daemon()
+    pid = deck.daemon_pid()
     if arguments.flags.get("json"):
-        print_json({"running": process is not None, "pid": process.pid if process else None})
+        print_json({"running": pid is not None, "pid": pid})
     elif action != "install":
-        print(
-            f"The daemon is {f'running, as process {process.pid}' if process else 'not running'}."
-        )
+        print(f"The daemon is {f'running, as process {pid}' if pid else 'not running'}.")
     if problem := deck.problem():
         say(problem)
     return 0

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from gpudeck.console.cli.arguments import JSON, Arguments, Command
 from gpudeck.console.cli.output import Cell, open_deck, print_json, print_table
-from gpudeck.engine.doctor import check_up
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 
 def doctor(arguments: Arguments) -> int:
     with open_deck() as deck:
-        findings = check_up(deck)
+        findings = deck.doctor()
     if arguments.flags.get("json"):
         print_json([finding._asdict() for finding in findings])
     else:

@@ -6,7 +6,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import build
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, flags_of
 from gpudeck.console.cli.job_actions import act_on_jobs
-from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.model.options import JobOptions
 
 _EDITABLE = flags_of(JobOptions)
 

@@ -12,7 +12,7 @@ from gpudeck.engine.model.gpu import Gpu
 def gpus(arguments: Arguments) -> int:
     with open_deck() as deck:
         deck.catch_up()
-        if arguments.flags.get("cluster", deck.settings.target != "local"):
+        if arguments.flags.get("cluster", not deck.settings.runs_locally):
             return _cluster(deck, arguments)
         report = deck.gpu_report(fresh=True)
     if report.problem:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpudeck.common.errors import UserError
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json
-from gpudeck.engine.jobs.options import label
+from gpudeck.engine.model.options import label
 
 
 def import_runs(arguments: Arguments) -> int:

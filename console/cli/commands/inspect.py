@@ -5,14 +5,12 @@ from __future__ import annotations
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json
 from gpudeck.console.cli.run_summary import print_lines, run_lines
-from gpudeck.engine.jobs.options import metric_choice
-from gpudeck.engine.submission.past_runs import read_masked
+from gpudeck.engine.model.options import metric_choice
 
 
 def inspect(arguments: Arguments) -> int:
-    patterns = open_deck().settings.patterns
     path = arguments.only_word("log or run folder")
-    run = read_masked(path, select=arguments.flags.get("select"), patterns=patterns)
+    run = open_deck().inspect(path, select=arguments.flags.get("select"))
     found = run.summary
     if arguments.flags.get("json"):
         fields = found.to_json()

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import at_least
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
-from gpudeck.console.cli.following import LogCopier, follow_log, write_to_stdout
+from gpudeck.console.cli.following import follow_log, write_to_stdout
 from gpudeck.console.cli.job_selection import one_job
 from gpudeck.console.cli.output import open_deck, print_json, say
 
@@ -25,17 +23,18 @@ def logs(arguments: Arguments) -> int:
         follow_log(deck, job, lines)
         return 0
     chunks: list[bytes] = []
-    path = job.attempts[(number or job.attempt) - 1].log if job.attempts else None
-    if path is None:
+    log = deck.log(job, number or job.attempt or None)
+    if log is None:
         more = f" ({job.reason})." if blocked else "." if job.ended else ". --follow waits for it."
         say(f"#{job.ref} has not started: it is {job.state}{more}")
-    elif job.ended and not os.path.exists(path):
+    elif job.ended and not log.exists():
         say(f"#{job.ref} has no log: it wrote none, or `gpudeck gc` has freed it.")
     else:
         write = chunks.append if flags.get("json") else write_to_stdout
-        LogCopier(path, lines, deck.secrets(job).values, write).copy(final=True)
+        log.follow(write, lines).copy(final=True)
     if flags.get("json"):
         text = b"".join(chunks).decode(errors="replace")
+        path = log.path if log else None
         print_json({"id": job.id, "attempt": number or job.attempt, "log": path, "text": text})
     return 0
 

@@ -9,15 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpudeck.common.options import choice
+from gpudeck.common.packed import Packed
 from gpudeck.common.units import format_duration, format_size
+from gpudeck.common.words import as_word
 from gpudeck.console.cli import output
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
-from gpudeck.engine.jobs.options import metric_choice
-from gpudeck.engine.jobs.substitution import as_word
-from gpudeck.engine.reports.columns import Column, columns
-from gpudeck.engine.reports.comparison import Row
-from gpudeck.engine.reports.gathering import report
-from gpudeck.engine.reports.packed import Packed
+from gpudeck.engine.model.options import metric_choice
+from gpudeck.engine.model.report import Column, Row
 
 _FORMATS = ("table", "md", "csv", "json")
 _WIDEST_PARAM = 32
@@ -27,21 +25,20 @@ _MARKUP = re.compile(r"[\\`*|<>\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
 def run(arguments: Arguments) -> int:
     flags = arguments.flags
     form = "json" if flags.get("json") else flags.get("format", "table")
-    rows = report(
-        output.open_deck(),
-        arguments.words,
+    rows = output.open_deck().report(
+        *arguments.words,
         **arguments.pick(FILTERS),
         select=flags.get("select"),
-        replaced_too=flags.get("all", False),
+        all=flags.get("all", False),
     )
     if form == "json":
         output.print_json_list(row.to_json() for row in rows)
     elif form == "csv":
-        _print_csv(columns(rows, brief=False), rows)
+        _print_csv(rows.columns(brief=False), rows)
     elif not rows:
         output.say("There are no jobs to report on.")
     else:
-        shown = columns(rows, brief=not flags.get("wide"))
+        shown = rows.columns(brief=not flags.get("wide"))
         (_print_markdown if form == "md" else _print_table)(shown, rows)
     return 0
 

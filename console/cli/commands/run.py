@@ -16,7 +16,7 @@ from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, say
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
 
 
 def run(arguments: Arguments) -> int:
@@ -39,11 +39,11 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
     if path := arguments.flags.get("each"):
         if words:
             raise UserError("--each takes its commands from the file. Leave out the other one.")
-        return [d for line in _each(path, options) for d in expand_sweep(deck, line, arguments)]
+        return expand_sweep(deck, _each(path, options), arguments)
     if not words:
         raise UserError("Give a command, like: gpudeck run -- python train.py")
     command = " ".join(words) if arguments.flags.get("shell") else words
-    return expand_sweep(deck, Draft(command, options), arguments)
+    return expand_sweep(deck, [Draft(command, options)], arguments)
 
 
 def _each(path: str, options: Mapping[str, Any]) -> list[Draft]:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 
 from gpudeck.console.cli.arguments import Arguments, Command
-from gpudeck.console.cli.output import open_deck, say
+from gpudeck.console.cli.output import open_deck
 from gpudeck.console.cli.queuing import JOB_FLAGS
-from gpudeck.engine.submission.intake import Draft
-from gpudeck.engine.targets.table import target_named
 
 _NOT_FOR_A_SHELL = (
     "retries",
@@ -23,9 +21,7 @@ _FLAGS = [flag for flag in JOB_FLAGS if flag.name not in _NOT_FOR_A_SHELL]
 
 def shell(arguments: Arguments) -> int:
     command = arguments.command or [os.environ.get("SHELL") or "/bin/sh"]
-    intake = open_deck().intake()
-    (spec,) = intake.check([Draft(command, {"name": "shell", **arguments.pick(_FLAGS)})])
-    return target_named(spec.options.target).run_shell(intake, spec, say)
+    return open_deck().shell(command, **{"name": "shell", **arguments.pick(_FLAGS)})
 
 
 COMMAND = Command(

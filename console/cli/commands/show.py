@@ -15,9 +15,8 @@ from gpudeck.console.cli.output import (
 )
 from gpudeck.console.cli.run_summary import Line, metrics_text, print_lines, run_lines
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.jobs.options import option_text
 from gpudeck.engine.model.job import Job
-from gpudeck.engine.reports.gathering import report
+from gpudeck.engine.model.options import option_text
 
 
 def show(arguments: Arguments) -> int:
@@ -37,7 +36,7 @@ def _scores(deck: Deck, job: Job) -> str:
         return ""
     return "".join(
         f"{metrics_text(run.scores)}  (by {', '.join(run.evaluated_by)})"
-        for run in report(deck, [job.ref], replaced_too=True)
+        for run in deck.report(job, all=True)
         if run.scores
     )
 

@@ -2,36 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
-from gpudeck.common.documents import parse
+from gpudeck.backends.protocol.documents import parse
 from gpudeck.common.errors import UserError
 from gpudeck.common.scalars import scalar
-from gpudeck.common.secrets import Secrets, masked_variables
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
 from gpudeck.console.cli.queuing import QUEUE_FLAGS, print_queued
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.experiments.submitting import Submitted, submit
-from gpudeck.engine.jobs.commands import argv, command_line
-from gpudeck.engine.jobs.masking import secrets_in
 from gpudeck.engine.model.job import Job, Preview
-from gpudeck.engine.submission.intake import Intake
-
-# What the summary calls a reason, by the reason's first word.
-_SHORT_REASONS = {"follows": "downstream", "output": "missing their output"}
 
 
 def run(arguments: Arguments) -> int:
     deck, dry_run = open_deck(), bool(arguments.flags.get("dry_run"))
-    intake = deck.intake()
-    submitted = _submit(intake, arguments, dry_run)
+    submitted = deck.submit_files(arguments.words, **_options(arguments), dry_run=dry_run)
     if dry_run:
-        _print_plan(_plan(intake, submitted), bool(arguments.flags.get("json")))
+        _print_plan(submitted.plan(), bool(arguments.flags.get("json")))
         return 0
     if any(step.reason != "new" for step in submitted.steps):
-        say(_summary(submitted))
+        say(submitted.summary())
     if not submitted.queued:
         if arguments.flags.get("json"):
             print_json([])
@@ -42,29 +32,23 @@ def run(arguments: Arguments) -> int:
 def submit_typed(deck: Deck, arguments: Arguments, *, dry_run: bool) -> list[Job] | Preview:
     """Queue or preview a `gpudeck submit` that was typed in the console's form."""
     warnings: list[str] = []
-    intake = deck.intake(warn=warnings.append if dry_run else None)
-    submitted = _submit(intake, arguments, dry_run)
-    if not submitted.specs:
-        raise UserError(_summary(submitted))
-    if not dry_run:
-        return deck.jobs(submitted.queued)
-    options = max((spec.options for spec in submitted.specs.values()), key=lambda o: o.gpus or 0)
-    environment = masked_variables(intake.environment(options))
-    notes = _summary(submitted), *warnings
-    return Preview(options.cwd or "", options.gpus or 0, environment, notes)
-
-
-def _submit(intake: Intake, arguments: Arguments, dry_run: bool) -> Submitted:
-    flags = arguments.flags
-    return submit(
-        intake,
-        arguments.words,
-        force=flags.get("force", False),
-        only=flags.get("only"),
-        values=dict(flags.get("set", ())),
-        save_dir=flags.get("save_dir"),
-        dry_run=dry_run,
+    warn = warnings.append if dry_run else None
+    submitted = deck.submit_files(
+        arguments.words, **_options(arguments), dry_run=dry_run, warn=warn
     )
+    if not submitted.specs:
+        raise UserError(submitted.summary())
+    return submitted.preview(warnings) if dry_run else deck.jobs(submitted.queued)
+
+
+def _options(arguments: Arguments) -> dict[str, Any]:
+    flags = arguments.flags
+    return {
+        "force": flags.get("force", False),
+        "only": flags.get("only"),
+        "set": dict(flags.get("set", ())),
+        "save_dir": flags.get("save_dir"),
+    }
 
 
 def _assignment(written: str) -> tuple[str, Any]:
@@ -74,45 +58,6 @@ def _assignment(written: str) -> tuple[str, Any]:
     if value.startswith(("[", "{", '"', "'")):
         return key, parse(value, f"--set {key}", as_written=True)
     return key, scalar(value) if value else ""
-
-
-def _summary(submitted: Submitted) -> str:
-    """Count the jobs that will and will not run, by reason."""
-
-    def counted(kept: bool) -> str:
-        steps = [step for step in submitted.steps if step.renews != kept]
-        reasons = Counter(_SHORT_REASONS.get(step.reason.split()[0], step.reason) for step in steps)
-        return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
-
-    if not counted(kept=False):
-        return f"Nothing to queue: {counted(kept=True)}. --force runs ended jobs again."
-    left = f" Not queued again: {counted(kept=True)}." if counted(kept=True) else ""
-    return f"To run: {counted(kept=False)}.{left}"
-
-
-def _plan(intake: Intake, submitted: Submitted) -> list[dict[str, Any]]:
-    """Describe what would be done with each job, with secrets masked."""
-    names = {step.job.key: step.job.name for step in submitted.steps}
-    plan = []
-    for job, action, reason, earlier, _ in submitted.steps:
-        spec = submitted.specs.get(job.key) or (earlier and earlier.spec)
-        entry = {
-            "name": job.name,
-            "group": job.draft.options["group"],
-            "kind": job.draft.kind,
-            "action": action,
-            "reason": reason,
-            "id": earlier.id if earlier and action != "queue" else None,
-            "after": [names[key] for key in dict.fromkeys(job.parents)],
-            "gpus": spec and spec.options.gpus,
-            "output": job.output,
-            "command": spec and argv(spec),
-            "command_line": spec and command_line(spec),
-            "params": spec and spec.params,
-        }
-        environment = intake.submitter.environment
-        plan.append((secrets_in(spec, environment) if spec else Secrets(environment)).mask(entry))
-    return plan
 
 
 def _print_plan(plan: list[dict[str, Any]], as_json: bool) -> None:

@@ -1,65 +1,34 @@
-"""Walks a file's lines from any offset, in either direction, in bounded memory."""
+"""Walks a log's lines from any offset, in either direction, in bounded memory."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gpudeck.common.units import format_size
+from gpudeck.engine.model.log import JobLog
 
 CHUNK = 1 << 18
 LONGEST_LINE = 1 << 14  # bytes of one line that are read to be shown
 
 
-class LogFile:
+class LogLines:
     """Reads a log's lines by offset, with its secrets masked.
 
     A line is a range of bytes without its newline. Call `refresh` before each walk.
     """
 
-    def __init__(self, path: str, secrets: Sequence[str] = ()) -> None:
-        self.path = path
-        self._secrets = [os.fsencode(secret) for secret in secrets]
+    def __init__(self, log: JobLog) -> None:
+        self._log = log
+        self.read, self.close = log.read, log.close
         self.size = 0
-        self._descriptor: int | None = None
-        self._identity: tuple[int, int] | None = None
-        self._ending = b""
         self._unbroken: dict[int, int] = {}  # start to end of long stretches with no newline
 
     def refresh(self) -> bool:
-        """Take in what was appended. Return False if the file was cut or replaced.
-
-        It is opened anew, as NFS shows another host's writes promptly only after an open.
-        """
-        self.close()
-        self._descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
-        status = os.fstat(self._descriptor)
-        identity = (status.st_dev, status.st_ino)
-        same = identity == self._identity and self._last_bytes() == self._ending
-        if not same:
+        """Take in what was appended. Return False if the log was cut or replaced."""
+        if not (same := self._log.refresh()):
             self._unbroken.clear()
-        self._identity, self.size = identity, status.st_size
-        self._ending = self._last_bytes()
+        self.size = self._log.size
         return same
-
-    def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
-
-    def _last_bytes(self) -> bytes:
-        return self.read(max(0, self.size - 64), self.size)
-
-    def read(self, start: int, end: int) -> bytes:
-        """Read a range of bytes, with a star for each byte of a secret so that offsets hold."""
-        assert self._descriptor is not None
-        margin = max(map(len, self._secrets), default=0)
-        before = min(start, margin)
-        data = os.pread(self._descriptor, before + end - start + margin, start - before)
-        for secret in self._secrets:
-            data = data.replace(secret, re.sub(rb"[^\n]", b"*", secret))
-        return data[before : before + end - start]
 
     def line_start(self, offset: int) -> int:
         """Return the start of the line that holds this offset."""

@@ -6,7 +6,7 @@ import re
 from itertools import islice
 
 from gpudeck.console.tui.logs.emulator import Emulator
-from gpudeck.console.tui.logs.file import CHUNK, LogFile
+from gpudeck.console.tui.logs.file import CHUNK, LogLines
 from gpudeck.widgets.log.page import LogPage
 
 TAIL = 160  # lines: the tallest screen, and a screen to scroll into
@@ -18,7 +18,7 @@ _CURSOR_UP = re.compile(rb"\x1b\[(\d{0,4})[AF]")
 class Pager:
     """Turns the lines of one log file into pages."""
 
-    def __init__(self, file: LogFile) -> None:
+    def __init__(self, file: LogLines) -> None:
         self.file = file
         self._tail: Emulator | None = None
         self._fed = 0  # the tail holds every whole line before this offset

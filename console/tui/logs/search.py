@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable, Iterator
 
 from gpudeck.console.tui.logs.emulator import Emulator
-from gpudeck.console.tui.logs.file import CHUNK, LONGEST_LINE, LogFile
+from gpudeck.console.tui.logs.file import CHUNK, LONGEST_LINE, LogLines
 from gpudeck.widgets.log.page import search_pattern
 
 _COLOURS = rb"(?:\x1b\[[\d;]*m)*"
 
 
 def find(
-    file: LogFile, text: str, start: int, *, backwards: bool, abandoned: Callable[[], bool]
+    file: LogLines, text: str, start: int, *, backwards: bool, abandoned: Callable[[], bool]
 ) -> int | None:
     """Return the start of the nearest line that shows the text, or None.
 
@@ -27,7 +27,7 @@ def find(
     return None
 
 
-def offset_of_line(file: LogFile, number: int) -> int | None:
+def offset_of_line(file: LogLines, number: int) -> int | None:
     """Return the offset at which a line starts. Lines count from 1."""
     to_pass = number - 1
     for start in range(0, file.size, CHUNK):
@@ -42,7 +42,7 @@ class _Search:
     """Scans raw bytes for candidates, then checks each against what its line shows."""
 
     def __init__(
-        self, file: LogFile, text: str, backwards: bool, abandoned: Callable[[], bool]
+        self, file: LogLines, text: str, backwards: bool, abandoned: Callable[[], bool]
     ) -> None:
         self._file, self._backwards, self._abandoned = file, backwards, abandoned
         self._shown = search_pattern(text)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpudeck.console.tui.background import EXPECTED_ERRORS
-from gpudeck.console.tui.logs.file import LogFile
+from gpudeck.console.tui.logs.file import LogLines
 from gpudeck.console.tui.logs.pages import Pager
 from gpudeck.console.tui.logs.search import find, offset_of_line
 from gpudeck.widgets.log.page import LogPage
@@ -77,12 +77,9 @@ class LogSource:
         if not request.attempt:
             return Answer(request, LogPage(note="It has not started yet."))
         if self._pager is None or self._opened != request[:2]:
-            job = self._deck.job(request.ref)
-            logs = {attempt.number: attempt.log for attempt in job.attempts}
-            if not (path := logs.get(request.attempt, job.log)):
+            if (log := self._deck.log(request.ref, request.attempt)) is None:
                 return Answer(request, LogPage(note="This job has no log."))
-            file = LogFile(path, self._deck.secrets(request.ref).values)
-            self._pager, self._opened = Pager(file), request[:2]
+            self._pager, self._opened = Pager(LogLines(log)), request[:2]
         pager, last = self._pager, self._last
         changed = pager.refresh()
         if last and last.request is request and last.page.lines:
@@ -95,7 +92,7 @@ class LogSource:
         anchor = request.anchor if found is None else found
         return Answer(request, pager.tail() if anchor is None else pager.around(anchor), found)
 
-    def _seek(self, request: Request, file: LogFile, abandoned: Callable[[], bool]) -> int | None:
+    def _seek(self, request: Request, file: LogLines, abandoned: Callable[[], bool]) -> int | None:
         if search := request.search:
             start = min(search.start, file.size)
             past_it = search.backwards == search.inclusive

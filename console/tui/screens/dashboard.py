@@ -148,7 +148,7 @@ class Dashboard(JobActionsScreen):
         try:
             if row:
                 job, usage = deck.job(row.ref), deck.usage(row.ref)
-                if node := deck.node(row.ref) if job.target != "local" else None:
+                if node := deck.node(row.ref):
                     return MemoryReport(node.memory, job, usage, node.gpus.gpus), node
                 return MemoryReport(deck.memory(), job, usage, gpus), None
         except UserError:  # another console has removed it

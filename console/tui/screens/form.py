@@ -17,8 +17,8 @@ from textual.widgets import Label
 from gpudeck.common.units import plural
 from gpudeck.console.tui.background import EXPECTED_ERRORS, Feed
 from gpudeck.console.tui.form_input import OPTIONS, FormInput, is_edit, texts_of
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.model.job import Job
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.widgets.drawing.text import clean
 from gpudeck.widgets.field import Field
 from gpudeck.widgets.keys import Keys

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from gpudeck.common.scalars import meaning
-from gpudeck.engine.jobs.substitution import as_word
+from gpudeck.common.words import as_word
 
 # ms-swift's own runner pastes values into a shell, so its files write a list as "a b c".
 _TAKES_A_LIST = re.compile(

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gpudeck.backends.protocol.documents import Section
 from gpudeck.common import options as o
-from gpudeck.common.documents import Section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.scalars import meaning
 from gpudeck.engine.experiments.definitions import mapping
 from gpudeck.engine.experiments.discovery import stem_of
-from gpudeck.engine.jobs.options import label
+from gpudeck.engine.model.options import label
 from gpudeck.engine.submission.volume import Volume
 
 KINDS = {"sft": "train", "rlhf": "train", "dpo": "train", "pt": "train"} | {

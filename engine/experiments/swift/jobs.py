@@ -13,6 +13,7 @@ from typing import Any
 from gpudeck.common.errors import UserError
 from gpudeck.common.scalars import plain, with_usual_exponents
 from gpudeck.common.secrets import Secrets, masked_variables
+from gpudeck.common.words import as_word
 from gpudeck.engine.experiments.discovery import folder_of
 from gpudeck.engine.experiments.plan import (
     Link,
@@ -32,9 +33,9 @@ from gpudeck.engine.experiments.swift.arguments import (
 from gpudeck.engine.experiments.swift.files import KINDS, SwiftExperiment, requirement
 from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.commands import which
-from gpudeck.engine.jobs.substitution import as_word
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.experiment import ExperimentFacts, SwiftTask
-from gpudeck.engine.submission.intake import Draft, Intake, absolute
+from gpudeck.engine.submission.intake import Intake, absolute
 from gpudeck.engine.submission.volume import Volume, stored_size
 
 # Behind `env`, so that the job's provenance is that of swift's Python, not of ours.

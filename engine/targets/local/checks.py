@@ -8,8 +8,8 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
 from gpudeck.engine.home import allocation_id
 from gpudeck.engine.jobs.commands import which
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.scheduling.feasibility import check_gpus, check_host
 from gpudeck.engine.scheduling.inputs import Demand
 from gpudeck.engine.store.queries import UNFINISHED, Reader

@@ -10,8 +10,7 @@ from functools import partial
 from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record, Spec
-from gpudeck.engine.jobs.transitions import NOT_SCHEDULED
-from gpudeck.engine.model.state import WAITING
+from gpudeck.engine.model.state import NOT_SCHEDULED, WAITING
 from gpudeck.engine.probes.processes import own_identity
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction

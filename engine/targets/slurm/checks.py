@@ -8,11 +8,12 @@ import subprocess
 from collections.abc import Iterator, Mapping
 
 from gpudeck.backends.protocol.backend import HUB_INPUTS
+from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.common.errors import UserError
-from gpudeck.engine.jobs.commands import LAUNCH, which
-from gpudeck.engine.jobs.options import JobOptions
+from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.jobs.record import Spec, is_local
 from gpudeck.engine.model.finding import Verdict
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.settings.targets import SlurmConfig, target_config
 from gpudeck.engine.store.queries import FOR_CLUSTER
@@ -119,7 +120,7 @@ def ask_slurm(
 def _prefetch(spec: Spec, inputs: list[object], environment: Mapping[str, str]) -> None:
     """In the job's own Python and environment, so that it fills the cache that the job reads."""
     assert spec.python
-    command = [spec.python, LAUNCH, "--prefetch", spec.kind, json.dumps(inputs)]
+    command = [spec.python, LAUNCHER, "--prefetch", spec.kind, json.dumps(inputs)]
     if subprocess.call(command, cwd="/", env=environment, stdin=subprocess.DEVNULL, stdout=2):
         raise UserError("The job's Hub inputs could not be downloaded, so it was not queued.")
 

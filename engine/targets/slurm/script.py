@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
+from gpudeck.common.words import split
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs.commands import split
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.paths import slurm_folder

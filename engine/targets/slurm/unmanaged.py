@@ -14,9 +14,9 @@ from typing import NamedTuple
 from gpudeck.common.files import write_atomic
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import JobFolder
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import State
 from gpudeck.engine.readers.summary.run_reader import RunReader
 from gpudeck.engine.settings.config_file import Settings

@@ -9,7 +9,7 @@ from gpudeck.backends.merge.adamerge.lambdas import read_lambdas
 from gpudeck.backends.merge.adamerge.model_list import read_model_config
 from gpudeck.backends.merge.config import parse_config
 from gpudeck.backends.merge.fields import Context
-from gpudeck.common.documents import load_section
+from gpudeck.backends.protocol.documents import load_section
 from gpudeck.common.errors import UserError
 from tests.support.forms import FORMS
 from tests.support.mutations import fuzz

@@ -13,14 +13,22 @@ import pytest
 
 from gpudeck.backends.merge.options import Options
 from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import build
-from tests.support.merging import LAUNCH, merge
+from tests.support.merging import merge
 from tests.support.weights import load_weights, random_weights, read_json, save_adapter, save_model
 
 
 def launch(*flags, **options):
-    command = [sys.executable, *flags, LAUNCH, "merge", json.dumps(options, default=str), "--json"]
+    command = [
+        sys.executable,
+        *flags,
+        LAUNCHER,
+        "merge",
+        json.dumps(options, default=str),
+        "--json",
+    ]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

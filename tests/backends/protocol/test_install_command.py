@@ -7,7 +7,7 @@ import venv
 
 import pytest
 
-from gpudeck.engine.jobs.commands import PACKAGE
+from gpudeck.backends.protocol.paths import PACKAGE
 
 METADATA = """Name: gpudeck
 Version: 1

@@ -21,8 +21,8 @@ from gpudeck.console.cli.commands import COMMAND_NAMES, load
 from gpudeck.console.cli.queuing import JOB_FLAGS
 from gpudeck.console.cli.typed_command import queue_typed
 from gpudeck.console.main import main
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.options import JobOptions
 from tests.support.decks import (
     GPUDECK,
     UNTIL_GO,

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpudeck.backends.protocol.backend import KINDS, options_class
+from gpudeck.backends.protocol.documents import parse
 from gpudeck.backends.train.signatures import trainer_arguments
-from gpudeck.common.documents import parse
 from gpudeck.common.scalars import plain, plain_options, scalar
 from gpudeck.console.cli.arguments import parse as parse_flags
 from gpudeck.console.cli.backend_command import drafts

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft7Validator
 
-from gpudeck.common.documents import load, parse
+from gpudeck.backends.protocol.documents import load, parse
 from gpudeck.engine.experiments.schema import experiment_schema
 
 ROOT = Path(__file__).parents[3]

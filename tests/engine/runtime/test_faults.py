@@ -16,9 +16,9 @@ import pytest
 import gpudeck as package
 from gpudeck.engine import wake
 from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.probes import processes
 from gpudeck.engine.store.store import Store
-from gpudeck.engine.submission.intake import Draft
 from tests.support.decks import (
     GPUDECK,
     UNTIL_GO,

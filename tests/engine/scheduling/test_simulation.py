@@ -6,9 +6,10 @@ from collections import Counter
 import pytest
 
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
-from gpudeck.engine.jobs.record import AttemptRecord, Need, Record, Spec
+from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.draft import Need
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Slot, Waiting
 from gpudeck.engine.scheduling.scheduler import schedule
 

@@ -11,12 +11,12 @@ from gpudeck.engine import wake
 from gpudeck.engine.actions import control
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.jobs.record import Need, Record, Spec
+from gpudeck.engine.jobs.record import Record, Spec
+from gpudeck.engine.model.draft import Draft, Need
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import WAITING
 from gpudeck.engine.store.queries import Reader
 from gpudeck.engine.store.store import Store, StoreError
-from gpudeck.engine.submission.intake import Draft
 from gpudeck.engine.submission.upstream import Upstream
 
 POINTS = 100

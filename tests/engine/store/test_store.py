@@ -9,8 +9,9 @@ import pytest
 
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
-from gpudeck.engine.jobs.options import JobOptions
-from gpudeck.engine.jobs.record import Need, Spec
+from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.model.draft import Need
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.store import store as module
 from gpudeck.engine.store.store import Store, StoreError, on_network_file_system
 from tests.support.decks import wait_until

@@ -4,8 +4,8 @@ import pytest
 
 from gpudeck.common.secrets import Secrets
 from gpudeck.engine.jobs.folder import AttemptFolder
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.supervisor import stopwatch
 from gpudeck.engine.supervisor.observer import Observer

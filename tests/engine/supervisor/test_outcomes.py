@@ -8,9 +8,9 @@ import pytest
 
 from gpudeck import UserError
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Diagnosis, RunSummary
 from tests.support.decks import UNTIL_GO, gpudeck, log_of, logged, reason_with, write_settings
 from tests.support.experiments import run, write

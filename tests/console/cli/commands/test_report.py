@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.reports.gathering import report
-from gpudeck.engine.submission.intake import Draft
 from tests.support.decks import gpudeck, gpudeck_json
 from tests.support.experiments import run, write
 

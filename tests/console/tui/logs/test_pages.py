@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudeck.console.tui.logs.file import LogFile
+from gpudeck.console.tui.logs.file import LogLines
 from gpudeck.console.tui.logs.pages import Pager
 from gpudeck.console.tui.logs.search import find, offset_of_line
+from gpudeck.engine.lookup.log_file import LogFile
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def log(tmp_path_factory):
         path.write_bytes(data)
         while pagers:
             pagers.pop().file.close()
-        pagers.append(pager := Pager(LogFile(str(path))))
+        pagers.append(pager := Pager(LogLines(LogFile(str(path)))))
         pager.refresh()
         return pager
 

@@ -3,9 +3,9 @@
 import pytest
 
 from gpudeck.engine.jobs import transitions
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm import queries

@@ -9,7 +9,7 @@ import pytest
 
 from gpudeck import Deck, UserError
 from gpudeck.engine import wake
-from gpudeck.engine.submission.intake import Draft
+from gpudeck.engine.model.draft import Draft
 from tests.support.decks import (
     UNTIL_GO,
     gpudeck,

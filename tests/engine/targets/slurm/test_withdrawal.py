@@ -9,10 +9,10 @@ from gpudeck.engine.daemon_step import Pass
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
-from gpudeck.engine.jobs.options import JobOptions
 from gpudeck.engine.jobs.record import AttemptRecord, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.cluster import Cluster
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.slurm import batch, runner

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudeck import UserError
-from gpudeck.common.documents import load, parse
+from gpudeck.backends.protocol.documents import load, parse
 
 
 def test_scalars_mean_what_people_expect():

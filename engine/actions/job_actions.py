@@ -1,0 +1,134 @@
+"""Changes the jobs that a user names. Each value that a program gives is checked first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import integer
+from gpudeck.engine import wake
+from gpudeck.engine.actions import control
+from gpudeck.engine.context import DeckContext
+from gpudeck.engine.jobs import api_values, transitions
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.lookup.job_ref import Ref, Refs, ids_written_out, listed
+from gpudeck.engine.lookup.job_view import job_view
+from gpudeck.engine.lookup.listing import Listing
+from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.store.queries import in_ids
+
+if TYPE_CHECKING:
+    from gpudeck.engine.actions.cleanup import Freed
+    from gpudeck.engine.actions.queuing import Queuing
+
+Command = str | Sequence[str]
+
+
+class JobActions:
+    """The part of `Deck` that acts on jobs. `Deck` says what each method does."""
+
+    def __init__(self, context: DeckContext, listing: Listing) -> None:
+        self._context, self._store, self._warn = context, context.store, context.warn
+        self._listing, self._find = listing, listing.find
+
+    def cancel(self, jobs: Sequence[Refs]) -> list[Job]:
+        refs, elsewhere = self._find.by_source(jobs)
+        ids = self._find.ids(refs)
+        for job in elsewhere:
+            control.cancel_elsewhere(job)
+        here = control.cancel(self._store, ids, self._warn) if ids else []
+        return [*self._listing.views(here), *map(job_view, elsewhere)]
+
+    def hold(self, jobs: Sequence[Refs]) -> list[Job]:
+        return self._transition(jobs, transitions.hold)
+
+    def release(self, jobs: Sequence[Refs]) -> list[Job]:
+        return self._transition(jobs, transitions.release)
+
+    def pause(self, jobs: Sequence[Refs]) -> list[Job]:
+        return self._transition(jobs, transitions.pause)
+
+    def resume(self, jobs: Sequence[Refs]) -> list[Job]:
+        return self._transition(jobs, transitions.resume)
+
+    def set_priority(self, priority: int, jobs: Sequence[Refs]) -> list[Job]:
+        priority = api_values.parsed("priority", integer, priority)
+        return self._transition(jobs, lambda record: control.with_priority(record, priority))
+
+    def retry(self, jobs: Sequence[Refs], fresh: bool) -> list[Job]:
+        from gpudeck.engine.actions.editing import refreshed
+
+        jobs, fresh = listed(jobs), api_values.switch("fresh", fresh)
+        records = self._find.own(jobs)
+        parents = {parent for record in records for parent in record.spec.parents}
+        if gone := parents - self._store.read(lambda store: store.states(parents)).keys():
+            self._warn(f"Nothing waits for {transitions.job_list(list(gone))} now: it was removed.")
+        retry = refreshed(self._queuing().intake(), records) if fresh else _plain_retry
+        successors = self._listing.successors(record.id for record in records)
+        change = control.unless_replaced(retry, successors, ids_written_out(jobs))
+        retried = self._change(jobs, change)
+        for job in (job.id for job in retried if job.id in successors):
+            newer = successors[job]
+            self._warn(f"#{job} will overwrite the output of #{newer}, which replaced it.")
+        return retried
+
+    def edit(
+        self, jobs: Sequence[Refs], command: Command | None, changes: Mapping[str, Any]
+    ) -> list[Job]:
+        from gpudeck.engine.actions.editing import edited
+
+        jobs, changes = listed(jobs), api_values.keywords("options", changes)
+        command = api_values.optional("command", api_values.command, command)
+        records, intake = self._find.own(jobs), self._queuing().intake
+        return self._change(jobs, edited(intake, self._context.folder, records, command, changes))
+
+    def copy(self, job: Ref, command: Command | None, changes: Mapping[str, Any]) -> Job:
+        from gpudeck.engine.actions.editing import changed_draft
+
+        command = api_values.optional("command", api_values.command, command)
+        changes = api_values.keywords("options", changes)
+        draft = changed_draft(self._find.one(job).record.spec, command, changes)
+        return self._listing.job(self._queuing().queue([draft._replace(key=None, sweep=None)])[0])
+
+    def remove(self, jobs: Sequence[Refs]) -> list[Job]:
+        before = {job.id: job for job in self._listing.views(self._find.own(jobs))}
+        return [before[row.id] for row in self.remove_rows([list(before)])]
+
+    def remove_rows(self, jobs: Sequence[Refs]) -> list[JobRow]:
+        from gpudeck.engine.actions.cleanup import remove
+
+        where = in_ids(self._find.own_ids(jobs))
+        before = {row.id: row for row in self._store.read(lambda store: store.rows(where))}
+        return [before[job] for job in remove(self._store, list(before), self._warn)]
+
+    def collect_garbage(self, older_than: float, dry_run: bool) -> Freed:
+        from gpudeck.engine.actions.cleanup import collect_garbage
+
+        older_than = api_values.parsed("older_than", api_values.age, older_than)
+        dry_run = api_values.switch("dry_run", dry_run)
+        return collect_garbage(self._store, older_than, dry_run=dry_run)
+
+    def limit(self, gpus: int | None, group: str | None) -> None:
+        gpus = api_values.optional("gpus", api_values.cap, gpus)
+        group = api_values.optional("group", api_values.group, group)
+        if group and "*" in group:
+            raise UserError(f"A limit is for one group, and '{group}' is a pattern.")
+        self._store.write(lambda store: store.set_limit(group or "", gpus))
+        wake.wake(self._context.folder)
+
+    def _transition(self, jobs: Sequence[Refs], step: Callable[[Record], Record]) -> list[Job]:
+        return self._change(jobs, lambda record, _: step(record))
+
+    def _change(self, jobs: Sequence[Refs], change: control.Change) -> list[Job]:
+        changed = control.apply(self._store, self._find.own_ids(jobs), change, self._warn)
+        return self._listing.views(changed)
+
+    def _queuing(self) -> Queuing:
+        from gpudeck.engine.actions.queuing import Queuing
+
+        return Queuing(self._context)
+
+
+def _plain_retry(record: Record, store: object) -> Record:
+    return transitions.retry(record)

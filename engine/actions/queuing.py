@@ -1,0 +1,108 @@
+"""Queues new jobs. Each value that a program gives is checked first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpudeck.common.errors import UserError
+from gpudeck.common.options import choice, text
+from gpudeck.engine.context import DeckContext
+from gpudeck.engine.jobs import api_values
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.job import Preview
+from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.targets.table import target_named
+
+if TYPE_CHECKING:
+    from gpudeck.engine.jobs.record import Record
+    from gpudeck.engine.readers.past.reading import PastRun
+
+
+class Queuing:
+    """The part of `Deck` that adds jobs. `Deck` says what each method returns."""
+
+    def __init__(self, context: DeckContext) -> None:
+        self._context = context
+
+    def intake(
+        self, submitter: ShellEnvironment | None = None, warn: Callable[[str], None] | None = None
+    ) -> Intake:
+        context = self._context
+        return Intake(context.store, context.settings, warn or context.warn, submitter)
+
+    def queue(self, drafts: Sequence[Draft]) -> list[int]:
+        intake = self.intake()
+        return [record.id for record in intake.queue(intake.check(_checked_drafts(drafts)))]
+
+    def backend(self, kind: str, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> int:
+        arguments = api_values.keywords("arguments", arguments)
+        return self.queue([Draft(None, options, kind, arguments)])[0]
+
+    def preview(self, draft: Draft) -> Preview:
+        from gpudeck.common.secrets import masked_variables
+
+        warnings: list[str] = []
+        intake = self.intake(warn=warnings.append)
+        options = intake.check([checked_draft(draft)])[0].options
+        environment = masked_variables(intake.environment(options))
+        return Preview(options.cwd or "", options.gpus or 0, environment, tuple(warnings))
+
+    def explain(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
+        from gpudeck.engine.submission.backends import explain_backend
+
+        intake = self.intake()
+        specs = intake.check(_checked_drafts(drafts))
+        return [explain_backend(spec, intake.submitter.environment) for spec in specs]
+
+    def sweep(self, drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]]) -> list[Draft]:
+        from gpudeck.engine.submission.sweeps import expand_all
+
+        return expand_all(_checked_drafts(drafts), axes, self._context.settings.max_jobs)
+
+    def shell(self, draft: Draft) -> int:
+        intake = self.intake()
+        (spec,) = intake.check([checked_draft(draft)])
+        return target_named(spec.options.target).run_shell(intake, spec, self._context.warn)
+
+    def inspect(self, path: object, select: str | None = None) -> PastRun:
+        from gpudeck.engine.model.options import metric_choice
+        from gpudeck.engine.submission.past_runs import read_masked
+
+        return read_masked(
+            api_values.parsed("path", text, path),
+            select=api_values.optional("select", metric_choice, select),
+            patterns=self._context.settings.patterns,
+        )
+
+    def import_runs(self, paths: Sequence[object], group: str | None) -> list[Record]:
+        from gpudeck.engine.submission.past_runs import add_past_runs
+
+        group = api_values.optional("group", api_values.group, group)
+        files = [api_values.parsed("path", text, path) for path in paths]
+        runs = [(path, self.inspect(path)) for path in files]
+        return self._context.store.write(lambda store: add_past_runs(store, runs, group))
+
+
+def _checked_drafts(drafts: Sequence[Draft]) -> list[Draft]:
+    if not isinstance(drafts, Iterable):
+        raise UserError("Give a list of drafts.")
+    return [checked_draft(draft) for draft in drafts]
+
+
+def checked_draft(draft: Draft) -> Draft:
+    """Return a draft with its values as the command line would have given them."""
+    if not isinstance(draft, Draft):
+        raise UserError(f"Expected a draft of a job, not {type(draft).__name__}.")
+    plain = draft._replace(
+        command=api_values.optional("command", api_values.command, draft.command),
+        options=api_values.keywords("options", draft.options),
+        kind=api_values.parsed("kind", text, draft.kind),
+    )
+    if draft.backend is None:
+        return plain
+    from gpudeck.backends.protocol.backend import KINDS
+
+    kind = api_values.parsed("kind", choice(*KINDS), draft.kind)
+    return plain._replace(kind=kind, backend=api_values.keywords("arguments", draft.backend))

@@ -1,0 +1,75 @@
+"""Tells what a submission of experiment files did, or would do."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gpudeck.common.secrets import Secrets, masked_variables
+from gpudeck.engine.experiments.resubmission import Step
+from gpudeck.engine.jobs.commands import argv, command_line
+from gpudeck.engine.jobs.masking import secrets_in
+from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.model.job import Preview
+from gpudeck.engine.submission.intake import Intake
+
+# What the summary calls a reason, by the reason's first word.
+_SHORT_REASONS = {"follows": "downstream", "output": "missing their output"}
+
+
+class Submitted(NamedTuple):
+    """What was decided for each job of the files."""
+
+    intake: Intake
+    queued: list[int]  # the new jobs, and the waiting ones that were brought up to date
+    steps: list[Step]  # for every job, in order
+    specs: Mapping[str, Spec]  # of those that are to run, by key
+
+    def summary(self) -> str:
+        """Count the jobs that will and will not run, by reason."""
+
+        def counted(kept: bool) -> str:
+            steps = [step for step in self.steps if step.renews != kept]
+            reasons = Counter(
+                _SHORT_REASONS.get(step.reason.split()[0], step.reason) for step in steps
+            )
+            return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+
+        if not counted(kept=False):
+            return f"Nothing to queue: {counted(kept=True)}. --force runs ended jobs again."
+        left = f" Not queued again: {counted(kept=True)}." if counted(kept=True) else ""
+        return f"To run: {counted(kept=False)}.{left}"
+
+    def plan(self) -> list[dict[str, Any]]:
+        """Describe what would be done with each job, with secrets masked."""
+        names = {step.job.key: step.job.name for step in self.steps}
+        plan = []
+        for job, action, reason, earlier, _ in self.steps:
+            spec = self.specs.get(job.key) or (earlier and earlier.spec)
+            entry = {
+                "name": job.name,
+                "group": job.draft.options["group"],
+                "kind": job.draft.kind,
+                "action": action,
+                "reason": reason,
+                "id": earlier.id if earlier and action != "queue" else None,
+                "after": [names[key] for key in dict.fromkeys(job.parents)],
+                "gpus": spec and spec.options.gpus,
+                "output": job.output,
+                "command": spec and argv(spec),
+                "command_line": spec and command_line(spec),
+                "params": spec and spec.params,
+            }
+            environment = self.intake.submitter.environment
+            plan.append(
+                (secrets_in(spec, environment) if spec else Secrets(environment)).mask(entry)
+            )
+        return plan
+
+    def preview(self, warnings: Sequence[str]) -> Preview:
+        """Describe the job that needs the most GPUs, with the summary and these warnings."""
+        options = max((spec.options for spec in self.specs.values()), key=lambda o: o.gpus or 0)
+        environment = masked_variables(self.intake.environment(options))
+        notes = self.summary(), *warnings
+        return Preview(options.cwd or "", options.gpus or 0, environment, notes)

@@ -1,0 +1,128 @@
+"""Answers questions about jobs. Each value that a program gives is checked first."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from gpudeck.common.options import at_least, integer
+from gpudeck.engine.context import DeckContext
+from gpudeck.engine.jobs import api_values
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.lookup.job_ref import Ref, Refs
+from gpudeck.engine.lookup.job_view import job_view, live_row, remote_row
+from gpudeck.engine.lookup.selection import Filter, Finder
+from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.model.state import STATES
+from gpudeck.engine.store.queries import in_ids
+from gpudeck.engine.targets.job_source import FoundJob
+
+if TYPE_CHECKING:
+    from gpudeck.common.secrets import Secrets
+    from gpudeck.engine.lookup.attempt_files import AttemptFiles
+    from gpudeck.engine.model.cluster import Node
+    from gpudeck.engine.model.log import JobLog
+    from gpudeck.engine.model.usage import Usage
+
+States = str | Iterable[str] | None
+
+
+class Listing:
+    """The part of `Deck` that reads jobs. `Deck` says what each method returns."""
+
+    def __init__(self, context: DeckContext) -> None:
+        self._folder, self._store = context.folder, context.store
+        self.find = Finder(context.store)
+
+    def job(self, job: Ref) -> Job:
+        return job_view(self.find.one(job))
+
+    def views(self, records: Iterable[Record]) -> list[Job]:
+        """Build what is shown of these jobs of this deck."""
+        return [job_view(FoundJob(self._folder, record)) for record in records]
+
+    def jobs(
+        self,
+        jobs: Sequence[Refs],
+        state: States = None,
+        group: str | None = None,
+        recent: bool = False,
+        other_hosts: bool = False,
+    ) -> Iterator[Job]:
+        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts)
+        here = (FoundJob(self._folder, record) for record in self.find.each(where))
+        return map(job_view, chain(here, elsewhere))
+
+    def rows(
+        self,
+        jobs: Sequence[Refs],
+        state: States,
+        group: str | None,
+        recent: bool,
+        other_hosts: bool,
+    ) -> list[JobRow]:
+        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts)
+        stored = self._store.read(lambda store: store.rows(where))
+        return [*(live_row(self._folder, row) for row in stored), *map(remote_row, elsewhere)]
+
+    def counts(self, within: float, state: States) -> dict[str, int]:
+        states = Filter.of(state, None).states or STATES
+        since = time.time() - api_values.parsed("within", api_values.seconds, within)
+        return self._store.read(lambda store: store.counts(states, since))
+
+    def failures(self) -> list[int]:
+        return self._store.read(lambda store: store.ids(store.failures()))
+
+    def successors(self, ids: Iterable[int]) -> dict[int, int]:
+        checked = api_values.parsed("ids", lambda ids: [*map(integer, api_values.words(ids))], ids)
+        return self._store.read(lambda store: store.successors(in_ids(checked)))
+
+    def limits(self) -> dict[str | None, int]:
+        stored = self._store.read(lambda store: store.fact("limits", {}))
+        return {group or None: gpus for group, gpus in stored.items()}
+
+    def wait(self, jobs: Refs | None, timeout: float | None) -> list[JobRow]:
+        from gpudeck.engine.lookup.waiting import wait_for
+
+        timeout = api_values.optional("timeout", api_values.seconds, timeout)
+        where, elsewhere = self.find.select(() if jobs is None else (jobs,))
+        return wait_for(self._store, where, elsewhere, timeout)
+
+    def metrics(self, job: Ref) -> list[dict[str, float]]:
+        found = self.find.one(job)
+        return self._files.metrics(found.deck, found.record)
+
+    def usage(self, job: Ref, attempt: int | None) -> Usage:
+        attempt, found = api_values.optional("attempt", at_least(0), attempt), self.find.one(job)
+        return self._files.usage(found.deck, found.record, attempt)
+
+    def node(self, job: Ref) -> Node | None:
+        found = self.find.one(job)
+        return self._files.node(found.deck, found.record)
+
+    def secrets(self, job: Ref) -> Secrets:
+        return _secrets(self.find.one(job))
+
+    def log(self, job: Ref, attempt: int | None) -> JobLog | None:
+        from gpudeck.engine.lookup.log_file import LogFile
+
+        attempt, found = api_values.optional("attempt", at_least(1), attempt), self.find.one(job)
+        latest = len(found.record.attempts)
+        if not 0 < (attempt or latest) <= latest:
+            return None
+        return LogFile(found.log_path(attempt or latest), _secrets(found).values)
+
+    @cached_property
+    def _files(self) -> AttemptFiles:
+        from gpudeck.engine.lookup.attempt_files import AttemptFiles
+
+        return AttemptFiles()
+
+
+def _secrets(found: FoundJob) -> Secrets:
+    from gpudeck.engine.jobs.masking import secrets_in_logs
+
+    return secrets_in_logs(found.deck, found.record)

@@ -1,0 +1,44 @@
+"""The rows and columns of a report that compares runs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from gpudeck.engine.model.job import Peak
+from gpudeck.engine.model.run import Best
+
+
+class Row(NamedTuple):
+    """One run in a report."""
+
+    id: int
+    host: str | None
+    name: str
+    group: str | None
+    kind: str
+    state: str
+    params: Mapping[str, Any]  # those that differ between the runs
+    best: Best | None
+    metrics: Mapping[str, float]  # the final values
+    scores: Mapping[str, float]
+    evaluated_by: Mapping[str, int]  # ids by name
+    time: float | None  # over all attempts
+    gpu_hours: float | None
+    peak: Peak
+    output: str | None
+    note: str | None = None  # why a run that is done is not like the others
+
+    @property
+    def ref(self) -> str:
+        return f"{self.host}:{self.id}" if self.host else str(self.id)
+
+    def to_json(self) -> dict[str, Any]:
+        best = self.best and self.best._asdict()
+        return {**self._asdict(), "best": best, "peak": self.peak._asdict()}
+
+
+class Column(NamedTuple):
+    """One column of a report, which reads its value from each row."""
+
+    title: str
+    value: Callable[[Row], Any]  # None where a run has none
+    unit: Literal["param", "figure", "seconds", "bytes"] = "param"

@@ -52,6 +52,58 @@ def test_of_two_jobs_in_one_output_a_checkpoint_is_that_ones_whose_log_names_it(
     deck.cancel(other)
 
 
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        "d=out; echo b >$d/ckpt-9.pt",
+        "d=ou; echo b >${d}t/ckpt-9.pt; echo ${d}t/ckpt-9.pt",
+        "d=ou; echo results go to $PWD/${d}t.; echo b >${d}t/ckpt-9.pt",
+    ],
+)
+def test_a_job_whose_command_or_log_names_the_folder_is_a_rival(deck, theirs):
+    failed = started(deck, job(deck, f"echo a >out/ckpt-1.pt; echo ready; {UNTIL_GO}"))
+    logged(deck, failed, "ready")
+    deck.wait(deck.run(f"sleep 0.05; {theirs}", gpus=0))
+    deck.wait(deck.run("true", gpus=0))
+    Path("go").touch()
+    assert retried(deck, failed) == ["from ckpt-1.pt"]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("saved other/out/checkpoint-100 out2/checkpoint-100 checkpoint-100", ""),
+        ("saved out/checkpoint-1000 out/checkpoint-100.tmp", "out/checkpoint-100"),
+        ("scoring out/checkpoint-100", "Saved out/checkpoint-100/model.pt."),
+    ],
+)
+def test_a_job_that_names_other_paths_or_only_reads_takes_no_checkpoint(deck, theirs, ours):
+    write_files({"said": theirs})
+    other = deck.run(f"cat said; echo; {UNTIL_GO}", output="out" if ours else None, gpus=0)
+    logged(deck, other, theirs)
+    save = "mkdir out/checkpoint-100; echo a >out/checkpoint-100/model.pt"
+    assert retried(deck, job(deck, f"{save}; echo {ours}")) == ["from checkpoint-100"]
+    deck.cancel(other)
+
+
+@pytest.mark.parametrize(
+    ("said", "resumed"),
+    [
+        ("step 10/100 loss 1.5", "step_10.pt"),
+        ("saved out/step_10.pt", "step_10.pt"),
+        ("step 40/100 loss 1.5", "step_50.pt"),
+        ("step 1/100 loss 1.5", "step_50.pt"),
+        ("epoch 5/9 loss 1.5", "step_50.pt"),
+        ("epoch 5/9 step 10/10 loss 1.5", "step_50.pt"),
+    ],
+)
+def test_a_checkpoint_far_beyond_the_steps_that_it_reported_is_not_resumed(deck, said, resumed):
+    failed = started(deck, job(deck, f"echo a >out/step_10.pt; echo {said}; {UNTIL_GO}"))
+    logged(deck, failed, said)
+    write_files({"out/step_50.pt": "by hand", "go": ""})
+    assert retried(deck, failed) == [f"from {resumed}"]
+
+
 def test_a_checkpoint_that_a_lost_attempt_never_reported_is_found(deck):
     lost = started(deck, job(deck, f"{UNTIL_GO}; echo a >out/ckpt-7.pt"))
     supervisor = int(Path(f"/proc/{lost.pid}/stat").read_text().split()[3])
@@ -74,4 +126,4 @@ def test_the_newest_is_found_among_many_samples_and_deep_down(deck):
 
 def test_removing_jobs_leaves_no_links_to_them(deck):
     deck.remove(deck.wait(job(deck, ":")))
-    assert not Path(deck.folder.path, "writers").exists()
+    assert not Path(deck.folder.path, "timeline").exists()

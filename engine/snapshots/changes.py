@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,14 +13,16 @@ from typing import Any
 
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.snapshots.copies import (
+    INPUTS,
     Watched,
     digest_of,
     looks_like_results,
     watched_files,
 )
-from gpudeck.engine.snapshots.frozen_code import FrozenCode
+from gpudeck.engine.snapshots.frozen_code import FrozenCode, Note
 
 _BEFORE_THE_START = 5000  # files; the rest are looked at when the job has ended
 _MOST_RECORDED = 1000
@@ -39,9 +42,16 @@ class Changes:
         self._record, self._folder, self._frozen = record, folder, frozen
         sweep = zlib.crc32(os.fsencode(f"{record.spec.options.group}/{record.spec.sweep}"))
         self._first = f"{frozen.snapshot}/first-{sweep:08x}.json"
-        self._before = self._versions(islice(watched_files(frozen.snapshot), _BEFORE_THE_START))
+        if record.spec.sweep:
+            frozen.share_outputs(f"{frozen.snapshot}/outputs-{sweep:08x}")
+        files = islice(watched_files(frozen.snapshot), _BEFORE_THE_START)
+        self._before = {file.name: version for file in files if (version := self._version(file))}
+        self._changed_at = {name: self._changed(name) for name in self._before}
+        self._notes: set[Note] = set()  # read once the attempt has ended
+        self._read_live: set[str] = set()  # source that was read as a plain file
         self._during: list[str] | None = None  # known once the attempt has ended
         self._said: set[str] = set()
+        self._said_frozen: set[str] = set()
 
     def inspect(self, processes: Sequence[Process]) -> bool:
         """Look for running Pythons that lack the hook, and say whether there are new ones."""
@@ -50,34 +60,48 @@ class Changes:
         return len(self._frozen.unhooked) > known
 
     def finish(self, succeeded: bool) -> None:
-        """Look at every file again."""
+        """Look at every file again, and at what the hook noted."""
+        self._notes = self._frozen.notes()
+        self._read_live = self._noted("read")
         started, self._during = self._record.attempt.started_at * 1e9, []
         for index, file in enumerate(watched_files(self._frozen.snapshot)):
             version = self._version(file)
-            if version and index >= _BEFORE_THE_START and self._modified(file) < started:
+            if version and index >= _BEFORE_THE_START and self._changed(file.name) < started:
                 self._before[file.name] = version
+                self._changed_at[file.name] = self._changed(file.name)
             elif version != self._before.get(file.name):
                 self._during.append(file.name)
         if succeeded and self._record.spec.sweep and not os.path.exists(self._first):
             own = f"{self._first}.{self._record.id}"
             with suppress(OSError):
                 with open(own, "w") as written:
-                    json.dump({"job": self._record.id, "files": self._live(self._before)}, written)
+                    json.dump({"job": self._record.id, "files": self._before}, written)
                 with suppress(FileExistsError):
                     os.link(own, self._first)
                 os.unlink(own)
 
     def mark(self) -> str | None:
         """Return the words that set this run apart in a list, if anything does."""
-        first = read_json(self._first) if self._record.spec.sweep else None
-        if first:
-            ours, theirs = self._live(self._before), first["files"]
+        if stale := self._perhaps_stale():
+            return f"ran {_listed(stale, 2)} as queued, though it changed while the job ran"
+        is_point = bool(self._record.spec.sweep)
+        outputs = self._frozen.outputs() if is_point else set()
+
+        def inputs(names: Iterable[str]) -> list[str]:
+            return [name for name in names if name not in outputs and self._may_be_read(name)]
+
+        changed = inputs(self._during or ()) if is_point else []
+        unsure = [name for name in changed if name.endswith(INPUTS) or name in self._read_live]
+        if is_point and (first := read_json(self._first)):
+            ours, theirs = self._before, first["files"]
             differing = (name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
-            if names := sorted(filter(self._may_be_read, differing)):
+            if names := inputs(name for name in differing if name not in unsure):
                 other = (
                     "its first attempt" if first["job"] == self._record.id else f"#{first['job']}"
                 )
                 return f"ran with another {_listed(names, 2)} than {other}"
+        if unsure:
+            return f"may have run with another {_listed(unsure, 2)}, which changed while it ran"
         if self._frozen.unhooked and any(name.endswith(".py") for name in self._before):
             return "ran the live code, which was edited after it was queued"
         return None
@@ -86,16 +110,23 @@ class Changes:
         """Add to the log what it does not say yet."""
         live, during = self._live(self._before), self._during or []
         frozen = [name for name in (*self._before, *during) if self._is_frozen(name)]
+        frozen = [name for name in frozen if name not in self._said_frozen]
+        self._said_frozen.update(frozen)
         notes = [
             *(
                 f"`{line}` cannot load the snapshot, so its code is live."
                 for line in self._frozen.unhooked
             ),
             frozen
-            and f"Edited since submit, and run as it was: {_listed(frozen)}. "
-            "`gpudeck retry --fresh` takes the present code.",
+            and f"Edited since submit: {_listed(frozen)}. What is imported or run as a script is "
+            "as it was queued, and `gpudeck retry --fresh` takes the present code.",
+            (names := self._noted("unlisted"))
+            and f"Added since submit, and left out of its package's listing: {_listed(names)}.",
+            (names := self._perhaps_stale())
+            and f"Changed while the job ran, and then loaded as it was queued: {_listed(names)}. "
+            "If the job itself writes that, queue it with --no-snapshot.",
             live and f"Changed since submit, and read as it is now: {_listed(live)}.",
-            (names := [name for name in during if not self._is_frozen(name)])
+            (names := {name for name in during if not self._is_frozen(name)})
             and f"Changed while the job ran: {_listed(names)}.",
         ]
         for note in notes:
@@ -112,29 +143,41 @@ class Changes:
         }
         return {key: sorted(names)[:_MOST_RECORDED] or None for key, names in lists.items()}
 
+    def _noted(self, kind: str) -> set[str]:
+        return {note.name for note in self._notes if note.kind == kind}
+
+    def _perhaps_stale(self) -> set[str]:
+        """Return the source that was loaded frozen after a change that may be the job's own."""
+        if _is_only_python(self._record.spec.command) and not self._noted("started"):
+            return set()  # the hook sees all that such a job writes
+        return {
+            note.name
+            for note in self._notes
+            if note.kind == "replaced" and note.changed_at != self._changed_at.get(note.name)
+        }
+
     def _is_frozen(self, name: str) -> bool:
         path = f"{self._frozen.root}/{name}"
         if path in self._frozen.scripts:
             return True
-        if self._frozen.was_written(name):
+        if self._frozen.unhooked or name in self._read_live or self._frozen.was_written(name):
             return False
-        if self._frozen.unhooked or (copy := self._frozen.copy_of(path)) is None:
+        if (copy := self._frozen.copy_of(path)) is None:
             return False
         with open(copy, "rb") as file:
             first = file.readline(200)
-        return name.endswith(".py") or (first.startswith(b"#!") and b"python" in first)
+        if name.endswith(".py") or name in self._noted("replaced"):
+            return True
+        return first.startswith(b"#!") and b"python" in first
 
     def _live(self, versions: dict[str, str]) -> dict[str, str]:
         return {name: version for name, version in versions.items() if not self._is_frozen(name)}
 
     def _may_be_read(self, name: str) -> bool:
-        """Leave out prose, and a table of results to which this point has added as the rest do."""
+        """Say whether the point may have read this live. Prose and its results do not count."""
         table = name.endswith(_TABLES) or (looks_like_results(name) and name.endswith(".json"))
         added = table and (self._during is None or name in self._during)
-        return not (name.endswith(_PROSE) or added or self._frozen.was_written(name))
-
-    def _versions(self, files: Iterable[Watched]) -> dict[str, str]:
-        return {file.name: version for file in files if (version := self._version(file))}
+        return not (name.endswith(_PROSE) or added or self._is_frozen(name))
 
     def _version(self, file: Watched) -> str | None:
         """Return what tells this content from any other, or None if it is as at submit."""
@@ -148,10 +191,18 @@ class Changes:
         except OSError:
             return _GONE
 
-    def _modified(self, file: Watched) -> int:
+    def _changed(self, name: str) -> int:
+        """Return when a file last changed, by a time that `mv` and `cp -p` do not keep."""
         with suppress(OSError):
-            return os.stat(f"{self._frozen.root}/{file.name}").st_mtime_ns
+            return os.stat(f"{self._frozen.root}/{name}").st_ctime_ns
         return 0
+
+
+def _is_only_python(command: Sequence[str]) -> bool:
+    if (call := programs.shell_call(command)) and call.inline:
+        text = command[call.position].strip()
+        command = () if re.search(r"[;&|>`\n]|\$\(", text) else text.split()
+    return programs.is_python(program := programs.program(command)) or program == "torchrun"
 
 
 def _listed(names: Iterable[str], most: int = 10) -> str:

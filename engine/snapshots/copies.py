@@ -2,6 +2,8 @@
 
 files/          the Python source and the scripts, under their paths in the work tree
 watched.jsonl   a line for each file whose changes are reported, the most telling first
+uncopied        the modules beside those that have no copy, as git ignores them
+written.json    the files that the jobs' shell commands write
 git.json        the commit, and what was not committed
 """
 
@@ -13,8 +15,9 @@ import re
 import shutil
 import stat
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
@@ -25,6 +28,7 @@ from gpudeck.engine.probes import git
 from gpudeck.engine.settings.config_file import Settings
 
 CONFIGS = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env")
+INPUTS = (*CONFIGS, *git.SHELL_SCRIPTS, ".xml", ".jinja", ".j2")  # read, as a rule, not written
 _INSTALLED = re.compile(r"(^|/)(site-packages|node_modules)/")
 _RESULTS = re.compile(r"(^|[/_.-])(run|output|result|score|metric|log|checkpoint|wandb)s?[/_.-]")
 
@@ -36,11 +40,24 @@ class Watched(NamedTuple):
     digest: str | None  # None for a file that was too large to read, which goes by its time
 
 
-def take(deck: DeckFolder, root: str, named: Iterable[str], settings: Settings) -> str:
-    """Return the folder of a new snapshot. `named` are paths that the jobs' commands name."""
-    found = _candidates(deck, root, list(named))
+def take(
+    deck: DeckFolder,
+    root: str,
+    named: Iterable[str],
+    settings: Settings,
+    *,
+    scripts: Collection[str] = (),
+    written: Collection[str] = (),
+    only_read: Collection[str] = (),
+) -> str:
+    """Take a snapshot, and return its folder.
+
+    `named` are paths that the jobs' commands name, and `scripts` those that they run. They write
+    the paths that match a pattern in `written`, except those in `only_read`.
+    """
+    found = _candidates(deck, root, [*named, *scripts])
     fitting = (name for name, size in found.items() if size <= settings.snapshot_file_limit)
-    code = [name for name in fitting if _is_code(f"{root}/{name}")]
+    code = [name for name in fitting if (path := f"{root}/{name}") in scripts or _is_code(path)]
     if (total := sum(found[name] for name in code)) > settings.snapshot_limit:
         raise UserError(
             f"A snapshot of {root} would copy {format_size(total)} of code, and the limit is "
@@ -57,6 +74,10 @@ def take(deck: DeckFolder, root: str, named: Iterable[str], settings: Settings) 
         with open(f"{snapshot}/watched.jsonl", "w") as file:
             for entry in _watch(root, found, set(code), settings):
                 file.write(json.dumps(entry) + "\n")
+        with open(f"{snapshot}/uncopied", "wb") as listing:
+            listing.write(os.fsencode("\0".join(_uncopied_modules(root, set(code)))))
+        with open(f"{snapshot}/written.json", "w") as file:
+            json.dump(_matching(root, found, written, only_read), file)
         with open(f"{snapshot}/git.json", "w") as file:
             json.dump(git.state(root, named), file)
     except OSError as error:
@@ -68,6 +89,10 @@ def take(deck: DeckFolder, root: str, named: Iterable[str], settings: Settings) 
 
 def git_state(snapshot: str) -> Any:
     return read_json(f"{snapshot}/git.json")
+
+
+def written_by_shell(snapshot: str) -> list[str]:
+    return read_json(f"{snapshot}/written.json") or []
 
 
 def watched_files(snapshot: str) -> Iterator[Watched]:
@@ -107,6 +132,27 @@ def _candidates(deck: DeckFolder, root: str, named: Iterable[str]) -> dict[str, 
             if stat.S_ISREG(status.st_mode) and not path.startswith(f"{deck.home}/"):
                 sizes[name] = status.st_size
     return sizes
+
+
+def _matching(
+    root: str, names: Iterable[str], patterns: Collection[str], spared: Collection[str]
+) -> list[str]:
+    exact, loose = set(patterns), [pattern for pattern in patterns if "*" in pattern]
+    return [
+        name
+        for name in names
+        if (path := f"{root}/{name}") in exact
+        or (path not in spared and any(fnmatchcase(path, pattern) for pattern in loose))
+    ]
+
+
+def _uncopied_modules(root: str, code: set[str]) -> Iterator[str]:
+    for folder in {os.path.dirname(name) for name in code}:
+        with suppress(OSError), os.scandir(f"{root}/{folder}") as entries:
+            for entry in entries:
+                name = os.path.join(folder, entry.name) + ("/__init__.py" if entry.is_dir() else "")
+                if name.endswith(".py") and name not in code and os.path.exists(f"{root}/{name}"):
+                    yield name
 
 
 def _is_code(path: str) -> bool:

@@ -6,12 +6,15 @@ import os
 import re
 import shlex
 from collections.abc import MutableMapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
+from typing import NamedTuple
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.shell_environment import HOOK_FOLDER
 from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.processes import Process, command_of, variable_of
+from gpudeck.engine.snapshots.copies import INPUTS, written_by_shell
 
 with open(os.path.join(os.path.dirname(__file__), "hook.py")) as _file:
     _HOOK = _file.read()  # now, as an upgrade may replace it while the launcher lives
@@ -23,7 +26,7 @@ import os, sys
 def start():
     if sys.version_info >= (3, 8):
         import _gpudeck_snapshot
-        _gpudeck_snapshot.install({root!a}, {files!a})
+        _gpudeck_snapshot.install({root!a}, {files!a}, {inputs!a})
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     ours = sys.modules.pop("sitecustomize")
@@ -42,8 +45,16 @@ _OLD_PYTHON = re.compile(r"python(2[\d.]*|3\.[0-7])")
 _MOST_NOTICED = 5
 
 
+class Note(NamedTuple):
+    """Holds one thing that the hook saw a Python of the job do."""
+
+    kind: str  # "read", "wrote" or "unlisted" a file, "replaced" it by its copy, or "started"
+    name: str
+    changed_at: int  # of a replaced file: its ctime in nanoseconds
+
+
 class FrozenCode:
-    """The snapshot of one attempt, whose hook is written to a folder in `folder`."""
+    """Gives one attempt its snapshot's code, through a hook that it writes in `folder`."""
 
     def __init__(self, root: str, snapshot: str, folder: str) -> None:
         self.root, self.snapshot = root, snapshot
@@ -57,10 +68,13 @@ class FrozenCode:
             message = "The job's snapshot is gone. Use `gpudeck retry --fresh`."
             raise UserError(message, cause="missing_file")
         os.makedirs(self.hook, 0o700, exist_ok=True)
-        sitecustomize = _SITECUSTOMIZE.format(root=self.root, files=files)
+        sitecustomize = _SITECUSTOMIZE.format(root=self.root, files=files, inputs=INPUTS)
         for name, text in (("_gpudeck_snapshot", _HOOK), ("sitecustomize", sitecustomize)):
             with open(f"{self.hook}/{name}.py", "w") as file:
                 file.write(text)
+        for name in written_by_shell(self.snapshot):
+            if self.copy_of(f"{self.root}/{name}"):
+                os.makedirs(f"{self.hook}/written/{name}", exist_ok=True)
         environment["PYTHONPATH"] = ":".join(
             filter(None, (self.hook, environment.get("PYTHONPATH")))
         )
@@ -71,8 +85,21 @@ class FrozenCode:
         return copy if real.startswith(f"{self.root}/") and os.path.isfile(copy) else None
 
     def was_written(self, name: str) -> bool:
-        """Whether the job's own Python has written this source file, which makes it live."""
+        """Say whether the job itself writes this source file, which makes it live."""
         return os.path.isdir(f"{self.hook}/written/{name}")
+
+    def share_outputs(self, path: str) -> None:
+        """Have the hook note what the job writes in this file, as its siblings' hooks do."""
+        with suppress(OSError):
+            os.symlink(path, f"{self.hook}/outputs")
+
+    def outputs(self) -> set[str]:
+        """Return the files that the job, or one of its siblings, is known to write."""
+        noted = (note.name for note in _notes_in(f"{self.hook}/outputs"))
+        return {*noted, *written_by_shell(self.snapshot)}
+
+    def notes(self) -> set[Note]:
+        return _notes_in(f"{self.hook}/notes")
 
     def notice(self, words: Sequence[str]) -> None:
         """Note a command if its words show that it starts Python without the hook."""
@@ -115,8 +142,18 @@ class FrozenCode:
             self.unhooked.append(line)
 
 
+def _notes_in(path: str) -> set[Note]:
+    notes = set()
+    with suppress(OSError), open(path, "rb") as file:
+        for entry in set(file.read().split(b"\0")[:-1]):
+            with suppress(ValueError):  # a full disk cut it short
+                kind, changed_at, name = os.fsdecode(entry).split(" ", 2)
+                notes.add(Note(kind, name, int(changed_at)))
+    return notes
+
+
 def _ignores_hook(words: Sequence[str]) -> bool:
-    """Whether this Python is too old for the hook, or has `-I`, `-E` or `-S`."""
+    """Say whether this Python is too old for the hook, or has `-I`, `-E` or `-S`."""
     for before, word in pairwise(words):
         if _ISOLATING.match(word):
             return True

@@ -26,42 +26,102 @@ _open_code = _io.open_code
 _get_code = _imports.SourceFileLoader.get_code
 _LOADERS = _imports._get_supported_file_loaders()
 _WRITTEN = os.path.dirname(__file__) + "/written"  # an empty folder for each source the job wrote
+_NOTES = os.path.dirname(__file__) + "/notes"  # what the job did, for the supervisor
+_OUTPUTS = os.path.dirname(__file__) + "/outputs"  # notes of what any point of its sweep wrote
+_MOST_OUTPUTS = 1000
+# These read source only to keep a copy of it.
+_ARCHIVERS = ("shutil", "tarfile", "zipfile", "filecmp", "wandb", "mlflow", "comet_ml", "clearml")
 
 _root = _files = ""
+_inputs: tuple[str, ...] = ()
 _folders: dict[str, str | None] = {}
+_loaded: set[str | None] = set()  # the copies that are this process's code
+_looked_at: dict[str, str] = {}  # of those, the real path of each that it also read as a file
+_noted: set[str] = set()
 
 
-def install(root: str, files: str) -> None:
-    """Serve the code under `root` from its copy in `files`."""
-    global _root, _files
-    _root, _files = root, files
+def install(root: str, files: str, inputs: tuple[str, ...]) -> None:
+    """Serve the code under `root` from its copy in `files`. `inputs` are the configs' suffixes."""
+    global _root, _files, _inputs
+    _root, _files, _inputs = root, files, (".py", *inputs)
     _io.open_code = io.open_code = _open_frozen
     _imports.SourceFileLoader.get_code = _get_frozen_code
     sys.path_hooks.insert(0, _finder_for)
     for entry in [entry for entry in sys.path_importer_cache if _folder_copy(entry)]:
         del sys.path_importer_cache[entry]
     sys.meta_path.insert(0, _SpecialModules())
-    if "linecache" in sys.modules:
-        _serve_lines(sys.modules["linecache"])
+    for name in _PATCHES.keys() & sys.modules.keys():
+        _PATCHES[name](sys.modules[name])
     _print_frozen_tracebacks()
     _take_over_script()
-    sys.addaudithook(_notice_writing)
+    sys.addaudithook(_audit)
 
 
-def _notice_writing(event: str, arguments: tuple[Any, ...]) -> None:
-    """Let source that the job itself writes be live from then on, in all of its processes."""
-    if event == "open":
-        path = arguments[0] if arguments[2] & (os.O_WRONLY | os.O_RDWR) else None
-    elif event == "os.rename":
-        path = arguments[1]
-    else:
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """Notice what the job does with the project's source and configs."""
+    if event not in _AUDITED:
         return
-    path = None if path is None or isinstance(path, int) else os.fsdecode(path)
-    if path and path.endswith(".py") and (copy := _copy_of(path)):
+    try:
+        if event == "open":
+            if isinstance(arguments[0], int):
+                return
+            if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                _notice_writing(os.fsdecode(arguments[0]))
+            elif (path := os.fsdecode(arguments[0])).endswith(".py"):
+                _notice_reading(path, sys._getframe(1).f_globals.get("__name__"))
+        elif event == "os.rename":
+            _notice_writing(os.fsdecode(arguments[1]))
+        elif event == "compile":
+            for copy, path in list(_looked_at.items()):
+                if isinstance(arguments[0], bytes) and arguments[0] == _read(path):
+                    _note("read", copy[len(_files) + 1 :])
+        elif event == "os.system" or arguments[0] != sys.executable:
+            _note("started", "a program")
+    except (OSError, ValueError, TypeError):
+        return  # an error here would fail the job's own call
+
+
+_AUDITED = {
+    *("open", "os.rename", "compile"),
+    *("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"),
+}
+
+
+def _notice_writing(path: str) -> None:
+    """Let source that the job itself writes be live from then on, in all of its processes."""
+    if not path.endswith(_inputs) or not (name := _name_of(path)):
+        return
+    if _copy_of(path):
+        os.makedirs(f"{_WRITTEN}/{name}", exist_ok=True)
+    # A job may make a great many new files, and those were not watched.
+    if path.endswith(".py") or (len(_noted) < _MOST_OUTPUTS and os.path.exists(path)):
+        _note("wrote", name, notes=_OUTPUTS)
+
+
+def _notice_reading(path: str, reader: object) -> None:
+    """Note source that is read as a plain file, as a config is for `exec`, and so is live."""
+    if reader == __name__ or str(reader).partition(".")[0] in _ARCHIVERS:
+        return
+    if (copy := _copy_of(path)) in _loaded and copy:  # a program that logs its own text
+        _looked_at[copy] = os.path.abspath(path)
+    elif copy:
+        _note("read", copy[len(_files) + 1 :])
+
+
+def _note(kind: str, name: str, changed_at: int = 0, notes: str = _NOTES) -> None:
+    if (note := f"{kind} {changed_at} {name}\0") not in _noted:
+        _noted.add(note)
         try:
-            os.makedirs(_WRITTEN + copy[len(_files) :], exist_ok=True)
+            with open(notes, "ab") as file:
+                file.write(os.fsencode(note))
         except OSError:
-            return  # an error here would fail the job's own call
+            return
+
+
+def _name_of(path: str) -> str | None:
+    """Return a file's path in the project, if it is there."""
+    real = os.path.realpath(path)
+    return real[len(_root) + 1 :] if real.startswith(_root + "/") else None
 
 
 def _folder_copy(folder: str) -> str | None:
@@ -88,7 +148,23 @@ def _copy_of(path: object) -> str | None:
         return None
     if os.path.isdir(_WRITTEN + copy[len(_files) :]):
         return None
-    return copy if name.endswith(".py") or _read(copy, 2) == b"#!" else None
+    # A snapshot of 0.1.0 has copies of data too.
+    is_code = name.endswith(".py") or os.path.exists(f"{_files}/../watched.jsonl")
+    return copy if is_code or _read(copy, 2) == b"#!" else None
+
+
+def _load(path: str) -> str | None:
+    """Return the copy to run in place of a source file, and note it if their texts differ."""
+    if copy := _copy_of(path):
+        _loaded.add(copy)
+        try:
+            live, frozen = os.stat(path), os.stat(copy)
+        except OSError:
+            return copy
+        touched = (live.st_size, live.st_mtime_ns) != (frozen.st_size, frozen.st_mtime_ns)
+        if touched and _read(copy) != _read(path):
+            _note("replaced", copy[len(_files) + 1 :], live.st_ctime_ns)
+    return copy
 
 
 def _read(path: str, size: int = -1) -> bytes | None:
@@ -106,13 +182,16 @@ def _was_edited(path: str) -> bool:
 
 def _open_frozen(path: str) -> Any:
     """Stand in for `io.open_code`, through which loaders, runpy and profilers read source."""
-    return _open_code(_copy_of(path) or path)
+    return _open_code(_load(path) or path)
 
 
 def _get_frozen_code(loader: Any, name: str) -> Any:
     """Compile the copy. Its bytecode is cached in the snapshot, never beside the real file."""
     path = loader.get_filename(name)
-    if (copy := _copy_of(path)) is None:
+    if (copy := _load(path)) is None:
+        if isinstance(path, str) and _folder_copy(os.path.dirname(path)):
+            # Bytecode goes by size and whole seconds, which two generated texts may share.
+            return loader.source_to_code(loader.get_data(path), path)
         return _get_code(loader, name)
     if type(loader) is _imports.SourceFileLoader:
         try:
@@ -129,11 +208,11 @@ class _FrozenFinder(_imports.FileFinder):  # type: ignore[misc]
 
     def __init__(self, path: str, copies: str) -> None:
         super().__init__(path, *_LOADERS)
-        self._copies = _imports.FileFinder(copies, (_imports.SourceFileLoader, [".py"]))
+        self.copies = _imports.FileFinder(copies, (_imports.SourceFileLoader, [".py"]))
 
     def find_spec(self, name: str, target: ModuleType | None = None) -> ModuleSpec | None:
         live: ModuleSpec | None = super().find_spec(name, target)
-        frozen = self._copies.find_spec(name, target)
+        frozen = self.copies.find_spec(name, target)
         if frozen is None or (live and isinstance(live.loader, _imports.ExtensionFileLoader)):
             return live
         if frozen.loader is not None:
@@ -146,7 +225,7 @@ class _FrozenFinder(_imports.FileFinder):  # type: ignore[misc]
         return live
 
     def _real(self, copy: str) -> str:
-        return os.path.join(self.path, copy[len(self._copies.path) + 1 :])
+        return os.path.join(self.path, copy[len(self.copies.path) + 1 :])
 
 
 def _spec_at(name: str, path: str) -> ModuleSpec:
@@ -161,7 +240,7 @@ def _finder_for(path: str) -> _FrozenFinder:
 
 
 class _SpecialModules:
-    """Finds `linecache`, to patch it, and what an editable install lists by name."""
+    """Finds the modules that need a patch, and what an editable install lists by name."""
 
     def __init__(self) -> None:
         self._listed: dict[str, str] = {}
@@ -170,22 +249,22 @@ class _SpecialModules:
                 self._listed.update(getattr(module, "MAPPING", {}))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name == "linecache":
-            return self._linecache()
+        if name in _PATCHES:
+            return self._patched(name)
         if (place := self._listed.get(name)) and not os.path.exists(place):
             for source in (f"{place}/__init__.py", f"{place}.py"):
                 if _copy_of(source) and not os.path.exists(source):
                     return _spec_at(name, source)
         return None
 
-    def _linecache(self) -> Any:
-        spec = _imports.PathFinder.find_spec("linecache")
-        if spec is not None:
+    def _patched(self, name: str) -> Any:
+        spec = _imports.PathFinder.find_spec(name)
+        if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
 
             def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
-                _serve_lines(module)
+                _PATCHES[name](module)
 
             spec.loader.exec_module = execute_and_patch
         return spec
@@ -204,6 +283,43 @@ def _serve_lines(linecache: Any) -> None:
         return lines
 
     linecache.updatecache = update_from_copy
+
+
+def _list_frozen_modules(pkgutil: Any) -> None:
+    """Have `pkgutil` list a package as it was, so that a registry loads the same plug-ins.
+
+    A module that was added since belongs with newer code, or is an old one under a new name.
+    """
+    if not hasattr(listers := getattr(pkgutil, "iter_importer_modules", None), "register"):
+        return
+    list_folder = listers.dispatch(_imports.FileFinder)  # type: ignore[union-attr]
+
+    def list_modules(finder: _FrozenFinder, prefix: str = "") -> Any:
+        modules = dict(list_folder(finder.copies))
+        for name, is_package in list_folder(finder):
+            source = os.path.join(finder.path, name + ("/__init__.py" if is_package else ".py"))
+            if name not in modules and not _leave_out(source):
+                modules[name] = is_package
+        return [(prefix + name, modules[name]) for name in sorted(modules)]
+
+    pkgutil.iter_importer_modules.register(_FrozenFinder, list_modules)
+
+
+def _leave_out(source: str) -> bool:
+    """Say whether a source was added between submit and this attempt, and note it if so."""
+    if not os.path.exists(source) or os.path.islink(source) or not (name := _name_of(source)):
+        return False
+    uncopied = _read(f"{_files}/../uncopied")
+    if uncopied is None or os.fsencode(name) in uncopied.split(b"\0"):
+        return False
+    generated = os.fsencode(f"wrote 0 {name}") in (_read(_OUTPUTS) or b"").split(b"\0")
+    if generated or os.path.getctime(source) >= os.path.getmtime(__file__):
+        return False  # the job made it, or may have
+    _note("unlisted", name)
+    return True
+
+
+_PATCHES = {"linecache": _serve_lines, "pkgutil": _list_frozen_modules}
 
 
 def _print_frozen_tracebacks() -> None:
@@ -254,7 +370,7 @@ def _take_over_script() -> None:
     puts the script on `sys.path` and calls a function of `runpy`, which is ours for that one call.
     """
     script = (getattr(sys, "argv", None) or [""])[0]
-    if script in ("", "-", "-c", "-m") or not _was_edited(script):
+    if script in ("", "-", "-c", "-m") or not (_load(script) and _was_edited(script)):
         return
     runpy = sys.modules.get("runpy")
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -25,9 +26,10 @@ def python(request):
 def freeze(deck, project, tmp_path):
     """Commit files, take a snapshot, and return a function that runs a command with its hook."""
 
-    def take(files, **variables):
+    def take(files, before_start=lambda: None, **variables):
         commit(files)
         snapshot = copies.take(deck.folder, str(project), [], Settings())
+        before_start()
         environment = {**os.environ, **variables}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         FrozenCode(str(project), snapshot, str(tmp_path / "scratch")).install(environment)
@@ -81,6 +83,23 @@ def test_renamed_modules_and_namespace_packages_import_and_so_do_new_ones(freeze
     write_files({"grew/__init__.py": "C = 'edited'"})
     names = "import old, new, grew, space.deep.inner as i; print(old.A, new.A, i.B, grew.C)"
     assert run(python, "-c", names) == "1 1 2 3\n"
+
+
+def test_a_package_lists_the_modules_that_it_had_and_those_that_the_job_makes(freeze, python):
+    def rearrange():
+        os.rename("lib/part.py", "lib/renamed.py")
+        shutil.rmtree("lib/sub")
+        write_files({"lib/added/__init__.py": "", "lib/ignored.py": "A = 1"})
+        time.sleep(0.02)  # for the clock of file times
+
+    script = """
+        import pkgutil, lib
+        open("lib/made.py", "w").close()
+        print(*(each.name for each in pkgutil.walk_packages(lib.__path__, "lib.")))
+    """
+    files = {".gitignore": "ignored.py", "lib/ignored.py": "", "lib/sub/__init__.py": ""}
+    run = freeze({"t.py": script, "lib/sub/deep.py": "", **files, **LIBRARY}, rearrange)
+    assert run(python, "t.py") == "lib.ignored lib.made lib.part lib.sub lib.sub.deep\n"
 
 
 def test_code_that_is_loaded_by_its_path_is_frozen_and_other_files_are_live(freeze, python):

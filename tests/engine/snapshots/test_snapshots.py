@@ -26,7 +26,7 @@ def test_edits_after_queuing_change_no_code_but_other_files_are_live(deck, proje
     write_files(dict.fromkeys(("main.py", "new.py", "data/rows"), "edited"))
     (job,) = finish(deck)
     assert printed(deck, job) == ["queued", "queued edited", str(project)]
-    assert "run as it was: main.py, new.py." in log_of(deck, job)
+    assert "Edited since submit: main.py, new.py." in log_of(deck, job)
     assert job.provenance["git"] == {
         "remote": "https://example.invalid/repo.git",
         "commit": git("rev-parse", "HEAD"),
@@ -259,3 +259,98 @@ def test_source_that_the_job_writes_is_what_it_imports(deck, project, write):
     jobs = finish(deck)
     assert [printed(deck, job) for job in jobs] == [["1", "1"], ["22", "22"]]
     assert [job.reason for job in jobs] == [None, None]
+
+
+IMPORT_GEN = f"{PYTHON} -c 'import gen, main; print(gen.lr)'"
+
+
+@pytest.mark.parametrize("options", [[], ["--snapshot"]])
+@pytest.mark.parametrize(
+    "write",
+    [
+        'CFG=gen.py\nsed "s/LR/$1/" tmpl > "$CFG"',
+        'here=$(dirname "$0"); name=gen\nsed "s/LR/$1/" tmpl | tee "$here/${name}.py" >/dev/null',
+        'sh inner "$1" gen.py',
+        'sh inner "$1" new; tee copy <main.py >/dev/null; cp new gen.py 2>&1',
+        'd=$(mktemp -dp .); cp main.py $d/main.py; sed "s/LR/$1/" tmpl >new; mv new "${C:-gen.py}"',
+    ],
+)
+def test_source_that_the_jobs_shell_writes_is_live_and_the_rest_frozen(
+    deck, project, write, options
+):
+    inner = 'sed "s/LR/$1/" tmpl > "$2"'
+    commit({"gen.py": "lr = 0\n", "tmpl": "lr = LR\n", "inner": inner})
+    commit({"g.sh": f"{write}\n{IMPORT_GEN}"})
+    said = sweep("--lock", "x", *options, "--", "bash", "g.sh", "${n}", points="1,2").stderr
+    assert "writes gen.py, so" in said
+    write_files({"main.py": "print('edited')"})
+    outcomes = [(printed(deck, job), job.reason) for job in finish(deck)]
+    assert outcomes == [(["queued", "1"], None), (["queued", "2"], None)]
+
+
+def test_frozen_text_that_is_loaded_after_an_unexplained_change_marks_the_run(deck, project):
+    commit({"gen.py": "lr = 0"})
+    sweep("--lock", "x", "--shell", f"echo lr = ${{n}} | dd status=none of=gen.py; {IMPORT_GEN}")
+    mark = "ran gen.py as queued, though it changed while the job ran"
+    assert [job.reason for job in finish(deck)] == [mark] * 3
+    assert gpudeck("report").stdout.count(mark) == 3
+
+
+SLOW_START = "import os, time\nprint('up')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
+
+
+def test_an_edit_while_a_job_of_python_alone_runs_is_the_users(deck, project):
+    commit({"train.py": f"{SLOW_START}import main"})
+    sweep("--", PYTHON, "train.py", "${n}", points="1")
+    logged(deck, deck.release(1)[0], "up")
+    write_files({"main.py": "print('edited')", "go": ""})
+    (job,) = deck.wait()
+    assert (printed(deck, job), job.reason) == (["up", "queued"], None)
+
+
+def test_a_python_config_that_is_read_as_a_file_marks_the_point(deck, project):
+    train = """
+        import shutil, main
+        shutil.copy("unused.py", "backup"), open(__file__).read(), open("main.py").read()
+        exec(open("c.py").read())
+    """
+    commit({"train.py": train, "c.py": "print(1)", "unused.py": ""})
+    sweep("--", PYTHON, "train.py", "${n}", points="1,2,3")
+    deck.wait(deck.release(1))
+    write_files(dict.fromkeys(("train.py", "main.py", "unused.py"), "edited = 1"))
+    deck.wait(deck.release(2))
+    write_files({"c.py": "print(2)"})
+    jobs = finish(deck)
+    assert [job.reason for job in jobs] == [None, None, "ran with another c.py than #1"]
+    assert printed(deck, 3) == ["queued", "2"] and "read as it is now: c.py." in log_of(deck, 3)
+    assert "c.py" not in jobs[2].provenance["snapshot"]["edited_but_frozen"]
+
+
+@pytest.mark.parametrize("config", ["c.yaml", "c.py"])
+def test_a_config_that_changes_while_a_point_runs_marks_it_and_outputs_do_not(
+    deck, project, config
+):
+    work = f"print(open('{config}').read()); open('best.json', 'w').write(str(os.getpid()))"
+    commit({"train.py": SLOW_START + work, config: "1", "best.json": "", "last.yaml": ""})
+    Path("go").touch()
+    sweep("--shell", f"{PYTHON} train.py; echo ${{n}} >last.yaml", points="1,2,3")
+    deck.wait(deck.release(1))
+    deck.wait(deck.release(2))
+    os.unlink("go")
+    logged(deck, deck.release(3)[0], "up")
+    write_files({config: "2", "go": ""})
+    mark = f"may have run with another {config}, which changed while it ran"
+    assert [job.reason for job in deck.wait()] == [None, None, mark]
+
+
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [(["sh", "job"], "echo {}"), ("bash -e job.txt", "echo {}"), ([PYTHON, "job"], "print('{}')")],
+)
+def test_a_script_is_frozen_whatever_its_name(deck, project, command, text):
+    commit(dict.fromkeys(("job", "job.txt"), text.format("queued")))
+    deck.run(command, snapshot=True, hold=True)
+    write_files(dict.fromkeys(("job", "job.txt"), text.format("edited")))
+    (job,) = finish(deck)
+    assert printed(deck, job) == ["queued"]
+    assert len(job.provenance["snapshot"]["edited_but_frozen"]) == 1

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import gpudeck as package
+from gpudeck.common import version
 from gpudeck.engine import wake
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.model.draft import Draft
@@ -233,8 +234,8 @@ def test_a_daemon_that_a_job_starts_is_not_taken_for_one_of_its_workers(deck):
 def test_a_newer_client_replaces_the_daemon_which_adopts_running_jobs(deck, tmp_path):
     old = tmp_path / "old"
     shutil.copytree(Path(package.__file__).parent, old / "gpudeck")  # the rest is as installed
-    entry = old / "gpudeck" / "__init__.py"
-    entry.write_text(entry.read_text().replace(package.__version__, "0.0.1"))
+    shutil.copytree(Path(version.__file__).parent, old / "gpudeck" / "common")
+    (old / "gpudeck" / "common" / "version.py").write_text('VERSION = "0.0.1"')
     gpudeck("run", "--shell", f"{UNTIL_GO}; exit 3", env={**os.environ, "PYTHONPATH": str(old)})
     before, pid = wake.await_daemon(deck.folder), started(deck, 1).pid
     shutil.rmtree(old)

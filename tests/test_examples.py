@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpudeck.backends.data.examples import read_examples
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from tests.support.decks import gpudeck, gpudeck_json
 from tests.support.tiny import QUIET, tiny_model
 
@@ -26,7 +26,7 @@ def test_no_test_row_is_among_the_training_rows(skill):
     train, test = (
         {
             str(row.example["prompt"])
-            for row in read_examples(Source(f"{EXAMPLES}/data/{skill}", (s,)))
+            for row in read_examples(DataSource(f"{EXAMPLES}/data/{skill}", (s,)))
         }
         for s in ("train", "test")
     )

@@ -8,11 +8,11 @@ from typing import Any
 
 from gpudeck.backends.data.files import Row
 from gpudeck.backends.data.folders import choose_split
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.common.errors import UserError
 
 
-def hosted_rows(source: Source) -> Iterator[Row]:
+def hosted_rows(source: DataSource) -> Iterator[Row]:
     """Yield the rows of the wanted split, with any audio left undecoded."""
     from datasets import Audio
 
@@ -24,7 +24,7 @@ def hosted_rows(source: Source) -> Iterator[Row]:
         yield Row(f"{source.name}, row {number}", values, source.name)
 
 
-def open_hosted(source: Source) -> Any:
+def open_hosted(source: DataSource) -> Any:
     """Return the wanted split, as a `Dataset`."""
     import datasets
 

@@ -14,8 +14,8 @@ from gpudeck.backends.data.datasets_library import hosted_rows
 from gpudeck.backends.data.files import READERS, Row, read_rows, suffix
 from gpudeck.backends.data.folders import AUDIO, data_files, is_saved
 from gpudeck.backends.data.shapes import ColumnLayout, Example, find_layout
-from gpudeck.backends.data.source import Source
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.data.source import DataSource
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.files import read_text
 from gpudeck.common.units import plural
@@ -34,7 +34,7 @@ class LocatedExample(NamedTuple):
 
 
 def read_examples(
-    source: Source,
+    source: DataSource,
     limit: int | None = None,
     validate: Callable[[Example], None] = lambda example: None,
 ) -> Iterator[LocatedExample]:
@@ -68,15 +68,15 @@ def read_examples(
         _say_once(f"Left out {plural(skipped, 'bad row')}. The first is {first_fault}")
 
 
-def check_source(submission: Submission, source: Source, key: str) -> None:
+def check_source(context: CheckContext, source: DataSource, key: str) -> None:
     """Raise, with the option's `key`, if the data is missing or its first rows are bad."""
-    if submission.pending(source.name):
+    if context.pending(source.name):
         return
-    memo_key = ("data", submission.cwd, repr(source))
-    if memo_key in submission.memo:
+    memo_key = ("data", context.cwd, repr(source))
+    if memo_key in context.memo:
         return
     try:
-        if os.path.exists(path := submission.path(source.name)):
+        if os.path.exists(path := context.path(source.name)):
             source = replace(source, name=path)
             if not is_saved(path) and all(map(_quick_to_read, data_files(source))):
                 for _ in read_examples(source, CHECKED_ROWS):
@@ -84,14 +84,14 @@ def check_source(submission: Submission, source: Source, key: str) -> None:
         else:
             _require_hub_id(source.name, path)
             wanted = {"splits": source.splits, "config": source.config}
-            submission.note_hub_input(dataset=source.name, **wanted)
+            context.note_hub_input(dataset=source.name, **wanted)
     except UserError as error:
         error.key = key
         raise
-    submission.memo[memo_key] = True
+    context.memo[memo_key] = True
 
 
-def is_hosted(source: Source) -> bool:
+def is_hosted(source: DataSource) -> bool:
     """Say whether the data is read through the `datasets` library, and not from plain files."""
     if os.path.exists(source.name):
         return is_saved(source.name)
@@ -101,7 +101,7 @@ def is_hosted(source: Source) -> bool:
 
 def _interpret(
     row: Row,
-    source: Source,
+    source: DataSource,
     layouts: dict[tuple[str, ...], ColumnLayout],
     first: LocatedExample | None,
 ) -> LocatedExample | None:
@@ -127,7 +127,7 @@ def _say_once(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def _rows(source: Source) -> Iterator[Row]:
+def _rows(source: DataSource) -> Iterator[Row]:
     def usable(names: list[str]) -> bool:
         try:
             return bool(find_layout(names, source))

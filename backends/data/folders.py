@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from gpudeck.backends.data.files import READERS, suffix
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.common.errors import UserError
 
 AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")
@@ -30,7 +30,7 @@ def is_saved(path: str) -> bool:
     return any(os.path.isfile(os.path.join(path, mark)) for mark in marks)
 
 
-def choose_split(source: Source, present: Collection[str]) -> str | None:
+def choose_split(source: DataSource, present: Collection[str]) -> str | None:
     """Return the split to read, or None for all of a data set that has none."""
     for wanted in source.splits:
         if wanted in present:
@@ -45,7 +45,7 @@ def choose_split(source: Source, present: Collection[str]) -> str | None:
     raise UserError(f"{source.name} has no '{source.splits[0]}' split. {has}")
 
 
-def data_files(source: Source) -> list[str]:
+def data_files(source: DataSource) -> list[str]:
     """List the split's files in order.
 
     Audio files are listed only where no table describes them.
@@ -67,7 +67,7 @@ def data_files(source: Source) -> list[str]:
     return splits[choose_split(source, [split for split in splits if split])]
 
 
-def _candidates(source: Source) -> list[str]:
+def _candidates(source: DataSource) -> list[str]:
     paths = []
     for folder, children, names in os.walk(source.name, followlinks=True):
         children[:] = sorted(c for c in children if c[0] != "." and not _leads_back(folder, c))

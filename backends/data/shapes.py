@@ -15,7 +15,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.common.errors import suggest
 
 Example = dict[str, Any]
@@ -61,7 +61,7 @@ class ColumnLayout(NamedTuple):
         return self.shape.rewrite(by_role)
 
 
-def find_layout(names: Iterable[str], source: Source) -> ColumnLayout:
+def find_layout(names: Iterable[str], source: DataSource) -> ColumnLayout:
     """Return the first shape for the task that these columns make.
 
     Raise ValueError, with what to do, if they make none.

@@ -11,7 +11,7 @@ ROLES = ("text", "prompt", "completion", "messages", "chosen", "rejected", "audi
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """A data set to read, with the split, the task and the columns that are wanted of it."""
 
     name: str  # a file, a folder, or a Hub id with an optional @revision
@@ -47,6 +47,8 @@ class DataOptions:
 
     def source(
         self, name: str, splits: tuple[str, ...], task: str, *, strict: bool = False
-    ) -> Source:
+    ) -> DataSource:
         columns = {role: column for role in ROLES if (column := getattr(self, f"{role}_column"))}
-        return Source(name, splits, task, self.dataset_config, columns, strict, self.skip_bad_rows)
+        return DataSource(
+            name, splits, task, self.dataset_config, columns, strict, self.skip_bad_rows
+        )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpudeck.backends.data.examples import read_examples
 from gpudeck.backends.data.shapes import Example
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
 
@@ -44,14 +44,14 @@ def is_chat(example: Example) -> bool:
 
 
 def encode_all(
-    tokenizer: Any, source: Source, *, max_length: int | None, limit: int | None = None
+    tokenizer: Any, source: DataSource, *, max_length: int | None, limit: int | None = None
 ) -> list[Encoded]:
     """Return the examples of `encode_and_count`."""
     return encode_and_count(tokenizer, source, max_length=max_length, limit=limit)[0]
 
 
 def encode_and_count(
-    tokenizer: Any, source: Source, *, max_length: int | None, limit: int | None = None
+    tokenizer: Any, source: DataSource, *, max_length: int | None, limit: int | None = None
 ) -> tuple[list[Encoded], Truncation]:
     """Encode the first `limit` examples, cut to `max_length`, and say and return what was cut.
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from gpudeck.backends.data.examples import check_source
 from gpudeck.backends.data.files import READERS, suffix
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.inference.model_options import ModelOptions, modules_for
 from gpudeck.backends.outputs.destination import check_output
-from gpudeck.backends.protocol.backend import BackendOptions, Submission
+from gpudeck.backends.protocol.backend import BackendOptions, CheckContext
 from gpudeck.backends.sources.locating import check_model
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import at_least, choice, option, text
@@ -47,12 +47,12 @@ class Options(ModelOptions, BackendOptions):
         aliases=("max_seq_length",),
     )
 
-    def check(self, submission: Submission) -> None:
+    def check(self, context: CheckContext) -> None:
         self.check_complete()
-        check_model(self.model, submission, key="model")
+        check_model(self.model, context, key="model")
         for source in self.sources():
-            check_source(submission, source, "dataset")
-        check_output(self, submission, "eval", inputs=[self.model, *self.dataset])
+            check_source(context, source, "dataset")
+        check_output(self, context, "eval", inputs=[self.model, *self.dataset])
 
     def check_complete(self) -> None:
         if not self.model:
@@ -65,7 +65,7 @@ class Options(ModelOptions, BackendOptions):
     def requirements(self) -> dict[str, str]:
         return modules_for(self.task) | ({"lm_eval": "eval"} if self.tasks else {})
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[DataSource]:
         splits = (self.split,) if self.split else ("test", "validation")
         return [
             # A file is scored whole, but a folder must have a split that was asked for.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from gpudeck.backends.data.source import DataOptions, Source
+from gpudeck.backends.data.source import DataOptions, DataSource
 from gpudeck.backends.export import formats
 from gpudeck.backends.outputs.upload import HubOptions
 from gpudeck.common.errors import UserError, suggest
@@ -111,7 +111,7 @@ class ExportOptions(DataOptions, HubOptions):
     def inputs(self) -> list[str]:
         return [name for name in (self.model, self.base, self.dataset) if name]
 
-    def calibration(self) -> Source | None:
+    def calibration(self) -> DataSource | None:
         calibrates = self.dataset and self.quant_method in formats.CALIBRATED
         return self.source(str(self.dataset), ("train",), "lm") if calibrates else None
 

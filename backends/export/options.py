@@ -11,7 +11,7 @@ from gpudeck.backends.export import formats
 from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.programs import find_converter, find_program
 from gpudeck.backends.outputs.destination import check_output
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.locating import adapter_base, cached_model, check_model, is_adapter
 from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
@@ -20,21 +20,21 @@ from gpudeck.common.errors import UserError
 class Options(ExportOptions):
     """Checks and explains an export. The planner loads numpy, so only a dry run imports it."""
 
-    def check(self, submission: Submission) -> None:
+    def check(self, context: CheckContext) -> None:
         self.check_combination()
-        super().check(submission)
-        folder = self._local_folder(str(self.model), submission)
+        super().check(context)
+        folder = self._local_folder(str(self.model), context)
         inputs: list[Any] = [*self.inputs, *filter(None, [folder])]
         if folder and is_adapter(folder):
-            folder = self._local_folder(self.base or str(adapter_base(folder)), submission)
+            folder = self._local_folder(self.base or str(adapter_base(folder)), context)
             inputs += filter(None, [folder])
         elif folder and self.base:
             raise UserError(f"--base is for an adapter, and {folder} is not one.", key="base")
-        check_output(self, submission, "export", inputs=inputs, file=self.one_file)
+        check_output(self, context, "export", inputs=inputs, file=self.one_file)
         if source := self.calibration():
-            check_source(submission, source, "dataset")
+            check_source(context, source, "dataset")
         elif self.dataset:
-            submission.warn("Only gptq and awq are calibrated, so the data set is not used.")
+            context.warn("Only gptq and awq are calibrated, so the data set is not used.")
         config = None
         if folder and (self.gguf or self.quant_method) and (folder / "config.json").exists():
             config = read_json(folder / "config.json")
@@ -42,24 +42,24 @@ class Options(ExportOptions):
         if not self.gguf:
             return
         if config is not None and (family := config.get("model_type")) not in formats.GGUF_FAMILIES:
-            converter = self.converter and submission.path(self.converter)
+            converter = self.converter and context.path(self.converter)
             find_converter(converter, formats.unknown_family(family))
         for program in self.programs():
             try:
-                find_program(program, submission.python)
+                find_program(program, context.python)
             except UserError as error:  # the job may yet have another PATH
-                submission.warn(str(error))
+                context.warn(str(error))
 
-    def explain(self, submission: Submission) -> dict[str, Any]:
+    def explain(self, context: CheckContext) -> dict[str, Any]:
         from gpudeck.backends.export.plan import describe_local
 
         facts = {**self.params(), "format": "gguf" if self.gguf else "safetensors"}
-        converter = self.converter and submission.path(self.converter)
+        converter = self.converter and context.path(self.converter)
         located = replace(self, converter=converter)
-        return facts | describe_local(located, lambda name: self._local_folder(name, submission))
+        return facts | describe_local(located, lambda name: self._local_folder(name, context))
 
-    def _local_folder(self, name: str, submission: Submission) -> Path | None:
+    def _local_folder(self, name: str, context: CheckContext) -> Path | None:
         """Check a model, and return its folder unless that must be downloaded or made first."""
         key = "base" if name == self.base else "model"
-        folder = check_model(name, submission, key=key, base=self.base)
-        return folder or (None if submission.pending(name) else cached_model(name))
+        folder = check_model(name, context, key=key, base=self.base)
+        return folder or (None if context.pending(name) else cached_model(name))

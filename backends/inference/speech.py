@@ -9,7 +9,7 @@ from typing import Any
 
 from gpudeck.backends.data.examples import LocatedExample, read_examples
 from gpudeck.backends.data.shapes import Example
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.data.tokens import IGNORED
 from gpudeck.backends.inference.model_options import ModelOptions
 from gpudeck.common.errors import UserError, suggest
@@ -17,7 +17,7 @@ from gpudeck.common.errors import UserError, suggest
 MAX_SECONDS = 30  # Whisper hears no more of a clip
 
 
-def read_clips(source: Source, limit: int | None) -> Iterator[LocatedExample]:
+def read_clips(source: DataSource, limit: int | None) -> Iterator[LocatedExample]:
     """Yield examples whose sound is known to be readable and short enough."""
     import soundfile  # type: ignore[import-untyped]
 

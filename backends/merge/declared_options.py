@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from gpudeck.backends.data.source import DataOptions, Source
+from gpudeck.backends.data.source import DataOptions, DataSource
 from gpudeck.backends.outputs.upload import HubOptions
 from gpudeck.common.options import at_least, choice, flag, number, option, rest, text
 from gpudeck.common.units import parse_size
@@ -106,5 +106,5 @@ class MergeOptions(HubOptions, DataOptions, AdaMergeOptions, GeneralOptions):
         """Return the files that say what to merge."""
         return [name for name in (self.config, self.lambdas_path, self.model_config) if name]
 
-    def data_sources(self) -> list[Source]:
+    def data_sources(self) -> list[DataSource]:
         return [self.source(name, ("train",), "lm") for name in self.dataset]

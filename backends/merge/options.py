@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from gpudeck.backends.merge.declared_options import MergeOptions
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 
 
 class Options(MergeOptions):
     """Checks and explains a merge. The planner loads numpy, so it is imported only for that."""
 
-    def check(self, submission: Submission) -> None:
+    def check(self, context: CheckContext) -> None:
         from gpudeck.backends.merge.preview import check
 
-        super().check(submission)
-        check(self, submission)
+        super().check(context)
+        check(self, context)
 
-    def explain(self, submission: Submission) -> dict[str, Any]:
+    def explain(self, context: CheckContext) -> dict[str, Any]:
         from gpudeck.backends.merge.preview import explain
 
-        return explain(self, submission)
+        return explain(self, context)

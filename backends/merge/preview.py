@@ -16,7 +16,7 @@ from gpudeck.backends.merge.inputs import Weights, folders_of, open_inputs
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import check_output, require_space
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.locating import check_model, is_adapter
 from gpudeck.backends.weights.checkpoint import open_checkpoint, weight_files
 from gpudeck.backends.weights.dtypes import main_dtype
@@ -27,31 +27,31 @@ class _HeadersUnavailable(Exception):
     """Raised where the headers cannot be read before the job runs."""
 
 
-def check(options: MergeOptions, submission: Submission) -> None:
+def check(options: MergeOptions, context: CheckContext) -> None:
     """Raise for whatever can be known to be wrong with a merge before it is queued."""
     for source in options.data_sources():
-        check_source(submission, source, "dataset")
+        check_source(context, source, "dataset")
     names: list[str] = []
     with suppress(_HeadersUnavailable):
-        request = _request(options, submission, submission.warn)
+        request = _request(options, context, context.warn)
         names = request.recipe.names()
         bases = request.recipe.bases()
         for name in names:
-            check_model(name, submission, key=_key_of(name, options), base=bases.get(name))
-    check_output(options, submission, "merge", inputs=[*names, *options.dataset, *options.files()])
+            check_model(name, context, key=_key_of(name, options), base=bases.get(name))
+    check_output(options, context, "merge", inputs=[*names, *options.dataset, *options.files()])
     if names:
         with suppress(_HeadersUnavailable):
-            plan = _plan(request, submission, submission.warn, thorough=False)
-            check_output(options, submission, "merge", inputs=folders_of(plan.inputs))
+            plan = _plan(request, context, context.warn, thorough=False)
+            check_output(options, context, "merge", inputs=folders_of(plan.inputs))
             if options.output and "${" not in options.output:
-                require_space(submission.path(options.output), plan.size)
+                require_space(context.path(options.output), plan.size)
 
 
-def explain(options: MergeOptions, submission: Submission) -> dict[str, Any]:
+def explain(options: MergeOptions, context: CheckContext) -> dict[str, Any]:
     """Return what a dry run prints: the recipe and, if the headers can be read, the plan."""
     facts: dict[str, Any] = {}
     try:
-        request = _request(options, submission, lambda message: None)
+        request = _request(options, context, lambda message: None)
         recipe = request.recipe
         facts["method"] = recipe.method.name
         if request.lambdas or options.learn:
@@ -64,7 +64,7 @@ def explain(options: MergeOptions, submission: Submission) -> dict[str, Any]:
                 " with ".join(f"{m} [{r.start}, {r.stop}]" for m, r, _ in part.sources if r)
                 for part in recipe.slices
             ]
-        plan = _plan(request, submission, lambda message: None, thorough=True)
+        plan = _plan(request, context, lambda message: None, thorough=True)
     except _HeadersUnavailable as reason:
         return {**(facts or options.params()), "plan": f"made when the job starts: {reason}"}
     memory = memory_needed(plan, threads=options.threads, learning=bool(options.learn))
@@ -83,11 +83,11 @@ def explain(options: MergeOptions, submission: Submission) -> dict[str, Any]:
     }
 
 
-def _request(options: MergeOptions, submission: Submission, warn: Warn) -> Request:
+def _request(options: MergeOptions, context: CheckContext, warn: Warn) -> Request:
     for name in options.files():
-        if submission.pending(name):
+        if context.pending(name):
             raise _HeadersUnavailable(f"{name} comes from an earlier job")
-    return read_request(options, Context((submission.cwd,), warn, submission.pending))
+    return read_request(options, Context((context.cwd,), warn, context.pending))
 
 
 def _key_of(name: str, options: MergeOptions) -> str:
@@ -96,13 +96,13 @@ def _key_of(name: str, options: MergeOptions) -> str:
     return given[0] if given else "config"
 
 
-def _plan(request: Request, submission: Submission, warn: Warn, *, thorough: bool) -> Plan:
+def _plan(request: Request, context: CheckContext, warn: Warn, *, thorough: bool) -> Plan:
     """Plan the merge. Unless `thorough`, read only what is quick: local safetensors files."""
 
     def opener(name: str) -> tuple[Path, Weights | None]:
-        if submission.pending(name):
+        if context.pending(name):
             raise _HeadersUnavailable(f"{name} comes from an earlier job")
-        folder = check_model(name, submission, key="model", base=request.recipe.bases().get(name))
+        folder = check_model(name, context, key="model", base=request.recipe.bases().get(name))
         if folder is None:
             from gpudeck.backends.merge.hub_headers import open_hosted
 

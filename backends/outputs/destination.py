@@ -33,7 +33,7 @@ from gpudeck.backends.outputs.staging import (
     swap,
     unwinding_on_sigterm,
 )
-from gpudeck.backends.protocol.backend import BackendOptions, Submission
+from gpudeck.backends.protocol.backend import BackendOptions, CheckContext
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import StrPath
 from gpudeck.common.units import format_size
@@ -43,7 +43,7 @@ _LONGEST_NAME = 210  # of 255; the record and the staging folder beside it add t
 
 def check_output(
     options: BackendOptions,
-    submission: Submission,
+    context: CheckContext,
     kind: str,
     *,
     inputs: Iterable[StrPath] = (),
@@ -55,8 +55,8 @@ def check_output(
     `in_place` is for a job that will use `claim_output`.
     """
     if options.output is not None and "${" not in options.output:
-        output = os.path.realpath(submission.path(options.output))
-        _refuse_unsafe(output, inputs, submission.cwd, file, submission.memo)
+        output = os.path.realpath(context.path(options.output))
+        _refuse_unsafe(output, inputs, context.cwd, file, context.memo)
         _refuse_foreign(Path(output), kind, options.overwrite, in_place)
 
 

@@ -1,6 +1,6 @@
 """Uploads a backend's output to the Hugging Face Hub.
 
-A backend's `Options` extends `HubOptions` and calls `super().check(submission)`, and its `run` is
+A backend's `Options` extends `HubOptions` and calls `super().check(context)`, and its `run` is
 
     return with_upload(options, lambda: do_the_work(options), inputs=[options.model])
 """
@@ -21,7 +21,7 @@ from gpudeck.backends.outputs.file_stamps import files_in
 from gpudeck.backends.outputs.manifest import read_record, update_record
 from gpudeck.backends.outputs.set_aside import first_few
 from gpudeck.backends.outputs.upload_files import content_to_send, files_to_send
-from gpudeck.backends.protocol.backend import BackendOptions, Submission
+from gpudeck.backends.protocol.backend import BackendOptions, CheckContext
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.sources.checkpoints import best_checkpoint
@@ -55,7 +55,7 @@ class HubOptions(BackendOptions):
     )
     private: bool = option(flag, "Upload only to a private repository", False)
 
-    def check(self, submission: Submission) -> None:
+    def check(self, context: CheckContext) -> None:
         if self.push_to_hub and "${" not in (name := self.repository()) and name:
             _check_name(name)
 

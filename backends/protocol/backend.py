@@ -19,13 +19,12 @@ from typing import Any
 from gpudeck.common.options import declared, flag, option, text
 
 KINDS = ("train", "merge", "export", "eval")
-# The program that runs a backend. It is started by path, and never imported by one.
 
-HUB_INPUTS = "hub inputs"  # their key in `Submission.memo`
+HUB_INPUTS = "hub inputs"  # their key in `CheckContext.memo`
 
 
 @dataclass(frozen=True)
-class Submission:
+class CheckContext:
     """The circumstances in which options are checked."""
 
     cwd: str
@@ -61,10 +60,10 @@ class BackendOptions:
     output: str | None = option(text, "Where the result goes", aliases=("output_dir",))
     overwrite: bool = option(flag, "Replace an output that holds something else", False)
 
-    def check(self, submission: Submission) -> None:
+    def check(self, context: CheckContext) -> None:
         """Raise a UserError, with its `key`, for whatever can be known to be wrong already."""
 
-    def explain(self, submission: Submission) -> dict[str, Any]:
+    def explain(self, context: CheckContext) -> dict[str, Any]:
         """Return what `--dry-run` prints: facts that can be written as JSON."""
         return self.params()
 

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.checkpoints import ADAPTER_CONFIG, best_checkpoint, has_weights
 from gpudeck.backends.sources.hub_models import (
     NoSuchModel,
@@ -31,7 +31,7 @@ _HUB_ID = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 
 
 def check_model(
-    name: str, submission: Submission, *, key: str, base: str | None = None
+    name: str, context: CheckContext, *, key: str, base: str | None = None
 ) -> Path | None:
     """At submit time, raise a UserError for `key` if `name` is known not to be a model.
 
@@ -39,15 +39,15 @@ def check_model(
     of the caller's own. Returns None for a Hub id and for what an earlier job will make. An
     adapter's base is checked too, unless `base` replaces it. An unreachable Hub is not an error.
     """
-    if submission.pending(name):
+    if context.pending(name):
         return None
-    memo_key = ("model", submission.cwd, name, base)
-    if memo_key not in submission.memo:
+    memo_key = ("model", context.cwd, name, base)
+    if memo_key not in context.memo:
         try:
-            submission.memo[memo_key] = _check(name, submission, with_base=not base)
+            context.memo[memo_key] = _check(name, context, with_base=not base)
         except UserError as error:
             raise UserError(str(error), key=key, cause=error.cause) from None
-    found: Path | None = submission.memo[memo_key]
+    found: Path | None = context.memo[memo_key]
     return found
 
 
@@ -122,24 +122,24 @@ def _local(path: Path) -> tuple[Path, str | None]:
     )
 
 
-def _check(name: str, submission: Submission, *, with_base: bool) -> Path | None:
-    path = Path(submission.path(name))
+def _check(name: str, context: CheckContext, *, with_base: bool) -> Path | None:
+    path = Path(context.path(name))
     if not path.exists():
         with _hosted(name, path) as repo:
-            submission.note_hub_input(model=name)
-            settled = cached_folder(*repo) or submission.memo.get("hub unreachable")
+            context.note_hub_input(model=name)
+            settled = cached_folder(*repo) or context.memo.get("hub unreachable")
             if not settled and not confirm_on_hub(name, repo):
-                submission.memo["hub unreachable"] = True
-                submission.warn(
+                context.memo["hub unreachable"] = True
+                context.warn(
                     f"'{name}' is not a folder here, and the Hub could not be asked about it."
                 )
         return None
     folder, _ = _local(path)
-    checking = submission.memo.setdefault("adapters being checked", set())  # bases may form a cycle
+    checking = context.memo.setdefault("adapters being checked", set())  # bases may form a cycle
     if with_base and folder not in checking and (base := adapter_base(folder)):
         checking.add(folder)
         try:
-            check_model(base, submission, key="")
+            check_model(base, context, key="")
         except UserError as error:
             raise UserError(
                 f"{folder / ADAPTER_CONFIG} names a base that cannot be found. {error}",

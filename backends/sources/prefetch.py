@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpudeck.backends.data.datasets_library import open_hosted
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.sources.locating import fetch_model
 
 
 def prefetch(inputs: Iterable[dict[str, Any]]) -> None:
-    """Download what a check noted with `Submission.note_hub_input`."""
+    """Download what a check noted with `CheckContext.note_hub_input`."""
     for wanted in inputs:
         if "model" in wanted:
             fetch_model(wanted["model"])
         else:
-            open_hosted(Source(wanted["dataset"], tuple(wanted["splits"]), config=wanted["config"]))
+            open_hosted(
+                DataSource(wanted["dataset"], tuple(wanted["splits"]), config=wanted["config"])
+            )

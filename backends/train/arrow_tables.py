@@ -11,7 +11,7 @@ from datasets.exceptions import DatasetGenerationError
 
 from gpudeck.backends.data.examples import read_examples
 from gpudeck.backends.data.shapes import Example
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.inference.speech import read_clips
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.reporting import say
@@ -33,7 +33,7 @@ def load_tables(options: Options, scratch: str, seed: int) -> tuple[Any, Any]:
     return parts["train"], parts["test"].take(min(held_out, options.max_eval_samples or held_out))
 
 
-def _table(source: Source, limit: int | None, folder: str) -> Any:
+def _table(source: DataSource, limit: int | None, folder: str) -> Any:
     read = read_clips if source.task == "asr" else read_examples
 
     def rows() -> Iterator[Example]:

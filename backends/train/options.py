@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpudeck.backends.data.examples import check_source
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.inference.model_options import ModelOptions, modules_for
 from gpudeck.backends.outputs.destination import check_output
 from gpudeck.backends.outputs.upload import HubOptions
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.locating import check_model
 from gpudeck.backends.train.arguments import translate
 from gpudeck.backends.train.settings import BATCH_KEYS, require_held_out_data
@@ -104,10 +104,10 @@ class Options(ModelOptions, HubOptions):
     def inputs(self) -> list[str]:
         return [name for name in (self.model, self.dataset, self.eval_dataset) if name]
 
-    def train_source(self) -> Source:
+    def train_source(self) -> DataSource:
         return self.source(self.dataset, (self.dataset_train_split,), self._data_task())
 
-    def eval_source(self) -> Source | None:
+    def eval_source(self) -> DataSource | None:
         splits = (self.dataset_eval_split,) if self.dataset_eval_split else ("validation", "test")
         if self.eval_dataset:
             return self.source(self.eval_dataset, splits, self._data_task())
@@ -133,32 +133,32 @@ class Options(ModelOptions, HubOptions):
             raise UserError("Give held-out data or --eval-fraction, not both.", key="eval_fraction")
         return arguments
 
-    def check(self, submission: Submission) -> None:
+    def check(self, context: CheckContext) -> None:
         def warn_once(message: str) -> None:
-            if ("warned", message) not in submission.memo:
-                submission.memo["warned", message] = True
-                submission.warn(message)
+            if ("warned", message) not in context.memo:
+                context.memo["warned", message] = True
+                context.warn(message)
 
-        super().check(submission)
-        arguments = self.arguments(submission.python, warn_once)
+        super().check(context)
+        arguments = self.arguments(context.python, warn_once)
         if not self.adapts and any(key.startswith("lora_") for key in self.params()):
             warn_once("The lora_ options do nothing without --lora: all weights will be trained.")
         for key in _PATH_ARGUMENTS:
             path = arguments.get(key)
-            is_due = isinstance(path, str) and not submission.pending(path)
-            if is_due and not os.path.exists(path := submission.path(str(path))):
+            is_due = isinstance(path, str) and not context.pending(path)
+            if is_due and not os.path.exists(path := context.path(str(path))):
                 raise UserError(f"{key}: {path} does not exist.", key=key, cause="missing_file")
-        check_model(self.model_name, submission, key="model")
-        check_source(submission, self.train_source(), "dataset")
+        check_model(self.model_name, context, key="model")
+        check_source(context, self.train_source(), "dataset")
         if held_out := self.eval_source():
             key = "eval_dataset" if self.eval_dataset else "dataset_eval_split"
-            check_source(submission, held_out, key)
-        check_output(self, submission, "train", inputs=self.inputs(), in_place=True)
+            check_source(context, held_out, key)
+        check_output(self, context, "train", inputs=self.inputs(), in_place=True)
 
-    def explain(self, submission: Submission) -> dict[str, Any]:
+    def explain(self, context: CheckContext) -> dict[str, Any]:
         own = {key: value for key, value in self.params().items() if key not in self.trainer}
         weights = "qlora" if self.qlora else "lora" if self.lora else "full"
-        arguments = self.arguments(submission.python)
+        arguments = self.arguments(context.python)
         return {"task": self.task, "weights": weights, **own, "arguments": arguments}
 
     def requirements(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gpudeck.backends.protocol.backend import BackendOptions, Submission, options_class
+from gpudeck.backends.protocol.backend import BackendOptions, CheckContext, options_class
 from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.common.errors import UserError
@@ -44,7 +44,7 @@ def check_backend(
     assert spec.backend is not None and spec.python and spec.options.cwd
     if spec.options.resume_args:
         raise UserError(f"resume_args is for `run` jobs, not {spec.kind}.", key="resume_args")
-    submission = Submission(spec.options.cwd, spec.python, expected, warn, memo)
+    submission = CheckContext(spec.options.cwd, spec.python, expected, warn, memo)
     given = with_defaults(spec.kind, spec.backend, settings)
     for key in ("output", "output_dir", "output-dir"):
         if (output := given.pop(key, None)) is not None:
@@ -70,7 +70,7 @@ def explain_backend(spec: Spec, environment: Mapping[str, str]) -> dict[str, Any
     if spec.backend is None:
         raise UserError("Only a train, merge, export or eval job has a plan to explain.")
     assert spec.options.cwd and spec.python
-    plan = backend_options(spec).explain(Submission(spec.options.cwd, spec.python))
+    plan = backend_options(spec).explain(CheckContext(spec.options.cwd, spec.python))
     about = {"kind": spec.kind, "gpus": spec.options.gpus, "output": spec.options.output}
     return {**about, **secrets_in(spec, environment).mask(plan)}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpudeck.backends.export.options import Options
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.common.options import build
 from tests.support.tiny import run_backend
 
@@ -48,7 +48,7 @@ def check(cwd, **values):
     """Check options as a submit does, and return its warnings."""
     said = []
     options = build(Options, json.loads(json.dumps(values, default=str)))
-    options.check(Submission(str(cwd), "/nowhere/python", warn=said.append))
+    options.check(CheckContext(str(cwd), "/nowhere/python", warn=said.append))
     return said
 
 

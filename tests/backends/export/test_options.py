@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from gpudeck.backends.export.options import Options
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import build
 from tests.support.exports import check, edit_json
@@ -88,7 +88,7 @@ def test_only_calibration_asks_for_a_gpu_and_streaming_needs_no_torch():
 
 def test_a_dry_run_gives_the_size_and_writes_nothing(model, tmp_path):
     facts = Options(model="model", dtype="float16").explain(
-        Submission(str(tmp_path), sys.executable)
+        CheckContext(str(tmp_path), sys.executable)
     )
     values = sum(weight.size for weight in random_weights().values())
     assert (facts["parameters"], facts["size"]) == (values, f"about {values / 512:.1f}K")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from gpudeck.backends.merge.options import Options
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import build
@@ -73,7 +73,7 @@ def test_an_overflow_names_its_tensor_and_keeps_the_earlier_result(family, out):
 
 
 def submitted(tmp_path, expected=lambda path: False, **options):
-    return build(Options, options), Submission(str(tmp_path), sys.executable, expected)
+    return build(Options, options), CheckContext(str(tmp_path), sys.executable, expected)
 
 
 def test_submit_checks_the_headers_of_local_models(tmp_path, family):

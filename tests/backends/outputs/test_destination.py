@@ -10,7 +10,7 @@ import pytest
 
 from gpudeck.backends.outputs import file_stamps
 from gpudeck.backends.outputs.destination import building, check_output, claim_output, require_space
-from gpudeck.backends.protocol.backend import BackendOptions, Submission
+from gpudeck.backends.protocol.backend import BackendOptions, CheckContext
 from gpudeck.common.errors import UserError
 
 WRITER = """
@@ -60,7 +60,7 @@ def test_a_file_that_someone_added_to_an_output_is_not_lost(out):
     make(out, "weights")
     (out / "notes.txt").touch()
     with pytest.raises(UserError, match=r"holds notes\.txt,") as caught:
-        check_output(BackendOptions(output="out"), Submission(str(out.parent), ""), "merge")
+        check_output(BackendOptions(output="out"), CheckContext(str(out.parent), ""), "merge")
     assert caught.value.key == "output"
 
 
@@ -175,7 +175,7 @@ def test_the_working_and_home_folders_are_never_overwritten(out, tmp_path, monke
 
 def test_each_point_of_a_sweep_is_checked_and_a_shared_start_of_a_name_is_no_clash(tmp_path):
     (tmp_path / "model-large").mkdir()
-    submission = Submission(str(tmp_path), "")
+    submission = CheckContext(str(tmp_path), "")
 
     def check(output):
         check_output(BackendOptions(output=output), submission, "merge", inputs=["model-large"])

@@ -6,7 +6,7 @@ import pytest
 
 from gpudeck.backends.outputs.destination import building
 from gpudeck.backends.outputs.upload import HubOptions, with_upload
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.common.errors import UserError
 from tests.support.hub_server import TEAM, TOKEN, USER, hub  # noqa: F401
 
@@ -152,5 +152,5 @@ def test_earlier_shards_do_not_outlive_the_weights_that_replace_them(job):
 
 def test_a_name_that_the_hub_would_refuse_is_caught_at_submit():
     with pytest.raises(UserError, match="cannot name") as caught:
-        HubOptions(output="/runs/my model", push_to_hub=True).check(Submission("/", ""))
+        HubOptions(output="/runs/my model", push_to_hub=True).check(CheckContext("/", ""))
     assert caught.value.key == "hub_repo_id"

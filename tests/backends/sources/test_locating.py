@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources import hub_models, locating
 from gpudeck.backends.sources.hub_models import needed_files
 from gpudeck.backends.sources.locating import adapter_base, check_model, fetch_model
@@ -29,7 +29,7 @@ def said():
 
 @pytest.fixture
 def submission(tmp_path, said):
-    return Submission(str(tmp_path), sys.executable, warn=said.append)
+    return CheckContext(str(tmp_path), sys.executable, warn=said.append)
 
 
 def folder_with(path, *names):
@@ -61,7 +61,7 @@ def test_a_folder_above_a_model_and_a_file_within_one_each_point_to_it(submissio
 
 
 def test_what_an_earlier_job_makes_is_not_checked(tmp_path):
-    submission = Submission(str(tmp_path), "", expected=lambda path: path.endswith("soup"))
+    submission = CheckContext(str(tmp_path), "", expected=lambda path: path.endswith("soup"))
     assert check_model("./soup", submission, key="model") is None
     assert check_model("${sft.best}", submission, key="model") is None
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.backends.data.source import Source
+from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.inference.speech import read_clips
 from gpudeck.common.errors import UserError
 from tests.support.tiny import read_events, run_backend, write_rows
@@ -55,7 +55,7 @@ def test_a_clip_that_whisper_cannot_hear_is_named(tmp_path, seconds, message):
         (tmp_path / "a.wav").write_text("not sound")
     path = write_rows(tmp_path / "metadata.jsonl", [{"file_name": "a.wav", "text": "hm"}])
     with pytest.raises(UserError, match=f"metadata.jsonl:1: .*{message}"):
-        list(read_clips(Source(path, task="asr"), None))
+        list(read_clips(DataSource(path, task="asr"), None))
 
 
 def test_a_saved_data_set_gives_its_audio_without_ffmpeg(tmp_path):
@@ -65,7 +65,7 @@ def test_a_saved_data_set_gives_its_audio_without_ffmpeg(tmp_path):
     clip = {"bytes": (tmp_path / "a.flac").read_bytes(), "path": None}
     table = Dataset.from_list([{"audio": clip, "text": "hm"}]).cast_column("audio", Audio())
     table.save_to_disk(tmp_path / "saved")
-    source = Source(str(tmp_path / "saved"), task="asr")
+    source = DataSource(str(tmp_path / "saved"), task="asr")
     assert next(read_clips(source, None)).example == {"audio": clip, "text": "hm"}
 
 

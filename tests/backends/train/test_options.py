@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.settings import ACCUMULATION, EVAL_BATCH, TRAIN_BATCH, smaller_batches
 from gpudeck.backends.train.signatures import trainer_arguments
@@ -94,7 +94,7 @@ def test_a_wrong_argument_is_refused_under_its_own_name(given, message):
 
 @pytest.mark.parametrize("key", ["model", "dataset", "eval_dataset", "deepspeed"])
 def test_submit_finds_a_missing_input(recipe, tmp_path, key):
-    submission = Submission(str(tmp_path), sys.executable)
+    submission = CheckContext(str(tmp_path), sys.executable)
     build(Options, recipe).check(submission)
     with pytest.raises(UserError) as raised:
         build(Options, {**recipe, key: "./absent.json"}).check(submission)
@@ -104,11 +104,11 @@ def test_submit_finds_a_missing_input(recipe, tmp_path, key):
 def test_submit_imports_no_heavy_library(model, data):
     script = f"""
 import sys
-from gpudeck.backends.protocol.backend import Submission, options_class
+from gpudeck.backends.protocol.backend import CheckContext, options_class
 from gpudeck.common.options import build
 for kind in ("train", "eval"):
     options = build(options_class(kind), {{"model": "{model}", "dataset": "{data}"}})
-    options.check(Submission(".", sys.executable))
+    options.check(CheckContext(".", sys.executable))
 print(sorted({{"torch", "transformers", "trl", "datasets", "numpy"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

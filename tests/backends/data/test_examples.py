@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpudeck.backends.data.examples import check_source, read_examples
-from gpudeck.backends.data.source import Source
-from gpudeck.backends.protocol.backend import Submission
+from gpudeck.backends.data.source import DataSource
+from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.common.errors import UserError
 from tests.support.tiny import write_rows
 
@@ -25,7 +25,7 @@ def chat(content="Hi", **more):
 
 
 def read(name, **fields):
-    return [found.example for found in read_examples(Source(str(name), **fields))]
+    return [found.example for found in read_examples(DataSource(str(name), **fields))]
 
 
 @pytest.mark.parametrize(
@@ -274,9 +274,9 @@ def test_an_audio_folder_has_a_table_or_a_transcript_beside_each_clip(tmp_path):
 
 def test_submit_names_a_missing_file_but_waits_for_one_that_a_job_will_make(tmp_path):
     write_rows(tmp_path / "data" / "train.jsonl", PAIRS)
-    submission = Submission(str(tmp_path), "python", expected=lambda path: "later" in path)
+    submission = CheckContext(str(tmp_path), "python", expected=lambda path: "later" in path)
     for name in ("data/train.jsonl", "later/a.jsonl", "${job.output}", "owner/name"):
-        check_source(submission, Source(name), "dataset")
+        check_source(submission, DataSource(name), "dataset")
     with pytest.raises(UserError, match=r"Did you mean 'train.jsonl'") as raised:
-        check_source(submission, Source("data/trian.jsonl"), "dataset")
+        check_source(submission, DataSource("data/trian.jsonl"), "dataset")
     assert (raised.value.key, raised.value.cause) == ("dataset", "missing_file")

@@ -5,6 +5,7 @@
     for batch in batches(encode_all(tokenizer, source, max_length=512, limit=128), 8):
         model(**batch)                              # input_ids, attention_mask and labels
 
-`DataSource` is in `source`, `check_source` and `read_examples` in `examples`, and the rest in
-`tokens`. An options class gains the flags that name columns by deriving from `DataOptions`.
+A row passes through `rows` (from `files` or `datasets_library`), `columns`, `shapes` and
+`conversation` to `examples`, and becomes tokens in `encoder`. An options class gains the flags
+that name columns by deriving from `DataOptions`.
 """

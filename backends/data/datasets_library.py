@@ -6,39 +6,37 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from gpudeck.backends.data.arrow_rows import BATCH, rows_in
 from gpudeck.backends.data.files import Row
-from gpudeck.backends.data.folders import choose_split
 from gpudeck.backends.data.source import DataSource
+from gpudeck.backends.data.splits import choose_split
 from gpudeck.common.errors import UserError
 
 
 def hosted_rows(source: DataSource) -> Iterator[Row]:
-    """Yield the rows of the wanted split, with any audio left undecoded."""
-    from datasets import Audio
+    """Yield the rows of the wanted split as they are stored.
 
-    dataset = open_hosted(source)
-    for name, feature in dataset.features.items():
-        if isinstance(feature, Audio):  # decoding there would need FFmpeg
-            dataset = dataset.cast_column(name, Audio(decode=False))
-    for number, values in enumerate(dataset, 1):
+    The library's own decoding would need FFmpeg for audio, and would round numbers in JSON.
+    """
+    batches = open_hosted(source).with_format("arrow").iter(BATCH)
+    for number, values in enumerate(rows_in(batches), 1):
         yield Row(f"{source.name}, row {number}", values, source.name)
 
 
 def open_hosted(source: DataSource) -> Any:
-    """Return the wanted split, as a `Dataset`."""
+    """Return the wanted split, as a `Dataset` or, if it is streamed, an `IterableDataset`."""
     import datasets
 
     name, _, revision = source.name.partition("@")
+    if source.config and os.path.isdir(source.name):
+        raise UserError(f"{source.name} holds one data set, so leave out --dataset-config.")
     try:
         if os.path.isdir(source.name):
             loaded = datasets.load_from_disk(source.name)
         else:
-            sliced = source.splits[0] if {"[", "+"} & set(source.splits[0]) else None
             loaded = datasets.load_dataset(
-                name, source.config, split=sliced, revision=revision or None
+                name, source.config, revision=revision or None, streaming=source.streamed
             )
-            if sliced:
-                return loaded
     except (OSError, ValueError, RuntimeError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

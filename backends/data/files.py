@@ -7,19 +7,22 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
+from gpudeck.backends.data import text_files
+from gpudeck.backends.data.arrow_rows import arrow_rows, parquet_rows
+from gpudeck.backends.data.text_files import COMPRESSED, blocks_of, lines_of
+from gpudeck.backends.data.values import TypedNumber
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import not_text, open_regular, open_text, read_text, reading
 from gpudeck.common.tables import Header, Usable, find_header, rows_below
-from gpudeck.common.units import format_size
 
-MAX_JSON = 2 << 30  # bytes; unlike JSON lines, it is read whole
-MAX_LINE = 64 << 20
 MAX_TITLE_ROWS = 10  # above a table's header
+_DECODER = json.JSONDecoder(parse_float=TypedNumber)
+_NOT_A_GAP = re.compile(r"[^\s,]")
+_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_Reader = Callable[[str, Usable], Iterator[tuple[str, Any]]]
 
 
 class Row(NamedTuple):
@@ -38,38 +41,25 @@ def read_rows(path: str, usable: Usable) -> Iterator[Row]:
 
 
 def suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
+    """Return the ending that gives a file's format, which is `.jsonl` for `a.jsonl.gz`."""
+    stem, ending = os.path.splitext(path.lower())
+    inner = os.path.splitext(stem)[1]
+    return inner if ending in COMPRESSED and inner in _TEXT_READERS else ending
 
 
-def _lines(path: str) -> Iterator[str]:
-    with reading(path), open_text(path, "strict") as file:
-        number = 0
-        try:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
-                if "\0" in line:  # as where a download left a hole
-                    raise UserError(
-                        f"{path}:{number}: this is not UTF-8 text, as it holds a zero byte. "
-                        "Remove that, or save the file as UTF-8."
-                    )
-                if len(line) > MAX_LINE:
-                    raise UserError(
-                        f"{path}:{number}: this line is longer than {format_size(MAX_LINE)}. "
-                        "Put each row on a line of its own, or name a JSON array .json."
-                    )
-                yield line.removeprefix("\ufeff")  # each part of a joined file may have one
-        except UnicodeDecodeError as error:  # in the block that follows the lines read so far
-            raise not_text(path, number + error.object.count(b"\n", 0, error.start) + 1) from None
+def without_suffix(path: str) -> str:
+    return path[: path.lower().rindex(suffix(path))]
 
 
 def _text(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(lines_of(path), 1):
         if line.strip():
             yield f"{path}:{number}", {"text": line.rstrip("\n")}
 
 
 def _json_lines(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
     first = True
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(lines_of(path), 1):
         if not (line := line.strip()):
             continue
         if first and (line == "{" or line.startswith("[")):  # ordinary JSON, by another name
@@ -77,31 +67,42 @@ def _json_lines(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
             return
         first = False
         try:
-            values = json.loads(line)
+            values = _DECODER.decode(line)
         except (ValueError, RecursionError) as error:
             values = ValueError(_why_not_json(error))
         yield f"{path}:{number}", values
 
 
 def _json(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
-    """Read an array of rows, rows one after another, or an array under `data`."""
-    text, decoder = read_text(path, limit=MAX_JSON), json.JSONDecoder()
+    """Read an array of rows, rows one after another, or an array under `data`, piece by piece."""
+    blocks = blocks_of(path)
+    text = next(blocks, "")
     opening = re.match(r'\s*(\{\s*"data"\s*:\s*)?\[', text)
     position, counted, line = opening.end() if opening else 0, 0, 1
-    gap = re.compile(r"[^\s,]")
-    while found := gap.search(text, position):
-        if opening and found.group() == "]":
-            if text[found.end() :].strip() and not opening.group(1):
-                raise _not_json(path, text.count("\n", 0, found.end()) + 1, "more follows the ']'")
+    while True:
+        found = _NOT_A_GAP.search(text, position)
+        position = found.start() if found else len(text)
+        line, counted = line + text.count("\n", counted, position), position
+        if found and opening and found.group() == "]":
+            if not opening.group(1) and any(map(str.strip, chain([text[position + 1 :]], blocks))):
+                raise _not_json(path, line, "more follows the ']'")
             return
-        line, counted = line + text.count("\n", counted, found.start()), found.start()
         try:
-            values, position = decoder.raw_decode(text, found.start())
+            values, position = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
-            raise _not_json(path, getattr(error, "lineno", line), error) from None
+            # The row may only be cut off. Doubling the text keeps a long one linear in time.
+            text, held = text[position:], len(text) - position
+            more = "".join(islice(blocks, 1 + (held >> 20))) if held < text_files.MAX_LINE else ""
+            if more:
+                text, position, counted = text + more, 0, 0
+                continue
+            if found:
+                within = text.count("\n", 0, getattr(error, "pos", position) - position)
+                raise _not_json(path, line + within, error) from None
+            if opening:
+                raise _not_json(path, line, "the file ends before its ']'") from None
+            return
         yield f"{path}:{line}", values
-    if opening:
-        raise _not_json(path, text.count("\n") + 1, "the file ends before its ']'")
 
 
 def _not_json(path: str, line: int, error: object) -> UserError:
@@ -119,8 +120,8 @@ def _why_not_json(error: object) -> str:
 
 
 def _table(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
-    csv.field_size_limit(MAX_LINE)
-    lines = _lines(path)
+    csv.field_size_limit(text_files.MAX_LINE)
+    lines = lines_of(path)
     head = list(islice(lines, MAX_TITLE_ROWS + 1))
     usual = "\t" if suffix(path) == ".tsv" else ","
     # With no usable header, the first line's names go into the message about the columns.
@@ -128,7 +129,10 @@ def _table(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
     names = header.names
     if twice := _used_twice(names, usable):
         raise UserError(f"{path}:{header.line}: two columns are named '{twice}'. Rename one.")
-    for line, cells in rows_below(header, chain(head[header.line :], lines), path):
+    below: Iterator[str] = chain(head[header.line :], lines)
+    if header.separator == "\t":
+        below = _with_bare_quotes_escaped(below, len(names) - 1)
+    for line, cells in rows_below(header, below, path):
         if any(cell.strip() for cell in cells[len(names) :]):
             fault = (
                 f"this row has {len(cells)} cells, and the header {len(names)}. "
@@ -147,25 +151,51 @@ def _used_twice(names: list[str], usable: Usable) -> str | None:
     return next((name for name in repeated if not usable([n for n in names if n != name])), None)
 
 
-def _parquet(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
-    from pyarrow import ArrowException, parquet  # type: ignore[import-untyped]
+def _with_bare_quotes_escaped(lines: Iterator[str], tabs: int) -> Iterator[str]:
+    """Quote the cells of each tab-separated line whose quotes are plainly just text.
 
-    with reading(path):
-        open_regular(path).close()  # Arrow would wait on a pipe
-    try:
-        batches = parquet.ParquetFile(path).iter_batches(batch_size=256)
-        for number, values in enumerate(chain.from_iterable(b.to_pylist() for b in batches), 1):
+    Many programs write such files with no quoting. A lone quote would join their rows.
+    """
+    inside_quotes = False
+    for line, following in pairwise(chain(lines, [None])):
+        assert line is not None
+        if '"' in line and not inside_quotes and line.count("\t") == tabs:
+            cells = line.rstrip("\n").split("\t")
+            opened = [c for c in cells if c.startswith('"') and not _QUOTED.fullmatch(c)]
+            next_is_a_row = following is None or (tabs and following.count("\t") == tabs)
+            goes_on = opened == cells[-1:] and _QUOTED.fullmatch(cells[-1] + '"')
+            if not opened:
+                yield line
+                continue
+            if next_is_a_row or not goes_on:
+                yield "\t".join('"{}"'.format(cell.replace('"', '""')) for cell in cells) + "\n"
+                continue
+        inside_quotes ^= line.count('"') % 2 == 1
+        yield line
+
+
+def _numbered(read: Callable[[str], Iterator[Any]]) -> _Reader:
+    """Make a reader for a format that has rows but no lines."""
+
+    def rows(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
+        for number, values in enumerate(read(path), 1):
             yield f"{path}, row {number}", values
-    except (ArrowException, OSError) as error:
-        raise UserError(f"{path}: this is not a whole Parquet file ({error})") from None
+
+    return rows
 
 
-READERS = {
+_TEXT_READERS: dict[str, _Reader] = {
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".json": _json,
     ".csv": _table,
     ".tsv": _table,
-    ".parquet": _parquet,
     ".txt": _text,
 }
+READERS = {
+    **_TEXT_READERS,
+    ".parquet": _numbered(parquet_rows),
+    ".arrow": _numbered(arrow_rows),
+    ".feather": _numbered(arrow_rows),
+}
+FORMATS = ", ".join(READERS)

@@ -1,27 +1,26 @@
-"""Finds the files that hold one split of a data set on disk."""
+"""Finds the files that hold one split of a data set on disk, and leaves none out in silence."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
 from pathlib import Path
 
-from gpudeck.backends.data.files import READERS, suffix
+from gpudeck.backends.data.dataset_card import files_by_split
+from gpudeck.backends.data.files import COMPRESSED, FORMATS, READERS, suffix, without_suffix
 from gpudeck.backends.data.source import DataSource
-from gpudeck.common.errors import UserError
+from gpudeck.backends.data.splits import choose_split, splits_named_in
+from gpudeck.common.errors import UserError, suggest
 
 AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "validation": "validation",
-    "valid": "validation",
-    "val": "validation",
-    "dev": "validation",
-    "eval": "validation",
-    "test": "test",
-}
+# Files that may well hold data, in a format that is not read.
+_UNREAD = (
+    *(".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".avro", ".orc", ".xml", ".h5", ".db", ".sqlite"),
+    *(".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".br", *COMPRESSED),
+)
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|notice|citation|requirements)\.txt|dataset_infos?\.json", re.I
+)
 
 
 def is_saved(path: str) -> bool:
@@ -30,52 +29,96 @@ def is_saved(path: str) -> bool:
     return any(os.path.isfile(os.path.join(path, mark)) for mark in marks)
 
 
-def choose_split(source: DataSource, present: Collection[str]) -> str | None:
-    """Return the split to read, or None for all of a data set that has none."""
-    for wanted in source.splits:
-        if wanted in present:
-            return wanted
-        if _SPLITS.get(wanted) in present:
-            return _SPLITS[wanted]
-    if not present and not source.strict:
-        return None
-    if list(present) == ["train"] and not source.strict:  # the Hub's name for undivided data
-        return "train"
-    has = f"It has: {', '.join(sorted(present))}." if present else "It is not divided into splits."
-    raise UserError(f"{source.name} has no '{source.splits[0]}' split. {has}")
-
-
 def data_files(source: DataSource) -> list[str]:
     """List the split's files in order.
 
     Audio files are listed only where no table describes them.
     """
     if not os.path.isdir(source.name):
-        if suffix(source.name) not in READERS:
-            raise UserError(f"{source.name}: a data file's name ends in {', '.join(READERS)}.")
-        choose_split(source, ())
-        return [source.name]
+        return [_single_file(source)]
+    if declared := files_by_split(source.name, source.config):
+        return _readable(declared[choose_split(source, declared) or "train"])
+    folder = _config_folder(source)
     splits: dict[str | None, list[str]] = {}
-    for path in _candidates(source):
-        words = re.split(r"[/._\- ]", os.path.relpath(path, source.name).lower())[:-1]
-        named = (_SPLITS.get(w, w) for w in words if w in _SPLITS or w in source.splits)
-        splits.setdefault(next(named, None), []).append(path)
+    for path in _candidates(folder, source.task):
+        splits.setdefault(_split_of(path, folder, source), []).append(path)
     if not splits:
-        raise UserError(f"{source.name} holds no data files ({', '.join(READERS)}).")
-    if None in splits and not source.strict:  # as with data.jsonl beside test.jsonl
-        splits.setdefault("train", splits[None])
-    return splits[choose_split(source, [split for split in splits if split])]
+        raise UserError(f"{folder} holds no data files ({FORMATS}).")
+    unnamed = splits.pop(None, [])
+    if not splits:
+        choose_split(source, ())
+        return _readable(unnamed)
+    if unnamed and "train" not in splits and not source.strict:  # data.jsonl beside test.jsonl
+        splits["train"], unnamed = unnamed, []
+    split = choose_split(source, [name for name in splits if name])
+    if unnamed and split == "train":
+        raise UserError(
+            f"{unnamed[0]} lies beside {os.path.basename(splits[split][0])}, but its name gives "
+            "no split. Put train or test in its name, move it away, or name the file to read."
+        )
+    return _readable(splits[split])
 
 
-def _candidates(source: DataSource) -> list[str]:
+def _single_file(source: DataSource) -> str:
+    if suffix(source.name) not in READERS:
+        raise UserError(f"{source.name}: a data file's name ends in {FORMATS}.")
+    if source.config:
+        raise UserError(f"{source.name} is one file, so leave out --dataset-config.")
+    named = splits_named_in(without_suffix(os.path.basename(source.name)), source.splits)
+    if source.strict:
+        choose_split(source, named)
+    return source.name
+
+
+def _config_folder(source: DataSource) -> str:
+    if not source.config:
+        return source.name
+    folder = os.path.join(source.name, source.config)
+    if not os.path.isdir(folder):
+        inside = [entry.name for entry in os.scandir(source.name) if entry.is_dir()]
+        hint = suggest(source.config, inside)
+        raise UserError(f"--dataset-config: {source.name} has no folder '{source.config}'.{hint}")
+    return folder
+
+
+def _split_of(path: str, folder: str, source: DataSource) -> str | None:
+    named = splits_named_in(without_suffix(os.path.relpath(path, folder)), source.splits)
+    if "train" in named and len(named) > 1:
+        raise UserError(
+            f"The path of {path} names two splits, {named[0]} and {named[1]}. "
+            "Rename it, or name the file to read."
+        )
+    return named[-1] if named else None
+
+
+def _readable(paths: list[str]) -> list[str]:
+    """Return the paths, or raise if one cannot be read or seems to be a copy of another."""
+    first_with_stem: dict[str, str] = {}
+    for path in paths:
+        if suffix(path) not in (*READERS, *AUDIO):
+            raise UserError(f"{path} cannot be read. Save it as one of {FORMATS}, or move it away.")
+        if (other := first_with_stem.setdefault(without_suffix(path), path)) != path:
+            raise UserError(
+                f"{other} and {os.path.basename(path)} may hold the same rows. "
+                "Name the file to read, or rename one to read both."
+            )
+    return paths
+
+
+def _candidates(top: str, task: str) -> list[str]:
     paths = []
-    for folder, children, names in os.walk(source.name, followlinks=True):
-        children[:] = sorted(c for c in children if c[0] != "." and not _leads_back(folder, c))
-        paths += [os.path.join(folder, name) for name in sorted(names) if not name.startswith(".")]
+    for folder, children, names in os.walk(top, followlinks=True):
+        visible = (child for child in children if not child.startswith((".", "__")))
+        children[:] = sorted(child for child in visible if not _leads_back(folder, child))
+        data = (name for name in sorted(names) if name[0] != "." and not _NOT_DATA.fullmatch(name))
+        paths += [os.path.join(folder, name) for name in data]
+    if task != "asr":
+        return [path for path in paths if suffix(path) in (*READERS, *_UNREAD)]
     tables = [path for path in paths if suffix(path) in READERS and suffix(path) != ".txt"]
-    if source.task == "asr":
-        return tables or [path for path in paths if suffix(path) in AUDIO]
-    return tables or [path for path in paths if suffix(path) == ".txt"]
+    if os.path.isdir(os.path.join(top, "clips")):  # Common Voice's other tables repeat these
+        splits = [p for p in tables if os.path.basename(p) in ("train.tsv", "dev.tsv", "test.tsv")]
+        tables = splits or tables
+    return tables or [path for path in paths if suffix(path) in AUDIO]
 
 
 def _leads_back(folder: str, child: str) -> bool:

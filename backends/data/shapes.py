@@ -1,38 +1,41 @@
-"""Recognises the shape of a row from its columns, and rewrites it in one that TRL knows.
+"""Rewrites each shape of row as an example of one of a few forms.
 
-An example is one of these, where a turn is {"role", "content"}:
+    text
+    messages                    turns
+    prompt, completion          both text, or both turns
+    prompt, chosen, rejected    likewise
+    prompt                      text or turns, for a trainer that makes its own answers
+    audio, text
 
-    {"text"}                            {"messages": turns}
-    {"prompt", "completion"}            both text, or both turns
-    {"prompt", "chosen", "rejected"}    likewise; without "prompt" where the answers include it
-    {"audio": {"path", "bytes"}, "text"}
+A shape takes a row's values by the role that their columns play, and raises ValueError.
 """
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
 
-from gpudeck.backends.data.source import DataSource
-from gpudeck.common.errors import suggest
+from gpudeck.backends.data.conversation import Turn, read_history, read_tools, read_turns
+from gpudeck.backends.data.values import as_number, as_text, as_truth, from_json, is_empty
 
-Example = dict[str, Any]
-Turns = list[dict[str, Any]]
+Values = Mapping[str, Any]
 
-MAX_DEPTH = 64
-# The column names that are recognised for each role, the likeliest first.
-_NAMES = {
-    "text": ("text", "content", "sentence", "transcription", "transcript"),
-    "prompt": ("prompt", "question", "query", "input", "instruction"),
-    "completion": ("completion", "response", "answer", "output", "reference_response", "label"),
-    "messages": ("messages", "conversations", "conversation"),
-    "audio": ("audio", "file_name", "audio_filepath", "path", "file"),
-    "output": ("output", "response"),
-    "input": ("input", "context"),
-}
-_SPEAKERS = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
+
+class Example(TypedDict, total=False):
+    """One row of data, in one of the forms above."""
+
+    text: str
+    messages: list[Turn]
+    prompt: Any  # like the three that follow, either text or a list of turns
+    completion: Any
+    chosen: Any
+    rejected: Any
+    tools: list[dict[str, Any]]
+    template_values: dict[str, Any]  # further variables for the chat template
+    label: bool  # whether the answer is a good one
+    margin: float  # by how much a reward model should prefer the chosen answer
+    audio: dict[str, Any]  # path and bytes, and for a part of a recording offset and duration
+    columns: dict[str, Any]  # the rest of the row, for reward functions
 
 
 class Shape(NamedTuple):
@@ -40,200 +43,268 @@ class Shape(NamedTuple):
 
     needs: tuple[str, ...]
     may_have: tuple[str, ...]
-    rewrite: Callable[[Mapping[str, Any]], Example]  # takes values by role; raises ValueError
+    rewrite: Callable[[Values], Example]
 
 
-class ColumnLayout(NamedTuple):
-    """A shape, and the column that plays each of its roles."""
-
-    shape: Shape
-    columns: dict[str, str]
-
-    def example(self, values: Mapping[str, Any]) -> Example | None:
-        """Return the row as an example, or None if it is blank. Raise ValueError if it is bad."""
-        by_role = {role: values[column] for role, column in self.columns.items()}
-        empty = [role for role, value in by_role.items() if _is_empty(value)]
-        if len(empty) == len(by_role):
-            return None
-        for role in self.shape.needs:
-            if role in empty:
-                raise ValueError(f"'{self.columns[role]}' is empty")
-        return self.shape.rewrite(by_role)
+# Roles that only a chat has. With a column for any of them, plain text becomes turns.
+_CHAT_ROLES = ("system", "history", "tools", "chat_template_kwargs")
+_REQUEST_ROLES = ("instruction", "query", "prompt", "input", "context")
+_AROUND_A_REQUEST = (*_CHAT_ROLES, "input", "context")
 
 
-def find_layout(names: Iterable[str], source: DataSource) -> ColumnLayout:
-    """Return the first shape for the task that these columns make.
-
-    Raise ValueError, with what to do, if they make none.
-    """
-    names = list(names)
-    present = {_plain(name): name for name in names}
-    present |= {name: name for name in names if name in present}  # `text` outranks `Text`
-    named = {}
-    for role, column in source.columns.items():
-        if _plain(column) not in present:
-            raise ValueError(f"there is no column '{column}'.{suggest(column, present)}")
-        named[role] = column if column in names else present[_plain(column)]
-    free = {key: name for key, name in present.items() if name not in named.values()}
-    for shape in _SHAPES[source.task]:
-        columns = {}
-        for role in (*shape.needs, *shape.may_have):
-            usual = (free[key] for key in _NAMES.get(role, (role,)) if key in free)
-            if found := named.get(role) or next(usual, None):
-                columns[role] = found
-        if {*shape.needs, *named} <= columns.keys():
-            return ColumnLayout(shape, columns)
-    raise ValueError(f"the columns are {', '.join(present) or 'none'}. {_ADVICE[source.task]}")
+def common_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """Return the length of what two sequences begin with."""
+    shorter = min(len(first), len(second))
+    if first[:shorter] == second[:shorter]:
+        return shorter
+    return next(index for index in range(shorter) if first[index] != second[index])
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
+def _is_turns(value: Any) -> bool:
+    """Say whether a value is messages. Text is only if it is JSON of them, as in a CSV cell."""
+    if not isinstance(value, str):
+        return isinstance(value, list | dict)
+    if not value.startswith("[") or not isinstance(parsed := from_json(value), list) or not parsed:
+        return False
+    keys = [turn.keys() if isinstance(turn, dict) else set() for turn in parsed]
+    return all(each >= {"role", "content"} or each >= {"from", "value"} for each in keys)
 
 
-def _is_empty(value: Any) -> bool:
-    return value is None or value == [] or (isinstance(value, str) and not value.strip())
+def _as_turns(value: Any, role: str) -> list[Turn]:
+    return read_turns(value if _is_turns(value) else [{"role": role, "content": value}])
 
 
-def _text(value: Any, role: str) -> str:
-    if isinstance(value, list | dict | bytes):
-        raise ValueError(f"the {role} must be text, not a {type(value).__name__}")
-    text = "" if value is None else str(value)
-    if not text.isascii() and (half := re.search("[\ud800-\udfff]", text)):
-        raise ValueError(f"{half.group()!a} is half of a character, as of a cut emoji")
-    return text
+def _request(row: Values) -> str | list[Turn]:
+    """Return what is asked: messages, or the text of each column that holds a part of it."""
+    given = [role for role in _REQUEST_ROLES if not is_empty(row.get(role))]
+    if "messages" in row and not is_empty(row["messages"]):
+        return read_turns(row["messages"])
+    if given and _is_turns(row[given[0]]):
+        return read_turns(row[given[0]])
+    parts: list[str] = []
+    for role in given:
+        listed = role == "context" and isinstance(row[role], list)
+        for part in (as_text(each, role) for each in (row[role] if listed else [row[role]])):
+            if role in ("instruction", "input") and "instruction" in row:
+                parts.append(part)  # Alpaca's two are always both used
+            elif not any(part in earlier for earlier in parts):
+                parts.append(part)
+    return "\n\n".join(parts)
 
 
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+def _is_chat(row: Values, *parts: Any) -> bool:
+    marks = (*_CHAT_ROLES, "instruction", "query")
+    return any(role in row for role in marks) or any(map(_is_turns, parts))
 
 
-def _turns(value: Any) -> Turns:
-    if isinstance(value, str):  # as in a CSV cell
-        value = _parsed(value)
-    if not isinstance(value, list) or not value:
-        raise ValueError('messages must be a list like [{"role": "user", "content": "Hello"}]')
-    return [_turn(turn, number) for number, turn in enumerate(value, 1)]
+def _with_setting(row: Values, turns: list[Turn]) -> list[Turn]:
+    """Put the row's system prompt and its history before the turns."""
+    own = turns[:1] if turns and turns[0]["role"] == "system" else []
+    system = [] if is_empty(row.get("system")) else _as_turns(row["system"], "system")
+    if own and system and own[0]["content"].strip() != system[0]["content"].strip():
+        raise ValueError("the system column and the first message differ. Keep one of them")
+    return [*(own or system), *read_history(row.get("history")), *turns[len(own) :]]
 
 
-def _turn(turn: Any, number: int) -> dict[str, Any]:
-    pairs = turn.items() if isinstance(turn, dict) else ()
-    given = {key.lower(): value for key, value in pairs if value is not None}
-    role = given.pop("role", None) or given.pop("from", None)
-    content = given.pop("content", given.pop("value", "" if "tool_calls" in given else None))
-    if not isinstance(role, str) or content is None:
-        raise ValueError(f"message {number} needs a 'role' and a 'content', or 'from' and 'value'")
-    role = role.strip().lower()
-    content = content if isinstance(content, list) else _text(content, "content")
-    if (given or isinstance(content, list)) and _too_deep([content, *given.values()]):
-        raise ValueError(f"message {number} is nested more than {MAX_DEPTH} deep")
-    return {"role": _SPEAKERS.get(role, role), "content": content, **given}
-
-
-def _too_deep(values: list[Any]) -> bool:
-    for _ in range(MAX_DEPTH):
-        nested = [value for value in values if isinstance(value, list | dict)]
-        values = [item for v in nested for item in (v.values() if isinstance(v, dict) else v)]
-        if not values:
-            return False
-    return True
-
-
-def _as_turns(value: Any, role: str) -> Turns:
-    if isinstance(value, list | dict):
-        return _turns(value if isinstance(value, list) else [value])
-    return [{"role": role, "content": _text(value, "message")}]
-
-
-def _system(row: Mapping[str, Any]) -> Turns:
-    return _as_turns(row["system"], "system") if row.get("system") else []
-
-
-def _chat(row: Mapping[str, Any]) -> Example:
-    turns = _turns(row["messages"])
-    if not any(turn["role"] == "assistant" for turn in turns):
-        raise ValueError("no message is the assistant's")
-    example: Example = {"messages": turns if turns[0]["role"] == "system" else _system(row) + turns}
-    if not _is_empty(tools := row.get("tools")):
-        example["tools"] = _tools(tools)
+def _shared_parts(row: Values) -> Example:
+    """Return the parts of an example that any form may have."""
+    example: Example = {}
+    if tools := read_tools(row.get("tools")):
+        example["tools"] = tools
+    if not is_empty(values := from_json(row.get("chat_template_kwargs"))):
+        if not isinstance(values, dict):
+            raise ValueError("chat_template_kwargs must be a JSON object")
+        example["template_values"] = values
+    if "label" in row:
+        advice = "the label, which tells good answers from bad (else: --ignore-columns label),"
+        example["label"] = as_truth(row["label"], advice)
+    if "margin" in row:
+        example["margin"] = 0.0 if is_empty(row["margin"]) else as_number(row["margin"], "margin")
     return example
 
 
-def _tools(value: Any) -> str:
-    """Return the tools as JSON text, which is how a table can hold them."""
-    if not isinstance(value, str):
-        return json.dumps(value)
-    if _parsed(value) is None and value != "null":
-        raise ValueError("tools must be a JSON list")
-    return value
+def _require_answer(turns: list[Turn], what: str) -> list[Turn]:
+    if not any(turn["role"] == "assistant" for turn in turns):
+        raise ValueError(f"no message {what}is the assistant's")
+    return turns
 
 
-def _alpaca(row: Mapping[str, Any]) -> Example:
-    parts = [_text(row.get(role), role) for role in ("instruction", "input")]
-    request = _as_turns("\n\n".join(filter(None, parts)), "user")
-    return {"prompt": _system(row) + request, "completion": _as_turns(row["output"], "assistant")}
+def _chat(row: Values) -> Example:
+    turns = _require_answer(read_turns(row["messages"]), "")
+    return {"messages": _with_setting(row, turns), **_shared_parts(row)}
 
 
-def _exchange(prompt: Any, **answers: Any) -> Example:
-    """Return a prompt and its answers: all as text, or all as turns if any of them is."""
-    if not any(isinstance(value, list | dict) for value in (prompt, *answers.values())):
-        return {role: _text(value, role) for role, value in {"prompt": prompt, **answers}.items()}
-    turns = {role: _as_turns(value, "assistant") for role, value in answers.items()}
-    first = next(iter(turns.values()))
-    if len(first) > 1 and first[0]["role"] != "assistant":  # the answers repeat the prompt
-        return {"prompt": first[:-1], **{role: said[-1:] for role, said in turns.items()}}
-    return {"prompt": _as_turns(prompt, "user"), **turns}
+def _last_answer(row: Values) -> Example:
+    """Return a chat as a prompt, and as its completion the assistant's last message."""
+    *prompt, answer = _with_setting(row, read_turns(row["messages"]))
+    if answer["role"] != "assistant" or not prompt:
+        raise ValueError("the messages must end with the assistant's answer to a prompt")
+    return {"prompt": prompt, "completion": [answer], **_shared_parts(row)}
 
 
-def _preference(row: Mapping[str, Any]) -> Example:
-    prompt = row.get("prompt") or row.get("messages")
-    example = _exchange(prompt, chosen=row["chosen"], rejected=row["rejected"])
-    return {role: value for role, value in example.items() if value}
+def _exchange(row: Values) -> Example:
+    request = _request(row)
+    answer = next(row[role] for role in ("completion", "output", "response") if role in row)
+    if not _is_chat(row, request, answer):
+        return {"prompt": request, "completion": as_text(answer, "answer"), **_shared_parts(row)}
+    prompt, completion = _request_turns(request), _as_turns(answer, "assistant")
+    if completion[0]["role"] in ("system", "user"):  # the answer repeats the prompt
+        _require_repeated(prompt, completion)
+        prompt, completion = completion[:-1], completion[-1:]
+    completion = _require_answer(completion, "of the completion ")
+    return {"prompt": _with_setting(row, prompt), "completion": completion, **_shared_parts(row)}
 
 
-def _chosen(row: Mapping[str, Any]) -> Example:
-    return _exchange(row.get("prompt") or row.get("messages"), completion=row["chosen"])
+def _request_turns(request: str | list[Turn]) -> list[Turn]:
+    if isinstance(request, list):
+        return request
+    return [{"role": "user", "content": request}] if request else []
 
 
-def _summary(row: Mapping[str, Any]) -> Example:
+def _require_repeated(prompt: list[Turn], whole: list[Turn]) -> None:
+    said = "".join(turn["content"] for turn in whole)
+    if any(turn["content"].strip() not in said for turn in prompt):
+        raise ValueError(
+            "the answer is a whole chat, and the prompt is not in it. "
+            "Keep only the assistant's part there, or leave the prompt out with --ignore-columns"
+        )
+
+
+def _preference(row: Values) -> Example:
+    """Return a prompt with two answers. Whole texts or chats are divided where they part."""
+    request = _request(row)
+    chosen, rejected = row["chosen"], row["rejected"]
+    if not _is_chat(row, request, chosen, rejected):
+        chosen, rejected = as_text(chosen, "chosen answer"), as_text(rejected, "rejected answer")
+        if not request:
+            at = min(common_length(chosen, rejected), len(chosen) - 1, len(rejected) - 1)
+            at -= chosen[:at].endswith(" ")  # a space belongs to the word that follows it
+            request, chosen, rejected = chosen[:at], chosen[at:], rejected[at:]
+        return {"prompt": request, "chosen": chosen, "rejected": rejected, **_shared_parts(row)}
+    prompt = _request_turns(request)
+    chosen, rejected = _as_turns(chosen, "assistant"), _as_turns(rejected, "assistant")
+    if any(answer[0]["role"] in ("system", "user") for answer in (chosen, rejected)):
+        _require_repeated(prompt, chosen + rejected)
+        at = min(common_length(chosen, rejected), len(chosen) - 1, len(rejected) - 1)
+        prompt, chosen, rejected = chosen[:at], chosen[at:], rejected[at:]
+    elif prompt and prompt[-1]["role"] == "assistant" and prompt[-len(chosen) :] == chosen:
+        prompt = prompt[: -len(chosen)]  # the messages already end with the chosen answer
+    if chosen[0]["role"] != "assistant" or rejected[0]["role"] != "assistant":
+        raise ValueError("the two chats must be the same up to an answer of the assistant's")
+    if not prompt:
+        raise ValueError("the answers have no prompt. Name its column with --prompt-column")
+    prompt = _with_setting(row, prompt)
+    return {"prompt": prompt, "chosen": chosen, "rejected": rejected, **_shared_parts(row)}
+
+
+def _swift_preference(row: Values) -> Example:
+    """Read ms-swift's pairs, where the row itself ends with the chosen answer."""
+    chosen = row.get("completion")
+    if "completion" not in row:
+        messages = from_json(row["messages"])
+        whole = "rejected_messages" in row or not isinstance(messages, list)
+        chosen = messages if whole else messages[-1:]
+    rejected = row.get("rejected_messages") or row.get("rejected_response")
+    return _preference({**row, "chosen": chosen, "rejected": rejected})
+
+
+def _openai_preference(row: Values) -> Example:
+    request = from_json(row["input"])
+    if not isinstance(request, dict) or is_empty(request.get("messages")):
+        raise ValueError('the input must be an object like {"messages": [...]}')
+    answers = {"chosen": row["preferred_output"], "rejected": row["non_preferred_output"]}
+    return _preference({"messages": request["messages"], "tools": request.get("tools"), **answers})
+
+
+def _only_chosen(shape: Shape) -> Shape:
+    """Return the shape that takes the chosen answer of a pair as a completion."""
+
+    def rewrite(row: Values) -> Example:
+        example = shape.rewrite(row)
+        example["completion"] = example.pop("chosen")
+        del example["rejected"]
+        return example
+
+    return shape._replace(rewrite=rewrite)
+
+
+def _prompt(row: Values) -> Example:
+    """Return the prompt alone. An answer at the end of a chat is left for reward functions."""
+    request = _request(row)
+    if not _is_chat(row, request):
+        return {"prompt": request}
+    turns = _with_setting(row, _request_turns(request))
+    if "messages" in row and turns[-1]["role"] == "assistant":
+        turns.pop()
+    if not turns:
+        raise ValueError("the messages hold no prompt")
+    return {"prompt": turns, **_shared_parts(row)}
+
+
+def _summary(row: Values) -> Example:
     """Lay out a post as the TL;DR data set does, which models trained on it expect."""
     labels = {"subreddit": "SUBREDDIT: r/", "title": "TITLE: ", "post": "POST: "}
-    parts = [label + _text(row[role], role) for role, label in labels.items() if row.get(role)]
-    summary = _text(row["summary"], "summary").strip()
+    given = [role for role in labels if not is_empty(row.get(role))]
+    parts = [labels[role] + as_text(row[role], role) for role in given]
+    summary = as_text(row["summary"], "summary").strip()
     return {"prompt": "\n\n".join([*parts, "TL;DR:"]), "completion": f" {summary}"}
 
 
-def _speech(row: Mapping[str, Any]) -> Example:
+def _speech(row: Values) -> Example:
     audio = row["audio"] if isinstance(row["audio"], dict) else {"path": row["audio"]}
     if not audio.get("bytes") and not isinstance(audio.get("path"), str):
         raise ValueError("the audio must be the path of a sound file")
     clip = {"path": audio.get("path"), "bytes": audio.get("bytes")}
-    return {"audio": clip, "text": _text(row["text"], "transcript").strip()}
+    for role in ("offset", "duration"):
+        if not is_empty(row.get(role)):
+            clip[role] = as_number(row[role], role)
+    return {"audio": clip, "text": as_text(row["text"], "transcript").strip()}
 
 
-_PAIR = Shape(
-    ("prompt", "completion"), (), lambda row: _exchange(row["prompt"], completion=row["completion"])
+def _with(shapes: Sequence[Shape], *roles: str) -> tuple[Shape, ...]:
+    return tuple(shape._replace(may_have=shape.may_have + roles) for shape in shapes)
+
+
+def _needing(shapes: Sequence[Shape], role: str) -> tuple[Shape, ...]:
+    return tuple(shape._replace(needs=(*shape.needs, role)) for shape in shapes)
+
+
+_EXCHANGES = (
+    Shape(("instruction", "output"), _AROUND_A_REQUEST, _exchange),
+    Shape(("query", "response"), _AROUND_A_REQUEST, _exchange),
+    Shape(("prompt", "completion"), _AROUND_A_REQUEST, _exchange),
 )
+_PAIRS = (
+    Shape(("chosen", "rejected", "instruction"), _AROUND_A_REQUEST, _preference),
+    Shape(("chosen", "rejected", "prompt"), _AROUND_A_REQUEST, _preference),
+    Shape(("chosen", "rejected"), (*_CHAT_ROLES, "messages"), _preference),
+    Shape(("input", "preferred_output", "non_preferred_output"), (), _openai_preference),
+    Shape(("messages", "rejected_messages"), _CHAT_ROLES, _swift_preference),
+    Shape(("messages", "rejected_response"), _CHAT_ROLES, _swift_preference),
+    Shape(("query", "completion", "rejected_response"), _AROUND_A_REQUEST, _swift_preference),
+)
+_CHAT = Shape(("messages",), _CHAT_ROLES, _chat)
 _SUMMARY = Shape(("post", "summary"), ("subreddit", "title"), _summary)
-_SHAPES = {
+
+
+# For each task, the shapes that it reads. The first that fits a row's columns is taken.
+SHAPES: dict[str, tuple[Shape, ...]] = {
     "lm": (
-        Shape(("chosen", "rejected"), ("prompt", "messages"), _chosen),
-        Shape(("messages",), ("system", "tools"), _chat),
-        Shape(("instruction", "output"), ("input", "system"), _alpaca),
+        *map(_only_chosen, _PAIRS[:4]),
+        *_with([_CHAT, *_EXCHANGES[:2]], "label"),
         _SUMMARY,
-        _PAIR,
-        Shape(("text",), (), lambda row: {"text": _text(row["text"], "text")}),
+        *_with(_EXCHANGES[2:], "label"),
+        Shape(("text",), (), lambda row: {"text": as_text(row["text"], "text")}),
     ),
-    "tldr": (_SUMMARY, _PAIR),
-    "dpo": (Shape(("chosen", "rejected"), ("prompt", "messages"), _preference),),
-    "asr": (Shape(("audio", "text"), (), _speech),),
-}
-_ADVICE = {
-    "lm": "Expected text; prompt and completion; messages; or instruction and output. Name yours "
-    "with --text-column, --prompt-column and --completion-column, or --messages-column",
-    "tldr": "Expected post and summary. Name yours with --prompt-column and --completion-column",
-    "dpo": "Expected chosen and rejected. Name yours with --chosen-column and --rejected-column",
-    "asr": "Expected file_name and text. Name yours with --audio-column and --text-column",
+    "tldr": (_SUMMARY, *_with(_EXCHANGES, "label")),
+    "dpo": _PAIRS,
+    "reward": _with(_PAIRS, "margin"),
+    "kto": (*_PAIRS, *_needing([_CHAT._replace(rewrite=_last_answer), *_EXCHANGES], "label")),
+    "grpo": (
+        Shape(("instruction",), _AROUND_A_REQUEST, _prompt),
+        Shape(("query",), _AROUND_A_REQUEST, _prompt),
+        Shape(("prompt",), _AROUND_A_REQUEST, _prompt),
+        Shape(("messages",), _CHAT_ROLES, _prompt),
+    ),
+    "asr": (Shape(("audio", "text"), ("offset", "duration"), _speech),),
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpudeck.common.options import flag, option, text
 
-ROLES = ("text", "prompt", "completion", "messages", "chosen", "rejected", "audio")
+ROLES = ("text", "prompt", "completion", "messages", "chosen", "rejected", "label", "audio")
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,15 @@ class DataSource:
 
     name: str  # a file, a folder, or a Hub id with an optional @revision
     splits: tuple[str, ...] = ("train",)  # the first that exists is read
-    task: str = "lm"  # lm, tldr, dpo or asr: it decides which shapes of row are wanted
-    config: str | None = None  # of a Hub data set
+    task: str = "lm"  # a key of `SHAPES`: it decides which shapes of row are wanted
+    config: str | None = None  # one of several data sets in a repository or folder
     columns: Mapping[str, str] = field(default_factory=dict)  # by role
     # Whether the data must have the split. If not, data that has no splits is read whole.
     strict: bool = False
     skip_bad_rows: bool = False
+    ignored: tuple[str, ...] = ()  # columns to treat as absent
+    kept: tuple[str, ...] = ()  # if any are named, all others are treated as absent
+    streamed: bool = False  # whether to fetch from the Hub only the rows that are read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +32,7 @@ class DataOptions:
     """The options that name a data set's columns, for each backend that reads data."""
 
     dataset_config: str | None = option(
-        text, "The configuration of a Hub data set", aliases=("dataset_config_name",)
+        text, "Which of the data sets in a Hub repository or folder", aliases=("dataset_config_name",)
     )
     text_column: str | None = option(
         text,
@@ -41,14 +44,17 @@ class DataOptions:
     messages_column: str | None = option(text, "The column of chat messages")
     chosen_column: str | None = option(text, "The column of preferred answers")
     rejected_column: str | None = option(text, "The column of rejected answers")
+    label_column: str | None = option(text, "The column that marks answers as good or bad")
     audio_column: str | None = option(text, "The column of audio", aliases=("audio_column_name",))
-
+    ignore_columns: tuple[str, ...] = option(
+        text, "Columns to treat as absent", metavar="NAMES", repeat=True
+    )
     skip_bad_rows: bool = option(flag, "Leave out rows that cannot be used, and count them", False)
 
     def source(
         self, name: str, splits: tuple[str, ...], task: str, *, strict: bool = False
     ) -> DataSource:
         columns = {role: column for role in ROLES if (column := getattr(self, f"{role}_column"))}
-        return DataSource(
-            name, splits, task, self.dataset_config, columns, strict, self.skip_bad_rows
-        )
+        ignored = tuple(name for names in self.ignore_columns for name in names.split(",") if name)
+        config, skips = self.dataset_config, self.skip_bad_rows
+        return DataSource(name, splits, task, config, columns, strict, skips, ignored)

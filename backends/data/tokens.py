@@ -1,35 +1,16 @@
-"""Examples as token ids, just as TRL's SFT trainer makes them, and batches of those."""
+"""Encodes a whole data set in memory, and makes batches of it, for scoring and calibrating."""
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from gpudeck.backends.data.encoder import IGNORED, Encoded, Encoder
 from gpudeck.backends.data.examples import read_examples
-from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.source import DataSource
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
-
-IGNORED = -100  # the label of a token that is not scored
-
-# For chat data, where a base model's tokenizer has no template of its own.
-PLAIN_CHAT_TEMPLATE = (
-    "{{ bos_token or '' }}{% for message in messages %}{{ message.role | capitalize }}:"
-    "{% if message.role == 'assistant' %}"
-    "{% generation %} {{ message.content }}{{ eos_token }}{% endgeneration %}"
-    "{% else %} {{ message.content }}{{ '\\n\\n' }}{% endif %}{% endfor %}"
-    "{% if add_generation_prompt %}Assistant:{% endif %}"
-)
-
-
-class Encoded(NamedTuple):
-    """One example as token ids."""
-
-    input_ids: list[int]
-    labels: list[int]  # the same ids, with IGNORED over a prompt
 
 
 class Truncation(NamedTuple):
@@ -37,10 +18,6 @@ class Truncation(NamedTuple):
 
     examples: int  # those that were longer than the limit, kept or not
     tokens: int  # those beyond it that would have been scored
-
-
-def is_chat(example: Example) -> bool:
-    return any(isinstance(value, list) for value in example.values())
 
 
 def encode_all(
@@ -57,14 +34,12 @@ def encode_and_count(
 
     An example that is left with nothing to score is left out.
     """
-    from jinja2 import TemplateError
-
+    encoder, latest = Encoder(tokenizer), []
     kept, lost = [], []
-    for place, example, _ in read_examples(source, limit):
-        try:
-            ids, labels = encode(tokenizer, example)
-        except TemplateError as error:
-            raise UserError(f"{place}: the model's chat template refuses this: {error}") from None
+    # Encoding is the check, so that a row that the template cannot hold is a bad row.
+    for _ in read_examples(source, limit, lambda example: latest.append(encoder.labelled(example))):
+        ids, labels = latest[-1]
+        latest.clear()
         if max_length and len(ids) > max_length:
             lost.append(sum(label != IGNORED for label in labels[max_length:]))
         if any(label != IGNORED for label in labels[1:max_length]):
@@ -81,34 +56,6 @@ def encode_and_count(
             file=sys.stderr,
         )
     return kept, Truncation(len(lost), sum(lost))
-
-
-def encode(tokenizer: Any, example: Example) -> Encoded:
-    """Tokenise one example. If it has a prompt, only the completion is scored."""
-
-    def ids(content: Any, *, is_prompt: bool = False) -> list[int]:
-        if isinstance(content, list):
-            encoded = tokenizer.apply_chat_template(
-                content,
-                tools=json.loads(example.get("tools") or "null"),
-                chat_template=None if tokenizer.chat_template else PLAIN_CHAT_TEMPLATE,
-                add_generation_prompt=is_prompt,
-                return_dict=True,
-            )
-        else:
-            end = "" if is_prompt else tokenizer.eos_token or ""
-            encoded = tokenizer(content.removesuffix(end) + end, verbose=False)
-        return list(encoded["input_ids"])
-
-    if "prompt" not in example:
-        whole = ids(example.get("messages") or example["text"])
-        return Encoded(whole, whole)
-    prompt = ids(example["prompt"], is_prompt=True)
-    whole = ids(example["prompt"] + example["completion"])
-    # Tokens can merge across the boundary, so the completion starts where the two differ.
-    pairs = enumerate(zip(prompt, whole, strict=False))
-    start = next((index for index, (a, b) in pairs if a != b), min(len(prompt), len(whole)))
-    return Encoded(whole, [IGNORED] * start + whole[start:])
 
 
 def batches(examples: Sequence[Encoded], size: int) -> Iterator[dict[str, Any]]:

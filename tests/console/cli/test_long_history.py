@@ -12,7 +12,6 @@ import pytest
 from gpudeck.console.cli import output
 from gpudeck.console.main import main
 from gpudeck.engine.model.state import STATES
-from gpudeck.engine.reports.gathering import report
 from gpudeck.engine.store.queries import Reader
 from tests.support.decks import gpudeck, gpudeck_json
 from tests.support.history import add_ended, add_runs
@@ -89,7 +88,7 @@ def test_each_further_job_takes_little_memory_in_any_list_or_report(deck, monkey
 
 def test_a_report_on_many_runs_is_ranked_and_has_their_scores(deck):
     add_runs(deck, 300)
-    rows = report(deck)
+    rows = deck.report()
     assert len(rows) == 270 and rows[-1:] == [rows[269]]
     assert [row.best.value for row in rows] == sorted(row.best.value for row in rows)
     scorers = {row.id: list(row.evaluated_by.values()) for row in rows if row.scores}

@@ -330,6 +330,8 @@ def test_a_sweep_in_a_git_tree_runs_from_a_snapshot_and_reads_what_came_before(d
     write("echo edited", "fit.sh")
     deck.release(make)
     deck.wait()
-    assert (log_of(deck, fit), Path(fit.output, "seen").read_text()) == ("queued\n", "data\n")
+    note, *printed = log_of(deck, fit).splitlines()
+    assert note.startswith("gpudeck: Edited since submit: fit.sh.")
+    assert (printed, Path(fit.output, "seen").read_text()) == (["queued"], "data\n")
     run(deck, "study.yaml", set={"make.run": "echo new > ${output}/made", "make.hold": False})
     assert log_of(deck, "fit-n1") == "edited\n"

@@ -8,7 +8,6 @@ import pytest
 
 from gpudeck.engine.experiments.swift.arguments import command_words
 from gpudeck.engine.experiments.swift.results import evaluation_report, scores_in
-from gpudeck.engine.reports.gathering import report
 from tests.support.decks import log_of, write_settings
 from tests.support.experiments import planned, refusal, run, write
 from tests.support.forms import FORMS
@@ -90,7 +89,7 @@ def test_each_run_is_evaluated_before_the_next_trains(deck, gpus, calls):
     best = record("wide")["best_model_checkpoint"]
     assert best.endswith("checkpoint-1") and evaluation["words"][1:3] == ["--adapters", best]
     assert record("wide")["eval_result"]["Native"][0]["score"] == 0.25
-    rows = {row.name: (row.group, row.params, row.scores) for row in report(deck)}
+    rows = {row.name: (row.group, row.params, row.scores) for row in deck.report()}
     assert rows == {
         "wide": ("tuner", {"rank": 64}, {"eval_arc": 0.25}),
         "lora+": ("tuner", {"rank": 8}, {"eval_arc": 0.25}),

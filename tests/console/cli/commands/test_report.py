@@ -5,7 +5,6 @@ import json
 import pytest
 
 from gpudeck.engine.model.draft import Draft
-from gpudeck.engine.reports.gathering import report
 from tests.support.decks import gpudeck, gpudeck_json
 from tests.support.experiments import run, write
 
@@ -54,28 +53,28 @@ def test_a_job_that_was_replaced_is_left_out_unless_asked_for(deck):
     write(FIT, "fit.sh")
     run(deck, write(SWEEP), set={"first": 0.5})
     run(deck, "study.yaml", set={"first": 0.5, "last": 0.1})
-    assert [row.id for row in report(deck)] == [2]
-    assert [row.id for row in report(deck, replaced_too=True)] == [2, 1]
-    assert [row.id for row in report(deck, ["1-2"])] == [2, 1]
+    assert [row.id for row in deck.report()] == [2]
+    assert [row.id for row in deck.report(replaced_too=True)] == [2, 1]
+    assert [row.id for row in deck.report(["1-2"])] == [2, 1]
 
 
 def test_scores_join_the_run_that_wrote_the_model_and_can_rank_it(deck):
     for name, loss in (("a", 1), ("b", 2), ("diverged", "NaN")):
         reporting(deck, {"step": 1, "metrics": {"loss": loss}}, name=name, output=name)
-    assert [row.name for row in report(deck)] == ["a", "b", "diverged"]
+    assert [row.name for row in deck.report()] == ["a", "b", "diverged"]
     scoring(deck, "a/checkpoint-1", "test-a", eval_accuracy=0.2)
     scoring(deck, "b", "test-b", eval_accuracy=0.6)
     scoring(deck, "org/base", "test-base", eval_accuracy=0.4)
-    assert [(row.name, row.scores) for row in report(deck)] == [
+    assert [(row.name, row.scores) for row in deck.report()] == [
         ("b", {"eval_accuracy": 0.6}),
         ("test-base", {"eval_accuracy": 0.4}),
         ("a", {"eval_accuracy": 0.2}),
         ("diverged", {}),
     ]
-    assert report(deck, select="accuracy:min")[0].name == "a"
+    assert deck.report(select="accuracy:min")[0].name == "a"
     assert "eval_accuracy=0.6  (by " in gpudeck("show", "b").stdout
     scoring(deck, "b", "hard", eval_accuracy=0.1)
-    (row,) = report(deck, ["b"])
+    (row,) = deck.report(["b"])
     assert row.scores == {"test-b/eval_accuracy": 0.6, "hard/eval_accuracy": 0.1}
 
 
@@ -83,8 +82,8 @@ def test_a_score_does_not_pass_to_a_later_run_in_the_same_folder(deck):
     reporting(deck, {}, name="old", output="out")
     scoring(deck, "out", "test", eval_accuracy=0.2)
     reporting(deck, {}, name="new", output="out")
-    assert {row.name: bool(row.scores) for row in report(deck)} == {"old": True, "new": False}
-    assert report(deck, ["new"])[0].scores == {}
+    assert {row.name: bool(row.scores) for row in deck.report()} == {"old": True, "new": False}
+    assert deck.report(["new"])[0].scores == {}
 
 
 def test_users_text_stays_text_and_tokens_stay_out(deck, monkeypatch):
@@ -106,7 +105,7 @@ def test_an_empty_deck_gives_an_empty_report(deck):
 def test_ranking_by_a_metric_that_no_run_has_says_so(deck, monkeypatch):
     reporting(deck, {"step": 1, "metrics": {"eval_loss": 1}}, name="a")
     monkeypatch.setattr(deck, "warn", (warnings := []).append)
-    report(deck, select="eval_loss:min")
+    deck.report(select="eval_loss:min")
     assert warnings == []
-    report(deck, select="eval_lsos:min")
+    deck.report(select="eval_lsos:min")
     assert "not ranked. Did you mean 'eval_loss'?" in warnings[0]

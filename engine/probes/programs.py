@@ -16,7 +16,40 @@ FILTERS = frozenset(
 SET_UP = frozenset(
     ("cd", "set", "source", ".", "conda", "module", "ulimit", "umask", "mkdir", "trap", "unset")
 )
-_WRAPPERS = ("env", "exec", "nohup", "time", "command")
+# These fail to say "none" or "not the same", with these statuses.
+QUESTIONS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("grep", "egrep", "fgrep", "zgrep", "rg", "pgrep", "find", "which"), (1,)),
+    **dict.fromkeys(("diff", "cmp", "read", "test", "[", "type"), (1,)),
+    "ls": (1, 2),
+}
+# Commands that only report or wait.
+REPORTERS = frozenset(
+    ("echo", "printf", "date", "pwd", "hostname", "nvidia-smi", "sleep", "true", ":", "wc", "df")
+)
+_FLOW = ("exit", "return", "break", "continue", "shift", "wait", "kill")
+_UTILITIES = frozenset((*FILTERS, *SET_UP, *QUESTIONS, *REPORTERS, *_FLOW))
+# Programs that run the rest of their words, with those of their options that take a value.
+_WRAPPERS = {
+    **dict.fromkeys(("exec", "nohup", "command", "setsid", "taskset"), ()),
+    "env": ("-u",),
+    "time": ("-f", "-o"),
+    "timeout": ("-k", "-s", "--kill-after", "--signal"),
+    "nice": ("-n",),
+    "ionice": ("-c", "-n"),
+    "stdbuf": ("-i", "-o", "-e"),
+}
+# After these, the next word is not a program that runs in this folder and with this PATH.
+_OPAQUE_OPTION = re.compile(r"env -(-?$|[iCS]|-ch|-ig|-sp)|command -[vV]|exec -")
+_MONITOR = re.compile(
+    r"nvitop|gpustat|tensorboard(\.main)?|watch|h?top|[dv]m?stat|iostat|Xvfb|(ssh|gpg)-agent"
+    r"|nvidia-cuda-mps-\w+|torch_shm_manager|raylet|gcs_server|wandb-core"
+)
+_LIBRARY_WORKER = re.compile(
+    r"(from )?(multiprocessing\.(resource_tracker|forkserver|spawn)|joblib\.externals)"
+    r"|ray::|wandb-service|\S*(-packages/ray/|/_inductor/compile_worker/|/tensorboard_data_server/)"
+)
+# The options with which these go on for ever.
+_ENDLESS = {"nvidia-smi": r"-l.*|--loop.*|[dp]mon", "tail": r"-\w*[fF]\w*|--follow.*"}
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _LAUNCHERS = ("torchrun", "deepspeed", "accelerate", "swift", "srun", "mpirun", "uv")
 
@@ -30,8 +63,17 @@ class ShellCall(NamedTuple):
 
 def program_index(words: Sequence[str]) -> int:
     """Return the index of the real program, past `env A=1`, `nohup` and the like."""
+    wrapper, is_value = "", False
     for index, word in enumerate(words):
-        if not (os.path.basename(word) in _WRAPPERS or re.match(r"\w+=", word)):
+        if is_value:
+            is_value = False
+        elif os.path.basename(word) in _WRAPPERS:
+            wrapper = os.path.basename(word)
+        elif wrapper and word.startswith("-") and not _OPAQUE_OPTION.match(f"{wrapper} {word}"):
+            is_value = word in _WRAPPERS[wrapper]
+        elif wrapper in ("timeout", "taskset"):
+            wrapper = ""  # this word is its duration, or its CPUs
+        elif not re.match(r"\w+=", word):
             return index
     return 0
 
@@ -44,8 +86,27 @@ def is_python(name: str) -> bool:
     return bool(_PYTHON.fullmatch(os.path.basename(name)))
 
 
+def is_utility(words: Sequence[str]) -> bool:
+    """Say whether it is a builtin or a small program that is known to start no work."""
+    if list(words[:2]) == ["conda", "run"]:
+        return False
+    return not words or program(words) in _UTILITIES or list(words[:2]) == ["command", "-v"]
+
+
+def is_helper(words: Sequence[str]) -> bool:
+    """Say whether it only serves the work and never ends by itself, as a monitor does."""
+    name, *arguments = words[program_index(words) :] or [""]
+    if is_python(name) or os.path.basename(name) in SHELLS:
+        while arguments and arguments[0].startswith("-"):
+            del arguments[: 2 if arguments[0] in ("-W", "-X") else 1]
+        name, *arguments = arguments or [""]  # its script, module or text
+    if endless := _ENDLESS.get(os.path.basename(name)):
+        return any(re.fullmatch(endless, argument) for argument in arguments)
+    return bool(_MONITOR.fullmatch(os.path.basename(name)) or _LIBRARY_WORKER.match(name))
+
+
 def does_the_work(words: Sequence[str]) -> bool:
-    """Whether it is an interpreter, a launcher or a script, as against a small utility."""
+    """Say whether it is an interpreter, a launcher or a script, as against a small utility."""
     for word in words[: program_index(words) + 1]:
         if is_python(word) or os.path.basename(word) in (*_LAUNCHERS, *SHELLS):
             return True

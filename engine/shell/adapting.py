@@ -16,13 +16,21 @@ from contextlib import suppress
 from gpudeck.common.files import open_regular
 from gpudeck.engine.jobs.commands import LONGEST_ARGUMENT, which
 from gpudeck.engine.probes import programs
-from gpudeck.engine.shell import pipelines, syntax
+from gpudeck.engine.shell import background, hooking, pipelines, syntax
+from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 
 _LONGEST_SCRIPT = 1 << 20
-_MAY_MATTER = re.compile(r"[|/]|sh\b")  # spares a plain command the loading of the parser
-_OWN_PATH = re.compile(r"\$BASH_SOURCE\b|(?<=\$\{)BASH_SOURCE(?:\[0\])?(?=[}%#:/-])")
+_MAY_MATTER = re.compile(r"[|&/]|sh\b")  # spares a plain command the loading of the parser
+# Bash lets us set its call stack only if it finds these variables in its environment.
+_STACK = ("BASH_SOURCE", "BASH_LINENO", "FUNCNAME")
+_SET_STACK = f'export -n {" ".join(_STACK)}; BASH_SOURCE=("$0") BASH_LINENO=(0) FUNCNAME=(main); '
+_OWN_PATH = re.compile(r"\s*\$\{?(BASH_SOURCE(\[(0|-1)\])?)($|[}%#:/-])")
+_LOGIN = re.compile(r"-[a-z]*l[a-z]*|--login")
+_WRITES_NO_SCRIPT = frozenset(
+    ("", "tee", "cat", "ls", "exit", *programs.SET_UP, *programs.REPORTERS)
+)
 
 
 class Adapter:
@@ -32,12 +40,13 @@ class Adapter:
         self, folder: str, environment: Mapping[str, str], frozen: FrozenCode | None
     ) -> None:
         self._folder, self._environment, self._frozen = folder, environment, frozen
+        self.warnings: list[str] = []  # for the log, about what could not be checked
 
     def command(self, command: Sequence[str], cwd: str, shell: bool) -> list[str]:
         words = list(command)
         if shell and programs.program(words) not in programs.SHELLS:
             is_fish = programs.program(words) == "fish"  # csh itself counts a failed stage
-            return [*words[:-1], self._checked(words[-1], words[0])] if is_fish else words
+            return [*words[:-1], pipelines.checked_in_fish(words[-1])] if is_fish else words
         start = programs.program_index(words)
         if self._frozen:
             self._frozen.notice(words)
@@ -58,38 +67,50 @@ class Adapter:
         """Adapt shell text. With `cwd` it is the job's command, and may start the job's script."""
         if not (self._frozen or _MAY_MATTER.search(text)):
             return text
-        original = text
+        original, dialect = text, self._dialect(shell)
         if self._frozen:
-            for pipeline in syntax.pipelines(text):
-                for stage in pipeline.stages:
-                    self._frozen.notice(stage.texts)
-            # `PYTHONPATH=src python train.py` would lose the hook.
-            first = f"{shlex.quote(self._frozen.hook)}:"
-            places = syntax.assignments(text, "PYTHONPATH")
-            text = syntax.edited(text, [Edit(place, place, first) for place in places])
+            hooking.notice(Script(text, dialect), self._frozen)
         if cwd is not None:
-            text = self._with_script(text, cwd)
-        text = self._checked(text, shell)
-        return text if text == original or self._is_valid(text, shell) else original
+            text = self._with_script(Script(text, dialect), cwd)
+        if self._frozen:
+            text = hooking.hooked(Script(text, dialect), self._frozen.hook, self._environment)
+        script = Script(text, dialect)
+        edits = [*pipelines.checks(script, self._folder), *background.checks(script, self._folder)]
+        text = syntax.edited(text, edits)
+        if text != original and not self._is_valid(text, shell):
+            self._warn("The job's shell text runs as it is")
+            return original
+        if lines := script.unchecked_lines():
+            self._warn(f"Line {lines[0]} of the job's shell text cannot be checked")
+        return text
 
-    def _checked(self, text: str, shell: str) -> str:
-        return pipelines.checked(text, shell, self._folder)
+    def _warn(self, what: str) -> None:
+        self.warnings.append(f"{what}, so a failure in a pipeline or after `&` may go unnoticed.")
 
-    def _with_script(self, text: str, cwd: str) -> str:
+    def _dialect(self, shell: str) -> str:
+        """Return the name of the shell's real program, since `sh` may be bash."""
+        return os.path.basename(os.path.realpath(which(shell, "", self._environment) or shell))
+
+    def _with_script(self, script: Script, cwd: str) -> str:
         """Adapt the script of the first real command. A later one may not be written yet."""
-        for pipeline in syntax.pipelines(text):
+        for pipeline in script.pipelines:
             stage = pipeline.stages[0]
             words = stage.texts
             if words[:1] == ["cd"] and len(words) > 1:
                 cwd = os.path.join(cwd, os.path.expanduser(words[-1]))
-            if pipeline.context.substituted or programs.program(words) in ("", *programs.SET_UP):
+            if pipeline.context.substituted or all(
+                programs.program(each.texts) in _WRITES_NO_SCRIPT for each in pipeline.stages
+            ):
                 continue
-            if (replacement := self._script(words, cwd)) is None:
+            start, call = programs.program_index(words), programs.shell_call(words)
+            name = os.path.basename(words[call.position if call else start]) if words else ""
+            may_be_written = name in script.between(0, stage.start)
+            if may_be_written or (replacement := self._script(words, cwd)) is None:
                 break
-            start, (count, new) = programs.program_index(words), replacement
+            count, new = replacement
             place = stage.words[start].start, stage.words[start + count - 1].end
-            return syntax.edited(text, [Edit(*place, shlex.join(new))])
-        return text
+            return syntax.edited(script.text, [Edit(*place, shlex.join(new))])
+        return script.text
 
     def _script(self, words: Sequence[str], cwd: str) -> tuple[int, list[str]] | None:
         """Return how many words from the program on to replace, and with which, to run a script."""
@@ -132,12 +153,17 @@ class Adapter:
 
         Scripts find their neighbours by `$0` and `BASH_SOURCE`, so a copy cannot simply be run.
         """
-        text = _OWN_PATH.sub(lambda found: "$0" if found[0][0] == "$" else "0", text)
         words, first = list(runner), programs.program_index(runner) + 1
         for index in range(first, len(words)):
             if re.fullmatch(r"-[a-z]*x[a-z]*", words[index]):  # it would print the whole text
                 words[index], text = words[index].replace("x", ""), f"set -x; {text}"
-        return [*(word for word in words if word not in ("-", "--")), "-c", self._from_file(text)]
+        words[first:] = [word for word in words[first:] if word not in ("-", "--")]
+        # Start-up files would run before the call stack is set, and could not find themselves.
+        starts_up = self._environment.get("BASH_ENV") or any(map(_LOGIN.fullmatch, words[first:]))
+        if starts_up or self._dialect(words[first - 1]) != "bash":
+            return [*words, "-c", self._from_file(_with_own_path(text))]
+        words[first - 1 : first - 1] = ["/usr/bin/env", *(f"{name}=" for name in _STACK)]
+        return [*words, "-c", _SET_STACK + self._from_file(text)]
 
     def _from_file(self, text: str) -> str:
         """Return shell text that runs this text, which other users could read in `ps`."""
@@ -148,12 +174,23 @@ class Adapter:
 
     def _is_valid(self, text: str, shell: str) -> bool:
         """Ask the shell itself, in case it reads the text otherwise than our parser does."""
+        options = ["-O", "extglob"] if self._dialect(shell) == "bash" else []  # it may turn that on
         with suppress(OSError):
             done = subprocess.run(
-                [shell, "-n"], input=os.fsencode(text), capture_output=True, env=self._environment
+                [shell, *options, "-n"],
+                input=os.fsencode(text),
+                capture_output=True,
+                env=self._environment,
             )
             return done.returncode == 0
         return False
+
+
+def _with_own_path(text: str) -> str:
+    """Return the text with `$0` where it asks `BASH_SOURCE` for its own path."""
+    uses = ((word.start, _OWN_PATH.match(word.text)) for word in syntax.expansions(text))
+    edits = [Edit(at + found.start(1), at + found.end(1), "0") for at, found in uses if found]
+    return syntax.edited(text, edits)
 
 
 def _read_script(path: str) -> str | None:

@@ -11,11 +11,14 @@ from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.substitution import fill
 from gpudeck.engine.probes import programs
 from gpudeck.engine.shell import syntax
+from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit, Stage
 
-_TRAINS = re.compile(r"train|fit|tune|sft|dpo", re.IGNORECASE)
-_UTILITIES = (*programs.FILTERS, *programs.SET_UP, "echo", "printf", "date", "true", ":", "exit")
-_READS_ARGUMENTS = re.compile(rb"\$\{?[@*1-9]|getopts|\bfor \w+\s*(;|\bdo\b|$)", re.MULTILINE)
+_TRAINER = re.compile(r"(run_)?(pre|fine_?)?(train(er|ing)?|fit|tune|sft|dpo)(?![a-z])", re.I)
+_SIDE_TASK = re.compile(r"prep|download|make|eval|score|test|plot|export|convert|merge|upload")
+_PARSES_OPTIONS = re.compile(r"^[^#\n]*(\bgetopts?\b|\b(while|until)\b.*\$(#|\{?1))", re.MULTILINE)
+_LOOP = re.compile(r"\bfor (\w+)\s*(?:;|\bdo\b|$|in \"?\$\{?[@*])", re.MULTILINE)
+_EXPANSION = re.compile(r"\$\{?([@*]|\d+|[A-Za-z_]\w*)")
 
 
 def resumed(command: Sequence[str], shell: bool, arguments: str, checkpoint: str) -> list[str]:
@@ -29,20 +32,49 @@ def resumed(command: Sequence[str], shell: bool, arguments: str, checkpoint: str
     return words
 
 
-def check(command: Sequence[str], shell: bool, cwd: str) -> None:
+def check(command: Sequence[str], shell: bool, cwd: str, arguments: str) -> None:
     """Raise if resume arguments would not reach a trainer."""
     index = _text_index(command, shell)
     words = command if index is None else _trainer(command[index]).texts
     call = programs.shell_call(words)
-    script = words[call.position if call else programs.program_index(words)]
-    if (call or script.endswith(".sh")) and os.path.isfile(path := os.path.join(cwd, script)):
+    position = call.position if call else programs.program_index(words)
+    name = words[position]
+    if (call or name.endswith(".sh")) and os.path.isfile(path := os.path.join(cwd, name)):
         with open(path, "rb") as file:
-            if not _READS_ARGUMENTS.search(file.read(1 << 20)):
-                raise UserError(
-                    f'{script} never reads its arguments, so it could not resume. Add "$@" to '
-                    "the line that starts the training.",
-                    key="resume_args",
-                )
+            script = Script(os.fsdecode(file.read(1 << 20)))
+        first = len(words) - position
+        numbers = range(first, first + len(shlex.split(arguments)))
+        if not all(_passes_on(script, number) for number in numbers):
+            raise UserError(
+                f"{name} does not pass the resume arguments on, so it could not resume. "
+                'Add "$@" to the line that starts the training.',
+                key="resume_args",
+            )
+
+
+def _passes_on(script: Script, number: int) -> bool:
+    """Say whether the script's argument of this number can reach its trainer."""
+    if _PARSES_OPTIONS.search(script.text):
+        return True  # it has options of its own, which we cannot follow
+    variables = set(_LOOP.findall(script.text))
+    positional = {"": {"@", "*", str(number)}}  # the parameters that may hold it, by function
+    stages = [(s, p.context.function) for p in script.pipelines for s in p.stages if not s.is_block]
+    commands = [s for s, _ in stages if script.is_work(s) and not script.function_of(s)]
+    trainer, size = _surely_trains(commands), -1
+    while size != (size := len(variables) + sum(map(len, positional.values()))):
+        for stage, function in stages:
+            source = script.source(stage)
+            if stage.texts[:1] == ["shift"] and not function:
+                positional[""] |= set(map(str, range(1, number)))
+            if (variables | positional.get(function, set())).isdisjoint(_EXPANSION.findall(source)):
+                continue
+            if called := script.function_of(stage):
+                positional[called] = set("@*123456789")
+            elif source.startswith("export ") or stage in ([trainer] if trainer else commands):
+                return True
+            elif not stage.words:
+                variables.update(re.findall(r"(?:^|\s)(\w+)\+?=", source))
+    return False
 
 
 def _text_index(command: Sequence[str], shell: bool) -> int | None:
@@ -61,20 +93,34 @@ def _trainer(text: str) -> Stage:
         for stage in pipeline.stages
         if stage.words and not pipeline.context.substituted
     ]
-    found = [stage for stage in stages if programs.program(stage.texts) not in _UTILITIES]
+    found = [stage for stage in stages if not programs.is_utility(stage.texts)]
     found = [stage for stage in found if programs.does_the_work(stage.texts)] or found or stages
-    if len(found) > 1:
-        found = [stage for stage in found if _TRAINS.search(_script_of(stage.texts))]
-    if len(found) != 1:
+    if (trainer := _surely_trains(found)) is None:
         raise UserError(
             "It is not clear which of these commands trains, and so takes the resume arguments. "
             'Make each a job of its own, or put them in a script that gives "$@" to the trainer.',
             key="resume_args",
         )
-    return found[0]
+    return trainer
+
+
+def _surely_trains(commands: Sequence[Stage]) -> Stage | None:
+    """Return the only command, or the one whose name leaves no doubt that it is the trainer."""
+    if len(commands) == 1:
+        return commands[0]
+    names = {stage: _script_of(stage.texts) for stage in commands}
+    found = [stage for stage in commands if _TRAINER.match(names[stage])]
+    if len(found) != 1:
+        return None
+    # A longer name, such as `train_tokenizer`, may be that of a step before the training.
+    name = names.pop(found[0])
+    return (
+        found[0] if _TRAINER.fullmatch(name) or all(map(_SIDE_TASK.match, names.values())) else None
+    )
 
 
 def _script_of(words: Sequence[str]) -> str:
     """Return the name of the script or module, or else of the program."""
     named = (w for n, w in enumerate(words) if w.endswith((".py", ".sh")) or words[n - 1] == "-m")
-    return os.path.basename(next(named, programs.program(words)))
+    name = os.path.basename(next(named, programs.program(words)))
+    return name.removesuffix(".py").removesuffix(".sh").rpartition(".")[2]

@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 _CHAINS = ("list", "pipeline", "redirected_statement", "negated_command", "heredoc_redirect")
 _PIPES, _LINKS = ("|", "|&"), ("&&", "||")
 _BRANCHES = ("if_statement", "elif_clause", "while_statement")
+_ASSIGNING = ("command", "declaration_command", "variable_assignments", "c_style_for_statement")
+_SIMPLE = (*_ASSIGNING[:3], "variable_assignment", "test_command", "unset_command")
+_NO_SEQUEL = ("comment", "elif_clause", "else_clause", "case_item")
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+# What the parser cannot read: a reference such as `${fit.best}`, and a pattern such as `!(a|b)`.
+_FOREIGN = re.compile(rb"(?<=\$\{)[\w.+=@-]+\.best(?=\})|(?<![$\\])[!@+*?]\([\w.*?|/,-]+\)")
 
 
 class Word(NamedTuple):
@@ -28,11 +34,12 @@ class Word(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One command of a pipeline. A block or a loop has no words."""
+    """A stage is one command of a pipeline. A block, a test or an assignment has no words."""
 
     words: tuple[Word, ...]
     start: int
     end: int  # after its redirections
+    is_block: bool = False  # it holds other commands, as a loop does
 
     @property
     def texts(self) -> list[str]:
@@ -43,14 +50,32 @@ class Context(NamedTuple):
     tested: bool = False  # `if`, `while`, `!` or `||` takes its failure into account
     substituted: bool = False  # inside `$(...)` or `<(...)`
     background: bool = False
+    function: str = ""  # the one in whose body it is
+    is_result: bool = False  # its status is what that function returns
 
 
 class Pipeline(NamedTuple):
-    """Commands joined by `|`. A lone command is a pipeline of one."""
+    """A pipeline is commands joined by `|`. A lone command is a pipeline of one."""
 
     stages: tuple[Stage, ...]
     link: str  # the `&&` or `||` that follows it, if any
     context: Context
+
+    @property
+    def start(self) -> int:
+        return self.stages[0].start
+
+    @property
+    def end(self) -> int:
+        return self.stages[-1].end
+
+
+class Launch(NamedTuple):
+    """A launch is what one `&` starts in the background."""
+
+    start: int
+    end: int
+    after: int  # the place that follows the `&`
 
 
 class Edit(NamedTuple):
@@ -62,24 +87,44 @@ class Edit(NamedTuple):
 def pipelines(text: str) -> list[Pipeline]:
     """Return the pipelines in the order written, without any that could not be understood."""
     found = _pipelines_in(_parse(text).root_node, Context())
-    return sorted(found, key=lambda pipeline: pipeline.stages[0].start)
+    return sorted(found, key=lambda pipeline: pipeline.start)
 
 
-def assignments(text: str, name: str) -> list[int]:
-    """Return where each value starts that the text gives to this variable."""
-    places, pending, prefix = [], [_parse(text).root_node], f"{name}=".encode()
-    while pending:
-        node = pending.pop()
-        pending += node.children
-        if node.type == "variable_assignment" and (node.text or b"").startswith(prefix):
-            places.append(node.start_byte + len(prefix))
-    for stage in (stage for pipeline in pipelines(text) for stage in pipeline.stages):
-        if stage.texts[:1] == ["env"]:
-            source = os.fsencode(text)
-            places += [
-                w.start + len(prefix) for w in stage.words if source.startswith(prefix, w.start)
-            ]
-    return places
+def launches(text: str) -> list[Launch]:
+    """Return what the text starts in the background."""
+    return [
+        Launch(before.start_byte, before.end_byte, node.end_byte)
+        for node in _nodes(text)
+        if node.type == "&" and (before := node.prev_sibling) and not before.has_error
+        if node.parent and node.parent.type not in ("binary_expression", "ERROR")
+    ]
+
+
+def subshells(text: str) -> list[tuple[int, int]]:
+    """Return the places of the two brackets of each subshell."""
+    found = (node for node in _nodes(text) if node.type == "subshell" and not node.has_error)
+    return [(node.start_byte, node.end_byte - 1) for node in found]
+
+
+def expansions(text: str) -> list[Word]:
+    """Return the uses of variables, without those that quotes keep the shell from expanding."""
+    found = (node for node in _nodes(text) if node.type in ("expansion", "simple_expansion"))
+    return [Word(os.fsdecode(node.text or b""), node.start_byte, node.end_byte) for node in found]
+
+
+def ends_cleanly(text: str) -> bool:
+    """Say whether a line after the text would be a command, and not part of a here-document."""
+    found = pipelines(f"{text}\n\n: end\n")
+    return bool(found) and found[-1].start == len(os.fsencode(text)) + 2
+
+
+def unread(text: str) -> list[tuple[int, str]]:
+    """Return the line number and the text of each part whose commands `pipelines` leaves out."""
+    return [
+        (node.start_point[0] + 1, os.fsdecode(node.text or b""))
+        for node in _nodes(text)
+        if node.is_error or _is_backquoted(node) or (node.type in _CHAINS and node.has_error)
+    ]
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
@@ -96,27 +141,41 @@ def _parse(text: str) -> Tree:
     import tree_sitter_bash
     from tree_sitter import Language, Parser
 
-    # A reference such as `${fit.best}` is not shell syntax, so a variable of its length stands in.
-    source = re.sub(
-        rb"(?<=\$\{)[\w.+=@-]+\.best(?=\})", lambda found: b"x" * len(found[0]), os.fsencode(text)
-    )
+    source = _FOREIGN.sub(lambda found: b"x" * len(found[0]), os.fsencode(text))
     return Parser(Language(tree_sitter_bash.language())).parse(source)
 
 
+def _nodes(text: str) -> Iterator[Node]:
+    pending = [_parse(text).root_node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.children)
+
+
+def _is_backquoted(node: Node) -> bool:
+    return node.type == "command_substitution" and node.children[0].type == "`"
+
+
 def _pipelines_in(node: Node, context: Context) -> Iterator[Pipeline]:
-    if node.type in ("command_substitution", "process_substitution"):
-        if node.children[0].type == "`":  # text that we added would need other quoting there
-            return
-        context = context._replace(substituted=True)
+    if _is_backquoted(node):  # text that we added would need other quoting there
+        return
+    if node.type in _SUBSTITUTIONS:
+        context = context._replace(substituted=True, is_result=False)
+    elif node.type == "function_definition" and (name := node.child_by_field_name("name")):
+        context = Context(function=os.fsdecode(name.text or b""), is_result=True)
     in_condition = node.type in _BRANCHES
+    steps = [child for child in node.named_children if child.type not in _NO_SEQUEL]
+    last_start = steps[-1].start_byte if steps else 0
     for child in node.children:
         in_condition = in_condition and child.type not in ("then", "do_group")
         after = child.next_sibling
+        is_last = child.start_byte >= last_start and child.type != "do_group"
         inner = context._replace(
             tested=context.tested or in_condition,
             background=context.background or (after is not None and after.type == "&"),
+            is_result=context.is_result and is_last,
         )
-        if child.type in (*_CHAINS, "command"):
+        if child.type in (*_CHAINS, *_SIMPLE) and node.type not in _ASSIGNING:
             yield from () if child.has_error else _chain(list(_flattened(child)), inner)
         elif not child.is_error:
             yield from _pipelines_in(child, inner)
@@ -146,9 +205,10 @@ def _chain(parts: list[Node], context: Context) -> Iterator[Pipeline]:
             negated = True
         else:
             if starts_stage:
-                stages.append(Stage((), part.start_byte, part.end_byte))
+                is_block = part.type not in _SIMPLE and not (part.text or b"").startswith(b"((")
+                stages.append(Stage((), part.start_byte, part.end_byte, is_block))
             words = (*stages[-1].words, *map(_word, _arguments(part)))
-            stages[-1], starts_stage = Stage(words, stages[-1].start, part.end_byte), False
+            stages[-1], starts_stage = stages[-1]._replace(words=words, end=part.end_byte), False
             yield from _pipelines_in(part, own)
     yield Pipeline(tuple(stages), "", context._replace(tested=context.tested or negated))
 

@@ -210,7 +210,7 @@ class Intake:
             from gpudeck.engine.shell import resuming
 
             runnable.check_resume_args(options.resume_args)
-            resuming.check(words, bool(shell), cwd)
+            resuming.check(words, bool(shell), cwd, options.resume_args)
 
         def pending(word: str) -> bool:
             path = "/" in word or word.endswith((".py", ".sh"))

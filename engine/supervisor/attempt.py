@@ -23,7 +23,7 @@ from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills
 from gpudeck.engine.readers.failures.diagnosis import Ending
-from gpudeck.engine.shell import pipelines
+from gpudeck.engine.shell import background, pipelines
 from gpudeck.engine.snapshots.changes import Changes
 from gpudeck.engine.supervisor.background_work import BackgroundWork
 from gpudeck.engine.supervisor.invocation import Invocation
@@ -50,7 +50,7 @@ def name_process(name: str) -> None:
 
 
 def run_detached(deck: DeckFolder, job: int, attempt: int) -> None:
-    """The life of a supervisor that the launcher has forked."""
+    """Supervise an attempt in a process that the launcher has forked."""
     name_process(f"gpudeck#{job}")
     reset_signals()
     record = JobFolder(deck, job).read()
@@ -146,9 +146,14 @@ class Supervisor:
         """Return the code of a failure that the command's own hides, with a line for the log."""
         if self._stopped or not self._open_deck.exists():
             return code, None
-        if (status := pipelines.failure(self._folder.scratch)) and code in (0, status):
+        scratch = self._folder.scratch
+        if (status := pipelines.failure(scratch)) and code in (0, status):
             return status, f"A command in a pipeline ended with status {status}."
-        if code == 0 and (found := self._leftovers.failure(self._tree.late_statuses)):
+        if code != 0:
+            return code, None
+        if status := background.failure(scratch):
+            return status, f"A command in the background ended with status {status}."
+        if found := self._leftovers.failure(self._tree.late_statuses, background.started(scratch)):
             name, code = found
             how = f"status {code}" if code > 0 else f"signal {-code}"
             return code, f"{name}, which was left running in the background, ended with {how}."
@@ -196,7 +201,7 @@ class Supervisor:
         )
 
     def _watch(self, sleeper: Sleeper, observer: Observer) -> None:
-        """Returns when the last process of the tree is gone."""
+        """Watch the job until the last process of the tree is gone."""
         stopwatch, look_at, signals = self._stopwatch, time.monotonic() + 0.05, set[int]()
         while self._tree.reap():
             now = time.monotonic()

@@ -89,6 +89,8 @@ def prepare(
     if spec.backend is None:
         adapter = Adapter(folder.scratch, environment, frozen)
         adapted = adapter.command(command, options.cwd, spec.shell)
+        for warning in adapter.warnings:
+            folder.say(warning)
     return Invocation(command, adapted, options.cwd, environment, submitter, frozen)
 
 

@@ -27,7 +27,7 @@ class Tree:
     def __init__(self) -> None:
         self.first: int | None = None  # the pid of the job's main process
         self.wait_status: int | None = None  # its status, once it has ended
-        self.late_statuses: dict[int, int] = {}  # by pid, of those that ended after it
+        self.late_statuses: dict[int, int] = {}  # by pid, of those that outlived their parent
         self._strangers: set[int] = set()
 
     def members(self, *, thorough: bool = False) -> list[Process]:
@@ -68,7 +68,7 @@ class Tree:
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == self.first and self.wait_status is None:
                     self.wait_status = reaped[1]
-                elif self.wait_status is not None and reaped[1]:
+                elif reaped[1]:
                     self.late_statuses[reaped[0]] = reaped[1]
         except ChildProcessError:
             return False

@@ -199,7 +199,7 @@ def test_cancel_ends_the_whole_tree_before_its_gpu_is_handed_on(deck, gpus):
 def test_workers_left_behind_are_ended_before_the_gpu_is_handed_on(deck, gpus):
     gpus("1x24G")
     write_settings(grace=0.5)
-    worker = "trap '' TERM; echo $$ > worker; exec sleep 600"
+    worker = "trap '' TERM; echo $$ > worker; sleep 600; :"
     job = deck.run(["sh", "-c", 'setsid sh -c "$0" & while [ ! -s worker ]; do :; done', worker])
     after = deck.run("! kill -0 $(cat worker)")
     job, after = deck.wait([job, after])

@@ -1,7 +1,9 @@
+from contextlib import nullcontext
+
 import pytest
 
 from gpudeck import UserError
-from gpudeck.engine.shell.resuming import resumed
+from gpudeck.engine.shell.resuming import check, resumed
 from tests.support.projects import write_files
 
 
@@ -33,8 +35,10 @@ def test_shell_text_that_takes_arguments_gets_them_as_arguments():
     ("command", "words"),
     [
         ("sh a.sh && sh b.sh", "which of these commands trains"),
-        (["sh", "a.sh"], "never reads its arguments"),
-        ("./a.sh | tee log", "never reads its arguments"),
+        ("python make_train_split.py && python main.py", "which of these commands trains"),
+        ("python train_tokenizer.py && python main.py", "which of these commands trains"),
+        (["sh", "a.sh"], "does not pass"),
+        ("./a.sh | tee log", "does not pass"),
     ],
 )
 def test_arguments_that_would_not_reach_a_trainer_are_refused(deck, command, words):
@@ -42,3 +46,23 @@ def test_arguments_that_would_not_reach_a_trainer_are_refused(deck, command, wor
     with pytest.raises(UserError, match=words):
         deck.run(command, resume_args="${checkpoint}")
     assert deck.run(["sh", "b.sh"], resume_args="${checkpoint}", hold=True).id == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "passes"),
+    [
+        ("OUT=$1; python train.py --out $OUT", False),
+        ('log() { echo "$1" "$@"; }; log start; python train.py', False),
+        ('echo "$@"; python train.py # "$@"', False),
+        ('python prepare.py "$@"; python train.py', False),
+        ('OUT=$1; shift; python train.py --out $OUT "$@" | tee log', True),
+        ('more=("${@:2}"); python train.py "${more[@]}"', True),
+        ("python train.py $2 $3", True),
+        ('main() { python train.py "$@"; }; main "$@"', True),
+        ("while [ $# -gt 0 ]; do from=$1; shift; done; python train.py $from", True),
+    ],
+)
+def test_a_script_must_pass_the_arguments_on(tmp_path, script, passes):
+    (tmp_path / "run.sh").write_text(script)
+    with nullcontext() if passes else pytest.raises(UserError, match="does not pass"):
+        check(["bash", "run.sh", "out"], False, str(tmp_path), "--resume ${checkpoint}")

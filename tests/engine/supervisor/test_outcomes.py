@@ -54,6 +54,30 @@ def test_a_monitor_that_is_left_behind_is_ended_and_fails_nothing(deck):
     assert deck.wait(deck.run(line), timeout=30)[0].state == "done"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"nohup {PYTHON} train.py --logger tensorboard watch >log 2>&1 &",
+        "awk 'BEGIN { for (i = 0; i < 2e7; i++); print 1 >\"model\" }' &",
+        "nohup sh -c 'head -c 200M /dev/zero | tr -c a b | tail -c 1; touch model' &",
+        "(while :; do sleep 300; done) & loop=$!; sleep 0.3; touch model; kill $loop",
+        "touch model; (tail -f model | grep a | cat; :) &",
+    ],
+)
+def test_work_is_told_from_its_helpers(deck, line):
+    write_settings(grace=1)
+    write_files({"train.py": "import time; time.sleep(1); open('model', 'w')"})
+    (job,) = deck.wait(deck.run(["bash", "-c", line]), timeout=60)
+    assert job.state == "done" and Path("model").exists()
+
+
+@pytest.mark.parametrize("line", ["{} &", "{} & wait", "{} & sleep 1", "({} &); sleep 1"])
+def test_a_crash_in_the_background_counts_whoever_sees_it_end(deck, line):
+    (job,) = deck.wait(deck.run(["bash", "-c", line.format("sh -c 'exit 4'")]))
+    assert (job.state, job.exit_code) == ("failed", 4)
+    assert "in the background" in log_of(deck, job)
+
+
 def test_a_diverged_run_feeds_no_later_job(deck):
     curves = {"1": "0.9 0.5", "2": "0.1 nan"}
     for name, curve in curves.items():

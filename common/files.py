@@ -1,9 +1,9 @@
-"""Reading text as people save it, and writing files that are whole or absent."""
+"""Reads text as people save it, and writes files that are whole or absent."""
 
 from __future__ import annotations
 
-import codecs
 import io
+import json
 import os
 import stat
 from _thread import get_ident
@@ -15,11 +15,14 @@ from gpudeck.common.units import format_size
 
 StrPath = str | os.PathLike[str]
 MAX_TEXT = 16 << 20
+# The bytes that `json.detect_encoding` is given. With more, it takes a binary file for UTF-16, and
+# likewise a log that begins with zeros, as one does that was truncated under its writer.
+BOM_SIZE = 3
 
 
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
-    """Turns a failure to read into a message."""
+    """Turn a failure to read the path into a UserError."""
     try:
         yield
     except OSError as error:
@@ -27,7 +30,7 @@ def reading(path: StrPath) -> Iterator[None]:
 
 
 def open_regular(path: StrPath) -> io.BufferedReader:
-    """Raises OSError for a pipe or a device, which could block its reader or never end."""
+    """Open a file as bytes. Raise OSError for a pipe or a device, which could block for ever."""
     file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode) and os.fspath(path) != os.devnull:
         file.close()
@@ -35,19 +38,14 @@ def open_regular(path: StrPath) -> io.BufferedReader:
     return file
 
 
-def encoding_of(head: bytes) -> str:
-    """The codec for a file that starts with these bytes. It drops any byte order mark."""
-    return "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-
-
 def open_text(path: StrPath, errors: str = "replace") -> io.TextIOWrapper:
-    """A UTF-8 or UTF-16 file of any size, with `\\n` ending its lines."""
+    """Open a UTF-8 or UTF-16 file of any size as text, with `\\n` ending its lines."""
     file = open_regular(path)
-    return io.TextIOWrapper(file, encoding_of(file.peek(2)), errors)
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek()[:BOM_SIZE]), errors)
 
 
 def read_text(path: StrPath, *, limit: int = MAX_TEXT) -> str:
-    """As `open_text`, for a whole file of at most `limit` bytes."""
+    """Return the text of a file of at most `limit` bytes, or raise a UserError."""
     with reading(path), open_text(path, "strict") as file:
         if os.fstat(file.fileno()).st_size > limit:
             size = format_size(limit)
@@ -59,6 +57,7 @@ def read_text(path: StrPath, *, limit: int = MAX_TEXT) -> str:
 
 
 def not_text(path: StrPath, line: int) -> UserError:
+    """Return the error for a line that cannot be decoded."""
     return UserError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
 
 

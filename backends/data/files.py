@@ -1,4 +1,4 @@
-"""The rows of one data file, each with its place."""
+"""Reads the rows of one data file, each with its place."""
 
 from __future__ import annotations
 
@@ -7,32 +7,31 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import not_text, open_regular, open_text, read_text, reading
+from gpudeck.common.tables import Header, Usable, find_header, rows_below
 from gpudeck.common.units import format_size
 
 MAX_JSON = 2 << 30  # bytes; unlike JSON lines, it is read whole
 MAX_LINE = 64 << 20
 MAX_TITLE_ROWS = 10  # above a table's header
 
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-
-# Whether a table with these column names can be used.
-Usable = Callable[[list[str]], bool]
-
 
 class Row(NamedTuple):
+    """One row of a data set, and where it came from."""
+
     place: str  # "file:line", or "name, row N" where there are no lines
     values: Any  # a ValueError, for a row that cannot be parsed though those after it can
     folder: str = ""  # where the row's relative paths start
 
 
 def read_rows(path: str, usable: Usable) -> Iterator[Row]:
+    """Yield a file's rows. `usable` tells a table's header from the titles above it."""
     folder = os.path.dirname(path)
     for place, values in READERS[suffix(path)](path, usable):
         yield Row(place, values, folder)
@@ -43,21 +42,23 @@ def suffix(path: str) -> str:
 
 
 def _lines(path: str) -> Iterator[str]:
-    # Bad bytes are let through at first, so that the error can name their line.
-    with reading(path), open_text(path, "surrogateescape") as file:
+    with reading(path), open_text(path, "strict") as file:
         number = 0
         try:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
-                if _NOT_TEXT.search(line):
-                    raise not_text(path, number)
+                if "\0" in line:  # as where a download left a hole
+                    raise UserError(
+                        f"{path}:{number}: this is not UTF-8 text, as it holds a zero byte. "
+                        "Remove that, or save the file as UTF-8."
+                    )
                 if len(line) > MAX_LINE:
                     raise UserError(
                         f"{path}:{number}: this line is longer than {format_size(MAX_LINE)}. "
                         "Put each row on a line of its own, or name a JSON array .json."
                     )
                 yield line.removeprefix("\ufeff")  # each part of a joined file may have one
-        except UnicodeError:  # UTF-16 that is cut short
-            raise not_text(path, number + 1) from None
+        except UnicodeDecodeError as error:  # in the block that follows the lines read so far
+            raise not_text(path, number + error.object.count(b"\n", 0, error.start) + 1) from None
 
 
 def _text(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
@@ -83,7 +84,7 @@ def _json_lines(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
 
 
 def _json(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
-    """An array of rows, rows one after another, or an array under `data`."""
+    """Read an array of rows, rows one after another, or an array under `data`."""
     text, decoder = read_text(path, limit=MAX_JSON), json.JSONDecoder()
     opening = re.match(r'\s*(\{\s*"data"\s*:\s*)?\[', text)
     position, counted, line = opening.end() if opening else 0, 0, 1
@@ -121,45 +122,27 @@ def _table(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(MAX_LINE)
     lines = _lines(path)
     head = list(islice(lines, MAX_TITLE_ROWS + 1))
-    skipped, delimiter, names = _header(head, usable, "\t" if suffix(path) == ".tsv" else ",")
+    usual = "\t" if suffix(path) == ".tsv" else ","
+    # With no usable header, the first line's names go into the message about the columns.
+    header = find_header(head, usable, usual) or find_header(head, bool, usual) or Header([])
+    names = header.names
     if twice := _used_twice(names, usable):
-        raise UserError(f"{path}:{skipped}: two columns are named '{twice}'. Rename one.")
-    # A space that opens a completion matters, unless the header shows it to be mere padding.
-    padded = f"{delimiter} " in "".join(head[skipped - 1 : skipped])
-    body = chain(head[skipped:], lines)
-    reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=padded)
-    start = skipped + 1
-    try:
-        for cells in reader:
-            place, start = f"{path}:{start}", skipped + reader.line_num + 1
-            if any(cell.strip() for cell in cells[len(names) :]):
-                fault = (
-                    f"this row has {len(cells)} cells, and the header {len(names)}. "
-                    f"Put double quotes around text that holds {delimiter!r}."
-                )
-                yield place, ValueError(fault)
-            elif any(cell.strip() for cell in cells) and cells != names:
-                yield place, dict.fromkeys(names) | dict(zip(names, cells, strict=False))
-    except csv.Error as error:
-        raise UserError(
-            f'{path}:{start}: {error}. Close the quotes, and write a quote inside them as "".'
-        ) from None
-
-
-def _header(head: list[str], usable: Usable, usual: str) -> tuple[int, str, list[str]]:
-    """The header's line number, the separator and the names. Titles may stand above it."""
-    candidates = []
-    for number, line in enumerate(head, 1):
-        if line.strip(",;\t \n"):
-            delimiter = max(f"{usual},;\t|", key=line.count)
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            candidates.append((number, delimiter, names))
-    fallback = candidates[0] if candidates else (0, ",", [])
-    return next((found for found in candidates if usable(found[2])), fallback)
+        raise UserError(f"{path}:{header.line}: two columns are named '{twice}'. Rename one.")
+    for line, cells in rows_below(header, chain(head[header.line :], lines), path):
+        if any(cell.strip() for cell in cells[len(names) :]):
+            fault = (
+                f"this row has {len(cells)} cells, and the header {len(names)}. "
+                f"Put double quotes around text that holds {header.separator!r}."
+            )
+            yield f"{path}:{line}", ValueError(fault)
+        elif cells == ["```"] and len(names) > 1:
+            yield f"{path}:{line}", ValueError("this is not a row. Remove Markdown's ``` lines.")
+        else:
+            yield f"{path}:{line}", dict.fromkeys(names) | dict(zip(names, cells, strict=False))
 
 
 def _used_twice(names: list[str], usable: Usable) -> str | None:
-    """A column that the rows cannot do without, and whose name another has."""
+    """Return the name of a column that the rows need, if another column has it too."""
     repeated = (name for name, count in Counter(names).items() if count > 1 and usable(names))
     return next((name for name in repeated if not usable([n for n in names if n != name])), None)
 

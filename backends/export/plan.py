@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.model import Model, find_layers
-from gpudeck.backends.export.options import Options
-from gpudeck.backends.protocol.backend import Submission
 from gpudeck.common.units import format_size
 
 
 class Exporter(Protocol):
+    """Writes a model in one format. Making one checks that it can."""
+
     facts: dict[str, Any]  # for the result and the dry run
     precision: str  # a key of `verify.agreement.LIMITS`
     size: int  # of the result, about
@@ -23,7 +24,8 @@ class Exporter(Protocol):
         """Fill the folder, and return what a runtime is to load: the folder, or a file in it."""
 
 
-def choose_exporter(model: Model, options: Options) -> Exporter:
+def choose_exporter(model: Model, options: ExportOptions) -> Exporter:
+    """Return the exporter for the format that the options ask for."""
     if options.gguf:
         from gpudeck.backends.export.gguf.exporter import GgufExporter
 
@@ -38,6 +40,7 @@ def choose_exporter(model: Model, options: Options) -> Exporter:
 
 
 def describe(model: Model, exporter: Exporter) -> dict[str, Any]:
+    """Return the facts about an export that both its result and its dry run show."""
     return {
         **exporter.facts,
         "source": str(next(iter(model.layers.values()))),
@@ -47,18 +50,19 @@ def describe(model: Model, exporter: Exporter) -> dict[str, Any]:
     }
 
 
-def describe_local(options: Options, submission: Submission) -> dict[str, Any]:
-    """For a dry run, which downloads nothing."""
+def describe_local(
+    options: ExportOptions, find_folder: Callable[[str], Path | None]
+) -> dict[str, Any]:
+    """Describe an export for a dry run. Return nothing if a model must be downloaded first."""
 
-    def at_hand(name: str) -> Path:
-        if found := options.at_hand(name, submission):
+    def local_folder(name: str) -> Path:
+        if found := find_folder(name):
             return found
         raise LookupError
 
     try:
-        model = Model(find_layers(str(options.model), options.base, at_hand))
+        model = Model(find_layers(str(options.model), options.base, local_folder))
     except LookupError:
         return {}
-    converter = options.converter and submission.path(options.converter)
-    exporter = choose_exporter(model, replace(options, converter=converter))
+    exporter = choose_exporter(model, options)
     return {**describe(model, exporter), "size": f"about {format_size(exporter.size)}"}

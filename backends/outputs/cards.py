@@ -13,8 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.sources.checkpoints import checkpoint_step, read_json
+from gpudeck.backends.sources.checkpoints import checkpoint_step
 from gpudeck.backends.sources.locating import hub_id, is_adapter
+from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text, write_atomic
@@ -91,7 +92,7 @@ def _label(name: str, source: Path) -> str:
 
 
 def _lineage(name: str, source: Path) -> dict[str, Any]:
-    """What an input says of its own history, in our record or else in its card."""
+    """Return what an input says of its own history, in our record or else in its card."""
     places = [source] if checkpoint_step(source) is None else [source.parent, source]
     header = next(filter(None, map(_card_header, places)), {})
     found = {"base_model": header.get("base_model"), "license": header.get("license")}
@@ -110,7 +111,7 @@ def _lineage(name: str, source: Path) -> dict[str, Any]:
 
 
 def _card_header(folder: Path) -> dict[str, Any]:
-    from gpudeck.common.documents import parse
+    from gpudeck.backends.protocol.documents import parse
 
     with suppress(UserError):  # someone else's card is never a reason to fail a job
         match = re.match(r"---\n(.*?)\n---", read_text(folder / "README.md"), re.DOTALL)
@@ -170,6 +171,6 @@ def _yaml(value: Any) -> str:
 
 
 def _plain(value: object) -> str:
-    """Text that Markdown shows as it is."""
+    """Escape a value so that Markdown shows it as it is."""
     text = f"{value:.6g}" if isinstance(value, float) else " ".join(str(value).split())
     return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", text)

@@ -10,8 +10,9 @@ from typing import Any
 
 from gpudeck.backends.outputs.file_stamps import files_in
 from gpudeck.backends.outputs.manifest import read_record, written_files
-from gpudeck.backends.sources.checkpoints import best_checkpoint, is_weights_file, read_json
+from gpudeck.backends.sources.checkpoints import best_checkpoint, is_weights_file
 from gpudeck.backends.sources.locating import hub_id
+from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.redaction import public
 
@@ -42,7 +43,7 @@ def files_to_send(output: Path) -> dict[str, Path]:
     return {name: path for name, path in files.items() if path.is_file()}
 
 
-def content(path: Path) -> Path | bytes:
+def content_to_send(path: Path) -> Path | bytes:
     """Return the file, or for a config that holds a local path or a token, a copy without them."""
     if path.name.endswith("config.json"):
         with suppress(UserError):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from gpudeck.backends.data.hosted import open_hosted
+from gpudeck.backends.data.datasets_library import open_hosted
 from gpudeck.backends.data.source import Source
 from gpudeck.backends.sources.locating import fetch_model
 
 
 def prefetch(inputs: Iterable[dict[str, Any]]) -> None:
-    """Takes what a check noted with `Submission.note_hub_input`."""
+    """Download what a check noted with `Submission.note_hub_input`."""
     for wanted in inputs:
         if "model" in wanted:
             fetch_model(wanted["model"])

@@ -18,10 +18,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from gpudeck.backends import launch as launcher
 from gpudeck.backends.outputs.staging import STAGING
+from gpudeck.backends.protocol.paths import LAUNCHER
+from gpudeck.backends.train.interruptions import OutOfMemory, Stopped
 from gpudeck.backends.train.options import Options
-from gpudeck.backends.train.outcomes import OutOfMemory, Stopped
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
 
@@ -30,13 +30,15 @@ _LOOPBACK = "127.0.0.1"
 
 
 class Cluster(NamedTuple):
+    """The processes and nodes that a job trains on."""
+
     processes: int  # on each node
     nodes: int
     node: int  # which of them this is
 
 
 def cluster(processes: int | None) -> Cluster:
-    """What this job was given. It also hides any GPUs that a lone process is not to use."""
+    """Return what this job was given, and hide any GPUs that a lone process is not to use."""
     environment = os.environ
     if processes is None and "GPUDECK_GPUS" in environment:
         processes = int(environment["GPUDECK_GPUS"])
@@ -66,7 +68,7 @@ def launch(options: Options, cluster: Cluster, output: Path, turn: int) -> dict[
     notes = output / STAGING / "workers" / str(turn)
     values = asdict(options)
     values = {**values.pop("trainer"), **values}
-    command = [*_flags(cluster, turn), launcher.__file__, "train", json.dumps(values)]
+    command = [*_flags(cluster, turn), LAUNCHER, "train", json.dumps(values)]
     os.environ[_NOTES] = str(notes)
     # Saving may take long, and whoever sent the signal decides how long is too long.
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "3600")
@@ -93,6 +95,7 @@ def launch(options: Options, cluster: Cluster, output: Path, turn: int) -> dict[
 
 
 def is_worker() -> bool:
+    """Say whether `launch` started this process."""
     return _NOTES in os.environ
 
 
@@ -149,7 +152,10 @@ def _flags(cluster: Cluster, turn: int) -> list[str]:
 
 
 def _meeting_point(turn: int) -> tuple[str, int]:
-    """A new port each turn, or a quick node would meet the first node's previous turn."""
+    """Return the address and the port at which the nodes meet.
+
+    The port is new each turn, or a quick node would meet the first node's previous turn.
+    """
     return os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]) + turn
 
 

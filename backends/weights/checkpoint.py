@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.sources import checkpoints
 from gpudeck.backends.weights.dtypes import is_float
-from gpudeck.backends.weights.safetensors_file import SafetensorsFile, quantised
+from gpudeck.backends.weights.json_files import read_optional_json
+from gpudeck.backends.weights.safetensors_file import SafetensorsFile, quantised_error
 from gpudeck.backends.weights.tensors import Array, TensorInfo, TensorSource
 from gpudeck.common.errors import UserError
 
@@ -36,7 +36,7 @@ class Checkpoint:
                     raise UserError(f"{path} holds {name}, and so does another shard beside it.")
                 packed = name.endswith(".weight") and len(info.shape) > 1
                 if name.endswith(_PACKED) or (packed and not is_float(info.dtype)):
-                    raise quantised(self.folder, f"{name} is stored as {info.dtype.name}")
+                    raise quantised_error(self.folder, f"{name} is stored as {info.dtype.name}")
                 self.tensors[name], self._homes[name] = info, file
 
     def read(self, name: str, start: int, stop: int) -> Array:
@@ -57,20 +57,24 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    config = read_json(folder / "config.json")
+    """Return a folder's config.json, empty if it has none. Raise for a quantised model."""
+    config = read_optional_json(folder / "config.json")
     if config.get("quantization_config"):
-        raise quantised(folder, "its config.json has a quantization_config")
+        raise quantised_error(folder, "its config.json has a quantization_config")
     return config
 
 
 def is_recomputed(info: TensorInfo) -> bool:
-    """Old checkpoints store buffers, some holding -inf, that models now compute for themselves."""
+    """Say whether a tensor is a buffer that can be left out.
+
+    Old checkpoints store buffers, some holding -inf, that models now compute for themselves.
+    """
     mask = len(info.shape) == 4 and _CAUSAL_MASK.search(info.name)
     return bool(mask or _RECOMPUTED.search(info.name))
 
 
 def open_file(path: Path) -> TensorSource:
-    """One safetensors or pickled file alone, such as an adapter's."""
+    """Open one safetensors or pickled file alone, such as an adapter's."""
     if path.suffix == ".safetensors":
         return SafetensorsFile(path)
     from gpudeck.backends.weights.torch_file import TorchFile
@@ -79,7 +83,7 @@ def open_file(path: Path) -> TensorSource:
 
 
 def weight_files(path: Path) -> list[Path]:
-    """The files that hold the weights of a model's folder."""
+    """Return the files that hold the weights of a model's folder."""
     if not path.is_dir():
         return [path]
     for name in _NAMES:
@@ -95,13 +99,8 @@ def weight_files(path: Path) -> list[Path]:
     )
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object such as config.json; an empty one if there is no such file."""
-    return checkpoints.read_json(path) if path.exists() else {}
-
-
 def _shards(index: Path) -> list[Path]:
-    homes = read_json(index).get("weight_map")
+    homes = read_optional_json(index).get("weight_map")
     names = list(homes.values()) if isinstance(homes, dict) else []
     if not names or not all(isinstance(name, str) and Path(name).name == name for name in names):
         raise UserError(f"{index}: 'weight_map' must name, for each tensor, a file beside it.")

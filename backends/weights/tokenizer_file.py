@@ -14,8 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.weights.checkpoint import read_json
-from gpudeck.backends.weights.companions import write_json
+from gpudeck.backends.weights.json_files import read_optional_json, write_json
 
 _VOCABULARY = re.compile(rb'"vocab"\s*:\s*(?=[{\[])')
 _ADDED = re.compile(r'"added_tokens"\s*:\s*(?=\[)')
@@ -26,9 +25,9 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def vocabulary_pieces(path: Path) -> Iterator[Any]:
-    """The model's `vocab` in parts: objects of ids, or for Unigram lists of [token, score]."""
+    """Yield the `vocab` in parts: objects of ids, or for Unigram lists of [token, score]."""
     if not (head := _head(path)):
-        yield read_json(path)["model"]["vocab"]
+        yield read_optional_json(path)["model"]["vocab"]
         return
     with _mapped(path) as data:
         start = len(head.encode())
@@ -54,15 +53,18 @@ def vocabulary_pieces(path: Path) -> Iterator[Any]:
 
 
 def added_tokens(path: Path) -> list[dict[str, Any]]:
-    """Empty if there is no such file."""
+    """Return the added tokens of a tokenizer.json, or none if there is no such file."""
     head = _head(path) if path.exists() else None
-    return list((_closed(head) if head else read_json(path)).get("added_tokens", []))
+    return list((_closed(head) if head else read_optional_json(path)).get("added_tokens", []))
 
 
 def append_added_tokens(path: Path, entries: Iterable[dict[str, Any]]) -> None:
+    """Add entries to the added tokens of a tokenizer.json, and copy the rest as it is."""
     head = _head(path)
     if not head or not (match := _ADDED.search(head)):
-        write_json(path, read_json(path) | {"added_tokens": [*added_tokens(path), *entries]})
+        write_json(
+            path, read_optional_json(path) | {"added_tokens": [*added_tokens(path), *entries]}
+        )
         return
     present, end = _decode(head, match.end())
     with path.open("rb") as old:
@@ -78,7 +80,7 @@ def append_added_tokens(path: Path, entries: Iterable[dict[str, Any]]) -> None:
 
 
 def _head(path: Path) -> str | None:
-    """The text before the model's vocabulary, if the added tokens are in it."""
+    """Return the text before the model's vocabulary, if the added tokens are in it."""
     try:
         with _mapped(path) as data:
             match = _VOCABULARY.search(data)

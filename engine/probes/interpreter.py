@@ -3,9 +3,9 @@
 import os
 import sys
 
-import gpudeck
-
-_IMPORTED_FROM = os.path.dirname(os.path.dirname(os.path.abspath(gpudeck.__file__)))
+# Not `import gpudeck`, whose public names lead to the whole engine.
+_PACKAGE_FILE = os.path.abspath(str(sys.modules["gpudeck"].__file__))
+_IMPORTED_FROM = os.path.dirname(os.path.dirname(_PACKAGE_FILE))
 
 # `-m` would put the working folder on the path, where a user's `json.py` could shadow ours.
 _BOOTSTRAP = (
@@ -15,5 +15,5 @@ _BOOTSTRAP = (
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
-    """A command that calls the module's `main()`, with the arguments in `sys.argv[1:]`."""
+    """Return a command that calls the module's `main()`, with the arguments in `sys.argv[1:]`."""
     return [sys.executable, "-c", _BOOTSTRAP, _IMPORTED_FROM, module, *arguments]

@@ -1,14 +1,21 @@
-"""Processes, read from /proc.
+"""Identifies processes, and says what they run and use.
 
-psutil would do this, but a supervisor must stay small and work where only Python exists.
+Identity and parentage are read from /proc: the one is stored, and the other is scanned every
+second, 20 times quicker than psutil would. The rest comes from psutil, which is imported on first
+use so that `run`, `ls` and `status` do without it.
 """
+
+from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    import psutil
 
 TOKEN_VARIABLE = "GPUDECK_TOKEN"
 DAEMON_MODULE = "gpudeck.engine.runtime.daemon"
@@ -16,9 +23,12 @@ PROBE_MODULE = "gpudeck.engine.probes.nvml"
 RELAY_NAME = "job-log-relay"
 TICKS = os.sysconf("SC_CLK_TCK")  # in a second
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
+_T = TypeVar("_T")
 
 
 class Process(NamedTuple):
+    """A process as it was when it was read."""
+
     pid: int
     name: str
     state: str
@@ -29,6 +39,7 @@ class Process(NamedTuple):
 
     @property
     def identity(self) -> str:
+        """A text that names this process on any machine, and is safe to store."""
         return f"{os.uname().nodename} {boot_id()} {self.pid} {self.start}"
 
     def wake_if_stopped(self) -> None:
@@ -37,7 +48,7 @@ class Process(NamedTuple):
             self.send(signal.SIGCONT)
 
     def send(self, number: int) -> None:
-        """Signal it, unless its pid has passed to another process."""
+        """Send it a signal, unless its pid has passed to another process."""
         if (current := read_process(self.pid)) and current.start == self.start:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(self.pid, number)
@@ -50,7 +61,7 @@ def boot_id() -> str:
 
 
 def read_process(pid: int) -> Process | None:
-    """None for a process that is gone, or of which only its exit status is left."""
+    """Read a process. Return None if it is gone, or only its exit status is left."""
     head, _, tail = _read(pid, "stat").rpartition(b") ")
     fields = tail.split()
     # A zombie with threads is a process whose main thread alone has exited.
@@ -70,7 +81,7 @@ def own_identity() -> str:
 
 
 def find(identity: str | None) -> Process | None:
-    """The process with this identity, if it is alive on this machine."""
+    """Return the process with this identity, if it is alive on this machine."""
     parts = (identity or "").rsplit(" ", 3)
     if len(parts) != 4 or parts[1] != boot_id():
         return None
@@ -87,58 +98,71 @@ def all_pids() -> list[int]:
 
 
 def token_of(pid: int) -> str | None:
+    """Return the token of the attempt that a process belongs to, from its environment."""
     return variable_of(pid, TOKEN_VARIABLE)
 
 
 def variable_of(pid: int, name: str) -> str | None:
-    """Return the value that a process was started with."""
-    prefix = f"{name}=".encode()
-    entry = next((e for e in _read(pid, "environ").split(b"\0") if e.startswith(prefix)), None)
-    return None if entry is None else os.fsdecode(entry[len(prefix) :])
+    """Return the value that a variable had when a process started."""
+    return _ask_psutil(pid, lambda process: process.environ().get(name))
 
 
 def command_of(pid: int) -> list[str]:
-    return os.fsdecode(_read(pid, "cmdline")).split("\0")[:-1]
+    """Return a process's command line, which is empty once it has ended."""
+    return _ask_psutil(pid, lambda process: process.cmdline()) or []
+
+
+def user_of(pid: int) -> str | None:
+    """Return the name of a process's owner, or the user id if that has no name."""
+    return _ask_psutil(pid, lambda process: process.username())
 
 
 def bytes_moved(pid: int) -> int:
-    """Return how much a process has read and written."""
-    lines = _read(pid, "io").splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith((b"rchar", b"wchar")))
+    """Return how many bytes a process has read and written."""
+    counters = _ask_psutil(pid, lambda process: process.io_counters())
+    return counters.read_chars + counters.write_chars if counters else 0
+
+
+def has_memory(pid: int) -> bool:
+    """Return whether a process holds memory, which it gives up as it begins to exit."""
+    return bool(_ask_psutil(pid, lambda process: process.memory_info().rss))
+
+
+def memory_shared_away(pid: int) -> int:
+    """Return the resident bytes of a process that count for those it shares them with."""
+
+    def rss_less_pss(process: psutil.Process) -> int:
+        memory = process.memory_full_info()
+        return max(0, memory.rss - memory.pss)
+
+    return _ask_psutil(pid, rss_less_pss) or 0
 
 
 def reads_a_pipe(pid: int) -> bool:
+    """Return whether a process's standard input is a pipe."""
     with suppress(OSError):
         return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
     return False
 
 
-def is_ours(pid: int) -> bool:
-    """Whether it is a GPU probe, a log relay, a daemon, or a launcher or supervisor of one."""
+def is_gpudecks_own(pid: int) -> bool:
+    """Return whether a process is a GPU probe, log relay, daemon, launcher or supervisor."""
     return not {DAEMON_MODULE, PROBE_MODULE, RELAY_NAME}.isdisjoint(command_of(pid))
 
 
 def supervised_jobs(deck: str) -> list[int]:
     """Return the ids of the jobs that have a supervisor for the deck at this path."""
     names = ((pid, _read(pid, "comm").strip().partition(b"gpudeck#")[2]) for pid in all_pids())
-    return [int(job) for pid, job in names if job.isdigit() and deck in command_of(pid)]
-
-
-def user_of(pid: int) -> str | None:
-    import pwd
-
-    try:
-        uid = os.stat(f"/proc/{pid}").st_uid
-    except OSError:
-        return None
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+    path = os.fsencode(deck)  # a deck's first `run` asks this, so it does without psutil
+    return [
+        int(job)
+        for pid, job in names
+        if job.isdigit() and path in _read(pid, "cmdline").split(b"\0")
+    ]
 
 
 def in_container() -> bool:
-    """Whether our pids differ from those that the driver knows."""
+    """Return whether our pids differ from those that the driver knows."""
     try:
         return os.stat("/proc/self/ns/pid").st_ino != _INITIAL_PID_NAMESPACE
     except OSError:
@@ -146,16 +170,29 @@ def in_container() -> bool:
 
 
 def descendants(roots: Iterable[int], processes: Iterable[Process]) -> list[Process]:
-    """Those below the roots, leaving out any daemon that a job happened to start."""
+    """Return the processes below the roots, without any daemon that a job happened to start."""
     children: dict[int, list[Process]] = {}
     for process in processes:
         children.setdefault(process.parent, []).append(process)
     found, parents = [], list(roots)
     while parents:
-        below = [child for child in children.pop(parents.pop(), []) if not is_ours(child.pid)]
+        below = [
+            child for child in children.pop(parents.pop(), []) if not is_gpudecks_own(child.pid)
+        ]
         found += below
         parents += [child.pid for child in below]
     return found
+
+
+def _ask_psutil(pid: int, question: Callable[[psutil.Process], _T]) -> _T | None:
+    """Return psutil's answer, or None if the process is gone or the kernel will not say."""
+    import psutil
+
+    try:
+        return question(psutil.Process(pid))
+    # The last three are what psutil raises where a sandbox's /proc lacks a file or a field.
+    except (psutil.Error, OSError, AttributeError, RuntimeError, ValueError):
+        return None
 
 
 def _read(pid: int, name: str) -> bytes:

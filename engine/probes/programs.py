@@ -79,6 +79,7 @@ def program_index(words: Sequence[str]) -> int:
 
 
 def program(words: Sequence[str]) -> str:
+    """Return the name of the real program, without its folder."""
     return os.path.basename(words[program_index(words)]) if words else ""
 
 
@@ -106,7 +107,7 @@ def is_helper(words: Sequence[str]) -> bool:
 
 
 def does_the_work(words: Sequence[str]) -> bool:
-    """Say whether it is an interpreter, a launcher or a script, as against a small utility."""
+    """Return whether the words start an interpreter, a launcher or a script, not a utility."""
     for word in words[: program_index(words) + 1]:
         if is_python(word) or os.path.basename(word) in (*_LAUNCHERS, *SHELLS):
             return True

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import codecs
+import json
 import os
 import sys
 from collections.abc import Iterator
 
-from gpudeck.common.files import open_regular
+from gpudeck.common.files import BOM_SIZE, open_regular
 
 BLOCK = 1 << 17
 EVERYTHING = sys.maxsize  # as a limit on the bytes to read
-_MARK = 32
-_CATCH_UP = 16 << 20
+_MARK = 32  # bytes kept to notice a rewrite
+_CATCH_UP = 16 << 20  # a larger backlog is jumped over
 
 
 class Tail:
@@ -26,6 +28,7 @@ class Tail:
 
     @property
     def backlog(self) -> int:
+        """The number of bytes that had not been handed out at the last `refresh`."""
         return self._size - self.offset
 
     @property
@@ -34,7 +37,7 @@ class Tail:
         return self.backlog > 0
 
     def refresh(self) -> bool:
-        """Look at the file again. True if it was rewritten, and so is read from its start."""
+        """Look at the file again. Return True if it was rewritten, and so starts over."""
         try:
             status = os.stat(self.path)
         except OSError:
@@ -52,7 +55,7 @@ class Tail:
         self._mark = self._before_offset()
 
     def blocks(self, limit: int) -> Iterator[bytes]:
-        """Up to `limit` bytes of the backlog. `offset` is past each block as it is yielded."""
+        """Yield up to `limit` bytes of the backlog. `offset` is past each as it is yielded."""
         end = self.offset + min(limit, self.backlog)
         if self.offset >= end:
             return
@@ -80,7 +83,35 @@ class Tail:
             return b""
 
 
-class LineTail(Tail):
+class TextTail(Tail):
+    """Hands out a UTF-8 or UTF-16 file as UTF-8, so that its readers can search the bytes."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.text_offset = 0  # as `offset`, but in the UTF-8
+        self._decoder: codecs.IncrementalDecoder | None = None
+
+    def refresh(self) -> bool:
+        if rewritten := super().refresh():
+            self.text_offset, self._decoder = 0, None
+        return rewritten
+
+    def skip(self, count: int) -> None:
+        super().skip(count)
+        self.text_offset += count
+
+    def blocks(self, limit: int) -> Iterator[bytes]:
+        for block in super().blocks(limit):
+            if self.offset == len(block):
+                codec = json.detect_encoding(block[:BOM_SIZE])
+                if not codec.startswith("utf-8"):
+                    self._decoder = codecs.getincrementaldecoder(codec)("replace")
+            if text := self._decoder.decode(block).encode() if self._decoder else block:
+                self.text_offset += len(text)
+                yield text
+
+
+class LineTail(TextTail):
     """Hands out whole lines, and drops those longer than `longest`."""
 
     def __init__(self, path: str, *, longest: int = 1 << 20) -> None:
@@ -88,6 +119,7 @@ class LineTail(Tail):
         self._longest = longest
         self._partial: bytes | None = b""  # None inside a line that is being dropped
         self._first_gap: int | None = None  # where it first jumped ahead
+        self._after_return = False  # the last block ended in a carriage return
 
     @property
     def incomplete(self) -> bool:
@@ -95,17 +127,23 @@ class LineTail(Tail):
 
     def refresh(self) -> bool:
         if rewritten := super().refresh():
-            self._partial, self._first_gap = b"", None
+            self._partial, self._first_gap, self._after_return = b"", None, False
         return rewritten
 
     def skip(self, count: int) -> None:
         super().skip(count)
         self._partial = b"" if self._mark[-1:] in (b"", b"\n") else None
+        self._after_return = False
 
     def lines(self, limit: int, *, final: bool = False) -> Iterator[bytes]:
-        """With `final`, the file is complete, so its last line needs no newline."""
+        """Yield the new whole lines in up to `limit` bytes, without their line ends.
+
+        With `final`, the file is complete, so its last line needs no line end.
+        """
         for block in self.blocks(limit):
-            *whole, rest = block.split(b"\n")
+            text = block.removeprefix(b"\n") if self._after_return else block
+            self._after_return = block.endswith(b"\r")
+            *whole, rest = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
             if whole:
                 if self._partial is not None:
                     yield self._partial + whole[0]
@@ -133,8 +171,8 @@ class LineTail(Tail):
         return self.lines(limit, final=final)
 
 
-class Allowance:
-    """How many bytes a reader may parse: a steady rate, and a reserve for bursts."""
+class ByteBudget:
+    """Limits how many bytes a reader may parse: a steady rate, and a reserve for bursts."""
 
     def __init__(self, *, rate: int, reserve: int) -> None:
         self._rate, self._reserve = rate, reserve
@@ -142,6 +180,7 @@ class Allowance:
         self._at: float | None = None
 
     def at(self, now: float) -> int:
+        """Return how many bytes may be parsed now."""
         if self._at is not None:
             self._left = min(self._reserve, self._left + max(0.0, now - self._at) * self._rate)
         self._at = now

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import open_text, read_text, reading
+from gpudeck.common.files import open_regular, read_text, reading
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.state import State
 from gpudeck.engine.model.usage import StagePeak
@@ -20,11 +18,12 @@ from gpudeck.engine.readers.past.wandb import Metadata, is_metadata, read_metada
 from gpudeck.engine.readers.summary.history import AttemptHistory, Row, rows_of
 from gpudeck.engine.readers.summary.run_reader import RunReader
 
-_OF_LINES = ("jsonl", "csv")
-_NAMES_NO_RUN = ("files", "logs", "wandb", "latest-run", "lightning_logs")
+_GENERIC_FOLDERS = ("files", "logs", "wandb", "latest-run", "lightning_logs")
 
 
 class PastRun(NamedTuple):
+    """What is known of a run that gpudeck did not start."""
+
     name: str
     summary: RunSummary
     history: list[Row]
@@ -41,34 +40,35 @@ class PastRun(NamedTuple):
 
 
 def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[str] = ()) -> PastRun:
+    """Read a run from its folder or one of its files. Raise UserError for anything else."""
     path = os.path.abspath(os.path.expanduser(path))
     files = past_files(path)
     metadata = _read_metadata(files.metadata) if files.metadata else None
     history = AttemptHistory()
-    with tempfile.TemporaryDirectory(prefix="gpudeck-") as scratch:
-        found = [
-            each._replace(path=_plain(each.path, scratch)) if each.kind in _OF_LINES else each
-            for each in files.found.files
-        ]
-        reader = RunReader(
-            log=files.log and _plain(files.log, scratch, redraws=True),
-            events=None,
-            output=None,
-            cwd=(metadata and metadata.cwd) or os.path.dirname(path),
-            history=None,
-            select=select,
-            patterns=patterns,
-            look=lambda: files.found._replace(files=found),
-            sink=history.add,
-        )
-        reader.finish(exit_code=None, signal=None)
+    found = files.found.files
+    # The readers pass over a file that they cannot open, as it may be yet to come.
+    for name in filter(None, [files.log, *(f.path for f in found if f.kind in ("jsonl", "csv"))]):
+        with reading(name):
+            open_regular(name).close()
+    reader = RunReader(
+        log=files.log,
+        events=None,
+        output=None,
+        cwd=(metadata and metadata.cwd) or os.path.dirname(path),
+        history=None,
+        select=select,
+        patterns=patterns,
+        scan_folder=lambda: files.found,
+        sink=history.add,
+    )
+    reader.finish(exit_code=None, signal=None)
     summary = reader.summary
-    for each, read in zip(files.found.files, found, strict=True):
-        if doubt := reader.folder.doubt_about(read.path):
-            raise UserError(f"{each.path}: {doubt}")
+    for each in found:
+        if problem := reader.folder.problem_with(each.path):
+            raise UserError(f"{each.path}: {problem}")
     if found and not (files.log or metadata or summary.progress or summary.checkpoint):
         problem = reader.folder.state_problem or "it holds no steps"
-        culprit = files.found.files[-1].path
+        culprit = found[-1].path
         raise UserError(f"Cannot read {culprit}: {problem}. Give {KINDS}.")
     times = [each.modified for each in found]
     times += [os.path.getmtime(each) for each in (files.log, files.metadata) if each]
@@ -93,7 +93,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
         started_at=started_at or None,
         ended_at=ended_at,
         state=_state(summary),
-        stages=tuple(reader.log.notices.stages.values()),
+        stages=tuple(reader.log.facts.stages.values()),
     )
 
 
@@ -112,24 +112,6 @@ def _read_metadata(path: str) -> Metadata:
     return read_metadata(data, read_text(beside) if recorded else "")
 
 
-def _plain(path: str, scratch: str, *, redraws: bool = False) -> str:
-    """The readers of lines work on bytes, so they get a copy of a file in any other form.
-
-    With `redraws`, a carriage return is a progress bar's, and stays.
-    """
-    with reading(path), open_text(path) as source:
-        if redraws:
-            source.reconfigure(newline="")
-        head = source.read(1 << 16)
-        if source.encoding != "utf-16" and (redraws or source.newlines != "\r"):
-            return path
-        descriptor, copy = tempfile.mkstemp(dir=scratch)
-        with open(descriptor, "w", encoding="utf-8", newline="") as target:
-            target.write(head)
-            shutil.copyfileobj(source, target)
-    return copy
-
-
 def _name(path: str, files: PastFiles, metadata: Metadata | None) -> str:
     params = command_params(metadata.arguments) if metadata else {}
     if isinstance(name := params.get("run_name"), str) and name:
@@ -137,7 +119,7 @@ def _name(path: str, files: PastFiles, metadata: Metadata | None) -> str:
     if not (files.output or os.path.basename(path) == METADATA_FILE):
         return os.path.splitext(os.path.basename(path))[0]
     folder = files.output or os.path.dirname(path)
-    while os.path.basename(folder) in _NAMES_NO_RUN:
+    while os.path.basename(folder) in _GENERIC_FOLDERS:
         folder = os.path.dirname(folder)
     return os.path.basename(folder) or "run"
 

@@ -1,0 +1,111 @@
+"""`gpudeck submit`: queue experiment files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpudeck.backends.protocol.documents import parse
+from gpudeck.common.errors import UserError
+from gpudeck.common.scalars import scalar
+from gpudeck.console.cli.arguments import Arguments, Command, Flag
+from gpudeck.console.cli.output import open_deck, print_json, print_table, say
+from gpudeck.console.cli.queuing import QUEUE_FLAGS, print_queued
+from gpudeck.engine.deck import Deck
+from gpudeck.engine.model.job import Job, Preview
+
+
+def run(arguments: Arguments) -> int:
+    deck, dry_run = open_deck(), bool(arguments.flags.get("dry_run"))
+    submitted = deck.submit_files(arguments.words, **_options(arguments), dry_run=dry_run)
+    if dry_run:
+        _print_plan(submitted.plan(), bool(arguments.flags.get("json")))
+        return 0
+    if any(step.reason != "new" for step in submitted.steps):
+        say(submitted.summary())
+    if not submitted.queued:
+        if arguments.flags.get("json"):
+            print_json([])
+        return 0
+    return print_queued(deck, submitted.queued, arguments, many=True)
+
+
+def submit_typed(deck: Deck, arguments: Arguments, *, dry_run: bool) -> list[Job] | Preview:
+    """Queue or preview a `gpudeck submit` that was typed in the console's form."""
+    warnings: list[str] = []
+    warn = warnings.append if dry_run else None
+    submitted = deck.submit_files(
+        arguments.words, **_options(arguments), dry_run=dry_run, warn=warn
+    )
+    if not submitted.specs:
+        raise UserError(submitted.summary())
+    return submitted.preview(warnings) if dry_run else deck.jobs(submitted.queued)
+
+
+def _options(arguments: Arguments) -> dict[str, Any]:
+    flags = arguments.flags
+    return {
+        "force": flags.get("force", False),
+        "only": flags.get("only"),
+        "set": dict(flags.get("set", ())),
+        "save_dir": flags.get("save_dir"),
+    }
+
+
+def _assignment(written: str) -> tuple[str, Any]:
+    key, equals, value = written.partition("=")
+    if not (key and equals):
+        raise ValueError(f"write '{written}' as NAME=VALUE")
+    if value.startswith(("[", "{", '"', "'")):
+        return key, parse(value, f"--set {key}", as_written=True)
+    return key, scalar(value) if value else ""
+
+
+def _print_plan(plan: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(plan)
+        return
+    rows = []
+    for entry in plan:
+        style = "green" if entry["action"] in ("queue", "update") else "dim"
+        after = entry["after"]
+        rows.append(
+            [
+                entry["name"],
+                (f"{entry['action']}: {entry['reason']}", style),
+                "" if entry["gpus"] is None else str(entry["gpus"]),
+                ", ".join(after[:2]) + (f" +{len(after) - 2}" if len(after) > 2 else ""),
+                entry["command_line"] or "",
+            ]
+        )
+    print_table(["NAME", "PLAN", "GPUS", "AFTER", "COMMAND"], rows)
+
+
+COMMAND = Command(
+    run,
+    "Queue experiment files and print the ids",
+    "PATH…",
+    "gpudeck submit study.yaml\ngpudeck submit study.yaml --set lr=3e-5 --only 'sft*' --dry-run",
+    (
+        Flag("dry_run", "Check the files, show what would run and why, and queue nothing"),
+        Flag("force", "Queue ended jobs again, changed or not"),
+        Flag("only", "Only these jobs, and what they still need", "GLOB", repeat=True),
+        Flag(
+            "set",
+            "Replace a var, a sweep's values, or a key like sft.train.max_steps",
+            "K=V",
+            repeat=True,
+            parse=_assignment,
+        ),
+        Flag(
+            "save_dir",
+            "Where ms-swift experiments keep their <name>.json records",
+            "DIR",
+            completer="folder",
+        ),
+        *(flag for flag in QUEUE_FLAGS if flag.name != "sweep"),
+    ),
+    notes="A path is an experiment file, an ms-swift experiment file, a mergekit config, or a "
+    "folder of them. Submitting again queues only what is new, changed, failed or missing its "
+    "output, and what depends on those.",
+    completer="path",
+)

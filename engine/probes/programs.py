@@ -55,7 +55,7 @@ _LAUNCHERS = ("torchrun", "deepspeed", "accelerate", "swift", "srun", "mpirun", 
 
 
 class ShellCall(NamedTuple):
-    """A shell with its options, and what it is told to run."""
+    """A shell call says which word holds what a shell is told to run."""
 
     position: int  # of the word that holds the text, or names the script
     inline: bool  # it is text, after `-c`

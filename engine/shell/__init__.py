@@ -1,1 +1,1 @@
-"""Reading a job's shell text, and the small additions that we make to it before it runs."""
+"""This package reads a job's shell text, and adds our checks to it before it runs."""

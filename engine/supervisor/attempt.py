@@ -29,7 +29,7 @@ from gpudeck.engine.supervisor.background_work import BackgroundWork
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.log_relay import LogRelay
 from gpudeck.engine.supervisor.observer import Observer, uses_a_gpu
-from gpudeck.engine.supervisor.process_tree import Tree
+from gpudeck.engine.supervisor.process_tree import ProcessTree
 from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
@@ -69,7 +69,7 @@ class Supervisor:
         self._folder = AttemptFolder.latest(deck, record)
         self._settings = site.settings()
         self._open_deck = OpenDeck(deck)
-        self._tree, self._leftovers = Tree(), BackgroundWork()
+        self._tree, self._leftovers = ProcessTree(), BackgroundWork()
         self._relay: LogRelay | None = None
         self._step: int | None = None  # when the leftovers were last looked at
         self._stopwatch = Stopwatch()
@@ -128,7 +128,7 @@ class Supervisor:
             changes.tell()
         owners.register()
         child = self._spawn(invocation)
-        self._stopwatch, self._tree.first = Stopwatch(), child.pid
+        self._stopwatch, self._tree.main_pid = Stopwatch(), child.pid
         observer = Observer(
             record,
             self._folder,
@@ -228,11 +228,12 @@ class Supervisor:
             self._stopped = "signal" if _ENDS & sleeper.sleep(0) else None
 
     def _obey(self, signals: set[int], observer: Observer) -> None:
+        """Stop, pause or continue the job, as its requests and limits call for."""
         options = self._options
         requests = self._folder.requests() if self._open_deck.exists() else set()
         ended = self._tree.wait_status is not None
         if ended and self._kill_at is None:
-            self._see_to_leftovers(observer)
+            self._wait_for_or_end_leftovers(observer)
         why = self._stop_request(requests)
         if ended and self._kill_at is not None and not self._stopped:
             pass  # its outcome is settled, and only helpers are still on their way out
@@ -253,7 +254,7 @@ class Supervisor:
             if why := self._site.reason_to_stop(signals, seconds_held):
                 self._stop(why)
 
-    def _see_to_leftovers(self, observer: Observer) -> None:
+    def _wait_for_or_end_leftovers(self, observer: Observer) -> None:
         """Wait for work that a successful command left running, and end anything else."""
         leftovers, grace = self._leftovers, self._settings.grace
         if self._tree.wait_status == 0 and not self._on_terminal:

@@ -30,6 +30,8 @@ PORTS = range(20000, 29000)  # below the ephemeral ports, and torchrun's default
 
 
 class Invocation(NamedTuple):
+    """An invocation holds all that is needed to start an attempt's process."""
+
     command: list[str]  # as the user would recognise it
     adapted: list[str]  # as it is run
     cwd: str
@@ -44,12 +46,19 @@ def prepare(
     earlier: RunSummary | None,
     inherited: Mapping[str, str] | None = None,
 ) -> Invocation:
-    """`inherited` stands in for the submitter's environment."""
+    """Work out how to start the latest attempt, and make the folders that it needs.
+
+    `inherited` stands in for the submitter's environment.
+    """
     spec, options = record.spec, record.spec.options
     assert spec.submitter and options.cwd
     folder = AttemptFolder.latest(deck, record)
     submitter = ShellEnvironment.load(deck, spec.submitter)
-    references = {n.placeholder[2:-1]: _resolve(deck, n) for n in spec.needs if n.placeholder}
+    references = {
+        need.placeholder[2:-1]: _best_checkpoint(deck, need)
+        for need in spec.needs
+        if need.placeholder
+    }
     variables = fill_all(options.variables(), references.get, unescape=False)
     port = str(_free_port(deck, record.id))
     environment = venvs.activated(inherited or submitter.environment, options.venv)
@@ -124,8 +133,8 @@ def _make_output(path: str, umask: int) -> None:
         os.umask(previous)
 
 
-def _resolve(deck: DeckFolder, need: Need) -> str:
-    """The best checkpoint of the best of these jobs, from their folders."""
+def _best_checkpoint(deck: DeckFolder, need: Need) -> str:
+    """Return the best checkpoint of the best of these jobs, as their folders record it."""
     candidates = []
     for job in need.jobs:
         parent = JobFolder(deck, job).read()
@@ -155,7 +164,7 @@ def _resolve(deck: DeckFolder, need: Need) -> str:
 
 
 def _best_saved(summary: RunSummary) -> Best | None:
-    """Where the best step has no checkpoint, as step 0, a train job names the best that has."""
+    """Return the best step or, if that has no checkpoint, the best that a train job did save."""
     best, saved = summary.best, (summary.result or {}).get("best")
     if best is None or best.checkpoint or not isinstance(saved, dict):
         return best
@@ -166,7 +175,10 @@ def _best_saved(summary: RunSummary) -> Best | None:
 
 
 def _free_port(deck: DeckFolder, job: int) -> int:
-    """Jobs start from different ports, since one that is free now may be bound much later."""
+    """Return a port that is free now.
+
+    Each job starts its search from another port, since it may bind the port much later.
+    """
     first = zlib.crc32(os.fsencode(deck.path)) + job * 7
     for offset in range(len(PORTS)):
         port = PORTS[(first + offset) % len(PORTS)]

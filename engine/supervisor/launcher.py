@@ -1,7 +1,7 @@
-"""The process that supervisors are forked from, which is ten times quicker than starting Python.
+"""Forks supervisors from one process, which is ten times quicker than starting Python.
 
-It is forked before the daemon opens anything, so it has one thread and no lock, store or NVML
-handle to pass on. It also starts a new daemon if its own is killed.
+That process is forked before the daemon opens anything, so it has one thread and no lock,
+store or NVML handle to pass on. It also starts a new daemon if its own is killed.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ REVIVE_AFTER = 2.0
 
 
 class Launcher:
+    """Starts the process that forks supervisors, and sends it the daemon's requests."""
+
     def __init__(self, deck: DeckFolder, lock: int) -> None:
         reader, self._writer = os.pipe()
         self._pid = os.fork()
@@ -31,12 +33,12 @@ class Launcher:
         os.close(reader)
 
     def launch(self, job: int, attempt: int) -> None:
-        """A hint: an attempt that nobody claims is launched again."""
+        """Ask for a supervisor. If none claims the attempt, the daemon must ask again."""
         with suppress(BrokenPipeError):
             os.write(self._writer, f"{job} {attempt}\n".encode())
 
     def alive(self) -> bool:
-        """Whether it has not ended. One that a SIGSTOP has frozen is woken."""
+        """Say whether the process still runs, and wake it if a SIGSTOP has frozen it."""
         try:
             pid, status = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED)
         except ChildProcessError:
@@ -46,6 +48,7 @@ class Launcher:
         return not pid or os.WIFSTOPPED(status)
 
     def dismiss(self) -> None:
+        """Tell the process to end without starting a new daemon."""
         with suppress(BrokenPipeError):
             os.write(self._writer, b"\n")
         os.close(self._writer)

@@ -21,7 +21,10 @@ _PROGRAM = """trap '' HUP INT QUIT TERM USR1 USR2; exec 3<&0
 
 
 class LogRelay:
-    """Create it before becoming a subreaper, which would adopt it."""
+    """Copies what is written to `input` into the log.
+
+    Create it before becoming a subreaper, which would adopt its process.
+    """
 
     def __init__(self, log: str) -> None:
         source, self.input = os.pipe()

@@ -38,15 +38,16 @@ _PROVENANCE_WAIT = 10.0
 
 
 def uses_a_gpu(gpus: Sequence[Gpu]) -> bool:
-    """Whether one that the job has to itself is busy."""
+    """Say whether a GPU that the job has to itself is busy."""
     alone = [gpu for gpu in gpus if len(gpu.jobs) <= 1 and not gpu.reason]
     return any((gpu.utilization or 0) >= IDLE_GPU for gpu in alone)
 
 
 class Observer:
-    """Nothing that goes wrong here may end the job, or keep it from being stopped.
+    """Keeps an attempt's status up to date with what its processes write and use.
 
-    So whatever touches the job's own disks happens in a thread, which may hang.
+    Nothing that goes wrong here may end the job, or keep it from being stopped. So whatever
+    touches the job's own disks happens in a thread, which may hang.
     """
 
     def __init__(
@@ -92,7 +93,7 @@ class Observer:
                 wrote=wrote,
                 may_skim=record.spec.experiment.prune is None,  # it is ranked while it runs
             )
-            self._take(self._reader.summary)
+            self._keep_summary(self._reader.summary)
 
         self._guarded(open_reader)
 
@@ -153,10 +154,10 @@ class Observer:
         def read_rest() -> None:
             if self._reader is not None:
                 self._reader.finish(**ending._asdict(), skim=True)
-                self._take(self._reader.summary)
+                self._keep_summary(self._reader.summary)
                 if self._reader.incomplete:
                     self._reader.finish(**ending._asdict())
-                    self._take(self._reader.summary)
+                    self._keep_summary(self._reader.summary)
 
         def compare_files() -> None:
             if self._changes:
@@ -182,7 +183,7 @@ class Observer:
     def _read(self, members: Sequence[Process], now: float, paused: bool) -> None:
         if self._reader is not None:
             if self._reader.poll(now):
-                self._take(self._reader.summary)
+                self._keep_summary(self._reader.summary)
             if paused:
                 self._reader.interrupt()
         if self._changes and self._changes.inspect(members):
@@ -197,8 +198,8 @@ class Observer:
         with suppress(OSError):
             self._folder.write("provenance", self._mask(facts))
 
-    def _take(self, summary: RunSummary) -> None:
-        """Without secrets, as it is shown and copied to the store. Paths must stay as they are."""
+    def _keep_summary(self, summary: RunSummary) -> None:
+        """Keep the summary with its secrets masked, except in the paths that must stay usable."""
         masked = self._mask(summary)
         self._summary = masked._replace(best=summary.best, checkpoint=summary.checkpoint)
 

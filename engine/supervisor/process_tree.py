@@ -23,11 +23,11 @@ from gpudeck.engine.probes.processes import (
 from gpudeck.engine.probes.programs import FILTERS
 
 
-class Tree:
+class ProcessTree:
     """Tracks every process below this one, which as a subreaper keeps those that call setsid."""
 
     def __init__(self) -> None:
-        self.first: int | None = None  # the pid of the job's main process
+        self.main_pid: int | None = None
         self.wait_status: int | None = None  # its status, once it has ended
         self.late_statuses: dict[int, int] = {}  # by pid, of those that outlived their parent
         self._unrelated: set[int] = set()
@@ -72,7 +72,7 @@ class Tree:
     def _reap_children(self) -> bool:
         try:
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if reaped[0] == self.first and self.wait_status is None:
+                if reaped[0] == self.main_pid and self.wait_status is None:
                     self.wait_status = reaped[1]
                 elif reaped[1]:
                     self.late_statuses[reaped[0]] = reaped[1]

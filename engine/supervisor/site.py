@@ -1,4 +1,4 @@
-"""What differs between supervising an attempt on this machine and in a cluster's allocation."""
+"""Holds what differs between supervising an attempt here and in a cluster's allocation."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpudeck.engine.supervisor.invocation import Invocation, prepare
 
 
 class Site:
-    """The place where one attempt runs. As written it is this machine; a target may subclass it."""
+    """A site is where one attempt runs: this machine, unless a target subclasses it."""
 
     signals: tuple[int, ...] = ()  # those that `reason_to_stop` wants to hear of
     # Whether another scheduler sets the job's limits, and signals it and us alike when it ends it.

@@ -10,6 +10,8 @@ from contextlib import suppress
 
 
 class Sleeper:
+    """Catches these signals, and wakes from a sleep for them or for these descriptors."""
+
     def __init__(self, signals: Iterable[int], descriptors: Iterable[int] = ()) -> None:
         self._reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -20,7 +22,7 @@ class Sleeper:
             self._poller.register(descriptor, select.POLLIN)
 
     def sleep(self, seconds: float) -> set[int]:
-        """Returns the signals that have arrived since the last call."""
+        """Sleep this long at most, and return the signals that arrived since the last call."""
         self._poller.poll(max(0.0, seconds) * 1000)
         with suppress(BlockingIOError):
             return set(os.read(self._reader, 1 << 16))

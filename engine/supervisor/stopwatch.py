@@ -1,4 +1,4 @@
-"""How long an attempt has run, not counting the time that it was paused."""
+"""Measures how long an attempt has run, not counting the time that it was paused."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import time
 
 
 class Stopwatch:
+    """Counts the seconds since it was made, with and without its pauses."""
+
     def __init__(self) -> None:
         self.paused_for = 0.0  # in the pauses that are over
         self._started = time.monotonic()
@@ -24,6 +26,7 @@ class Stopwatch:
         return (self._paused_at or time.monotonic()) - self._started - self.paused_for
 
     def toggle(self) -> None:
+        """Begin a pause, or end the current one."""
         if self._paused_at is None:
             self._paused_at = time.monotonic()
         else:

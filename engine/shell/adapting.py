@@ -43,6 +43,7 @@ class Adapter:
         self.warnings: list[str] = []  # for the log, about what could not be checked
 
     def command(self, command: Sequence[str], cwd: str, shell: bool) -> list[str]:
+        """Return the words to run in the command's place. `shell` says it is a shell string."""
         words = list(command)
         if shell and programs.program(words) not in programs.SHELLS:
             is_fish = programs.program(words) == "fish"  # csh itself counts a failed stage
@@ -54,16 +55,16 @@ class Adapter:
             words[:start] = [re.sub("^PYTHONPATH=", lambda _: hooked, w) for w in words[:start]]
         call = programs.shell_call(words)
         if call and call.inline:
-            text = self._text(words[call.position], words[start], cwd)
+            text = self._adapted_text(words[call.position], words[start], cwd)
             if len(os.fsencode(text)) > LONGEST_ARGUMENT:
                 text = self._from_file(text)
             words[call.position] = text
-        elif replacement := self._script(words, cwd):
+        elif replacement := self._script_replacement(words, cwd):
             count, new = replacement
             words[start : start + count] = new
         return words
 
-    def _text(self, text: str, shell: str, cwd: str | None) -> str:
+    def _adapted_text(self, text: str, shell: str, cwd: str | None) -> str:
         """Adapt shell text. With `cwd` it is the job's command, and may start the job's script."""
         if not (self._frozen or _MAY_MATTER.search(text)):
             return text
@@ -71,7 +72,7 @@ class Adapter:
         if self._frozen:
             hooking.notice(Script(text, dialect), self._frozen)
         if cwd is not None:
-            text = self._with_script(Script(text, dialect), cwd)
+            text = self._with_adapted_script(Script(text, dialect), cwd)
         if self._frozen:
             text = hooking.hooked(Script(text, dialect), self._frozen.hook, self._environment)
         script = Script(text, dialect)
@@ -91,7 +92,7 @@ class Adapter:
         """Return the name of the shell's real program, since `sh` may be bash."""
         return os.path.basename(os.path.realpath(which(shell, "", self._environment) or shell))
 
-    def _with_script(self, script: Script, cwd: str) -> str:
+    def _with_adapted_script(self, script: Script, cwd: str) -> str:
         """Adapt the script of the first real command. A later one may not be written yet."""
         for pipeline in script.pipelines:
             stage = pipeline.stages[0]
@@ -105,25 +106,22 @@ class Adapter:
             start, call = programs.program_index(words), programs.shell_call(words)
             name = os.path.basename(words[call.position if call else start]) if words else ""
             may_be_written = name in script.between(0, stage.start)
-            if may_be_written or (replacement := self._script(words, cwd)) is None:
+            if may_be_written or (replacement := self._script_replacement(words, cwd)) is None:
                 break
             count, new = replacement
             place = stage.words[start].start, stage.words[start + count - 1].end
             return syntax.edited(script.text, [Edit(*place, shlex.join(new))])
         return script.text
 
-    def _script(self, words: Sequence[str], cwd: str) -> tuple[int, list[str]] | None:
+    def _script_replacement(self, words: Sequence[str], cwd: str) -> tuple[int, list[str]] | None:
         """Return how many words from the program on to replace, and with which, to run a script."""
         start, call = programs.program_index(words), programs.shell_call(words)
         if call and call.inline:
-            inner = self._text(words[call.position], words[start], cwd)
+            inner = self._adapted_text(words[call.position], words[start], cwd)
             literal = not any(re.search(r"[$`]", word) for word in words[start : call.position + 1])
             changed = literal and inner != words[call.position]
-            return (
-                (call.position - start + 1, [*words[start : call.position], inner])
-                if changed
-                else None
-            )
+            replacement = [*words[start : call.position], inner]
+            return (len(replacement), replacement) if changed else None
         name = words[call.position if call else start]
         direct = call or "/" in name
         path = os.path.join(cwd, name) if direct else which(name, cwd, self._environment)
@@ -131,7 +129,8 @@ class Adapter:
         if not path or not (copy or direct) or (source := _read_script(copy or path)) is None:
             return None
         runner = list(words[start : call.position]) if call else _interpreter(source, name)
-        name, count = name if direct else path, call.position - start + 1 if call else 1
+        name = name if direct else path
+        count = call.position - start + 1 if call else 1
         if not runner or any("$" in word for word in runner):
             return None
         if self._frozen:
@@ -141,14 +140,14 @@ class Adapter:
             is_python = copy and programs.is_python(programs.program(runner))
             moved = is_python and _interpreter(_read_script(path) or "", name) != runner
             return (count, [*runner, name]) if moved else None
-        text = self._text(source, runner[programs.program_index(runner)], None)
+        text = self._adapted_text(source, runner[programs.program_index(runner)], None)
         if text == source and not copy:
             return None
         if self._frozen and copy:
             self._frozen.scripts.add(os.path.realpath(path))
-        return count, [*self._as_script(text, runner), name]
+        return count, [*self._words_to_run(text, runner), name]
 
-    def _as_script(self, text: str, runner: Sequence[str]) -> list[str]:
+    def _words_to_run(self, text: str, runner: Sequence[str]) -> list[str]:
         """Return the words that run this text under the name that follows them.
 
         Scripts find their neighbours by `$0` and `BASH_SOURCE`, so a copy cannot simply be run.
@@ -194,6 +193,7 @@ def _with_own_path(text: str) -> str:
 
 
 def _read_script(path: str) -> str | None:
+    """Return the file's text, unless it is unreadable, binary or too long."""
     with suppress(OSError), open_regular(path) as file:
         if b"\0" not in (data := file.read(256)):
             data += file.read(_LONGEST_SCRIPT)

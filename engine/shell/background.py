@@ -11,15 +11,18 @@ import glob
 import os
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 
 from gpudeck.engine.shell import syntax
-from gpudeck.engine.shell.pipelines import SIGPIPE, STOPPED, case_pattern, noted_status
+from gpudeck.engine.shell.pipelines import KILLED, SIGPIPE, STOPPED, case_pattern
 from gpudeck.engine.shell.script import Script
-from gpudeck.engine.shell.syntax import Edit, Launch
+from gpudeck.engine.shell.syntax import Edit, Launch, Stage
 
-_FAILED, _STARTED = "background-failed", "background-started"
+_STARTED = "background-started"  # each shell has such a file, with a pid on each line
+_FAILED = "background-failed"  # each line has a pid and its status
+_TESTED = "background-tested"  # each line has a `wait PID` whose status the script tested
 _SHELL_PID = "$(exec /bin/sh -c 'echo $PPID')"  # unlike `$$`, it differs in a subshell
-_NOT_A_CHILD, _KILLED = 127, 137
+_NOT_A_CHILD = 127
 # `wait` cannot run in a subshell, so these are set in the script's shell for a moment.
 _VARIABLES = "_gpudeck_flags _gpudeck_list _gpudeck_pid _gpudeck_status _gpudeck_result"
 
@@ -27,30 +30,25 @@ _VARIABLES = "_gpudeck_flags _gpudeck_list _gpudeck_pid _gpudeck_status _gpudeck
 def checks(script: Script, folder: str) -> Iterator[Edit]:
     """Yield the edits that check the script's launches. They keep their notes in `folder`."""
     launches = [launch for launch in script.launches if _is_work(script, launch)]
-    lone = [p for p in script.pipelines if len(p.stages) == 1 and p.stages[0].words]
-    named_waits = [p for p in lone if p.stages[0].texts[0] == "wait" and p.stages[0].texts[1:]]
-    if not launches or any(map(script.is_handled, named_waits)):
-        return  # it starts no work, or sees to the statuses itself
+    if not launches:
+        return
+    lone_commands = [pipeline for pipeline in script.pipelines if len(pipeline.stages) == 1]
+    waits_by_pid = any(pipeline.stages[0].waits_by_pid for pipeline in lone_commands)
     pids = f'{shlex.quote(f"{folder}/{_STARTED}")}-"{_SHELL_PID}"'
-    harmless = [0, SIGPIPE, *STOPPED]
-    harmless += [_KILLED] if script.sends_sigkill else []
-    harmless += [_NOT_A_CHILD] if named_waits else []
-    note = (
-        f"case $_gpudeck_status in {case_pattern(harmless)}) ;; "
-        f'*) echo "$_gpudeck_status" >>{shlex.quote(f"{folder}/{_FAILED}")} || :;; esac'
-    )
+    note = _note_failure(script, folder, waits_by_pid=waits_by_pid)
     collect = _collect_ended(pids, note)
-    # zsh complains of a pid that the script has already waited for.
-    wait_for_all = _wait_for_all(pids, note, quietly=bool(named_waits))
+
     for launch in launches:
         yield Edit(launch.after, launch.after, f' {{ echo "$!" >>{pids} || :; }} 2>/dev/null;')
-    for pipeline in lone:
-        if (words := pipeline.stages[0].texts) == ["wait"]:
-            yield Edit(pipeline.start, pipeline.start, f"{{ {wait_for_all} && ")
-            yield Edit(pipeline.end, pipeline.end, "; }")
-        elif words[0] == "exit":
-            yield Edit(pipeline.start, pipeline.start, f"{{ {collect}; ")
-            yield Edit(pipeline.end, pipeline.end, "; }")
+    for pipeline in lone_commands:
+        command = pipeline.stages[0]
+        if command.texts == ["wait"]:
+            # zsh complains of a pid that the script has already waited for.
+            yield from _before(command, f"{_wait_for_all(pids, note, quietly=waits_by_pid)} &&")
+        elif command.waits_by_pid and script.is_handled(pipeline):
+            yield from _before(command, f"{_note_tested(script, command, folder)};")
+        elif _ends_the_shell(command):
+            yield from _before(command, f"{collect};")
     for start, end in syntax.subshells(script.text):
         if any(start < launch.after <= end for launch in launches):
             is_ended = script.between(start, end).rstrip(" \t").endswith(("\n", "&", ";"))
@@ -62,16 +60,38 @@ def checks(script: Script, folder: str) -> Iterator[Edit]:
 
 def failure(folder: str) -> int | None:
     """Return the status of background work whose failure the script's shell saw and dropped."""
-    return noted_status(f"{glob.escape(folder)}/{_FAILED}")
+    if not os.path.exists(path := f"{folder}/{_FAILED}"):
+        return None
+    # `wait` gives the status of only the last pid that it is told.
+    tested = {line.rpartition(" ")[2] for line in _lines(f"{folder}/{_TESTED}")}
+    for line in _lines(path) or ["unknown"]:  # it is empty if the disk was full
+        pid, _, status = line.partition(" ")
+        if pid not in tested:
+            return int(status or 1)
+    return None
 
 
 def started(folder: str) -> set[int]:
     """Return the pids of the work that the script started and did not wait for."""
-    pids: set[int] = set()
-    for path in glob.glob(f"{glob.escape(folder)}/{_STARTED}-*"):
-        with open(path) as file:
-            pids.update(map(int, file.read().split()))
-    return pids
+    paths = glob.glob(f"{glob.escape(folder)}/{_STARTED}-*")
+    return {int(line) for path in paths for line in _lines(path) if line.isdigit()}
+
+
+def _lines(path: str) -> list[str]:
+    with suppress(FileNotFoundError), open(path, errors="replace") as file:
+        return file.read().splitlines()
+    return []
+
+
+def _before(command: Stage, text: str) -> Iterator[Edit]:
+    """Yield the edits that make one group of this text and the command."""
+    yield Edit(command.start, command.start, f"{{ {text} ")
+    yield Edit(command.end, command.end, "; }")
+
+
+def _ends_the_shell(command: Stage) -> bool:
+    name, *arguments = command.texts or [""]
+    return name == "exit" or (name == "exec" and bool(arguments))
 
 
 def _is_work(script: Script, launch: Launch) -> bool:
@@ -84,8 +104,28 @@ def _is_work(script: Script, launch: Launch) -> bool:
         body = script.body(body[0].stages[0]) or body
     # Work that may be skipped, as in `[ -e done ] && work`, is still more likely to have crashed.
     return any(script.is_work(stage) for pipeline in body for stage in pipeline.stages) and not (
-        body[-1].stages[-1].words and script.answers(body[-1].stages[-1])
+        body[-1].stages[-1].words and script.statuses_for_no(body[-1].stages[-1])
     )
+
+
+def _note_failure(script: Script, folder: str, *, waits_by_pid: bool) -> str:
+    """Return text that notes the pid and status in our variables, if that is a failure."""
+    harmless = [0, SIGPIPE, *STOPPED]
+    if script.sends_sigkill:
+        harmless.append(KILLED)
+    if waits_by_pid:
+        harmless.append(_NOT_A_CHILD)
+    path = shlex.quote(f"{folder}/{_FAILED}")
+    return (
+        f"case $_gpudeck_status in {case_pattern(harmless)}) ;; "
+        f'*) echo "$_gpudeck_pid $_gpudeck_status" >>{path} || :;; esac'
+    )
+
+
+def _note_tested(script: Script, wait: Stage, folder: str) -> str:
+    """Return text that notes the words of this `wait`, as the shell expands them."""
+    words = script.between(wait.words[0].start, wait.words[-1].end)
+    return f"( echo {words} >>{shlex.quote(f'{folder}/{_TESTED}')} ) 2>/dev/null || :"
 
 
 def _wait_for_all(pids: str, note: str, *, quietly: bool) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.probes import programs
@@ -32,8 +32,8 @@ def hooked(script: Script, hook: str, environment: Mapping[str, str]) -> str:
         return script.text
     if _READ_ONLY.search(script.text):
         return script.text  # `notice` has said so
-    programs_run = [stage for stage in stages if _may_start_python(script, stage, environment)]
-    return syntax.edited(script.text, [e for s in programs_run for e in _hook(script, s, hook)])
+    to_hook = [stage for stage in stages if _may_start_python(script, stage, environment)]
+    return syntax.edited(script.text, [_give_hook(script, stage, hook) for stage in to_hook])
 
 
 def notice(script: Script, frozen: FrozenCode) -> None:
@@ -71,15 +71,15 @@ def _may_start_python(script: Script, stage: Stage, environment: Mapping[str, st
     return programs.does_the_work(words) or (is_program and not _sets_variables(stage))
 
 
-def _hook(script: Script, stage: Stage, hook: str) -> Iterator[Edit]:
+def _give_hook(script: Script, stage: Stage, hook: str) -> Edit:
+    """Return the edit that puts the hook first on the `PYTHONPATH` of this one command."""
     program = stage.words[programs.program_index(stage.texts)]
     before = script.between(stage.start, program.start).encode(errors="surrogateescape")
     if own := list(_OWN_VALUE.finditer(before)):  # only the program sees this value
         quote = own[-1][0].strip().removesuffix(b"PYTHONPATH=").decode()
         place = stage.start + own[-1].end()
-        yield Edit(place, place, f"{quote}{shlex.quote(hook)}:{quote}")
-        return
+        return Edit(place, place, f"{quote}{shlex.quote(hook)}:{quote}")
     is_keyword = stage.texts[0] == "time" and script.dialect in ("bash", "zsh")
     words = [word for word in stage.words[is_keyword:] if word.text != "-p"] or [program]
     value = f'{shlex.quote(hook)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
-    yield Edit(words[0].start, words[0].start, f"PYTHONPATH={value} ")
+    return Edit(words[0].start, words[0].start, f"PYTHONPATH={value} ")

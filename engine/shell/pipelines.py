@@ -18,8 +18,11 @@ from gpudeck.engine.probes import programs
 from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit, Pipeline, Stage
 
-SIGPIPE = 141
+SIGPIPE, KILLED = 141, 137
 STOPPED = (129, 130, 143)  # how a script ends what it started in the background
+_INTERRUPTED = (138, 140)  # how `wait` ends when a trap takes SIGUSR1 or SIGUSR2
+# How Python, Rust and xargs end when they find their pipe closed, in place of by SIGPIPE.
+_BROKEN_PIPE = (1, 120, 101, 123, 125)
 _FAILED = "pipeline-failed"
 _STAGE_STATUSES = {"bash": '"${PIPESTATUS[@]}"', "zsh": '"${pipestatus[@]}"'}
 _HIDES_ERRORS = re.compile(r"[2&]> */dev/null|> */dev/null +2>&1")
@@ -34,18 +37,8 @@ def checks(script: Script, folder: str) -> Iterator[Edit]:
     """Yield the edits that check the script's pipelines. They keep their notes in `folder`."""
     guarded = _guarded_work(script)
     for pipeline in script.pipelines:
-        first = pipeline.stages[0]
-        if len(pipeline.stages) > 1:
-            # `n=$(cat list | wc -l)` is a question, and `best=$(python pick.py | tail -1)` is work.
-            works = any(programs.does_the_work(stage.texts) for stage in pipeline.stages)
-            wanted = (works or not pipeline.context.substituted) and not script.stages_are_tested(
-                pipeline
-            )
-        else:  # the status of these stands for a failure that has no other check
-            passed_on = script.function_of(first) in script.tested_functions or pipeline in guarded
-            wanted = passed_on or (first.texts[:1] == ["wait"] and len(first.words) > 1)
-        if wanted:
-            yield from _Check(script, pipeline, folder).edits()
+        if _needs_a_check(script, pipeline) or pipeline in guarded:
+            yield from _PipelineCheck(script, pipeline, folder).edits()
 
 
 def checked_in_fish(text: str) -> str:
@@ -57,29 +50,38 @@ def checked_in_fish(text: str) -> str:
 
 def failure(folder: str) -> int | None:
     """Return the status of a stage whose failure nothing in the job took into account."""
-    return noted_status(f"{glob.escape(folder)}/{_FAILED}*")
-
-
-def noted_status(pattern: str) -> int | None:
-    """Return the first status in the files that match the pattern, if there is such a file."""
-    for path in sorted(glob.glob(pattern)):
+    for path in sorted(glob.glob(f"{glob.escape(folder)}/{_FAILED}*")):
         with open(path) as file:
             return int(file.readline() or 1)  # it is empty if the disk was full
     return None
 
 
 def case_pattern(statuses: Iterable[int]) -> str:
+    """Return the pattern with which a shell's `case` matches any of these statuses."""
     return "|".join(map(str, sorted(set(statuses))))
+
+
+def _needs_a_check(script: Script, pipeline: Pipeline) -> bool:
+    if len(pipeline.stages) == 1:
+        # The status of these stands for a failure that has no other check.
+        command = pipeline.stages[0]
+        return command.waits_by_pid or script.function_of(command) in script.tested_functions
+    if script.stages_are_tested(pipeline):
+        return False
+    # `n=$(cat list | wc -l)` is a question, and `best=$(python pick.py | tail -1)` is work.
+    does_work = any(programs.does_the_work(stage.texts) for stage in pipeline.stages)
+    return does_work or not pipeline.context.substituted
 
 
 def _guarded_work(script: Script) -> list[Pipeline]:
     """Return the work whose failure its block's status would not tell from a test's answer."""
     bodies = [script.body(s) for p in script.pipelines if len(p.stages) > 1 for s in p.stages]
     found = filter(None, map(script.guarded_work, bodies))
-    return [pipeline for pipeline in found if script.is_work(pipeline.stages[0])]
+    lone_commands = (pipeline for pipeline in found if len(pipeline.stages) == 1)
+    return [pipeline for pipeline in lone_commands if script.is_work(pipeline.stages[0])]
 
 
-class _Check:
+class _PipelineCheck:
     """Writes the shell text that checks one pipeline."""
 
     def __init__(self, script: Script, pipeline: Pipeline, folder: str) -> None:
@@ -99,6 +101,7 @@ class _Check:
         )
 
     def edits(self) -> Iterator[Edit]:
+        """Yield the edits that note each stage's failure, and return it after the pipeline."""
         script, pipeline = self._script, self._pipeline
         if self._is_launch and script.signals_its_jobs and script.sends_sigkill:
             return  # no subshell can pass that signal on
@@ -108,19 +111,19 @@ class _Check:
         wraps = not (statuses and self._has_verdict) or self._early_reader > 0
         if self._has_verdict:
             yield Edit(pipeline.start, pipeline.start, "{ ")
-        tests = []
+        stage_checks = []
         for index, stage in enumerate(pipeline.stages):
             if wraps:
                 yield from self._wrapped(index, stage)
             elif stage in feeders:
-                tests.append(self._test(stage, f"${{{index + 2}}}"))
+                stage_checks.append(self._note_failure(stage, f"${{{index + 2}}}"))
         if self._has_verdict:
             # Before `&&`, a utility's status is an answer.
             if not pipeline.link or programs.does_the_work(last.texts):
-                tests.append(self._test(last, "$1"))
-            yield Edit(pipeline.end, pipeline.end, f"; {self._verdict(statuses, tests)}; }}")
+                stage_checks.append(self._note_failure(last, "$1"))
+            yield Edit(pipeline.end, pipeline.end, f"; {self._verdict(statuses, stage_checks)}; }}")
 
-    def _verdict(self, statuses: str | None, tests: list[str]) -> str:
+    def _verdict(self, statuses: str | None, stage_checks: list[str]) -> str:
         """Return text that ends with the pipeline's own status, or else with a stage's failure.
 
         The first comes before `&&`, so that `set -e` and an ERR trap do not see it twice.
@@ -128,7 +131,7 @@ class _Check:
         note, remove = self._to_return, "command -p rm -f"
         tidy = f"{remove} {self._closed}; " if self._early_reader else ""
         own = (
-            f'set -- "$?" {statuses or ""}; set +e; {"".join(tests)}{tidy}'
+            f'set -- "$?" {statuses or ""}; set +e; {"".join(stage_checks)}{tidy}'
             f'case $1 in 0) ;; *) [ ! -e {note} ] || {remove} {note};; esac; exit "$1"'
         )
         hidden = (
@@ -139,39 +142,40 @@ class _Check:
             hidden += f"; {remove} {self._failed}"
         return f"( {own} ) 2>/dev/null && ( {hidden} ) 2>/dev/null"
 
-    def _test(self, stage: Stage, status: str) -> str:
+    def _note_failure(self, stage: Stage, status: str) -> str:
         """Return text that notes the stage's status if it is a failure."""
-        script, context = self._script, self._pipeline.context
-        is_probe = context.substituted or not (
-            programs.does_the_work(stage.texts) or script.function_of(stage)
-        )
-        if (
-            stage.words
-            and stage.texts[0] != "wait"
-            and is_probe
-            and _HIDES_ERRORS.search(script.source(stage))
-        ):
-            return ""  # its failure is expected
         notes = [] if self._is_handled else [self._failed]
-        notes += (
-            [self._to_return] if self._has_verdict and stage != self._pipeline.stages[-1] else []
-        )
-        if not notes or programs.is_helper(stage.texts):
+        if self._has_verdict and stage != self._pipeline.stages[-1]:
+            notes.append(self._to_return)
+        if not notes or programs.is_helper(stage.texts) or self._is_expected_to_fail(stage):
             return ""
-        harmless = [0, SIGPIPE, *script.answers(stage)]
-        if context.background or stage.texts[:1] == ["wait"]:
-            harmless += [*STOPPED, 137] if script.sends_sigkill else STOPPED
-        if stage.texts[:1] == ["wait"]:
-            harmless += [138, 140]  # a trap for SIGUSR1 or SIGUSR2 has interrupted it
+        harmless = case_pattern(self._harmless_statuses(stage))
         writes = "; ".join(f'echo "{status}" >>{note}' for note in notes)
-        return f"case {status} in {case_pattern(harmless)}) ;; *) {writes};; esac; "
+        return f"case {status} in {harmless}) ;; *) {writes};; esac; "
+
+    def _is_expected_to_fail(self, stage: Stage) -> bool:
+        """Say whether the stage only asks something, and the script hides its errors."""
+        if not stage.words or stage.waits_by_pid:
+            return False
+        is_work = programs.does_the_work(stage.texts) or self._script.function_of(stage)
+        only_asks = self._pipeline.context.substituted or not is_work
+        return only_asks and _HIDES_ERRORS.search(self._script.source(stage)) is not None
+
+    def _harmless_statuses(self, stage: Stage) -> list[int]:
+        statuses = [0, SIGPIPE, *self._script.statuses_for_no(stage)]
+        if self._pipeline.context.background or stage.waits_by_pid:
+            statuses += [*STOPPED, KILLED] if self._script.sends_sigkill else STOPPED
+        if stage.waits_by_pid:
+            statuses += _INTERRUPTED
+        return statuses
 
     def _wrapped(self, index: int, stage: Stage) -> Iterator[Edit]:
         """Yield the edits that run a stage in a subshell, which notes how it ends."""
         script, is_last = self._script, index == len(self._pipeline.stages) - 1
-        set_up, at_exit = "", "" if is_last else self._test(stage, "$1")
+        set_up, at_exit = "", "" if is_last else self._note_failure(stage, "$1")
         if at_exit and index < self._early_reader:
-            at_exit = f"[ -e {self._closed} ] || {at_exit}"
+            is_broken_pipe = f"case $1 in {case_pattern(_BROKEN_PIPE)}) ;; *) false;; esac"
+            at_exit = f"[ -e {self._closed} ] && {is_broken_pipe} || {at_exit}"
         elif 0 < index == self._early_reader and not (is_last and self._is_launch):
             set_up, at_exit = f"command -p rm -f {self._closed}; ", f"{at_exit}: >>{self._closed}; "
         if not at_exit:

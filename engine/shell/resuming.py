@@ -60,21 +60,25 @@ def _passes_on(script: Script, number: int) -> bool:
     positional = {"": {"@", "*", str(number)}}  # the parameters that may hold it, by function
     stages = [(s, p.context.function) for p in script.pipelines for s in p.stages if not s.is_block]
     commands = [s for s, _ in stages if script.is_work(s) and not script.function_of(s)]
-    trainer, size = _surely_trains(commands), -1
-    while size != (size := len(variables) + sum(map(len, positional.values()))):
+    trainer = _surely_trains(commands)
+    receivers = [trainer] if trainer else commands
+    while True:  # follow it through variables and functions, until it reaches no more of them
+        known = len(variables) + sum(map(len, positional.values()))
         for stage, function in stages:
             source = script.source(stage)
             if stage.texts[:1] == ["shift"] and not function:
                 positional[""] |= set(map(str, range(1, number)))
-            if (variables | positional.get(function, set())).isdisjoint(_EXPANSION.findall(source)):
+            holders = variables | positional.get(function, set())
+            if holders.isdisjoint(_EXPANSION.findall(source)):
                 continue
             if called := script.function_of(stage):
                 positional[called] = set("@*123456789")
-            elif source.startswith("export ") or stage in ([trainer] if trainer else commands):
+            elif source.startswith("export ") or stage in receivers:
                 return True
             elif not stage.words:
                 variables.update(re.findall(r"(?:^|\s)(\w+)\+?=", source))
-    return False
+        if known == len(variables) + sum(map(len, positional.values())):
+            return False
 
 
 def _text_index(command: Sequence[str], shell: bool) -> int | None:
@@ -87,6 +91,7 @@ def _text_index(command: Sequence[str], shell: bool) -> int | None:
 
 
 def _trainer(text: str) -> Stage:
+    """Return the command of the text that trains, or raise if that is in doubt."""
     stages = [
         stage
         for pipeline in syntax.pipelines(text)
@@ -114,9 +119,8 @@ def _surely_trains(commands: Sequence[Stage]) -> Stage | None:
         return None
     # A longer name, such as `train_tokenizer`, may be that of a step before the training.
     name = names.pop(found[0])
-    return (
-        found[0] if _TRAINER.fullmatch(name) or all(map(_SIDE_TASK.match, names.values())) else None
-    )
+    others_are_side_tasks = all(map(_SIDE_TASK.match, names.values()))
+    return found[0] if _TRAINER.fullmatch(name) or others_are_side_tasks else None
 
 
 def _script_of(words: Sequence[str]) -> str:

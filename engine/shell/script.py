@@ -14,6 +14,8 @@ from gpudeck.engine.shell.syntax import Launch, Pipeline, Stage
 _COMMENT = re.compile(r"(^|\s)#.*")
 _STAGE_STATUSES = re.compile(r"\$\{?pipestatus", re.IGNORECASE)
 _STATUS = re.compile(r"\$\{?(\?|pipestatus)", re.IGNORECASE)
+_PRINTS = re.compile(r"(echo|printf)\b")
+_ASSIGNMENT = re.compile(r"(?:(?:local|declare|export) +)?(\w+)=\S+")
 _KILL = r"^[^#\n]*\bp?kill\b"
 _SIGKILL = re.compile(rf"{_KILL} +-(s +)?(9|(SIG)?KILL)\b", re.MULTILINE)
 _JOBS = re.compile(rf"^[^#\n]*\bjobs +-\w*p|{_KILL}.* (%|-P)", re.MULTILINE)
@@ -61,7 +63,7 @@ class Script:
         """Say whether the stage is a command, and neither a small utility nor a monitor."""
         return not (programs.is_utility(stage.texts) or programs.is_helper(stage.texts))
 
-    def answers(self, stage: Stage) -> tuple[int, ...]:
+    def statuses_for_no(self, stage: Stage) -> tuple[int, ...]:
         """Return the statuses with which the stage says "no", and does not fail."""
         if body := self.body(stage):
             return (1,) if self.ends_in_a_question(body) else ()
@@ -127,7 +129,7 @@ class Script:
         """Return the numbers of the lines with pipelines or launches that cannot be checked."""
         lines = [
             line
-            for line, source in syntax.unread(self.text)
+            for line, source in syntax.unparsed_parts(self.text)
             if re.search(r"(?<![|&<>])[|&](?![|&>])", source)
             and (not source.startswith("`") or programs.does_the_work(source.strip("`").split()))
         ]
@@ -144,9 +146,21 @@ class Script:
         return pipeline.context.is_result or self._sequel(pipeline)[1] == "return"
 
     def _acts_on(self, pipeline: Pipeline, variable: re.Pattern[str]) -> bool:
+        """Say whether the script does more than print this variable's value after the pipeline."""
         gap, command = self._sequel(pipeline)
-        only_prints = re.match(r"(echo|printf)\b", command)
-        return bool(variable.search(gap if only_prints else gap + command))
+        if variable.search(gap):  # as in `case $? in`
+            return True
+        if not variable.search(command) or _PRINTS.match(command):
+            return False
+        saved = _ASSIGNMENT.fullmatch(command)
+        return not (saved and self._is_only_printed(saved[1]))
+
+    def _is_only_printed(self, variable: str) -> bool:
+        """Say whether the script does nothing with this variable but set it and print it."""
+        use = re.compile(rf"\b{variable}\b(?!=)")
+        commands = (self.source(stage) for p in self.pipelines for stage in p.stages)
+        printed = sum(len(use.findall(command)) for command in commands if _PRINTS.match(command))
+        return len(use.findall(_COMMENT.sub("", self.text))) <= printed
 
     def _on_success(self, pipeline: Pipeline) -> str:
         """Return the text of what `&&` runs after the pipeline."""

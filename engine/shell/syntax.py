@@ -28,6 +28,8 @@ _FOREIGN = re.compile(rb"(?<=\$\{)[\w.+=@-]+\.best(?=\})|(?<![$\\])[!@+*?]\([\w.
 
 
 class Word(NamedTuple):
+    """A word is a command's name or one of its arguments."""
+
     text: str  # without its quotes; as it was written if the shell would expand it
     start: int  # places count bytes
     end: int
@@ -45,8 +47,15 @@ class Stage(NamedTuple):
     def texts(self) -> list[str]:
         return [word.text for word in self.words]
 
+    @property
+    def waits_by_pid(self) -> bool:
+        """Say whether it is a `wait` with arguments, which returns the status of one process."""
+        return len(self.words) > 1 and self.words[0].text == "wait"
+
 
 class Context(NamedTuple):
+    """A context says what surrounds a pipeline."""
+
     tested: bool = False  # `if`, `while`, `!` or `||` takes its failure into account
     substituted: bool = False  # inside `$(...)` or `<(...)`
     background: bool = False
@@ -79,6 +88,8 @@ class Launch(NamedTuple):
 
 
 class Edit(NamedTuple):
+    """An edit puts its text in place of the bytes from `start` to `end`."""
+
     start: int
     end: int
     text: str
@@ -118,7 +129,7 @@ def ends_cleanly(text: str) -> bool:
     return bool(found) and found[-1].start == len(os.fsencode(text)) + 2
 
 
-def unread(text: str) -> list[tuple[int, str]]:
+def unparsed_parts(text: str) -> list[tuple[int, str]]:
     """Return the line number and the text of each part whose commands `pipelines` leaves out."""
     return [
         (node.start_point[0] + 1, os.fsdecode(node.text or b""))

@@ -33,3 +33,11 @@ def test_the_hook_outlasts_whatever_sets_the_path(deck, project, shell):
 def test_source_that_python_reads_as_input_is_said_to_be_live(deck, project, line):
     log = log_of(deck, run_after_an_edit(deck, "bash", line))
     assert "so its code is live" in log and "run as it was" not in log
+
+
+@pytest.mark.parametrize("before", ["timeout 60", "nice -n 1", "echo start >/dev/null &&"])
+def test_the_script_is_frozen_behind_a_wrapper_or_a_message(deck, project, before):
+    commit({"run.sh": "echo queued"})
+    deck.run(["bash", "-c", f"{before} bash run.sh"], snapshot=True, hold=True)
+    write_files({"run.sh": "echo edited"})
+    assert printed(deck, finish(deck)[0]) == ["queued"]

@@ -64,6 +64,10 @@ def assert_as_in_the_shell(command, folder):
         (f"{CRASH} & sleep 0.5; exit 0", "step\n"),
         (f"f() {{ cd . && {CRASH}; }}; (f & wait); true", "step\n"),
         (f"{CRASH} & p=$!; wait $p; echo later", "step\nlater\n"),
+        (f"{CRASH} & sh -c : & wait $! || exit 1; wait", "step\n"),
+        (f"{CRASH} & sleep 0.5; exec sh -c :", "step\n"),
+        (f'{CRASH} | cat; code=$?; echo "ended with $code"', "step\nended with 3\n"),
+        ("sh -c 'echo step; sleep 0.3; exit 3' | head -1", "step\n"),
         (f"trap 'kill $(jobs -p) 2>/dev/null || :' EXIT; {CRASH} | cat & wait", "step\n"),
     ],
 )
@@ -100,6 +104,9 @@ def test_a_failure_anywhere_in_a_pipeline_fails_the_job(shell, tmp_path, text, o
         "set -e; ls -t ckpt/a.pt | tail -n +4 | xargs -r rm; find no 2>&1 | wc -l",
         f"set -e; V=$({CRASH} 2>/dev/null | tail -1); echo $V",
         f"{CRASH} & wait $! || echo handled; wait",
+        f"{CRASH} & a=$!; sh -c : & for p in $a $!; do if ! wait $p; then echo no; fi; done",
+        f"{CRASH} & wait $! 2>/dev/null; code=$?; case $code in 3) echo three;; esac",
+        "sh -c : & exec 3>log; echo a >&3; cat log",
         "sh -c 'exec sleep 60' & kill $!; wait; sh -c : & wait $!; wait; echo $?",
         "sh -c : & (exit 5); exit",
         "sh -c : & (wait; echo $?); false",
@@ -135,7 +142,7 @@ TRAP = "trap 'echo failed at line $LINENO' ERR\n"
         f"set -E; {TRAP}: >l; grep a l | head -1 >out; grep a l | cat >>out & wait; cat out",
         f"{TRAP}echo a | grep b; echo $?",
         f"set -E; {TRAP}echo a | grep -q b; echo $?",
-        f"{CRASH} | cat; codes=(${{PIPESTATUS[@]}}); echo ${{codes[*]}}",
+        f"{CRASH} | cat; codes=(${{PIPESTATUS[@]}}); [ $codes = 3 ] && echo ${{codes[*]}}",
         "set -o pipefail; yes | head -1; echo $?",
         "trap 'echo got >&2' USR1; (sleep 0.3; kill -USR1 $$) & "
         "sh -c 'exec sleep 60' & wait; echo $?; kill $!",
@@ -157,6 +164,7 @@ def test_a_bash_script_keeps_its_traps_data_and_call_stack(tmp_path, text):
         f"set -o pipefail; {CRASH} | cat; echo finished",
         f"shopt -s extglob\nls !(zz)\n{CRASH} | cat; echo finished",
         f"{CRASH} | cat; echo ${{PIPESTATUS[0]}}",
+        f"{CRASH} & a=$!; sh -c : & wait $a $! || exit 1",
     ],
 )
 def test_what_only_bash_can_say_turns_no_check_off(tmp_path, text):

@@ -14,6 +14,7 @@ from tests.support.projects import write_files
         "cd src && A=1 python t.py@ >log && echo done # note",
         "python t.py >log --lr 1@",
         "python prepare.py; torchrun train.py@ && python score.py --on train.csv",
+        "python make_train_split.py && python train.py@",
         "cat rows | my-trainer -v@ | grep loss",
         "timeout 2h python t.py --seed $(python seed.py)@ &\nwait\n",
         "python t.py \\\n  --from ${base.best}@;",

@@ -61,6 +61,7 @@ def test_a_monitor_that_is_left_behind_is_ended_and_fails_nothing(deck):
         "awk 'BEGIN { for (i = 0; i < 2e7; i++); print 1 >\"model\" }' &",
         "nohup sh -c 'head -c 200M /dev/zero | tr -c a b | tail -c 1; touch model' &",
         "(while :; do sleep 300; done) & loop=$!; sleep 0.3; touch model; kill $loop",
+        "echo 'sleep 1; ls; sleep 1; touch model' >prep.sh; nohup bash prep.sh &",
         "touch model; (tail -f model | grep a | cat; :) &",
     ],
 )

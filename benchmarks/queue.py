@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.support.queues import Gpudeck, Pueue, Queue, TaskSpooler
 from benchmarks.table import Row
-from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Slot, Waiting
+from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot, WaitingJob
 from gpudeck.engine.scheduling.scheduler import schedule
 from tests.support.decks import build_nvml
 
@@ -141,7 +141,7 @@ def scheduling() -> list[Row]:
     machine = Machine(
         tuple(Slot(f"g{i}", i, "A100", size, size) for i in range(16)), 64, 1 << 40, 64
     )
-    running = [Running(-i, 0, Demand(gpus=1), (f"g{i}",), ends_at=600 * i) for i in range(12)]
+    running = [RunningJob(-i, 0, Demand(gpus=1), (f"g{i}",), ends_at=600 * i) for i in range(12)]
 
     def one_pass(count: int) -> float:
         def demand() -> Demand:
@@ -151,7 +151,7 @@ def scheduling() -> list[Row]:
                 rng.choice((1, 1, 2, 4, 8)), share, group=f"g{rng.randrange(5)}", time=limit
             )
 
-        queue = [Waiting(job, rng.randrange(5), demand(), 1) for job in range(1, count + 1)]
+        queue = [WaitingJob(job, rng.randrange(5), demand(), 1) for job in range(1, count + 1)]
         return timed(lambda: schedule(queue, running, machine, 2), 7)
 
     small, large = one_pass(10_000), one_pass(100_000)

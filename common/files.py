@@ -21,7 +21,7 @@ BOM_SIZE = 3
 
 
 @contextmanager
-def reading(path: StrPath) -> Iterator[None]:
+def explain_read_errors(path: StrPath) -> Iterator[None]:
     """Turn a failure to read the path into a UserError."""
     try:
         yield
@@ -46,7 +46,7 @@ def open_text(path: StrPath, errors: str = "replace") -> io.TextIOWrapper:
 
 def read_text(path: StrPath, *, limit: int = MAX_TEXT) -> str:
     """Return the text of a file of at most `limit` bytes, or raise a UserError."""
-    with reading(path), open_text(path, "strict") as file:
+    with explain_read_errors(path), open_text(path, "strict") as file:
         if os.fstat(file.fileno()).st_size > limit:
             size = format_size(limit)
             raise UserError(f"{path} is larger than {size}, the limit for such a file.")

@@ -182,20 +182,20 @@ def spellings(cls: Any) -> dict[str, str]:
 
 
 @cache
-def _tables(cls: Any) -> tuple[dict[str, Option], dict[str, str], str | None]:
+def _lookup_tables(cls: Any) -> tuple[dict[str, Option], dict[str, str], str | None]:
     options = declared(cls)
     return options, spellings(cls), next((name for name, o in options.items() if o.rest), None)
 
 
 def option_for(cls: Any, key: str) -> Option | None:
     """Find the option that a key sets, under any of its spellings."""
-    options, known, _ = _tables(cls)
+    options, known, _ = _lookup_tables(cls)
     return options.get(known.get(key.replace("-", "_"), ""))
 
 
 def parse_values(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """Parse the given options, and return them under their field names. None means not given."""
-    options, known, collector = _tables(cls)
+    options, known, collector = _lookup_tables(cls)
     parsed: dict[str, Any] = {}
     for key, value in values.items():
         name = known.get(key.replace("-", "_"))
@@ -220,14 +220,14 @@ def _parse_one(declaration: Option, key: str, value: Any) -> Any:
         if not declaration.repeat:
             return declaration.parse(value)
         if isinstance(value, Mapping):
-            value = [f"{name}={_plain(item)}" for name, item in value.items()]
+            value = [f"{name}={_text_or_empty(item)}" for name, item in value.items()]
         items = value if type(value) in (list, tuple) else [value]  # a Job is one value
         return tuple(declaration.parse(item) for item in items)
     except ValueError as error:
         raise UserError(f"{key}: {error}.", key=key) from None
 
 
-def _plain(value: object) -> str:
+def _text_or_empty(value: object) -> str:
     return "" if value is None else text(value)
 
 

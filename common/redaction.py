@@ -12,13 +12,13 @@ from gpudeck.common.secrets import is_secret_argument, without_secrets
 _PATH = re.compile(r"""(?<![^\s=:,+"'(])(?:file://|~\w*|\.\.?)?(?:/[^\s/,+"')\]]+)+/?""")
 
 
-def public(value: Any) -> Any:
+def redacted(value: Any) -> Any:
     """Copy JSON-like data without its secrets, and with each local path cut to its last name."""
     if isinstance(value, Mapping):
         kept = ((str(key), item) for key, item in value.items())
-        return {public(key): public(item) for key, item in kept if not is_secret_argument(key)}
+        return {redacted(key): redacted(item) for key, item in kept if not is_secret_argument(key)}
     if isinstance(value, list | tuple):
-        return [public(item) for item in value]
+        return [redacted(item) for item in value]
     if value is None or isinstance(value, int | float):
         return value
     text = without_secrets(str(value))

@@ -28,8 +28,8 @@ _TEXT_KEY = (
 _TEXT_TABLES = ("venvs", "keys", "models")  # the keys in these are the user's own
 
 
-class Written:
-    """A number, truth value or null whose text would be lost by writing it anew, like `12.10`."""
+class TypedScalar:
+    """Holds a number, truth value or null with the text that it was typed as, like `12.10`."""
 
     __slots__ = ("text", "value")
 
@@ -46,8 +46,11 @@ class Written:
         return bool(self.value)
 
 
-def scalar(word: str) -> Any:
-    """Read unquoted text as a number, a truth value, None, a `Written` one of those, or itself."""
+def parse_scalar(word: str) -> Any:
+    """Read unquoted text as a number, a truth value or None, or else leave it as text.
+
+    The result is a `TypedScalar` if writing the value anew would give other text.
+    """
     value: Any = word
     if len(word) > 64 or re.fullmatch(COMMIT, word):
         return word
@@ -59,56 +62,68 @@ def scalar(word: str) -> Any:
         value = _WORDS[word.lower()]
     else:
         return word
-    return value if word == ("null" if value is None else text(value)) else Written(word, value)
+    return value if word == ("null" if value is None else text(value)) else TypedScalar(word, value)
 
 
-def meaning(value: Any) -> Any:
-    """Return what a `Written` means, and any other value as it is."""
-    return value.value if isinstance(value, Written) else value
+def parsed_value(value: Any) -> Any:
+    """Return the value of a `TypedScalar`, and any other value as it is."""
+    return value.value if isinstance(value, TypedScalar) else value
 
 
-def plain(value: Any, key: str = "") -> Any:
-    """Replace each `Written` in a nested value by its meaning, or by its text if the key says."""
-    if isinstance(value, Written):
+def resolve_scalars(value: Any, key: str = "") -> Any:
+    """Replace each nested `TypedScalar` by its value, or by its text under a key for text."""
+    if isinstance(value, TypedScalar):
         is_number = type(value.value) in (int, float)
-        return value.text if is_number and re.fullmatch(_TEXT_KEY, key) else parameter(value, key)
+        return (
+            value.text
+            if is_number and re.fullmatch(_TEXT_KEY, key)
+            else resolve_parameters(value, key)
+        )
     if isinstance(value, list):
-        return [plain(item, key) for item in value]
+        return [resolve_scalars(item, key) for item in value]
     if isinstance(value, dict):
         table = key in _TEXT_TABLES
-        return _with_values(value, lambda own, item: plain(item, "name" if table else own))
+        return _with_values(
+            value, lambda own, item: resolve_scalars(item, "name" if table else own)
+        )
     return value
 
 
-def parameter(value: Any, key: str = "") -> Any:
-    """Replace each `Written` by its meaning, or by its text under a `NAME_KEY`. For users' keys."""
-    if isinstance(value, Written):
+def resolve_parameters(value: Any, key: str = "") -> Any:
+    """Replace each nested `TypedScalar` by its value, or by its text under a `NAME_KEY`.
+
+    This is for keys that users choose, of which less is known than `resolve_scalars` assumes.
+    """
+    if isinstance(value, TypedScalar):
         is_name = value.value is not None and re.fullmatch(NAME_KEY, key)
         return value.text if is_name else value.value
     if isinstance(value, list):
-        return [parameter(item, key) for item in value]
+        return [resolve_parameters(item, key) for item in value]
     if isinstance(value, dict):
-        return {own: parameter(item, own) for own, item in value.items()}
+        return {own: resolve_parameters(item, own) for own, item in value.items()}
     return value
 
 
-def plain_options(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Replace each `Written` as `plain` does, but by their declarations for the class's options."""
+def resolve_options(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Replace each `TypedScalar` by its text or its value, as the class's option takes it.
+
+    Keys that the class does not declare are left to `resolve_scalars`.
+    """
 
     def one(key: str, value: Any) -> Any:
         if isinstance(value, list):
             return [one(key, item) for item in value]
-        if isinstance(value, Written) and (option := option_for(cls, key)):
+        if isinstance(value, TypedScalar) and (option := option_for(cls, key)):
             is_text = value.value is not None and _gives_text(option.parse, value.text)
             return value.text if is_text else value.value
-        return plain(value, key)
+        return resolve_scalars(value, key)
 
     return {key: one(key, value) for key, value in values.items()}
 
 
 def with_usual_exponents(value: Any) -> Any:
     """Respell each number with a negative exponent as Python does, so `1e-5` becomes `1e-05`."""
-    if isinstance(value, Written):
+    if isinstance(value, TypedScalar):
         return value.value if "e-" in value.text.lower() else value
     if isinstance(value, list):
         return [with_usual_exponents(item) for item in value]

@@ -44,9 +44,9 @@ class Secrets:
     def __init__(
         self, *environments: Mapping[str, str], texts: Iterable[str] = (), known: Iterable[str] = ()
     ) -> None:
-        values = {*known, *_in_text(" ".join(texts))}
+        values = {*known, *_secrets_in_text(" ".join(texts))}
         for environment in environments:
-            values.update(_in_variables(tuple(environment.items())))
+            values.update(_secrets_in_variables(tuple(environment.items())))
         self.values = sorted((v for v in values if len(v) >= _SHORTEST), key=len, reverse=True)
 
     def mask(self, value: T) -> T:
@@ -115,15 +115,15 @@ def is_secret_argument(name: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _in_variables(variables: tuple[tuple[str, str], ...]) -> list[str]:
+def _secrets_in_variables(variables: tuple[tuple[str, str], ...]) -> list[str]:
     named = [value for name, value in variables if is_secret_variable(name, value)]
     # A line break in a value is printed as an escape, and a stray one is a common cause of errors.
     lines = [line.strip() for value in named for line in value.splitlines()]
-    return [*lines, *_by_shape(" ".join(value for _, value in variables))]
+    return [*lines, *_secrets_by_shape(" ".join(value for _, value in variables))]
 
 
-def _in_text(text: str) -> Iterator[str]:
-    yield from _by_shape(text)
+def _secrets_in_text(text: str) -> Iterator[str]:
+    yield from _secrets_by_shape(text)
     for lead in _LEAD.finditer(text):
         name = lead[1].rstrip('=": ')
         named = _VARIABLE.search(name) if name.isupper() else is_secret_argument(name)
@@ -132,7 +132,7 @@ def _in_text(text: str) -> Iterator[str]:
             yield from (value[0], value[0].partition(",")[0])  # it may be one of a list
 
 
-def _by_shape(text: str) -> Iterator[str]:
+def _secrets_by_shape(text: str) -> Iterator[str]:
     yield from _URL_PASSWORD.findall(text)
     for match in _TOKEN.finditer(text):
         is_a_name = match[1].islower() and not match[1].isalnum()  # hf_finetune_whisper_large.py

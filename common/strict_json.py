@@ -15,7 +15,7 @@ def dumps(value: object, *, indent: int | None = None) -> str:
         return json.dumps(_spelled_out(value), indent=indent, allow_nan=False, default=str)
 
 
-def number(value: object) -> float | None:
+def read_number(value: object) -> float | None:
     """Return the number that `dumps` wrote, or None for anything that is not one."""
     if isinstance(value, str):
         return _NON_FINITE.get(value)

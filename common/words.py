@@ -19,7 +19,7 @@ def as_word(value: object) -> str:
 
 def _bracketed(value: object, *, in_mapping: bool) -> str:
     """Keep values as typed, except where that would make a mapping invalid as JSON."""
-    from gpudeck.common.scalars import Written
+    from gpudeck.common.scalars import TypedScalar
 
     if isinstance(value, dict):
         pairs = (
@@ -29,7 +29,7 @@ def _bracketed(value: object, *, in_mapping: bool) -> str:
         return f"{{{','.join(pairs)}}}"
     if isinstance(value, list | tuple):
         return f"[{','.join(_bracketed(item, in_mapping=in_mapping) for item in value)}]"
-    if isinstance(value, Written):
+    if isinstance(value, TypedScalar):
         if value.text and (not in_mapping or re.fullmatch(_JSON_NUMBER, value.text)):
             return value.text
         value = value.value

@@ -337,9 +337,9 @@ class Deck:
 
     def doctor(self) -> list[Finding]:
         """Check the settings, state folder, driver, terminal, extras and cluster."""
-        from gpudeck.engine.doctor import check_up
+        from gpudeck.engine.doctor import run_checks
 
-        return check_up(self)
+        return run_checks(self)
 
     def check_store(self) -> None:
         """Read the whole store, and rebuild it from the job folders if it is damaged."""

@@ -46,7 +46,7 @@ class CheckedDeck(Protocol):
     def memory(self) -> SystemMemory: ...
 
 
-def check_up(deck: CheckedDeck) -> list[Finding]:
+def run_checks(deck: CheckedDeck) -> list[Finding]:
     """Run every check. One that raises gives a fault, and the rest still run."""
     checks: dict[str, Callable[[CheckedDeck], Iterator[Verdict]]] = {
         "settings": _settings,

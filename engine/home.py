@@ -95,7 +95,7 @@ class DeckFolder(NamedTuple):
         return os.path.join(folder, name)
 
 
-class OpenDeck:
+class DeckIdentity:
     """Tells a deck from a new one that was made in its place, after the user deleted it."""
 
     def __init__(self, deck: DeckFolder) -> None:

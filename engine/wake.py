@@ -30,7 +30,9 @@ STOPPED_NOTICE = "The daemon is stopped, so no job starts or ends. Run: gpudeck 
 
 def running_daemon(deck: DeckFolder) -> processes.Process | None:
     """Return the daemon's process, which is woken if a SIGSTOP has frozen it."""
-    daemon = processes.find((read_json(deck.runtime("daemon.json")) or {}).get("identity"))
+    daemon = processes.find_by_identity(
+        (read_json(deck.runtime("daemon.json")) or {}).get("identity")
+    )
     if daemon:
         daemon.wake_if_stopped()
     return daemon
@@ -39,7 +41,7 @@ def running_daemon(deck: DeckFolder) -> processes.Process | None:
 def daemon_notice(deck: DeckFolder) -> str | None:
     """What the running daemon has to complain of."""
     about = read_json(deck.runtime("daemon.json")) or {}
-    return about.get("notice") if processes.find(about.get("identity")) else None
+    return about.get("notice") if processes.find_by_identity(about.get("identity")) else None
 
 
 def is_outdated(deck: DeckFolder) -> bool:
@@ -89,7 +91,7 @@ def ensure_daemon(deck: DeckFolder, *, unless_stopped: bool = False) -> bool:
     return True
 
 
-def make_room_for_jobs(deck: DeckFolder, others_wait: Callable[[], bool]) -> None:
+def replace_limited_daemon(deck: DeckFolder, others_wait: Callable[[], bool]) -> None:
     """Replace a daemon that could not give jobs our ulimits or niceness, as it has lower ones.
 
     Where each is the lower in something, the daemon stays for the jobs that already wait.
@@ -112,7 +114,7 @@ def await_daemon(deck: DeckFolder, timeout: float = 15.0) -> processes.Process |
     deadline = time.monotonic() + timeout
     while True:
         about = read_json(deck.runtime("daemon.json")) or {}
-        daemon = processes.find(about.get("identity"))
+        daemon = processes.find_by_identity(about.get("identity"))
         if (daemon and about["passed"]) or time.monotonic() > deadline:
             return daemon
         time.sleep(0.01)
@@ -151,7 +153,7 @@ def end_daemon(deck: DeckFolder) -> bool:
         daemon.send(number)
         deadline = time.monotonic() + 5
         while time.monotonic() < deadline:
-            if processes.find(daemon.identity) is None:
+            if processes.find_by_identity(daemon.identity) is None:
                 return True
             time.sleep(0.005)
     raise UserError(f"The daemon, process {daemon.pid}, does not end. Is {deck.home} hung?")

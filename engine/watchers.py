@@ -11,12 +11,12 @@ from gpudeck.engine.home import DeckFolder
 LATELY = 30.0
 
 
-def want(deck: DeckFolder, what: str) -> None:
+def mark_watched(deck: DeckFolder, what: str) -> None:
     with suppress(OSError), open(deck.runtime(f"{what}.wanted"), "w"):
         pass
 
 
-def wanted_lately(deck: DeckFolder, what: str) -> bool:
+def is_watched(deck: DeckFolder, what: str) -> bool:
     with suppress(FileNotFoundError):
         return time.time() - os.path.getmtime(deck.runtime(f"{what}.wanted")) < LATELY
     return False

@@ -13,7 +13,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import not_text, open_regular, open_text, read_text, reading
+from gpudeck.common.files import explain_read_errors, not_text, open_regular, open_text, read_text
 from gpudeck.common.tables import Header, Usable, find_header, rows_below
 from gpudeck.common.units import format_size
 
@@ -42,7 +42,7 @@ def suffix(path: str) -> str:
 
 
 def _lines(path: str) -> Iterator[str]:
-    with reading(path), open_text(path, "strict") as file:
+    with explain_read_errors(path), open_text(path, "strict") as file:
         number = 0
         try:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), ""), 1):
@@ -150,7 +150,7 @@ def _used_twice(names: list[str], usable: Usable) -> str | None:
 def _parquet(path: str, usable: Usable) -> Iterator[tuple[str, Any]]:
     from pyarrow import ArrowException, parquet  # type: ignore[import-untyped]
 
-    with reading(path):
+    with explain_read_errors(path):
         open_regular(path).close()  # Arrow would wait on a pipe
     try:
         batches = parquet.ParquetFile(path).iter_batches(batch_size=256)

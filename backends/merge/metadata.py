@@ -20,7 +20,7 @@ from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.weights.companion_files import copy_companions, set_chat_template
 from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
-from gpudeck.common.redaction import public
+from gpudeck.common.redaction import redacted
 
 LAMBDAS = "learned_lambdas.json"
 CONFIG = "mergekit_config.yml"
@@ -62,7 +62,7 @@ def write_record(options: MergeOptions, request: Request, plan: Plan, folder: Pa
             write_json(folder / LAMBDAS, request.lambdas.document())
         else:
             shutil.copyfile(request.lambdas.path, folder / LAMBDAS)
-    saved = public(document) if options.push_to_hub else document
+    saved = redacted(document) if options.push_to_hub else document
     text = yaml.safe_dump(saved, sort_keys=False, allow_unicode=True)
     (folder / name).write_text(text, encoding="utf-8")
     if request.lambdas:

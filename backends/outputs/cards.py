@@ -19,7 +19,7 @@ from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text, write_atomic
-from gpudeck.common.redaction import public
+from gpudeck.common.redaction import redacted
 
 LINEAGE = "lineage.json"
 _HEADINGS = {"train": "Trained", "merge": "Merged", "export": "Exported"}
@@ -69,7 +69,7 @@ def write_card(
     # An adapter that states no licence is under its base's; any other model's is unknown.
     stated = zip((parent["license"] for parent in earlier), adapters, strict=True)
     licenses = _unique(name for name, adapter in stated if name or not adapter)
-    lineage = public(
+    lineage = redacted(
         {
             "base_model": _unique(base for parent in earlier for base in parent["base_model"]),
             "license": licenses[0] if len(licenses) == 1 else None,

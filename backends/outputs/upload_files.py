@@ -14,7 +14,7 @@ from gpudeck.backends.sources.checkpoints import best_checkpoint, is_weights_fil
 from gpudeck.backends.sources.locating import hub_id
 from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
-from gpudeck.common.redaction import public
+from gpudeck.common.redaction import redacted
 
 # A run's working files: large, and full of local paths.
 _STAYS_HERE = (".", "checkpoint-", "runs/", "wandb/", "training_args.bin", "trainer_state.json")
@@ -61,4 +61,4 @@ def _cleaned(value: Any, key: str = "") -> Any:
     if hub_id(value) and not os.path.exists(value):
         return value
     # A bare name would be taken for the Hub's model of that name, which may be another.
-    return f"./{public(os.path.abspath(value))}" if key.startswith("base_") else public(value)
+    return f"./{redacted(os.path.abspath(value))}" if key.startswith("base_") else redacted(value)

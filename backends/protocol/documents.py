@@ -1,7 +1,7 @@
 """Reads the YAML and JSON files that people write, with the line of every key.
 
 Scalars follow YAML 1.2: `1e-5` is a number, while `no`, `01:30:00` and dates stay text.
-With `as_written`, one whose text would be lost is a `Written`, for the caller to settle.
+With `as_written`, one whose text would be lost is a `TypedScalar`, for the caller to resolve.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import yaml
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import MAX_TEXT, StrPath, not_text, read_text
-from gpudeck.common.scalars import meaning, plain, scalar
+from gpudeck.common.scalars import parse_scalar, parsed_value, resolve_scalars
 from gpudeck.common.units import format_size
 
 # These, and MAX_TEXT, hold with aliases expanded.
@@ -62,7 +62,7 @@ def load_section(path: StrPath, *, as_written: bool = False) -> Section:
 def parse(text: str, path: str, *, as_written: bool = False) -> Any:
     """Return the one document in a text. `path` is what messages call it."""
     document = _document(text, path)
-    return document if as_written else plain(document)
+    return document if as_written else resolve_scalars(document)
 
 
 def _document(text: str, path: str) -> Any:
@@ -144,7 +144,7 @@ class _Builder:
         found = None
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                if meaning(value := self._value(event, 0)) is None:
+                if parsed_value(value := self._value(event, 0)) is None:
                     continue
                 if found is not None:
                     raise self._error(event, "a second document starts here; keep one per file.")
@@ -162,7 +162,7 @@ class _Builder:
         self._count(event, 1, len(getattr(event, "value", "")), depth)
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style or event.tag else scalar(event.value)
+            value = event.value if event.style or event.tag else parse_scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, depth + 1) for item in self._until_end()]
         else:

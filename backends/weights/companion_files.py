@@ -10,7 +10,7 @@ from typing import Any
 from gpudeck.backends.weights.dtypes import DType
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
 from gpudeck.common.files import read_text
-from gpudeck.common.redaction import public
+from gpudeck.common.redaction import redacted
 
 _VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.spm", "*.tiktoken")
 _TOKENIZER = (
@@ -48,7 +48,7 @@ def copy_companions(
         # A config beside an adapter may describe the quantised base that it was trained on.
         config.pop("quantization_config", None)
         if "_name_or_path" in config:
-            config["_name_or_path"] = public(config["_name_or_path"])
+            config["_name_or_path"] = redacted(config["_name_or_path"])
         if dtype is not None:
             config = _with_dtype({"dtype": None, **config}, dtype.name)
         write_json(destination / "config.json", config)

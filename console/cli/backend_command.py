@@ -8,7 +8,7 @@ from gpudeck.backends.protocol.backend import options_class
 from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import declared
-from gpudeck.common.scalars import plain, scalar
+from gpudeck.common.scalars import parse_scalar, resolve_scalars
 from gpudeck.console.cli.arguments import HELP, Arguments, Command, Flag, flags_of
 from gpudeck.console.cli.output import open_deck, print_json, print_table
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
@@ -58,7 +58,9 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
         extra = arguments.words[len(positional)]
         raise UserError(f"`gpudeck {kind}` does not take '{extra}'. See its --help.")
     given.update(zip(positional, arguments.words, strict=False))
-    given.update({key: plain(_value(words), key) for key, words in arguments.unknown.items()})
+    given.update(
+        {key: resolve_scalars(_value(words), key) for key, words in arguments.unknown.items()}
+    )
     options = arguments.pick(JOB_FLAGS)
     if "output" not in options and kind != "eval" and not arguments.flags.get("dry_run"):
         raise UserError(f"Say where the result goes: gpudeck {kind} --output DIR", key="output")
@@ -71,7 +73,7 @@ def _value(words: list[str]) -> Any:
 
     def one(word: str) -> Any:
         bracketed = word.startswith(("{", "["))
-        return parse(word, "the command line", as_written=True) if bracketed else scalar(word)
+        return parse(word, "the command line", as_written=True) if bracketed else parse_scalar(word)
 
     return [one(word) for word in words] if len(words) > 1 else one(words[0]) if words else True
 

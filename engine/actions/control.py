@@ -19,10 +19,10 @@ from gpudeck.engine.targets.job_source import FoundJob
 from gpudeck.engine.wake import ensure_daemon
 
 Change = Callable[[Record, Transaction], Record]
-Order = Callable[[Reader, Sequence[int]], list[int]]
+Ordering = Callable[[Reader, Sequence[int]], list[int]]
 Warn = Callable[[str], None]
 
-TURN = 250  # jobs changed in one transaction; other commands and the daemon go on between turns
+BATCH_SIZE = 250  # jobs changed in one transaction; other commands and the daemon run in between
 
 
 def apply(
@@ -30,20 +30,22 @@ def apply(
     ids: Sequence[int],
     change: Change,
     warn: Warn,
-    order: Order = Reader.parents_first,
+    order: Ordering = Reader.parents_first,
 ) -> list[Record]:
     """Change the jobs that it applies to. If it applies to none of them, that is an error.
 
-    The daemon sees the queue between turns, so `order` must let no job start that should not.
+    The daemon sees the queue between batches, so `order` must let no job start that should not.
     """
     ids = store.read(lambda reader: order(reader, ids))
     records: list[Record] = []
     refusals: dict[int, str] = {}
     try:
-        for start in range(0, len(ids), TURN):
+        for start in range(0, len(ids), BATCH_SIZE):
             if start:
                 store.give_way()
-            records += store.write(partial(_turn, ids[start : start + TURN], change, refusals))
+            records += store.write(
+                partial(_change_batch, ids[start : start + BATCH_SIZE], change, refusals)
+            )
     except StoreError as error:
         if records:
             error.args = (f"{len(records):,} jobs were changed. As for the rest: {error}",)
@@ -54,7 +56,7 @@ def apply(
     return sorted(records, key=lambda record: record.id)
 
 
-def _turn(
+def _change_batch(
     ids: Sequence[int], change: Change, refusals: dict[int, str], transaction: Transaction
 ) -> list[Record]:
     def changed() -> Iterator[Record]:

@@ -41,7 +41,7 @@ def changed_draft(
     )
 
 
-def edited(
+def prepare_edit(
     new_intake: Callable[[ShellEnvironment], Intake],
     deck: DeckFolder,
     records: Sequence[Record],
@@ -70,11 +70,11 @@ def edited(
     return lambda record, store: _with_spec(record, specs.get(record.id), hold, store)
 
 
-def refreshed(intake: Intake, records: Sequence[Record]) -> Change:
+def prepare_fresh_retry(intake: Intake, records: Sequence[Record]) -> Change:
     """A retry with the present environment and code."""
     ended = [record for record in records if record.state in ENDED and record.spec.submitter]
     checked = intake.with_snapshots([intake.check([_draft_of(r.spec)])[0] for r in ended])
-    intake.make_room()
+    intake.ensure_daemon_limits()
     specs = {record.id: spec for record, spec in zip(ended, checked, strict=True)}
 
     def change(record: Record, store: Transaction) -> Record:

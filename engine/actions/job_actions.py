@@ -12,7 +12,7 @@ from gpudeck.engine.actions import control
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.lookup.job_ref import Ref, Refs, ids_written_out, listed
+from gpudeck.engine.lookup.job_ref import Ref, Refs, flatten_refs, ids_written_out
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing
 from gpudeck.engine.model.job import Job, JobRow
@@ -57,14 +57,14 @@ class JobActions:
         return self._transition(jobs, lambda record: control.with_priority(record, priority))
 
     def retry(self, jobs: Sequence[Refs], fresh: bool) -> list[Job]:
-        from gpudeck.engine.actions.editing import refreshed
+        from gpudeck.engine.actions.editing import prepare_fresh_retry
 
-        jobs, fresh = listed(jobs), api_values.switch("fresh", fresh)
+        jobs, fresh = flatten_refs(jobs), api_values.switch("fresh", fresh)
         records = self._find.own(jobs)
         parents = {parent for record in records for parent in record.spec.parents}
         if gone := parents - self._store.read(lambda store: store.states(parents)).keys():
             self._warn(f"Nothing waits for {transitions.job_list(list(gone))} now: it was removed.")
-        retry = refreshed(self._queuing().intake(), records) if fresh else _plain_retry
+        retry = prepare_fresh_retry(self._queuing().intake(), records) if fresh else _plain_retry
         successors = self._listing.successors(record.id for record in records)
         change = control.unless_replaced(retry, successors, ids_written_out(jobs))
         retried = self._change(jobs, change)
@@ -76,12 +76,14 @@ class JobActions:
     def edit(
         self, jobs: Sequence[Refs], command: Command | None, changes: Mapping[str, Any]
     ) -> list[Job]:
-        from gpudeck.engine.actions.editing import edited
+        from gpudeck.engine.actions.editing import prepare_edit
 
-        jobs, changes = listed(jobs), api_values.keywords("options", changes)
+        jobs, changes = flatten_refs(jobs), api_values.keywords("options", changes)
         command = api_values.optional("command", api_values.command, command)
         records, intake = self._find.own(jobs), self._queuing().intake
-        return self._change(jobs, edited(intake, self._context.folder, records, command, changes))
+        return self._change(
+            jobs, prepare_edit(intake, self._context.folder, records, command, changes)
+        )
 
     def copy(self, job: Ref, command: Command | None, changes: Mapping[str, Any]) -> Job:
         from gpudeck.engine.actions.editing import changed_draft
@@ -105,12 +107,12 @@ class JobActions:
     def collect_garbage(self, older_than: float, dry_run: bool) -> Freed:
         from gpudeck.engine.actions.cleanup import collect_garbage
 
-        older_than = api_values.parsed("older_than", api_values.age, older_than)
+        older_than = api_values.parsed("older_than", api_values.age_in_seconds, older_than)
         dry_run = api_values.switch("dry_run", dry_run)
         return collect_garbage(self._store, older_than, dry_run=dry_run)
 
     def limit(self, gpus: int | None, group: str | None) -> None:
-        gpus = api_values.optional("gpus", api_values.cap, gpus)
+        gpus = api_values.optional("gpus", api_values.gpu_limit, gpus)
         group = api_values.optional("group", api_values.group, group)
         if group and "*" in group:
             raise UserError(f"A limit is for one group, and '{group}' is a pattern.")

@@ -11,10 +11,10 @@ from gpudeck.backends.protocol.backend import KINDS, options_class
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import spellings
-from gpudeck.common.scalars import meaning
+from gpudeck.common.scalars import parsed_value
 from gpudeck.common.words import as_word
 from gpudeck.engine.experiments.discovery import folder_of
-from gpudeck.engine.experiments.plan import entries
+from gpudeck.engine.experiments.plan import nested_entries
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission.sweeps import Point, grid
 
@@ -26,7 +26,7 @@ JOB_NAME = r"\w[\w.+=@-]*"
 _OPTIONS = spellings(JobOptions)
 
 
-class Definition(NamedTuple):
+class JobDefinition(NamedTuple):
     """One entry of `jobs`."""
 
     name: str
@@ -66,7 +66,7 @@ class Definition(NamedTuple):
     def _line_of(self, key: str | None) -> int:
         key = self.kind if key == "command" else (key or "").replace("-", "_")
         known = spellings(options_class(self.kind)) if self.kind in KINDS else {}
-        for section, written, _ in entries([self.written, self.options]):
+        for section, written, _ in nested_entries([self.written, self.options]):
             name = written.replace("-", "_")
             if known.get(name, name) == known.get(key, key):
                 return section.lines.get(written, self.line)
@@ -76,7 +76,7 @@ class Definition(NamedTuple):
 class Experiment(NamedTuple):
     top: Section
     variables: Section
-    jobs: list[Definition]
+    jobs: list[JobDefinition]
 
     @property
     def folder(self) -> str:
@@ -95,7 +95,7 @@ class Experiment(NamedTuple):
 
 def read_experiment(top: Section) -> Experiment:
     expect_keys(top, (key for key in top if not key.startswith(("x-", "$"))), TOP_KEYS)
-    variables, defaults, jobs = (mapping(top, key) for key in ("vars", "defaults", "jobs"))
+    variables, defaults, jobs = (mapping_under(top, key) for key in ("vars", "defaults", "jobs"))
     _refuse_own_names(variables)
     shared = _options(defaults, ())
     for key in NOT_DEFAULTS:
@@ -106,9 +106,9 @@ def read_experiment(top: Section) -> Experiment:
     return Experiment(top, variables, [_definition(jobs, name, shared) for name in jobs])
 
 
-def mapping(parent: Section, key: str) -> Section:
+def mapping_under(parent: Section, key: str) -> Section:
     """The mapping under a key; an empty one if there is none."""
-    if (value := meaning(parent.get(key))) is None:
+    if (value := parsed_value(parent.get(key))) is None:
         return Section(parent.path, parent.lines.get(key, parent.line))
     if not isinstance(value, Section):
         raise parent.error(f"'{key}' must hold 'name: value' entries.", key)
@@ -122,11 +122,11 @@ def expect_keys(section: Section, keys: Iterable[str], known: Iterable[str]) -> 
             raise section.error(f"unknown key '{key}'.{suggest(key, known)}", key)
 
 
-def _definition(jobs: Section, name: str, defaults: Section) -> Definition:
+def _definition(jobs: Section, name: str, defaults: Section) -> JobDefinition:
     if not re.fullmatch(JOB_NAME, name) or name == "env":
         fix = "Use letters, digits, '-', '_' and '.'" if name != "env" else "${env.X} has it"
         raise jobs.error(f"'{name}' cannot be a job's name. {fix}.", name)
-    written = mapping(jobs, name)
+    written = mapping_under(jobs, name)
     options = _options(written, (*ACTIONS, "sweep", "prune"))
     for key, value in defaults.items():
         if key not in options:
@@ -137,14 +137,14 @@ def _definition(jobs: Section, name: str, defaults: Section) -> Definition:
     if len(kinds) != 1:
         has = f"has both {kinds[0]} and {kinds[1]}" if kinds else "does nothing"
         raise jobs.error(f"'{name}' {has}. Give it exactly one of {', '.join(ACTIONS)}.", name)
-    if kinds == ["run"] and not isinstance(meaning(written["run"]), str | list | bool):
+    if kinds == ["run"] and not isinstance(parsed_value(written["run"]), str | list | bool):
         raise written.error("'run' takes a shell string or a list of arguments.", "run")
     if kinds != ["run"] and not isinstance(written[kinds[0]], Section | str):
         raise written.error(f"'{kinds[0]}' must hold its options, as 'name: value'.", kinds[0])
     sweep, prune = _sweep(written)
     if prune and not sweep:
         raise written.error("'prune' compares the runs of a sweep, and there is none.", "prune")
-    return Definition(name, jobs.lines[name], kinds[0], written, options, sweep, prune)
+    return JobDefinition(name, jobs.lines[name], kinds[0], written, options, sweep, prune)
 
 
 def _options(written: Section, other_keys: tuple[str, ...]) -> Section:
@@ -160,11 +160,11 @@ def _options(written: Section, other_keys: tuple[str, ...]) -> Section:
 
 def _assignments(env: Any) -> list[Any]:
     """As a list in which a mapping stands for its entries."""
-    return env if isinstance(env, list) else [] if meaning(env) is None else [env]
+    return env if isinstance(env, list) else [] if parsed_value(env) is None else [env]
 
 
 def _sweep(job: Section) -> tuple[Section | list[Section] | None, Any]:
-    written, prune = meaning(job.get("sweep")), job.get("prune")
+    written, prune = parsed_value(job.get("sweep")), job.get("prune")
     if written is None:
         return None, prune
     if isinstance(written, Section):

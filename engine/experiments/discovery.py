@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from gpudeck.backends.outputs.manifest import RECORD
 from gpudeck.backends.protocol.documents import Section, load, load_section
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.common.files import open_text, reading
+from gpudeck.common.files import explain_read_errors, open_text
 
 Format = Literal["gpudeck", "swift", "mergekit"]
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -96,6 +96,6 @@ def _files(top: str) -> Iterator[str]:
 
 def _mentions_a_sign(path: str) -> bool:
     """So that data files are not parsed, while an experiment file that is broken is reported."""
-    with reading(path), open_text(path) as file:
+    with explain_read_errors(path), open_text(path) as file:
         text = file.read(1 << 18)
     return not text.lstrip().startswith("[") and bool(_MENTION.search(text))

@@ -10,15 +10,15 @@ from functools import cache
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
-from gpudeck.engine.experiments.plan import Planned
-from gpudeck.engine.experiments.resubmission import Step
+from gpudeck.engine.experiments.plan import PlannedJob
+from gpudeck.engine.experiments.resubmission import SubmitStep
 from gpudeck.engine.probes import git
 
 _CODE = (".py", ".sh", ".bash", ".cu", ".cpp", ".jl", ".R")
 _DATA_OPTIONS = re.compile(r"(eval_)?dataset(_name)?|(train|validation)_file")
 
 
-def edit_warning(steps: Sequence[Step]) -> str | None:
+def edit_warning(steps: Sequence[SubmitStep]) -> str | None:
     outputs = {step.job.output for step in steps}
 
     @cache
@@ -52,7 +52,7 @@ def edit_warning(steps: Sequence[Step]) -> str | None:
     )
 
 
-def _named_files(job: Planned) -> Iterator[str]:
+def _named_files(job: PlannedJob) -> Iterator[str]:
     draft = job.draft
     if draft.backend is None:
         command = draft.command or ()

@@ -15,19 +15,24 @@ from typing import Any, Literal
 from gpudeck.backends.protocol.backend import options_class
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.common.scalars import meaning, parameter, plain, plain_options
+from gpudeck.common.scalars import (
+    parsed_value,
+    resolve_options,
+    resolve_parameters,
+    resolve_scalars,
+)
 from gpudeck.common.words import as_word
-from gpudeck.engine.experiments.definitions import OWN_NAMES, Definition, Experiment
+from gpudeck.engine.experiments.definitions import OWN_NAMES, Experiment, JobDefinition
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.experiments.fingerprints import fingerprint
 from gpudeck.engine.experiments.plan import (
-    Link,
-    Planned,
+    PlannedDependency,
+    PlannedJob,
     default_output,
     digest,
-    entries,
     folder_name,
     job_key,
+    nested_entries,
 )
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.experiments.scope import Scope, UnknownName
@@ -36,8 +41,8 @@ from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.options import JobOptions, label
 from gpudeck.engine.submission.intake import absolute
-from gpudeck.engine.submission.sweeps import Point, plain_backend, point_name
-from gpudeck.engine.submission.volume import Volume, stored_size
+from gpudeck.engine.submission.sweeps import Point, point_name, resolve_backend_options
+from gpudeck.engine.submission.text_budget import TextBudget, stored_size
 
 GpuCount = Callable[[Mapping[str, Any]], int]  # from a job's options
 _OUTPUT_KEYS = ("output", "output_dir", "output-dir")
@@ -46,16 +51,16 @@ _AFTER: dict[str, Literal["done", "ended"]] = {"after": "done", "after_any": "en
 
 
 def expand(
-    experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, volume: Volume
-) -> list[Planned]:
+    experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, budget: TextBudget
+) -> list[PlannedJob]:
     try:
-        file = _File(experiment, environment, gpus, volume)
+        file = _File(experiment, environment, gpus, budget)
         return [job.plan() for definition in experiment.jobs for job in file.named[definition.name]]
     except RecursionError:
         raise experiment.top.error("its ${names} lead through too many others.") from None
 
 
-def with_pools(jobs: Sequence[Planned]) -> Iterator[Planned]:
+def with_pools(jobs: Sequence[PlannedJob]) -> Iterator[PlannedJob]:
     """Marks the runs of a pruned sweep, which are compared only with those of this very sweep."""
     for _, family in groupby(jobs, lambda job: job.family):
         points = list(family)
@@ -70,9 +75,13 @@ def with_pools(jobs: Sequence[Planned]) -> Iterator[Planned]:
 
 class _File:
     def __init__(
-        self, experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, volume: Volume
+        self,
+        experiment: Experiment,
+        environment: Mapping[str, str],
+        gpus: GpuCount,
+        budget: TextBudget,
     ) -> None:
-        self.environment, self.gpus, self.volume = environment, gpus, volume
+        self.environment, self.gpus, self.budget = environment, gpus, budget
         self.variables, self.folder = experiment.variables, experiment.folder
         self.group = self._top_level(experiment, "group", stem_of(experiment.top), label)
         self.root = absolute(self._top_level(experiment, "output", "runs", o.text), self.folder)
@@ -86,16 +95,18 @@ class _File:
         written = experiment.top.get(key)
         try:
             scope = Scope(self.variables, self.environment)
-            return str(parse(default if meaning(written) is None else fill_all(written, scope)))
+            return str(
+                parse(default if parsed_value(written) is None else fill_all(written, scope))
+            )
         except (UserError, ValueError) as error:
             raise experiment.top.error(f"{key}: {str(error).rstrip('.')}.", key) from None
 
 
 class _Job:
-    def __init__(self, file: _File, definition: Definition, point: Point) -> None:
+    def __init__(self, file: _File, definition: JobDefinition, point: Point) -> None:
         self.file, self.definition, self.point = file, definition, point
         self.values = ChainMap(dict(point), file.variables)
-        self._links: dict[Link, None] = {}
+        self._links: dict[PlannedDependency, None] = {}
         self._finding_output = False
         self._counted = 0
 
@@ -113,7 +124,9 @@ class _Job:
     def output(self) -> str:
         action = self.definition.action if isinstance(self.definition.action, dict) else {}
         given = [*map(action.get, _OUTPUT_KEYS), self.definition.options.get("output")]
-        if (written := next((path for path in given if meaning(path) is not None), None)) is None:
+        if (
+            written := next((path for path in given if parsed_value(path) is not None), None)
+        ) is None:
             return default_output(self.file.root, self.group, self.name)
         with self.located():
             if self._finding_output:
@@ -138,13 +151,13 @@ class _Job:
 
     @cached_property
     def meant(self) -> dict[str, Any]:
-        return {key: parameter(value) for key, value in self.point.items()}
+        return {key: resolve_parameters(value) for key, value in self.point.items()}
 
     @cached_property
     def typed(self) -> dict[str, str]:
         return {key: as_word(value) for key, value in self.point.items()}
 
-    def plan(self) -> Planned:
+    def plan(self) -> PlannedJob:
         definition, key = self.definition, self.key
         with self.located():
             scope = self._scope()
@@ -153,7 +166,7 @@ class _Job:
             for option, mode in _AFTER.items():
                 options[option] = self._wait_for(options.get(option), option, mode)
             if "gpus" in scope.used:
-                options["gpus"] = meaning(scope("gpus"))
+                options["gpus"] = parsed_value(scope("gpus"))
             # Neither of these makes it another job.
             neutral = {"gpus": "${gpus}", "python": "${python}"}
             same = self._draft(self._scope(neutral)) if scope.used & set(neutral) else draft
@@ -161,18 +174,18 @@ class _Job:
                 options=options,
                 folder=self.file.folder,
                 sweep=definition.name if self.point else None,
-                params=parameter(fill_all(dict(self.point), scope)),
+                params=resolve_parameters(fill_all(dict(self.point), scope)),
                 experiment=ExperimentFacts(prune=self._pruning(scope)),
                 locate=definition.locate,
             )
             links = tuple(self._links)
             self._count(stored_size(draft) + _ID_SIZE * sum(len(link.keys) for link in links))
             stamp = fingerprint(same, self.file.folder, links)
-        return Planned(key, draft, stamp, links, definition.name)
+        return PlannedJob(key, draft, stamp, links, definition.name)
 
     def _count(self, size: int) -> None:
         """Tells the submission that this job has come to this many bytes in all."""
-        self.file.volume.add(size - self._counted)
+        self.file.budget.add(size - self._counted)
         self._counted = size
 
     def _draft(self, scope: Scope) -> Draft:
@@ -188,7 +201,7 @@ class _Job:
             options["env"] = _variables(options["env"])
         if str(options.get("cwd")) == "~":  # the home folder, though YAML has it for null
             options["cwd"] = "~"
-        options = plain_options(JobOptions, options)
+        options = resolve_options(JobOptions, options)
         options.update(own)
         if kind == "run":
             if isinstance(action, list):
@@ -197,7 +210,7 @@ class _Job:
         if isinstance(action, str):
             action = {_positional(kind): action}
         backend = {key: value for key, value in action.items() if key not in _OUTPUT_KEYS}
-        return Draft(None, options, kind, plain_backend(kind, fill_all(backend, scope)))
+        return Draft(None, options, kind, resolve_backend_options(kind, fill_all(backend, scope)))
 
     def _plain(self, key: str, default: str) -> str:
         """An option that other jobs' names cannot go into."""
@@ -225,11 +238,13 @@ class _Job:
             asked = {k: v for k, v in self.definition.options.items() if k.startswith("gpu")}
             asked["target"] = self.definition.options.get("target")
             asked = fill_all(asked, Scope(self.values, self.file.environment))
-            return self.file.gpus(plain_options(JobOptions, asked))
+            return self.file.gpus(resolve_options(JobOptions, asked))
         job, _, field = name.rpartition(".")
         jobs = self.file.named[job]
         if field == "best":
-            self._links[Link("best", tuple(job.key for job in jobs), f"${{{name}}}")] = None
+            self._links[
+                PlannedDependency("best", tuple(job.key for job in jobs), f"${{{name}}}")
+            ] = None
             return None  # the job's supervisor fills it in
         if field != "output":
             raise KeyError(name)
@@ -243,7 +258,7 @@ class _Job:
                 f"'{job}' is a sweep, with an output for each point. Write ${{{job}.best}}, "
                 f"or name one point, like ${{{jobs[0].name}.output}}.",
             )
-        self._links[Link("done", (jobs[0].key,))] = None
+        self._links[PlannedDependency("done", (jobs[0].key,))] = None
         return jobs[0].output
 
     def _wait_for(self, written: Any, option: str, mode: Literal["done", "ended"]) -> list[str]:
@@ -263,11 +278,11 @@ class _Job:
             for definition in {id(job.definition): job.definition for job in jobs}.values():
                 keys = tuple(job.key for job in jobs if job.definition is definition)
                 lenient = mode == "done" and definition.prune  # its pruned points never are
-                self._links[Link("best" if lenient else mode, keys)] = None
+                self._links[PlannedDependency("best" if lenient else mode, keys)] = None
         return ids
 
     def _pruning(self, scope: Scope) -> dict[str, Any] | None:
-        written = plain(fill_all(self.definition.prune, scope))
+        written = resolve_scalars(fill_all(self.definition.prune, scope))
         if written in (None, False):
             return None
         if not (isinstance(written, dict) or written in (True, "median")):
@@ -280,7 +295,7 @@ class _Job:
             yield
         except UnknownName as error:
             places = [self.definition.written, self.definition.options, self.file.variables]
-            for section, key, value in entries(places):
+            for section, key, value in nested_entries(places):
                 words = value if isinstance(value, list) else [value]
                 if any(isinstance(word, str) and error.placeholder in word for word in words):
                     raise section.error(f"in '{self.definition.name}': {error}", key) from None
@@ -292,7 +307,7 @@ class _Job:
 
 def _parsed(key: str, value: Any) -> Any:
     """Parses one job option, and gives None if it has no value."""
-    return o.parse_values(JobOptions, plain_options(JobOptions, {key: value})).get(key)
+    return o.parse_values(JobOptions, resolve_options(JobOptions, {key: value})).get(key)
 
 
 def _variables(env: Any) -> list[str]:
@@ -301,7 +316,7 @@ def _variables(env: Any) -> list[str]:
     for item in env if isinstance(env, list) else [env]:
         if isinstance(item, dict):
             item = {name: "null" if value is None else value for name, value in item.items()}
-        found += o.parse_values(JobOptions, {"env": meaning(item)}).get("env", ())
+        found += o.parse_values(JobOptions, {"env": parsed_value(item)}).get("env", ())
     return found
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from gpudeck.backends.protocol.documents import load
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import build
-from gpudeck.engine.experiments.plan import Link, digest
+from gpudeck.engine.experiments.plan import PlannedDependency, digest
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission.intake import absolute
@@ -17,7 +17,7 @@ _DECISIVE = ("cwd", "env", "venv", "select")
 _RECIPE_FILES = ("config", "lambdas_path", "model_config")  # a merge's options, kept in files
 
 
-def fingerprint(draft: Draft, folder: str, links: Iterable[Link] = ()) -> str:
+def fingerprint(draft: Draft, folder: str, links: Iterable[PlannedDependency] = ()) -> str:
     options = build(JobOptions, {key: draft.options.get(key) for key in _DECISIVE})
     cwd = absolute(options.cwd or ".", folder)
     links = list(links)

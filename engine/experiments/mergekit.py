@@ -8,15 +8,15 @@ from functools import partial
 
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError
-from gpudeck.common.scalars import plain
+from gpudeck.common.scalars import resolve_scalars
 from gpudeck.engine.experiments.discovery import folder_of, stem_of
-from gpudeck.engine.experiments.plan import Planned, default_output, digest, job_key
+from gpudeck.engine.experiments.plan import PlannedJob, default_output, digest, job_key
 from gpudeck.engine.model.draft import Draft
 
 
-def merge_job(config: Section, overridden: Iterable[str]) -> Planned:
+def merge_job(config: Section, overridden: Iterable[str]) -> PlannedJob:
     """It runs where it is submitted, as mergekit does; models are also sought beside the config."""
-    config = plain(config)
+    config = resolve_scalars(config)
     name, folder = stem_of(config), folder_of(config)
     output = default_output(f"{folder}/runs", name, name)
     changes = {key: config[key] for key in config if key in overridden}
@@ -26,7 +26,7 @@ def merge_job(config: Section, overridden: Iterable[str]) -> Planned:
         backend={"config": f"{folder}/{os.path.basename(config.path)}", **changes},
         locate=partial(_locate, config),
     )
-    return Planned(job_key(output, name), draft, digest(config))
+    return PlannedJob(job_key(output, name), draft, digest(config))
 
 
 def _locate(config: Section, error: UserError) -> UserError:

@@ -15,7 +15,7 @@ from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.submission.intake import absolute
 
 
-class Link(NamedTuple):
+class PlannedDependency(NamedTuple):
     """A `Need` whose jobs are known by their keys."""
 
     mode: Literal["done", "ended", "best"]
@@ -23,11 +23,11 @@ class Link(NamedTuple):
     placeholder: str | None = None
 
 
-class Planned(NamedTuple):
+class PlannedJob(NamedTuple):
     key: str  # the same in every submission
     draft: Draft  # with a name, a group, an absolute output and a `locate`
     fingerprint: str  # of all that decides its result
-    links: tuple[Link, ...] = ()
+    links: tuple[PlannedDependency, ...] = ()
     family: str | None = None  # another name that `--only` knows it by
     recorded: Callable[[], bool] | None = None  # whether a file outside the deck says it is done
 
@@ -74,7 +74,7 @@ def folder_name(name: str) -> str:
     return "_" if name in (".", "..") else name.replace("/", "_")
 
 
-def in_order(jobs: Sequence[Planned]) -> list[Planned]:
+def in_order(jobs: Sequence[PlannedJob]) -> list[PlannedJob]:
     """As written, except that each job comes after those that it waits for."""
     position = {job.key: index for index, job in enumerate(jobs)}
     waits = [{position[key] for key in job.parents} for job in jobs]
@@ -106,7 +106,7 @@ def _cycle(waits: Sequence[set[int]]) -> list[int]:
     return list(path)[path[index] :]
 
 
-def entries(value: object) -> Iterator[tuple[Section, str, Any]]:
+def nested_entries(value: object) -> Iterator[tuple[Section, str, Any]]:
     """Each key in a nested value, outermost first, with the mapping that holds it."""
     pending = [value]
     for item in pending:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gpudeck.engine.daemon_step import DaemonStep, Pass
-from gpudeck.engine.experiments.member import Member
+from gpudeck.engine.experiments.sweep_member import SweepMember
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record
@@ -14,7 +14,7 @@ from gpudeck.engine.store.queries import Reader, in_ids
 from gpudeck.engine.targets.attempts import pass_on_requests
 
 if TYPE_CHECKING:
-    from gpudeck.engine.experiments.standings import Standings
+    from gpudeck.engine.experiments.sweep_metrics import SweepMetrics
 
 INTERVAL = 0.5
 
@@ -24,18 +24,18 @@ class Pruner(DaemonStep):
 
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck
-        self._standings: Standings | None = None
+        self._metrics: SweepMetrics | None = None
         self.forget()
 
     def forget(self) -> None:
         self._revision = -1
         self._running: dict[tuple[int, int], Record | None] = {}  # by id and revision
-        self._pools: dict[str | None, list[Member]] = {}
+        self._pools: dict[str | None, list[SweepMember]] = {}
         self._trailing: list[tuple[Record, list[int]]] = []  # each with the runs that lead it
         self._looked_at = 0.0
 
     def close(self) -> None:
-        self._standings = None
+        self._metrics = None
 
     def advance(self, this: Pass) -> None:
         trailing, self._trailing = self._trailing, []
@@ -45,7 +45,7 @@ class Pruner(DaemonStep):
             self._revision = revision
             self._refresh(this.store)
         if not self._pools:
-            self._standings = None
+            self._metrics = None
             return
         this.again_within(INTERVAL)
         if abs(this.store.now - self._looked_at) >= INTERVAL * 0.9:
@@ -62,14 +62,14 @@ class Pruner(DaemonStep):
             if record and (pool := record.spec.experiment.pool) not in self._pools:
                 where = "sweep = ? AND instr(record, ?)", record.spec.sweep, pool
                 rows = store.select("key, id, attempt, ended_at IS NOT NULL", *where)
-                self._pools[pool] = list({key: Member(*rest) for key, *rest in rows}.values())
+                self._pools[pool] = list({key: SweepMember(*rest) for key, *rest in rows}.values())
 
     def _judge(self, this: Pass) -> None:
-        from gpudeck.engine.experiments.standings import Standings
+        from gpudeck.engine.experiments.sweep_metrics import SweepMetrics
 
-        self._standings = self._standings or Standings(self._deck)
+        self._metrics = self._metrics or SweepMetrics(self._deck)
         runs = [(r, self._pools[r.spec.experiment.pool]) for r in self._running.values() if r]
-        self._trailing = self._standings.trailing(runs)
+        self._trailing = self._metrics.trailing(runs)
         if self._trailing:
             this.again_within(0)
 

@@ -15,13 +15,13 @@ from gpudeck.engine.experiments.discovery import Document, find_documents
 from gpudeck.engine.experiments.expansion import expand, with_pools
 from gpudeck.engine.experiments.exponents import plan_either_spelling
 from gpudeck.engine.experiments.mergekit import merge_job
-from gpudeck.engine.experiments.plan import Planned, in_order
+from gpudeck.engine.experiments.plan import PlannedJob, in_order
 from gpudeck.engine.experiments.swift.files import read_experiments
 from gpudeck.engine.experiments.swift.jobs import swift_jobs
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.submission.intake import Intake
 from gpudeck.engine.submission.sweeps import require_within
-from gpudeck.engine.submission.volume import Volume
+from gpudeck.engine.submission.text_budget import TextBudget
 
 _SETTERS = {
     "gpudeck": overrides.set_in_experiment,
@@ -32,7 +32,7 @@ _SETTERS = {
 
 def read_jobs(
     intake: Intake, paths: Sequence[str], values: Mapping[str, Any], save_dir: str | None
-) -> list[Planned]:
+) -> list[PlannedJob]:
     documents = find_documents(paths, intake.warn)
     for key, value in values.items():
         _set(documents, key, value)
@@ -42,13 +42,13 @@ def read_jobs(
         for warning in experiment.warnings():
             intake.warn(warning)
     environment, gpus = intake.submitter.environment, partial(_gpus_given, intake)
-    jobs: list[Planned] = []
-    volume = Volume()
+    jobs: list[PlannedJob] = []
+    budget = TextBudget()
     for experiment in ours:
         planned = plan_either_spelling(
             experiment,
-            lambda spelled, volume: expand(spelled, environment, gpus, volume),
-            volume,
+            lambda spelled, budget: expand(spelled, environment, gpus, budget),
+            budget,
             partial(_any_in_deck, intake),
         )
         jobs += with_pools(planned)
@@ -62,7 +62,7 @@ def read_jobs(
     tops: list[Section] = [d.top for d in documents if d.format == "swift"]
     if tops:
         experiments = read_experiments(tops, intake.warn)
-        jobs += swift_jobs(experiments, intake, save_dir, gpus, volume)
+        jobs += swift_jobs(experiments, intake, save_dir, gpus, budget)
     elif save_dir is not None:
         raise UserError("--save-dir is for ms-swift files. Others write under their `output`.")
     _check_outputs(jobs)
@@ -86,10 +86,10 @@ def _refuse_too_many(experiments: Sequence[Experiment], limit: int) -> None:
         require_within(limit, sum(job.size for job in definitions), "That makes {} jobs in all")
     except UserError as error:
         raise max(definitions, key=lambda job: job.size).locate(error) from None
-    volume = Volume()
+    budget = TextBudget()
     for job in definitions:
         try:
-            volume.add(job.points_length)
+            budget.add(job.points_length)
         except UserError as error:
             raise job.locate(error) from None
 
@@ -105,15 +105,15 @@ def _gpus_given(intake: Intake, options: Mapping[str, Any]) -> int:
     return intake.check([Draft(["/bin/sh"], options)])[0].options.gpus or 0
 
 
-def _config_of(job: Planned) -> str | None:
+def _config_of(job: PlannedJob) -> str | None:
     config = (job.draft.backend or {}).get("config")
     return os.path.realpath(os.path.join(job.cwd, config)) if isinstance(config, str) else None
 
 
-def _check_outputs(jobs: Sequence[Planned]) -> None:
+def _check_outputs(jobs: Sequence[PlannedJob]) -> None:
     """Commands may share a folder, but a backend replaces what is in its own."""
     keys: set[str] = set()
-    writers: dict[str, Planned] = {}
+    writers: dict[str, PlannedJob] = {}
     for job in jobs:
         other = writers.setdefault(job.output, job)
         exclusive = job.draft.backend is not None or other.draft.backend is not None

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from gpudeck.engine.experiments.plan import Planned
+from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING
 from gpudeck.engine.store.endings import held_for_failing
 
 
-class Step(NamedTuple):
-    job: Planned
+class SubmitStep(NamedTuple):
+    job: PlannedJob
     # A waiting job is changed in place, and keeps its id and its turn: "update" gives it other
     # work or inputs, and "adjust" only other resources.
     action: Literal["queue", "update", "adjust", "keep"]
@@ -27,13 +27,13 @@ class Step(NamedTuple):
 
 
 def decide(
-    jobs: Sequence[Planned],
+    jobs: Sequence[PlannedJob],
     latest: Mapping[str, Record],
     forced: Collection[str],
-    has_output: Callable[[Planned], bool],
-) -> list[Step]:
+    has_output: Callable[[PlannedJob], bool],
+) -> list[SubmitStep]:
     """`jobs` are in order; `latest` holds the newest job of each key; `forced` holds keys."""
-    steps: dict[str, Step] = {}
+    steps: dict[str, SubmitStep] = {}
     for job in jobs:
         parents = [steps[key] for key in job.parents]
         steps[job.key] = _step(job, latest.get(job.key), parents, job.key in forced, has_output)
@@ -41,23 +41,23 @@ def decide(
 
 
 def _step(
-    job: Planned,
+    job: PlannedJob,
     earlier: Record | None,
-    parents: Sequence[Step],
+    parents: Sequence[SubmitStep],
     forced: bool,
-    has_output: Callable[[Planned], bool],
-) -> Step:
+    has_output: Callable[[PlannedJob], bool],
+) -> SubmitStep:
     renewed = next((parent for parent in parents if parent.renews), None)
     if job.recorded and not (forced or renewed) and (earlier is None or earlier.state in ENDED):
         if job.recorded():
-            return Step(job, "keep", "recorded", None)
+            return SubmitStep(job, "keep", "recorded", None)
         if earlier and earlier.state == "done":
-            return Step(job, "queue", "unrecorded", earlier)
+            return SubmitStep(job, "queue", "unrecorded", earlier)
     if earlier is None:
-        return Step(job, "queue", "new", None)
+        return SubmitStep(job, "queue", "new", None)
     changed = "changed" if earlier.spec.experiment.fingerprint != job.fingerprint else None
     if earlier.state in STARTED:
-        return Step(job, "keep", earlier.state, earlier, outdated=bool(changed or renewed))
+        return SubmitStep(job, "keep", earlier.state, earlier, outdated=bool(changed or renewed))
     if earlier.state in WAITING:
         return _for_waiting(job, earlier, parents, changed)
     newer = renewed or next((p for p in parents if _is_newer(p.earlier, earlier)), None)
@@ -69,22 +69,22 @@ def _step(
         or ("forced" if forced else None)
         or ("output missing" if earlier.state == "done" and not has_output(job) else None)
     )
-    return Step(job, "queue" if reason else "keep", reason or earlier.state, earlier)
+    return SubmitStep(job, "queue" if reason else "keep", reason or earlier.state, earlier)
 
 
 def _for_waiting(
-    job: Planned, earlier: Record, parents: Sequence[Step], changed: str | None
-) -> Step:
+    job: PlannedJob, earlier: Record, parents: Sequence[SubmitStep], changed: str | None
+) -> SubmitStep:
     waits_for = set(earlier.spec.parents)
     moved = (p for p in parents if p.renews or (p.earlier and p.earlier.id not in waits_for))
     reason = changed or next((f"follows {parent.job.name}" for parent in moved), None)
     if reason and earlier.attempts:  # it would resume from the checkpoints of the old work
-        return Step(job, "queue", reason, earlier)
+        return SubmitStep(job, "queue", reason, earlier)
     if reason or held_for_failing(earlier):
-        return Step(job, "update", reason or "released", earlier)
+        return SubmitStep(job, "update", reason or "released", earlier)
     if earlier.spec.experiment.placement != job.placement:
-        return Step(job, "adjust", f"{earlier.state} with new options", earlier)
-    return Step(job, "keep", earlier.state, earlier)
+        return SubmitStep(job, "adjust", f"{earlier.state} with new options", earlier)
+    return SubmitStep(job, "keep", earlier.state, earlier)
 
 
 def _is_newer(parent: Record | None, child: Record) -> bool:

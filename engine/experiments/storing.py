@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from gpudeck.engine.experiments.plan import Planned
-from gpudeck.engine.experiments.resubmission import Step
+from gpudeck.engine.experiments.plan import PlannedJob
+from gpudeck.engine.experiments.resubmission import SubmitStep
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record, Spec
-from gpudeck.engine.model.draft import Need
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.store.endings import held_for_failing
@@ -17,7 +17,7 @@ from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.intake import Intake
 
 
-def checked_specs(intake: Intake, steps: Sequence[Step], dry_run: bool) -> dict[str, Spec]:
+def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) -> dict[str, Spec]:
     """Specs whose `needs` are only the jobs from outside the files."""
     batch = [step for step in steps if step.action != "keep"]
     ids = _ids(steps, batch)
@@ -41,13 +41,13 @@ def checked_specs(intake: Intake, steps: Sequence[Step], dry_run: bool) -> dict[
 
 
 def store_steps(
-    store: Transaction, intake: Intake, steps: Sequence[Step], specs: Mapping[str, Spec]
+    store: Transaction, intake: Intake, steps: Sequence[SubmitStep], specs: Mapping[str, Spec]
 ) -> list[int]:
     new = [step for step in steps if step.action == "queue"]
     updated = [step for step in steps if step.action in ("update", "adjust")]
     running = [s.earlier for s in steps if s.earlier and s.earlier.state in STARTED]
 
-    def admitted(batch: Sequence[Step], ids: Mapping[str, int]) -> list[Spec]:
+    def admitted(batch: Sequence[SubmitStep], ids: Mapping[str, int]) -> list[Spec]:
         linked = map(partial(_linked, specs=specs, ids=ids, running=running), batch)
         return intake.admit(store, list(linked)) if batch else []
 
@@ -71,7 +71,7 @@ def store_steps(
     return [ids[step.job.key] for step in steps if step.renews]
 
 
-def _updated(record: Record, spec: Spec, step: Step) -> Record:
+def _updated(record: Record, spec: Spec, step: SubmitStep) -> Record:
     if step.renews:
         changed = record._replace(spec=spec, ready=False, failures=0)
     else:  # it stays with the code that the rest of its sweep ran
@@ -83,13 +83,13 @@ def _updated(record: Record, spec: Spec, step: Step) -> Record:
 
 
 def _linked(
-    step: Step, specs: Mapping[str, Spec], ids: Mapping[str, int], running: Sequence[Record]
+    step: SubmitStep, specs: Mapping[str, Spec], ids: Mapping[str, int], running: Sequence[Record]
 ) -> Spec:
     spec = specs[step.job.key]
     needs = _needs(step.job, ids) + spec.needs
     # It must not replace an output that a running job still reads.
     readers = [r.id for r in running if step.earlier and step.earlier.id in r.spec.parents]
-    return spec._replace(needs=(*needs, Need("ended", tuple(readers))) if readers else needs)
+    return spec._replace(needs=(*needs, Dependency("ended", tuple(readers))) if readers else needs)
 
 
 def _rejoin_sweep(store: Transaction, record: Record, wanted: ExperimentFacts) -> None:
@@ -101,14 +101,14 @@ def _rejoin_sweep(store: Transaction, record: Record, wanted: ExperimentFacts) -
         store.put(record._replace(spec=record.spec._replace(experiment=facts)))
 
 
-def _needs(job: Planned, ids: Mapping[str, int]) -> tuple[Need, ...]:
+def _needs(job: PlannedJob, ids: Mapping[str, int]) -> tuple[Dependency, ...]:
     found = (
-        Need(link.mode, tuple(ids[key] for key in link.keys if key in ids), link.placeholder)
+        Dependency(link.mode, tuple(ids[key] for key in link.keys if key in ids), link.placeholder)
         for link in job.links
     )
     return tuple(need for need in found if need.jobs)
 
 
-def _ids(steps: Sequence[Step], batch: Sequence[Step]) -> dict[str, int]:
+def _ids(steps: Sequence[SubmitStep], batch: Sequence[SubmitStep]) -> dict[str, int]:
     ids = {step.job.key: step.earlier.id for step in steps if step.earlier}
     return ids | {step.job.key: ~index for index, step in enumerate(batch)}

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.secrets import Secrets, masked_variables
-from gpudeck.engine.experiments.resubmission import Step
+from gpudeck.engine.experiments.resubmission import SubmitStep
 from gpudeck.engine.jobs.commands import argv, command_line
 from gpudeck.engine.jobs.masking import secrets_in
 from gpudeck.engine.jobs.record import Spec
@@ -23,7 +23,7 @@ class Submitted(NamedTuple):
 
     intake: Intake
     queued: list[int]  # the new jobs, and the waiting ones that were brought up to date
-    steps: list[Step]  # for every job, in order
+    steps: list[SubmitStep]  # for every job, in order
     specs: Mapping[str, Spec]  # of those that are to run, by key
 
     def summary(self) -> str:

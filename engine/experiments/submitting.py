@@ -11,9 +11,9 @@ from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
 from gpudeck.common.secrets import Secrets
 from gpudeck.engine.experiments.edits import edit_warning
-from gpudeck.engine.experiments.plan import Planned
+from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.experiments.reading import read_jobs
-from gpudeck.engine.experiments.resubmission import Step, decide
+from gpudeck.engine.experiments.resubmission import SubmitStep, decide
 from gpudeck.engine.experiments.storing import checked_specs, store_steps
 from gpudeck.engine.experiments.submitted import Submitted
 from gpudeck.engine.jobs import api_values
@@ -58,10 +58,12 @@ def submit(
     return submitted
 
 
-def _queue(intake: Intake, jobs: Sequence[Planned], forced: set[str], dry_run: bool) -> Submitted:
-    decided: dict[int, list[Step]] = {}
+def _queue(
+    intake: Intake, jobs: Sequence[PlannedJob], forced: set[str], dry_run: bool
+) -> Submitted:
+    decided: dict[int, list[SubmitStep]] = {}
 
-    def steps_now(store: Reader) -> list[Step]:
+    def steps_now(store: Reader) -> list[SubmitStep]:
         if (revision := store.revision) not in decided:
             decided[revision] = decide(jobs, _latest(store, jobs), forced, _has_output)
         return decided[revision]
@@ -77,7 +79,7 @@ def _queue(intake: Intake, jobs: Sequence[Planned], forced: set[str], dry_run: b
     specs: dict[str, Spec] = {}
     submitted = None
     if not dry_run:
-        intake.make_room()
+        intake.ensure_daemon_limits()
     while submitted is None:
         steps = intake.store.read(steps_now)
         specs.update(checked_specs(intake, steps, dry_run))
@@ -87,7 +89,7 @@ def _queue(intake: Intake, jobs: Sequence[Planned], forced: set[str], dry_run: b
     return submitted
 
 
-def _named(jobs: Sequence[Planned], patterns: Sequence[str]) -> set[str]:
+def _named(jobs: Sequence[PlannedJob], patterns: Sequence[str]) -> set[str]:
     keys = set() if patterns else {job.key for job in jobs}
     for pattern in patterns:
         found = {
@@ -102,7 +104,7 @@ def _named(jobs: Sequence[Planned], patterns: Sequence[str]) -> set[str]:
     return keys
 
 
-def _with_upstream(jobs: Sequence[Planned], named: set[str]) -> list[Planned]:
+def _with_upstream(jobs: Sequence[PlannedJob], named: set[str]) -> list[PlannedJob]:
     wanted = set(named)
     for job in reversed(jobs):
         if job.key in wanted:
@@ -110,7 +112,7 @@ def _with_upstream(jobs: Sequence[Planned], named: set[str]) -> list[Planned]:
     return [job for job in jobs if job.key in wanted]
 
 
-def _latest(store: Reader, jobs: Sequence[Planned]) -> dict[str, Record]:
+def _latest(store: Reader, jobs: Sequence[PlannedJob]) -> dict[str, Record]:
     """The newest job of each key; but an older one that was retried counts from its new start.
 
     One that ended without an attempt has left the output of the one before it as it was.
@@ -123,7 +125,7 @@ def _latest(store: Reader, jobs: Sequence[Planned]) -> dict[str, Record]:
     return {str(record.spec.key): record for record in store.records(in_ids(found.values()))}
 
 
-def _has_output(job: Planned) -> bool:
+def _has_output(job: PlannedJob) -> bool:
     if job.draft.backend is not None and os.path.isdir(job.output):
         return any(not name.startswith(".") for name in os.listdir(job.output))
     return os.path.exists(job.output)  # a command may rightly have left its folder empty

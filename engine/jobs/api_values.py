@@ -21,7 +21,7 @@ def parsed(name: str, parse: Callable[[Any], T], value: object) -> T:
     try:
         if value is None:
             raise ValueError("expected a value, not None")
-        return parse(plain(value))
+        return parse(normalized(value))
     except ValueError as error:
         raise UserError(f"{name}: {error}.", key=name) from None
     except RecursionError:
@@ -44,7 +44,7 @@ def keywords(name: str, values: object) -> dict[str, Any]:
     return {key: optional(key, lambda same: same, value) for key, value in values.items()}
 
 
-def plain(value: Any) -> Any:
+def normalized(value: Any) -> Any:
     """Turn a value into what a file or a command line could have held."""
     if isinstance(value, int) and value.bit_length() > _MOST_BITS:
         raise ValueError("that number is too large")
@@ -59,15 +59,15 @@ def plain(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | os.PathLike):
         return os.fsdecode(value if isinstance(value, os.PathLike) else bytes(value))
     if isinstance(value, Mapping):
-        return {_key(key): plain(item) for key, item in value.items()}
+        return {_key(key): normalized(item) for key, item in value.items()}
     if getattr(value, "shape", None) == () and hasattr(value, "item"):  # of numpy or torch
         item = value.item()
         try:  # as it prints: numpy's float32 of 0.1 is 0.1
-            return float(str(value)) if isinstance(item, float) else plain(item)
+            return float(str(value)) if isinstance(item, float) else normalized(item)
         except ValueError:
             return item
     if isinstance(value, Iterable):
-        return [plain(item) for item in value]
+        return [normalized(item) for item in value]
     return next((kind(value) for kind in (int, float) if isinstance(value, kind)), str(value))
 
 
@@ -92,7 +92,7 @@ def seconds(value: object) -> float:
     return float(options.at_least(0, options.number)(value))
 
 
-def age(value: object) -> float:
+def age_in_seconds(value: object) -> float:
     """Parse how long ago. Typed with no unit, 7 is more likely meant as days than as seconds."""
     result = seconds(value)
     if result and isinstance(value, str) and value.strip().isdecimal():
@@ -100,7 +100,7 @@ def age(value: object) -> float:
     return result
 
 
-def cap(value: object) -> int | None:
+def gpu_limit(value: object) -> int | None:
     """Parse a number of GPUs, or `none`."""
     return None if str(value).lower() == "none" else int(options.at_least(0)(value))
 
@@ -110,5 +110,5 @@ def group(value: object) -> str | None:
 
 
 def _key(key: object) -> object:
-    made = plain(key)
+    made = normalized(key)
     return options.text(made) if isinstance(made, list | dict) else made

@@ -28,7 +28,7 @@ from gpudeck.engine.readers.files.checkpoints import (
     saved_at,
     step_in,
 )
-from gpudeck.engine.readers.files.folder_scan import survey
+from gpudeck.engine.readers.files.folder_scan import scan_folder
 from gpudeck.engine.readers.params import command_params
 from gpudeck.engine.readers.summary.checkpoint_index import CheckpointIndex
 
@@ -62,8 +62,10 @@ class CheckpointOwners:
     def __init__(self, deck: DeckFolder, record: Record) -> None:
         self._deck, self._record, self._output = deck, record, output_of(record)
         self._job = JobFolder(deck, record.id)
-        self._own = [_Witness(self._job.attempt(each.number), record) for each in record.attempts]
-        self._others: dict[tuple[str, str], _Witness | None] = {}  # by deck and link
+        self._own = [
+            _AttemptClaims(self._job.attempt(each.number), record) for each in record.attempts
+        ]
+        self._others: dict[tuple[str, str], _AttemptClaims | None] = {}  # by deck and link
         self._unrivalled: set[Checkpoint] = set()
 
     def register(self) -> None:
@@ -91,7 +93,7 @@ class CheckpointOwners:
     def to_resume_from(self, earlier: RunSummary) -> str | None:
         """Return the newest whole checkpoint of the earlier attempts, as the disk is now."""
         spans = [(a.started_at - CLOCK_TICK, a.ended_at or 0) for a in self._record.attempts[:-1]]
-        found = survey(self._output) if self._output else None
+        found = scan_folder(self._output) if self._output else None
         furthest = self._furthest_step(found.checkpoints if found else ())
 
         def is_own(checkpoint: Checkpoint) -> bool:
@@ -102,10 +104,10 @@ class CheckpointOwners:
                 return self._own_claim(checkpoint) >= (self._rival_claim(checkpoint) or _UNNAMED)
             return any(start <= modified <= end for start, end in spans) and self.wrote(checkpoint)
 
-        shelf = CheckpointIndex({}, is_own, None)
+        index = CheckpointIndex({}, is_own, None)
         if found:
-            shelf.take(found)
-        newest, last = shelf.newest(), earlier.checkpoint
+            index.update(found)
+        newest, last = index.newest(), earlier.checkpoint
         # The job may have named that one in an event, so it need not look like a checkpoint.
         if last and is_own(Checkpoint(last, step_in(os.path.basename(last)), saved_at(last))):
             return newest if newest and saved_at(newest) > saved_at(last) else last
@@ -144,17 +146,17 @@ class CheckpointOwners:
                 claims.append(claim)
         return max(claims, default=None)
 
-    def _running_at(self, moment: float) -> Iterator[_Witness]:
+    def _running_at(self, moment: float) -> Iterator[_AttemptClaims]:
         """Yield the attempts of other jobs, on any host of this home, that ran at that time."""
         for deck in (self._deck, *self._deck.neighbours()):
             for link in _links_since(_timeline(deck), moment):
                 if (key := (deck.path, link.name)) not in self._others:
                     with suppress(OSError):  # it was moved to a folder that is yet to be listed
-                        self._others[key] = self._witness(deck, link)
+                        self._others[key] = self._claims_of(deck, link)
                 if (other := self._others.get(key)) and other.ran_at(moment):
                     yield other
 
-    def _witness(self, deck: DeckFolder, link: os.DirEntry[str]) -> _Witness | None:
+    def _claims_of(self, deck: DeckFolder, link: os.DirEntry[str]) -> _AttemptClaims | None:
         started = link.stat(follow_symlinks=False).st_mtime
         job, number = map(int, link.name.split("-"))
         folder = JobFolder(deck, job)
@@ -163,10 +165,10 @@ class CheckpointOwners:
         ended = next((each.ended_at for each in record.attempts if each.number == number), None)
         if ended and ended < self._record.attempts[0].started_at:
             return None
-        return _Witness(folder.attempt(number), record, started, ended)
+        return _AttemptClaims(folder.attempt(number), record, started, ended)
 
 
-class _Witness:
+class _AttemptClaims:
     """Says when an attempt ran, and which paths its command, its log and its events name."""
 
     def __init__(

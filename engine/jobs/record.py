@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from gpudeck.common.options import integer
-from gpudeck.common.strict_json import number
-from gpudeck.engine.model.draft import Need
+from gpudeck.common.strict_json import read_number
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Progress, from_fields
@@ -32,7 +32,7 @@ class Spec(NamedTuple):
     shell: bool = False
     backend: Mapping[str, Any] | None = None  # a backend's options, as they were given
     python: str | None = None  # the interpreter of a backend job
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
     submitter: str | None = None  # names the stored environment; None for an imported run
     visible: tuple[str, ...] | None = None  # the submitter's CUDA_VISIBLE_DEVICES
     snapshot: tuple[str, str] | None = None  # the work tree, and the copy of it
@@ -144,14 +144,14 @@ class Record(NamedTuple):
             options["group"] = str(options["group"])
         spec["options"] = JobOptions(**options)
         spec["experiment"] = ExperimentFacts.from_json(spec.get("extra", {}))
-        spec["needs"] = tuple(from_fields(Need, _tuples(need)) for need in spec["needs"])
+        spec["needs"] = tuple(from_fields(Dependency, _tuples(need)) for need in spec["needs"])
         fields = {
             **data,
             "spec": from_fields(Spec, spec),
             "attempts": tuple(map(attempt_from_json, data["attempts"])),
             "remote": from_fields(ClusterSubmission, data.get("remote")),
             "progress": from_fields(Progress, data["progress"]),
-            "loss": number(data.get("loss")),
+            "loss": read_number(data.get("loss")),
         }
         record: Record = from_fields(cls, fields)
         return record

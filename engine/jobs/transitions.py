@@ -11,8 +11,8 @@ from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import ENDED, NOT_SCHEDULED, STARTED, WAITING, Outcome, State
 
 UNFIXABLE = ("missing_module", "bad_arguments", "diverged")  # a retry would fail the same way
-QUICK = 300.0  # long enough to load a large model and fail on the first step
-EXCUSES = 3  # free restarts after an intruder; more would suggest that we misjudge whose it is
+QUICK_FAILURE = 300.0  # long enough to load a large model and fail on the first step
+FREE_RESTARTS = 3  # after an intruder; more would suggest that we misjudge whose it is
 _INTRUDED = "CUDA out of memory after someone else's process arrived; no retry was used"
 _UNDER_WAY = STARTED | {"queued", "held"}
 _STOPPING = {"cancel": "being cancelled", "preempt": "being preempted", "prune": "being pruned"}
@@ -132,9 +132,9 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
         if state == "queued" or (result.lost and record.stop == "preempt"):
             continued = record.continued + (result.stopped == "continue")
             return _queued(ended.with_attempt(state="cancelled"))._replace(continued=continued)
-        excuses = sum(attempt.reason == _INTRUDED for attempt in record.attempts)
-        excused = cause == "cuda_oom" and intruded and excuses < EXCUSES
-        if excused and may_restart(record, result) and not record.spec.terminal:
+        restarts = sum(attempt.reason == _INTRUDED for attempt in record.attempts)
+        is_free = cause == "cuda_oom" and intruded and restarts < FREE_RESTARTS
+        if is_free and may_restart(record, result) and not record.spec.terminal:
             return _queued(ended.with_attempt(reason=_INTRUDED))
         if record.failures < record.spec.options.retries and not record.spec.terminal:
             if cause not in UNFIXABLE:
@@ -151,7 +151,9 @@ def may_restart(record: Record, last: Status) -> bool:
     if spec.backend is not None or spec.options.preemptible or spec.options.resume_args:
         return True
     stepped = summary.progress is not None and bool(summary.progress.step)
-    return not (summary.checkpoint or stepped or last.time - record.attempt.started_at > QUICK)
+    return not (
+        summary.checkpoint or stepped or last.time - record.attempt.started_at > QUICK_FAILURE
+    )
 
 
 def _verdict(result: Status, cause: str | None) -> tuple[State, str | None]:

@@ -16,7 +16,7 @@ from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.queries import UNFINISHED, Reader, in_states
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.wake import running_daemon
-from gpudeck.engine.watchers import want
+from gpudeck.engine.watchers import mark_watched
 
 FRESH = 6.0  # a daemon at rest samples every five seconds, and quickens once it is watched
 
@@ -30,10 +30,10 @@ class GpuView:
     def report(self, settings: Settings, *, fresh: bool = False) -> GpuReport:
         """With `fresh`, the driver is asked now, whatever the daemon has seen."""
         deck = self._store.deck
-        simulate, records = self._store.read(_situation)
+        simulate, records = self._store.read(_simulation_and_jobs)
         holders = [holder_of(deck, record) for record in records if record.attempt.uuids]
         if not fresh:
-            want(deck, "gpus")
+            mark_watched(deck, "gpus")
         published = read_json(deck.runtime("gpus.json")) or {}
         with self._lock:
             if published and not fresh and running_daemon(deck):
@@ -63,7 +63,7 @@ class GpuView:
             self._own = None
 
 
-def _situation(store: Reader) -> tuple[str, list[Record]]:
+def _simulation_and_jobs(store: Reader) -> tuple[str, list[Record]]:
     """While the deck has jobs, its GPUs are those that they were queued for."""
     ours = os.environ.get("GPUDECK_SIMULATE", "")
     simulate = store.fact("simulate", ours) if store.any(UNFINISHED) else ours

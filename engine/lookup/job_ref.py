@@ -34,14 +34,14 @@ class JobRef(NamedTuple):
         return JobRef.parse(self.text.rpartition(":")[2])
 
 
-def listed(jobs: Iterable[object], depth: int = 0) -> list[Ref]:
+def flatten_refs(jobs: Iterable[object], depth: int = 0) -> list[Ref]:
     """Flatten the jobs that a program named, so that they can be read more than once."""
     refs: list[Ref] = []
     for job in jobs:
         if isinstance(job, Job | JobRow):
             refs.append(job)
         elif isinstance(job, Iterable) and not _is_one(job) and depth < 10:
-            refs += listed(job, depth + 1)
+            refs += flatten_refs(job, depth + 1)
         else:
             refs.append(api_values.parsed("job", text, job))
     return refs
@@ -49,7 +49,7 @@ def listed(jobs: Iterable[object], depth: int = 0) -> list[Ref]:
 
 def ids_written_out(jobs: Iterable[Refs]) -> set[int]:
     """Return the ids that the user typed, as against those that a range, name or query found."""
-    refs = (JobRef.parse(job) for job in listed(jobs) if isinstance(job, str))
+    refs = (JobRef.parse(job) for job in flatten_refs(jobs) if isinstance(job, str))
     return {ref.ids[0] for ref in refs if ref.ids and not (ref.source or ref.is_range)}
 
 

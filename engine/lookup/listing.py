@@ -14,7 +14,7 @@ from gpudeck.engine.jobs import api_values
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_ref import Ref, Refs
 from gpudeck.engine.lookup.job_view import job_view, live_row, remote_row
-from gpudeck.engine.lookup.selection import Filter, Finder
+from gpudeck.engine.lookup.selection import JobFilter, JobFinder
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STATES
 from gpudeck.engine.store.queries import in_ids
@@ -35,7 +35,7 @@ class Listing:
 
     def __init__(self, context: DeckContext) -> None:
         self._folder, self._store = context.folder, context.store
-        self.find = Finder(context.store)
+        self.find = JobFinder(context.store)
 
     def job(self, job: Ref) -> Job:
         return job_view(self.find.one(job))
@@ -69,7 +69,7 @@ class Listing:
         return [*(live_row(self._folder, row) for row in stored), *map(remote_row, elsewhere)]
 
     def counts(self, within: float, state: States) -> dict[str, int]:
-        states = Filter.of(state, None).states or STATES
+        states = JobFilter.of(state, None).states or STATES
         since = time.time() - api_values.parsed("within", api_values.seconds, within)
         return self._store.read(lambda store: store.counts(states, since))
 

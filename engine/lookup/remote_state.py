@@ -15,7 +15,7 @@ from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.model.state import STARTED, WAITING, outcome_of
 from gpudeck.engine.targets.table import target_named
 
-FEW = 16  # the most parents worth reading over NFS to learn whether a job is blocked
+MOST_PARENTS = 16  # the most parents worth reading over NFS to learn whether a job is blocked
 SILENCE = 600.0  # a supervisor writes its status twice a minute at least
 
 
@@ -37,7 +37,7 @@ def with_inferred_state(deck: DeckFolder, record: Record) -> Record:
         with suppress(FileNotFoundError):  # its host reads the request before it starts anything
             when = os.path.getmtime(f"{deck.requests}/cancel-{record.id}")
             return transitions.stop(record, "cancel", when)
-    if record.state == "queued" and record.remote and len(record.spec.parents) <= FEW:
+    if record.state == "queued" and record.remote and len(record.spec.parents) <= MOST_PARENTS:
         found = filter(None, (JobFolder(deck, parent).read() for parent in record.spec.parents))
         states = {p.id: outcome_of(p.state, p.reason) for p in (replay(deck, p) for p in found)}
         if (settled := transitions.settle(record, states, time.time())).state == "blocked":

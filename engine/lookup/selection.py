@@ -8,7 +8,7 @@ from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.lookup.job_ref import JobRef, Ref, Refs, listed
+from gpudeck.engine.lookup.job_ref import JobRef, Ref, Refs, flatten_refs
 from gpudeck.engine.lookup.sources import found_in, job_sources, jobs_elsewhere
 from gpudeck.engine.model.state import STATES, State
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
@@ -18,12 +18,12 @@ from gpudeck.engine.targets.job_source import FoundJob
 _PAGE = 200  # records read at once
 
 
-class Filter(NamedTuple):
+class JobFilter(NamedTuple):
     states: tuple[State, ...] = ()
     group: str | None = None  # a name or a glob
 
     @classmethod
-    def of(cls, state: str | Iterable[str] | None, group: str | None) -> "Filter":
+    def of(cls, state: str | Iterable[str] | None, group: str | None) -> "JobFilter":
         entries = api_values.optional("state", api_values.words, state) or ()
         names = [name.strip().lower() for entry in entries for name in entry.split(",")]
         group = api_values.optional("group", text, group)
@@ -46,13 +46,13 @@ class Filter(NamedTuple):
         return in_group and (not self.states or record.state in self.states)
 
 
-class Finder:
+class JobFinder:
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def by_source(self, jobs: Sequence[Refs]) -> tuple[list[JobRef], list[FoundJob]]:
         """Return the refs that are for this deck, and the jobs that the others name."""
-        deck, refs = self._store.deck, [JobRef.parse(job) for job in listed(jobs)]
+        deck, refs = self._store.deck, [JobRef.parse(job) for job in flatten_refs(jobs)]
         sources = job_sources(deck) if any(ref.source for ref in refs) else {}
         here, elsewhere = [], []
         for ref in refs:
@@ -73,13 +73,13 @@ class Finder:
         other_hosts: bool = False,
     ) -> tuple[str, list[FoundJob]]:
         """SQL for this host's jobs, and the jobs of other hosts."""
-        only, recent = Filter.of(state, group), api_values.switch("recent", recent)
+        only, recent = JobFilter.of(state, group), api_values.switch("recent", recent)
         refs, elsewhere = self.by_source(jobs)
         if api_values.switch("other_hosts", other_hosts) and not jobs:
             elsewhere = jobs_elsewhere(self._store.deck, ended_too=not recent)
         if jobs and not refs:
             where = "0"
-        elif refs or only != Filter():
+        elif refs or only != JobFilter():
             where = in_ids(self._store.read(lambda store: select_ids(store, refs, only)))
         else:
             where = self._store.read(Reader.recent) if recent else "1"
@@ -118,9 +118,9 @@ class Finder:
         return found[0]
 
 
-def select_ids(store: Reader, refs: Sequence[JobRef], only: Filter | None = None) -> list[int]:
+def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = None) -> list[int]:
     """With no refs, all that pass the filter. A ref that names no job at all is an error."""
-    where, args = (only or Filter()).sql()
+    where, args = (only or JobFilter()).sql()
     if not refs:
         return store.ids(where, *args)
     found: set[int] = set()

@@ -16,7 +16,7 @@ from gpudeck.engine.lookup.sources import jobs_elsewhere
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
-from gpudeck.engine.scheduling.forecast import Work, finish_time
+from gpudeck.engine.scheduling.forecast import ForecastJob, finish_time
 from gpudeck.engine.settings.config_file import last_settings
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
@@ -52,7 +52,7 @@ class QueueWatch:
                 self._rows[job], changed = row, True
         if time.monotonic() >= self._slow_at:
             self._slow_at = time.monotonic() + SLOW_INTERVAL
-            changed = self._look_around(first) or changed
+            changed = self._poll_slow_sources(first) or changed
         return [*self._rows.values(), *self._elsewhere] if changed or first else None
 
     def _read_changes(self, store: Reader) -> bool:
@@ -72,7 +72,7 @@ class QueueWatch:
         self._revision = revision
         return True
 
-    def _look_around(self, first: bool) -> bool:
+    def _poll_slow_sources(self, first: bool) -> bool:
         deck = self._store.deck
         active = sum(row.state in ("queued", *STARTED) for row in self._rows.values())
         if active:
@@ -90,19 +90,19 @@ class QueueWatch:
         lengths: dict[tuple[object, ...], list[float]] = {}
         for row in self._rows.values():
             if row.state == "done" and row.started_at and row.ended_at:
-                lengths.setdefault(_kin(row), []).append(row.ended_at - row.started_at)
+                lengths.setdefault(_similarity_key(row), []).append(row.ended_at - row.started_at)
         inventory = stored_inventory(store, however_old=True)
         slots = inventory.slots if inventory else ()
         largest = max((slot.total or 0 for slot in slots), default=0)
 
-        def work(record: Record, seconds: float | None) -> Work:
+        def work(record: Record, seconds: float | None) -> ForecastJob:
             options = record.spec.options
             share = options.gpu_memory / largest if options.gpu_memory and largest else 1
             gpus = (options.gpus or 0) * (share if options.gpus == 1 else 1)
-            return Work(record.id, gpus, seconds, record.spec.parents)
+            return ForecastJob(record.id, gpus, seconds, record.spec.parents)
 
         def typical(record: Record) -> float | None:
-            known = sorted(lengths.get(_kin(self._rows[record.id]), ()))
+            known = sorted(lengths.get(_similarity_key(self._rows[record.id]), ()))
             return known[len(known) // 2] if known else record.spec.options.time
 
         running = []
@@ -112,7 +112,9 @@ class QueueWatch:
             if record.state == "paused" or record.id not in self._rows:
                 return None
             if left is not None:
-                lengths.setdefault(_kin(self._rows[record.id]), []).append(elapsed + left)
+                lengths.setdefault(_similarity_key(self._rows[record.id]), []).append(
+                    elapsed + left
+                )
             elif (usual := typical(record)) and usual > elapsed:
                 left = usual - elapsed
             running.append(work(record, left))
@@ -127,6 +129,6 @@ class QueueWatch:
         return finish_time(running, queue, gpus, settings.cpu_job_limit(usable_cpus()), now)
 
 
-def _kin(row: JobRow) -> tuple[object, ...]:
+def _similarity_key(row: JobRow) -> tuple[object, ...]:
     """Jobs that are alike enough for one's length to predict another's."""
     return row.group, row.sweep or row.name

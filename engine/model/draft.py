@@ -7,7 +7,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.engine.model.experiment import ExperimentFacts
 
 
-class Need(NamedTuple):
+class Dependency(NamedTuple):
     """Jobs to wait for. In a batch that is not stored yet, `~k` stands for its k-th job."""
 
     mode: Literal["done", "ended", "best"]  # "best": all have finished, and one or more is done
@@ -23,7 +23,7 @@ class Draft(NamedTuple):
     kind: str = "run"
     backend: Mapping[str, Any] | None = None
     folder: str | None = None  # where its relative `cwd` starts; by default, where we are
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
     sweep: str | None = None
     params: Mapping[str, Any] = {}
     key: str | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpudeck.common.strict_json import number
+from gpudeck.common.strict_json import read_number
 
 CAUSE_WORDS = {
     "cuda_oom": "CUDA out of memory",
@@ -85,11 +85,13 @@ class RunSummary(NamedTuple):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "RunSummary":
         best = data.get("best")
-        metrics = ((name, number(value)) for name, value in (data.get("metrics") or {}).items())
+        metrics = (
+            (name, read_number(value)) for name, value in (data.get("metrics") or {}).items()
+        )
         return cls(
             progress=from_fields(Progress, data.get("progress")),
             metrics={name: value for name, value in metrics if value is not None},
-            best=from_fields(Best, best and {**best, "value": number(best["value"])}),
+            best=from_fields(Best, best and {**best, "value": read_number(best["value"])}),
             diagnosis=from_fields(Diagnosis, data.get("diagnosis")),
             checkpoint=data.get("checkpoint"),
             links=data.get("links") or {},

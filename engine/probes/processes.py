@@ -80,7 +80,7 @@ def own_identity() -> str:
     return process.identity
 
 
-def find(identity: str | None) -> Process | None:
+def find_by_identity(identity: str | None) -> Process | None:
     """Return the process with this identity, if it is alive on this machine."""
     parts = (identity or "").rsplit(" ", 3)
     if len(parts) != 4 or parts[1] != boot_id():

@@ -51,7 +51,7 @@ def columns(rows: Sequence[Row], *, brief: bool) -> list[Column]:
         if part == "param":
             return name not in repeats
         has_best = part != "score" and name in names["best"]
-        return has_best or _is_telling(name, names[part])
+        return has_best or _is_informative(name, names[part])
 
     def each(part: str) -> list[Column]:
         return [_column(part, name) for name in names[part] if is_shown(part, name)]
@@ -82,7 +82,7 @@ def _column(part: str, name: str) -> Column:
     )
 
 
-def _is_telling(name: str, others: Container[str]) -> bool:
+def _is_informative(name: str, others: Container[str]) -> bool:
     if not _BOOKKEEPING.isdisjoint(words(name)) or (name == "train_loss" and "loss" in others):
         return False
     kin = (name.removesuffix(end) + "loss" for end in _BESIDE_THE_LOSS if name.endswith(end))

@@ -7,19 +7,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from gpudeck.common.packed import Packed
+from gpudeck.common.compressed_list import CompressedList
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.report import Column, Row
 from gpudeck.engine.model.state import outcome_of
 from gpudeck.engine.readers.metrics.best import Select
 from gpudeck.engine.readers.metrics.names import find_name, usual_mode
 from gpudeck.engine.reports.columns import columns
-from gpudeck.engine.reports.evaluations import Evaluation, Writer, scored_runs, scores_of
+from gpudeck.engine.reports.evaluations import Evaluation, ModelProducer, scored_runs, scores_of
 
 _Measure = tuple[tuple[int, str], float]  # what a run is ranked with, and its cost there
 
 
-class Report(Packed[Row]):
+class Report(CompressedList[Row]):
     """A sequence of rows, one for each run, the best first."""
 
     def columns(self, *, brief: bool) -> list[Column]:
@@ -37,17 +37,17 @@ def compare(
 
     An evaluation of one of the jobs gives its scores to that job's row, and has none itself.
     """
-    unjoined, writers = Packed[Row](), []
+    unjoined, producers = CompressedList[Row](), []
     for job in jobs:
         unjoined.append(_row(job, now))
         if job.kind != "eval":
-            writers.append(Writer(job.ref, job.name, job.output, job.started_at))
-    scorers, scored, joined = Packed[Evaluation](), defaultdict(list), set()
-    for ref, job in scored_runs(writers, evaluations()) if writers else ():
+            producers.append(ModelProducer(job.ref, job.name, job.output, job.started_at))
+    scorers, scored, joined = CompressedList[Evaluation](), defaultdict(list), set()
+    for ref, job in scored_runs(producers, evaluations()) if producers else ():
         scored[ref].append(len(scorers))
         scorers.append(Evaluation(job.id, job.name, job.metrics))
         joined.add(job.ref)
-    del writers
+    del producers
     differing = _differing(row for row in unjoined if row.ref not in joined)
     rows, measures = Report(), []
     for row in (row for row in unjoined if row.ref not in joined):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpudeck.engine.model.job import Job
 
 
-class Writer(NamedTuple):
+class ModelProducer(NamedTuple):
     """A run that may have written a model."""
 
     ref: str
@@ -27,9 +27,11 @@ class Evaluation(NamedTuple):
     metrics: Mapping[str, float]
 
 
-def scored_runs(writers: Sequence[Writer], evaluations: Iterable[Job]) -> Iterator[tuple[str, Job]]:
+def scored_runs(
+    producers: Sequence[ModelProducer], evaluations: Iterable[Job]
+) -> Iterator[tuple[str, Job]]:
     """Pair each finished evaluation with the `ref` of the run that wrote its model."""
-    runs = {run.ref: run for run in writers}
+    runs = {run.ref: run for run in producers}
     by_output = defaultdict(list)
     for run in sorted(runs.values(), key=_start):
         by_output[run.output].append(run)
@@ -43,11 +45,11 @@ def scored_runs(writers: Sequence[Writer], evaluations: Iterable[Job]) -> Iterat
         # An ms-swift experiment may keep its model outside its job's output.
         parents = (runs[str(job)] for job in evaluation.after if str(job) in runs)
         named = (run for run in parents if f"{run.name}-eval" == evaluation.name)
-        writer = _last_before(inside, evaluation.started_at or 0) or max(
+        producer = _last_before(inside, evaluation.started_at or 0) or max(
             named, key=lambda run: run.started_at or 0, default=None
         )
-        if writer:
-            yield writer.ref, evaluation
+        if producer:
+            yield producer.ref, evaluation
 
 
 def scores_of(evaluations: Sequence[Evaluation]) -> dict[str, float]:
@@ -62,11 +64,11 @@ def scores_of(evaluations: Sequence[Evaluation]) -> dict[str, float]:
     return scores
 
 
-def _last_before(runs: Sequence[Writer], time: float) -> Writer | None:
+def _last_before(runs: Sequence[ModelProducer], time: float) -> ModelProducer | None:
     """Find the last of these to start before a time, or the first of several that did at once."""
     earlier = bisect_left(runs, time, key=_start)
     return runs[bisect_left(runs, _start(runs[earlier - 1]), key=_start)] if earlier else None
 
 
-def _start(run: Writer) -> float:
+def _start(run: ModelProducer) -> float:
     return float("inf") if run.started_at is None else run.started_at

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from gpudeck.common.errors import suggest
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values
-from gpudeck.engine.lookup.job_ref import JobRef, Refs, listed
+from gpudeck.engine.lookup.job_ref import JobRef, Refs, flatten_refs
 from gpudeck.engine.lookup.listing import Listing, States
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.options import metric_choice
@@ -28,7 +28,7 @@ def report(
     replaced_too: bool,
 ) -> Report:
     """Compare the named jobs, without those that were replaced unless they are named by id."""
-    store, named = context.store, listed(refs)
+    store, named = context.store, flatten_refs(refs)
     replaced = set(store.read(Reader.successors))
     replaced_too = api_values.switch("all", replaced_too)
     by_id = any(JobRef.parse(ref).ids for ref in named)

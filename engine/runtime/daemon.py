@@ -15,7 +15,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
 from gpudeck.common.version import VERSION
 from gpudeck.engine import wake
-from gpudeck.engine.home import DeckFolder, OpenDeck, allocation_id
+from gpudeck.engine.home import DeckFolder, DeckIdentity, allocation_id
 from gpudeck.engine.jobs.shell_environment import lift_own_limits
 from gpudeck.engine.probes.processes import own_identity
 from gpudeck.engine.supervisor.launcher import Launcher
@@ -46,7 +46,7 @@ def main() -> None:
 class _Daemon:
     def __init__(self, deck: DeckFolder, launcher: Launcher, lock: int) -> None:
         self._deck, self._launcher, self._lock = deck, launcher, lock
-        self._open_deck = OpenDeck(deck)
+        self._identity = DeckIdentity(deck)
         self._address = deck.runtime("wake")
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         signals = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
@@ -100,7 +100,7 @@ class _Daemon:
         """False once the deck or our socket has been deleted, or the launcher killed."""
         with suppress(OSError):
             ours = os.stat(self._address).st_ino == self._inode
-            return ours and self._open_deck.exists() and self._launcher.alive()
+            return ours and self._identity.exists() and self._launcher.alive()
         return False
 
     def _announce(self, *, passed: bool, notice: str | None) -> None:

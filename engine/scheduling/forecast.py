@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
-class Work(NamedTuple):
+class ForecastJob(NamedTuple):
     id: int
     gpus: float  # a fraction for a job that shares
     seconds: float | None  # still to run
@@ -15,7 +15,11 @@ class Work(NamedTuple):
 
 
 def finish_time(
-    running: Iterable[Work], queue: Sequence[Work], gpus: int, cpu_jobs: int, now: float
+    running: Iterable[ForecastJob],
+    queue: Sequence[ForecastJob],
+    gpus: int,
+    cpu_jobs: int,
+    now: float,
 ) -> float | None:
     """Lays the queue, in order, on the first free GPUs. None if any job's length is unknown."""
     lanes = {True: [now] * gpus, False: [now] * cpu_jobs}  # when each GPU or CPU place is free

@@ -82,14 +82,14 @@ class Demand(NamedTuple):
         )
 
 
-class Waiting(NamedTuple):
+class WaitingJob(NamedTuple):
     id: int
     priority: int
     demand: Demand
     since: float = 0.0
 
 
-class Running(NamedTuple):
+class RunningJob(NamedTuple):
     id: int
     priority: int
     demand: Demand

@@ -19,7 +19,7 @@ LINGER = 5.0  # the driver may list an ended job's memory for a moment
 STALE = 30.0  # no job starts on a GPU whose sample is older
 
 
-class Holder(NamedTuple):
+class GpuHolder(NamedTuple):
     """A running attempt, and the GPUs that it was given."""
 
     job: int
@@ -29,26 +29,26 @@ class Holder(NamedTuple):
     token: str
 
 
-def holder_of(deck: DeckFolder, record: Record) -> Holder:
+def holder_of(deck: DeckFolder, record: Record) -> GpuHolder:
     """Describe a job's latest attempt as a holder of GPUs."""
-    supervisor = processes.find(AttemptFolder.latest(deck, record).claimant())
+    supervisor = processes.find_by_identity(AttemptFolder.latest(deck, record).claimant())
     attempt, share = record.attempt, record.spec.options.gpu_memory
-    return Holder(record.id, attempt.uuids, share, supervisor, attempt.token)
+    return GpuHolder(record.id, attempt.uuids, share, supervisor, attempt.token)
 
 
 class Occupancy:
     """Remembers, from one sample to the next, whose each process is and when others were seen."""
 
-    def __init__(self, memory: dict[str, Any] | None = None) -> None:
-        memory = memory or {}
-        self.seen: dict[str, float] = memory.get("seen", {})  # others' last use, by UUID
-        self.arrived: dict[str, float] = memory.get("arrived", {})  # their newest process
-        self._others_pids: dict[str, list[int]] = memory.get("strangers", {})
+    def __init__(self, saved: dict[str, Any] | None = None) -> None:
+        saved = saved or {}
+        self.seen: dict[str, float] = saved.get("seen", {})  # others' last use, by UUID
+        self.arrived: dict[str, float] = saved.get("arrived", {})  # their newest process
+        self._others_pids: dict[str, list[int]] = saved.get("strangers", {})
         self._held: dict[str, float] = {}  # when a job of ours was last on each GPU
         self._owners: dict[tuple[str, int], _Owner] = {}
         self._in_container = processes.in_container()
 
-    def memory(self) -> dict[str, Any]:
+    def saved_state(self) -> dict[str, Any]:
         """Return what the next `Occupancy`, as in a new daemon, needs in order to carry on."""
         return {"seen": self.seen, "arrived": self.arrived, "strangers": self._others_pids}
 
@@ -57,7 +57,7 @@ class Occupancy:
         self._held.update(dict.fromkeys(uuids, when))
 
     def assess(
-        self, report: GpuReport, holders: Sequence[Holder], settings: Settings, now: float
+        self, report: GpuReport, holders: Sequence[GpuHolder], settings: Settings, now: float
     ) -> tuple[GpuReport, tuple[Slot, ...]]:
         """Return the report with owners and availability, and the GPUs that we may use."""
         listed = {(gpu.uuid, process.pid) for gpu in report.gpus for process in gpu.processes}
@@ -77,8 +77,8 @@ class Occupancy:
     def _assess(
         self,
         gpu: Gpu,
-        here: list[Holder],
-        holders: Sequence[Holder],
+        here: list[GpuHolder],
+        holders: Sequence[GpuHolder],
         settings: Settings,
         sampled: float,
         now: float,
@@ -161,7 +161,12 @@ class Occupancy:
             self.seen[gpu.uuid] = sampled
 
     def _owner(
-        self, gpu: Gpu, pid: int, here: list[Holder], holders: Sequence[Holder], sampled: float
+        self,
+        gpu: Gpu,
+        pid: int,
+        here: list[GpuHolder],
+        holders: Sequence[GpuHolder],
+        sampled: float,
     ) -> _Owner:
         """Return whose a process on a GPU is, which is worked out when it is first seen."""
         if (key := (gpu.uuid, pid)) not in self._owners:
@@ -192,7 +197,7 @@ class _Owner(NamedTuple):
     command: str | None = None
 
 
-def with_holders(gpu: Gpu, holders: Sequence[Holder]) -> Gpu:
+def with_holders(gpu: Gpu, holders: Sequence[GpuHolder]) -> Gpu:
     """Return the GPU with its jobs, their reserved memory, and whether it is available."""
     here = [holder for holder in holders if gpu.uuid in holder.uuids]
     return gpu._replace(
@@ -202,7 +207,7 @@ def with_holders(gpu: Gpu, holders: Sequence[Holder]) -> Gpu:
     )
 
 
-def _job_of(process: processes.Process, holders: Sequence[Holder]) -> int | None:
+def _job_of(process: processes.Process, holders: Sequence[GpuHolder]) -> int | None:
     """Return the job that a process belongs to, by its ancestors or else its token."""
     supervisors = {holder.supervisor.pid: holder.job for holder in holders if holder.supervisor}
     ancestor: processes.Process | None = process

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from gpudeck.common.units import format_size, plural
-from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Slot
+from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot
 
 
-class Pool:
-    def __init__(self, machine: Machine, jobs: Iterable[Running] = ()) -> None:
+class ResourcePool:
+    def __init__(self, machine: Machine, jobs: Iterable[RunningJob] = ()) -> None:
         self.machine = machine
         self.cpus = machine.cpus
         self.memory = machine.memory
@@ -21,7 +21,7 @@ class Pool:
         for job in jobs:
             self.add(job)
 
-    def add(self, job: Running) -> None:
+    def add(self, job: RunningJob) -> None:
         demand = job.demand
         self.cpus -= demand.cpus
         # A reservation counts before it is allocated, and a job that outgrows it counts in full.
@@ -37,7 +37,7 @@ class Pool:
         for name in self._limits_on(demand):
             self.held[name].update(job.uuids)
 
-    def place(self, demand: Demand, also: Sequence[Pool] = ()) -> tuple[str, ...] | None:
+    def place(self, demand: Demand, also: Sequence[ResourcePool] = ()) -> tuple[str, ...] | None:
         """The best GPUs for a job that fits here and in the other pools too; else None."""
         pools = (self, *also)
         if any(pool._shortage(demand) for pool in pools):

@@ -16,8 +16,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpudeck.engine.jobs.transitions import job_list
-from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Waiting
-from gpudeck.engine.scheduling.pool import Pool
+from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, WaitingJob
+from gpudeck.engine.scheduling.pool import ResourcePool
 
 LONG_GAP = 3600.0  # a gap this long is worth giving to a job of unknown length
 RESERVATIONS = 8  # each costs every later job a check, and the rest get theirs in turn
@@ -31,7 +31,7 @@ class Plan(NamedTuple):
 
 class _Reservation(NamedTuple):
     job: int
-    pool: Pool  # the machine as it will be once that job has started
+    pool: ResourcePool  # the machine as it will be once that job has started
     start: float | None
     draining: bool  # only jobs that passed it are still in its way
 
@@ -44,22 +44,22 @@ class _Reservation(NamedTuple):
 
 
 def schedule(
-    waiting: Sequence[Waiting], running: Sequence[Running], machine: Machine, now: float
+    waiting: Sequence[WaitingJob], running: Sequence[RunningJob], machine: Machine, now: float
 ) -> Plan:
     return _Pass(running, machine, now).run(sorted(waiting, key=_rank))
 
 
-def _rank(job: Waiting | Running) -> tuple[int, int]:
+def _rank(job: WaitingJob | RunningJob) -> tuple[int, int]:
     return -job.priority, job.id
 
 
 class _Pass:
-    def __init__(self, running: Sequence[Running], machine: Machine, now: float) -> None:
+    def __init__(self, running: Sequence[RunningJob], machine: Machine, now: float) -> None:
         self.now = now
         # Plans for the future count on the GPUs that are about to open.
         opened = (s._replace(closed=None) if s.opening else s for s in machine.slots)
         self.machine = machine._replace(slots=tuple(opened))
-        self.pool = Pool(machine, running)
+        self.pool = ResourcePool(machine, running)
         self.leaving = [job for job in running if job.stopping]
         # The jobs that will be here once those have left, with any that wait to replace them.
         self.staying = [job for job in running if not job.stopping]
@@ -67,7 +67,7 @@ class _Pass:
         self.reservations: list[_Reservation] = []
         self.plan = Plan({}, [], {})
 
-    def run(self, queue: list[Waiting]) -> Plan:
+    def run(self, queue: list[WaitingJob]) -> Plan:
         refused: dict[Demand, list[int]] = {}
         for job in queue:
             # Free resources only shrink during a pass, so one refusal answers for its equals.
@@ -81,27 +81,27 @@ class _Pass:
             self.plan.reasons.update(dict.fromkeys(jobs, self._reason(demand)))
         return self.plan
 
-    def _start(self, job: Waiting) -> bool:
+    def _start(self, job: WaitingJob) -> bool:
         guards = self._guards(job.demand)
         if self.promised is not None:
-            guards.append(Pool(self.machine, self.staying))
+            guards.append(ResourcePool(self.machine, self.staying))
         if (uuids := self.pool.place(job.demand, guards)) is None:
             return False
         self.pool.add(self._commit(job, uuids))
         self.plan.starts[job.id] = uuids
         return True
 
-    def _make_room(self, job: Waiting) -> bool:
+    def _make_room(self, job: WaitingJob) -> bool:
         """Give the job the place of ones that are stopping, preempting as few more as will do."""
         victims = [r for r in self.staying if r.preemptible and r.priority < job.priority]
         if not (victims or self.leaving):
             return False
         guards = self._guards(job.demand)
 
-        def place(without: list[Running]) -> tuple[str, ...] | None:
+        def place(without: list[RunningJob]) -> tuple[str, ...] | None:
             gone = {victim.id for victim in without}
             remaining = (other for other in self.staying if other.id not in gone)
-            return Pool(self.machine, remaining).place(job.demand, guards)
+            return ResourcePool(self.machine, remaining).place(job.demand, guards)
 
         if (uuids := place(victims)) is None:
             return False
@@ -121,36 +121,36 @@ class _Pass:
         self.promised = self.promised or job.id
         return True
 
-    def _reserve(self, job: Waiting) -> _Reservation | None:
+    def _reserve(self, job: WaitingJob) -> _Reservation | None:
         guards = self._guards(job.demand)
         if self.pool.place(job.demand) is not None:  # it only gives way to a job that is ahead
             return None
         earlier = [r for r in self.staying if _rank(r) < _rank(job) or r.since <= job.since]
-        draining = Pool(self.machine, earlier).place(job.demand) is not None
+        draining = ResourcePool(self.machine, earlier).place(job.demand) is not None
         jobs = sorted(
             self.staying if draining else earlier,
             key=lambda r: (r.ends_at is None, r.ends_at or 0, r.since),
         )
 
         def place(ended: int) -> tuple[str, ...] | None:
-            return Pool(self.machine, jobs[ended:]).place(job.demand, guards)
+            return ResourcePool(self.machine, jobs[ended:]).place(job.demand, guards)
 
         # While the gap is open, only an end that we can foresee is worth keeping anything for.
         most = len(jobs) if draining else sum(r.ends_at is not None for r in jobs)
         if place(most) is None:
             return None
         ended = bisect_left(range(most), True, key=lambda count: place(count) is not None)
-        pool, uuids = Pool(self.machine, jobs[ended:]), place(ended) or ()
+        pool, uuids = ResourcePool(self.machine, jobs[ended:]), place(ended) or ()
         start = jobs[ended - 1].ends_at if ended else self.now
-        pool.add(Running(job.id, job.priority, job.demand, uuids))
+        pool.add(RunningJob(job.id, job.priority, job.demand, uuids))
         return _Reservation(job.id, pool, start, draining)
 
-    def _guards(self, demand: Demand) -> list[Pool]:
+    def _guards(self, demand: Demand) -> list[ResourcePool]:
         return [kept.pool for kept in self.reservations if not kept.lets_pass(demand, self.now)]
 
-    def _commit(self, job: Waiting, uuids: tuple[str, ...]) -> Running:
+    def _commit(self, job: WaitingJob, uuids: tuple[str, ...]) -> RunningJob:
         ends_at = None if job.demand.time is None else self.now + job.demand.time
-        started = Running(job.id, job.priority, job.demand, uuids, self.now, ends_at)
+        started = RunningJob(job.id, job.priority, job.demand, uuids, self.now, ends_at)
         self.staying.append(started)
         for guard in self._guards(job.demand):
             guard.add(started)

@@ -11,7 +11,7 @@ from typing import Any
 
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import MAX_TEXT, open_regular, reading, write_atomic
+from gpudeck.common.files import MAX_TEXT, explain_read_errors, open_regular, write_atomic
 from gpudeck.common.units import parse_duration, parse_size
 from gpudeck.common.version import VERSION
 from gpudeck.engine.home import DeckFolder, xdg_folder
@@ -117,6 +117,10 @@ def last_settings(deck: DeckFolder, default: Settings | None = None) -> Settings
 
 def _stamp(path: str) -> int | None:
     """Return a checksum of the file, and of the version, as another may read it otherwise."""
-    with reading(path), suppress(FileNotFoundError, NotADirectoryError), open_regular(path) as file:
+    with (
+        explain_read_errors(path),
+        suppress(FileNotFoundError, NotADirectoryError),
+        open_regular(path) as file,
+    ):
         return zlib.crc32(VERSION.encode() + file.read(MAX_TEXT + 1))
     return None

@@ -17,12 +17,12 @@ from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.snapshots.copies import (
     INPUTS,
-    Watched,
+    WatchedFile,
     digest_of,
     looks_like_results,
     watched_files,
 )
-from gpudeck.engine.snapshots.frozen_code import FrozenCode, Note
+from gpudeck.engine.snapshots.frozen_code import FrozenCode, HookNote
 
 _BEFORE_THE_START = 5000  # files; the rest are looked at when the job has ended
 _MOST_RECORDED = 1000
@@ -31,7 +31,7 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".txt", ".log", ".db", ".sqlite")
 _GONE = "gone"
 
 
-class Changes:
+class ChangeTracker:
     """Compares the project with the snapshot, before one attempt starts and after it ends.
 
     The first point of a sweep to succeed leaves what it found in the snapshot, where the others
@@ -47,7 +47,7 @@ class Changes:
         files = islice(watched_files(frozen.snapshot), _BEFORE_THE_START)
         self._before = {file.name: version for file in files if (version := self._version(file))}
         self._changed_at = {name: self._changed(name) for name in self._before}
-        self._notes: set[Note] = set()  # read once the attempt has ended
+        self._notes: set[HookNote] = set()  # read once the attempt has ended
         self._read_live: set[str] = set()  # source that was read as a plain file
         self._during: list[str] | None = None  # known once the attempt has ended
         self._said: set[str] = set()
@@ -179,7 +179,7 @@ class Changes:
         added = table and (self._during is None or name in self._during)
         return not (name.endswith(_PROSE) or added or self._is_frozen(name))
 
-    def _version(self, file: Watched) -> str | None:
+    def _version(self, file: WatchedFile) -> str | None:
         """Return what tells this content from any other, or None if it is as at submit."""
         try:
             status = os.stat(path := f"{self._frozen.root}/{file.name}")

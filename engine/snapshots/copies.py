@@ -33,14 +33,14 @@ _INSTALLED = re.compile(r"(^|/)(site-packages|node_modules)/")
 _RESULTS = re.compile(r"(^|[/_.-])(run|output|result|score|metric|log|checkpoint|wandb)s?[/_.-]")
 
 
-class Watched(NamedTuple):
+class WatchedFile(NamedTuple):
     name: str
     size: int
     modified: int  # in nanoseconds
     digest: str | None  # None for a file that was too large to read, which goes by its time
 
 
-def take(
+def take_snapshot(
     deck: DeckFolder,
     root: str,
     named: Iterable[str],
@@ -95,11 +95,11 @@ def written_by_shell(snapshot: str) -> list[str]:
     return read_json(f"{snapshot}/written.json") or []
 
 
-def watched_files(snapshot: str) -> Iterator[Watched]:
+def watched_files(snapshot: str) -> Iterator[WatchedFile]:
     """Yield the files as they were at submit. A snapshot of 0.1.0 has a copy of each instead."""
     if os.path.exists(path := f"{snapshot}/watched.jsonl"):
         with open(path) as file:
-            yield from (Watched(*json.loads(line)) for line in file)
+            yield from (WatchedFile(*json.loads(line)) for line in file)
         return
     files = f"{snapshot}/files"
     for folder, _, names in os.walk(files):
@@ -169,7 +169,7 @@ def _without_waiting(path: str, flags: int) -> int:
 
 def _watch(
     root: str, sizes: dict[str, int], code: set[str], settings: Settings
-) -> Iterator[Watched]:
+) -> Iterator[WatchedFile]:
     """Yield configs, then code, then the rest by size. So much is read as may be copied."""
     left = settings.snapshot_limit
     for name in sorted(sizes, key=lambda n: (not n.endswith(CONFIGS), n not in code, sizes[n])):
@@ -179,6 +179,6 @@ def _watch(
             yield _watched(root, name, read=read)
 
 
-def _watched(root: str, name: str, *, read: bool) -> Watched:
+def _watched(root: str, name: str, *, read: bool) -> WatchedFile:
     status = os.stat(path := f"{root}/{name}")
-    return Watched(name, status.st_size, status.st_mtime_ns, digest_of(path) if read else None)
+    return WatchedFile(name, status.st_size, status.st_mtime_ns, digest_of(path) if read else None)

@@ -45,7 +45,7 @@ _OLD_PYTHON = re.compile(r"python(2[\d.]*|3\.[0-7])")
 _MOST_NOTICED = 5
 
 
-class Note(NamedTuple):
+class HookNote(NamedTuple):
     """Holds one thing that the hook saw a Python of the job do."""
 
     kind: str  # "read", "wrote" or "unlisted" a file, "replaced" it by its copy, or "started"
@@ -98,7 +98,7 @@ class FrozenCode:
         noted = (note.name for note in _notes_in(f"{self.hook}/outputs"))
         return {*noted, *written_by_shell(self.snapshot)}
 
-    def notes(self) -> set[Note]:
+    def notes(self) -> set[HookNote]:
         return _notes_in(f"{self.hook}/notes")
 
     def notice(self, words: Sequence[str]) -> None:
@@ -142,13 +142,13 @@ class FrozenCode:
             self.unhooked.append(line)
 
 
-def _notes_in(path: str) -> set[Note]:
+def _notes_in(path: str) -> set[HookNote]:
     notes = set()
     with suppress(OSError), open(path, "rb") as file:
         for entry in set(file.read().split(b"\0")[:-1]):
             with suppress(ValueError):  # a full disk cut it short
                 kind, changed_at, name = os.fsdecode(entry).split(" ", 2)
-                notes.add(Note(kind, name, int(changed_at)))
+                notes.add(HookNote(kind, name, int(changed_at)))
     return notes
 
 

@@ -8,7 +8,7 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.store.writes import Transaction
 
-STRIKES = 3
+FAILURES_TO_HOLD = 3
 
 
 def end_attempt(
@@ -25,7 +25,7 @@ def hold_failing_sweep(store: Transaction, record: Record) -> None:
         failed = store.records(f"state = 'failed' AND {sweep[0]}", *sweep[1:])
         alike = [other.id for other in failed if _quick_failure(other) == cause]
         # Every third, so that a sweep which the user has released gets three more chances.
-        if len(alike) % STRIKES == 0:
+        if len(alike) % FAILURES_TO_HOLD == 0:
             why = f"held, as {transitions.job_list(alike)} soon failed: {CAUSE_WORDS.get(cause)}"
             for other in store.records(f"state = 'queued' AND {sweep[0]}", *sweep[1:]):
                 store.save(transitions.hold(other, why, by="sweep"))
@@ -40,5 +40,5 @@ def _quick_failure(record: Record) -> str | None:
     if record.state != "failed":
         return None
     attempt = record.attempt
-    quick = (attempt.ended_at or 0) - attempt.started_at < transitions.QUICK
+    quick = (attempt.ended_at or 0) - attempt.started_at < transitions.QUICK_FAILURE
     return attempt.cause if quick else None

@@ -159,7 +159,7 @@ class Reader:
     def fact(self, name: str, default: Any = None) -> Any:
         found = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchall()
         value = json.loads(found[0][0]) if found else default
-        return _whole(value) if found and name == "limits" else value
+        return _whole_limits(value) if found and name == "limits" else value
 
     @property
     def revision(self) -> int:
@@ -167,7 +167,7 @@ class Reader:
         return int(self.fact("revision", 0))
 
 
-def _whole(limits: dict[str, Any]) -> dict[str, int]:
+def _whole_limits(limits: dict[str, Any]) -> dict[str, int]:
     """Round stored limits down, since one that is no whole number must not stop the queue."""
     numbers = {group: n for group, n in limits.items() if isinstance(n, int | float)}
     return {group: int(n) for group, n in numbers.items() if 0 <= n < math.inf}

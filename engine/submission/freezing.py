@@ -15,7 +15,7 @@ from gpudeck.engine.snapshots import copies
 from gpudeck.engine.submission.shell_files import ShellFiles
 
 
-def frozen(
+def attach_snapshots(
     specs: Sequence[Spec], deck: DeckFolder, settings: Settings, warn: Callable[[str], None]
 ) -> list[Spec]:
     """Return the specs, each with a snapshot if it wants one and can have it."""
@@ -42,7 +42,7 @@ def frozen(
     taken = {}
     for root, paths in named.items():
         try:
-            snapshot = copies.take(
+            snapshot = copies.take_snapshot(
                 deck,
                 root,
                 paths,

@@ -11,7 +11,7 @@ from gpudeck.common.options import parse_values
 from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
-from gpudeck.engine.model.draft import Draft, Need
+from gpudeck.engine.model.draft import Dependency, Draft
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.adopted_settings import adopt_settings
@@ -20,7 +20,7 @@ from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
 from gpudeck.engine.targets.base import Checker, Target
 from gpudeck.engine.targets.table import target_named
-from gpudeck.engine.wake import ensure_daemon, make_room_for_jobs
+from gpudeck.engine.wake import ensure_daemon, replace_limited_daemon
 
 if TYPE_CHECKING:
     from gpudeck.engine.submission.upstream import Upstream
@@ -64,7 +64,7 @@ class Intake:
     def queue(self, specs: Sequence[Spec]) -> list[Record]:
         """Store them, all or none, and wake the daemon."""
         specs = self.with_snapshots(specs)
-        self.make_room()
+        self.ensure_daemon_limits()
         records = self.store.write(lambda store: store.add(self.admit(store, specs)))
         ensure_daemon(self.store.deck)
         return records
@@ -80,13 +80,13 @@ class Intake:
     def with_snapshots(self, specs: Sequence[Spec]) -> list[Spec]:
         if all(spec.snapshot or not spec.wants_snapshot for spec in specs):
             return list(specs)
-        from gpudeck.engine.submission.freezing import frozen
+        from gpudeck.engine.submission.freezing import attach_snapshots
 
-        return frozen(specs, self.store.deck, self.settings, self.warn)
+        return attach_snapshots(specs, self.store.deck, self.settings, self.warn)
 
-    def make_room(self) -> None:
+    def ensure_daemon_limits(self) -> None:
         """See that the daemon can give jobs the submitter's limits. Call it before storing them."""
-        make_room_for_jobs(
+        replace_limited_daemon(
             self.store.deck, lambda: self.store.read(lambda store: store.any("state = 'queued'"))
         )
 
@@ -163,9 +163,9 @@ class Intake:
             return None
         return tuple(word.strip() for word in value.split(",") if word.strip())
 
-    def _needs(self, done: tuple[str, ...], ended: tuple[str, ...]) -> tuple[Need, ...]:
-        needs = [Need("done", self._upstream.ids(done, "after"))] if done else []
-        needs += [Need("ended", self._upstream.ids(ended, "after_any"))] if ended else []
+    def _needs(self, done: tuple[str, ...], ended: tuple[str, ...]) -> tuple[Dependency, ...]:
+        needs = [Dependency("done", self._upstream.ids(done, "after"))] if done else []
+        needs += [Dependency("ended", self._upstream.ids(ended, "after_any"))] if ended else []
         return tuple(needs)
 
     @cached_property

@@ -11,13 +11,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.scalars import parameter, plain_options, scalar, with_usual_exponents
+from gpudeck.common.scalars import (
+    parse_scalar,
+    resolve_options,
+    resolve_parameters,
+    with_usual_exponents,
+)
 from gpudeck.common.secrets import Secrets
 from gpudeck.common.words import as_word
 from gpudeck.engine.jobs.commands import default_name
 from gpudeck.engine.jobs.substitution import fill, fill_all
 from gpudeck.engine.model.draft import Draft
-from gpudeck.engine.submission.volume import Volume, stored_size
+from gpudeck.engine.submission.text_budget import TextBudget, stored_size
 
 Point = Mapping[str, Any]
 LONGEST_NAME = 120
@@ -64,8 +69,8 @@ def expand_all(
 
     They come from the command line or the API, where any other `${...}` belongs to the shell.
     """
-    volume = Volume()
-    points = [point for draft in drafts for point in _expand(draft, axes, limit, volume)]
+    budget = TextBudget()
+    points = [point for draft in drafts for point in _expand(draft, axes, limit, budget)]
     outputs = [output for point in points if (output := point.options.get("output"))]
     if len(set(outputs)) < len(outputs):
         raise UserError("Points of the sweep would share an output. Put every key in its name.")
@@ -73,7 +78,7 @@ def expand_all(
 
 
 def _expand(
-    draft: Draft, axes: Mapping[str, Sequence[Any]], limit: int, volume: Volume
+    draft: Draft, axes: Mapping[str, Sequence[Any]], limit: int, budget: TextBudget
 ) -> list[Draft]:
     shell = isinstance(draft.command, str)
     words = [draft.command] if isinstance(draft.command, str) else list(draft.command or ())
@@ -88,7 +93,9 @@ def _expand(
     name = given or (default_name(words, shell) if words else draft.kind)
     drafts = []
     for point in grid(axes, limit):
-        typed = {key: scalar(v) if isinstance(v, str) and v else v for key, v in point.items()}
+        typed = {
+            key: parse_scalar(v) if isinstance(v, str) and v else v for key, v in point.items()
+        }
         options = fill_all(dict(draft.options), point.get)
         own_name = given is not None and options["name"] != given
         options["name"] = options["name"] if own_name else point_name(name, typed)
@@ -96,7 +103,7 @@ def _expand(
             options["output"] = f"{output}/{options['name']}"  # points must not share one
         lookup = {"output": options.get("output"), **point}.get
         filled = [fill(str(word), lookup, shell=shell) for word in words]
-        backend = draft.backend and plain_backend(
+        backend = draft.backend and resolve_backend_options(
             draft.kind, fill_all(dict(draft.backend), typed.get)
         )
         drafts.append(
@@ -105,17 +112,17 @@ def _expand(
                 backend=backend,
                 options=options,
                 sweep=re.sub(r"\W*\$\{\w+\}", "", name) or "sweep",
-                params=parameter(typed),
+                params=resolve_parameters(typed),
             )
         )
-        volume.add(stored_size(drafts[-1]))
+        budget.add(stored_size(drafts[-1]))
     if len({d.options["name"] for d in drafts}) < len(drafts) and given in (None, drafts[0].sweep):
         raise UserError("The sweep has the same point twice.", key="sweep")
     return drafts
 
 
-def plain_backend(kind: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def resolve_backend_options(kind: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Gives a backend's options as JSON holds them: text as it was typed, and numbers as such."""
     from gpudeck.backends.protocol.backend import options_class
 
-    return plain_options(options_class(kind), values)
+    return resolve_options(options_class(kind), values)

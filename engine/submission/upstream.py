@@ -9,7 +9,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.lookup.job_ref import JobRef
 from gpudeck.engine.lookup.selection import select_ids
-from gpudeck.engine.model.draft import Need
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.store.queries import UNFINISHED, in_ids
 from gpudeck.engine.store.store import Store
 
@@ -30,7 +30,7 @@ class Upstream:
         # The outputs that a job, or one before it, has yet to write.
         self._stored: dict[int, int] = {}
         self._new: dict[int, int] = {}
-        self._by_needs: dict[tuple[Need, ...], int] = {}
+        self._by_needs: dict[tuple[Dependency, ...], int] = {}
 
     def ids(self, refs: tuple[str, ...], key: str) -> tuple[int, ...]:
         """`key` is the option that named them."""
@@ -42,7 +42,9 @@ class Upstream:
                 raise UserError(f"{key}: {error}", key=key) from None
         return self._ids[refs]
 
-    def may_write(self, needs: Sequence[Need], batch: Sequence[Spec]) -> Callable[[str], bool]:
+    def may_write(
+        self, needs: Sequence[Dependency], batch: Sequence[Spec]
+    ) -> Callable[[str], bool]:
         """Says of a path whether one of these jobs, or one before them, may yet create it."""
         if batch is not self._batch:  # `~k` now stands for other jobs
             self._batch, self._new, self._by_needs = batch, {}, {}

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
-from gpudeck.engine.home import DeckFolder, OpenDeck
+from gpudeck.engine.home import DeckFolder, DeckIdentity
 from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
@@ -24,7 +24,7 @@ from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills
 from gpudeck.engine.readers.failures.diagnosis import Ending
 from gpudeck.engine.shell import pipelines
-from gpudeck.engine.snapshots.changes import Changes
+from gpudeck.engine.snapshots.changes import ChangeTracker
 from gpudeck.engine.supervisor.background_work import BackgroundWork
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.log_relay import LogRelay
@@ -68,7 +68,7 @@ class Supervisor:
         self._on_terminal = record.spec.terminal is not None
         self._folder = AttemptFolder.latest(deck, record)
         self._settings = site.settings()
-        self._open_deck = OpenDeck(deck)
+        self._open_deck = DeckIdentity(deck)
         self._tree, self._leftovers = Tree(), BackgroundWork()
         self._relay: LogRelay | None = None
         self._step: int | None = None  # when the leftovers were last looked at
@@ -123,7 +123,9 @@ class Supervisor:
             earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
         invocation = self._site.invocation(earlier)
         secrets = note_secrets(self._folder, record.spec, invocation.environment)
-        changes = Changes(record, self._folder, invocation.frozen) if invocation.frozen else None
+        changes = (
+            ChangeTracker(record, self._folder, invocation.frozen) if invocation.frozen else None
+        )
         if changes:
             changes.tell()
         owners.register()

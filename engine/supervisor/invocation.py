@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.strict_json import number
+from gpudeck.common.strict_json import read_number
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
@@ -18,7 +18,7 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.jobs.shell_environment import ALLOCATION, OWN_CHOICE, ShellEnvironment
 from gpudeck.engine.jobs.substitution import fill, fill_all
-from gpudeck.engine.model.draft import Need
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.run import Best, RunSummary
 from gpudeck.engine.probes.processes import TOKEN_VARIABLE
 from gpudeck.engine.shell.adapting import Adapter
@@ -122,7 +122,7 @@ def _make_output(path: str, umask: int) -> None:
         os.umask(previous)
 
 
-def _resolve(deck: DeckFolder, need: Need) -> str:
+def _resolve(deck: DeckFolder, need: Dependency) -> str:
     """The best checkpoint of the best of these jobs, from their folders."""
     candidates = []
     for job in need.jobs:
@@ -136,7 +136,7 @@ def _resolve(deck: DeckFolder, need: Need) -> str:
         best, path = _best_saved(result.summary), parent.spec.options.output
         if best and best.checkpoint and os.path.exists(best.checkpoint):
             path = best.checkpoint
-        value = number(best.value) if best else None
+        value = read_number(best.value) if best else None
         if best is None or value is None or value != value:
             candidates.append((True, 0.0, job, path))
         else:
@@ -157,7 +157,7 @@ def _best_saved(summary: RunSummary) -> Best | None:
     best, saved = summary.best, (summary.result or {}).get("best")
     if best is None or best.checkpoint or not isinstance(saved, dict):
         return best
-    value, checkpoint = number(saved.get("value")), saved.get("checkpoint")
+    value, checkpoint = read_number(saved.get("value")), saved.get("checkpoint")
     if saved.get("metric") != best.metric or value is None or not isinstance(checkpoint, str):
         return best
     return best._replace(value=value, checkpoint=checkpoint)

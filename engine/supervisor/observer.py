@@ -23,7 +23,7 @@ from gpudeck.engine.readers.failures.diagnosis import Ending
 from gpudeck.engine.readers.files.checkpoints import Checkpoint
 from gpudeck.engine.readers.summary.run_reader import RunReader
 from gpudeck.engine.settings.config_file import Settings
-from gpudeck.engine.snapshots.changes import Changes
+from gpudeck.engine.snapshots.changes import ChangeTracker
 from gpudeck.engine.snapshots.copies import git_state
 from gpudeck.engine.supervisor.background_work import IDLE_CPU
 from gpudeck.engine.supervisor.invocation import Invocation
@@ -58,7 +58,7 @@ class Observer:
         secrets: Secrets,
         *,
         wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
-        changes: Changes | None = None,
+        changes: ChangeTracker | None = None,
     ) -> None:
         self._record, self._folder, self._settings = record, folder, settings
         self._mask, self._changes = secrets.mask, changes

@@ -12,7 +12,7 @@ from gpudeck.engine.probes.processes import (
     Process,
     all_pids,
     descendants,
-    find,
+    find_by_identity,
     has_memory,
     is_gpudecks_own,
     memory_shared_away,
@@ -97,7 +97,7 @@ def survivors(token: str, first: str | None) -> list[Process]:
     """
     everyone = [process for pid in all_pids() if (process := read_process(pid))]
     marked = [p for p in everyone if token_of(p.pid) == token and not is_gpudecks_own(p.pid)]
-    marked += filter(None, [find(first)])
+    marked += filter(None, [find_by_identity(first)])
     # A job has sessions of its own, so this finds those that cleared their environment too.
     sessions = {process.session for process in marked if process.session == process.pid}
     marked += [process for process in everyone if process.session in sessions]

@@ -18,20 +18,20 @@ def pass_on_requests(deck: DeckFolder, record: Record) -> None:
     changed = folder.request("pause", record.state == "paused")
     if record.stop:
         changed = folder.request(record.stop) or changed
-    if supervisor := processes.find(folder.claimant()):
+    if supervisor := processes.find_by_identity(folder.claimant()):
         supervisor.wake_if_stopped()
         if changed:
             supervisor.send(NUDGE)
 
 
-def void(deck: DeckFolder, record: Record) -> bool:
+def prevent_start(deck: DeckFolder, record: Record) -> bool:
     """Make sure that an unclaimed attempt never runs. False if it is too late."""
     folder = AttemptFolder.latest(deck, record)
     os.makedirs(folder.path, 0o700, exist_ok=True)
     return folder.claim(NOBODY) or folder.claimant() == NOBODY
 
 
-def vanished(deck: DeckFolder, record: Record, stopped: str | None = None) -> Status:
+def result_from_last_status(deck: DeckFolder, record: Record, stopped: str | None = None) -> Status:
     """The result of an attempt that left none: whatever it last reported."""
     last = AttemptFolder.latest(deck, record).status() or Status(0)
     return last._replace(time=time.time(), lost=stopped is None, stopped=stopped, warning=None)

@@ -1,6 +1,6 @@
 import pytest
 
-from gpudeck.common.redaction import public
+from gpudeck.common.redaction import redacted
 
 
 @pytest.mark.parametrize(
@@ -18,20 +18,20 @@ from gpudeck.common.redaction import public
     ],
 )
 def test_paths_and_secrets_are_cut(text, shown):
-    assert public({"value": [text]}) == {"value": [shown]}
+    assert redacted({"value": [text]}) == {"value": [shown]}
 
 
 @pytest.mark.parametrize("text", ["lab/tiny@v1", "</s>", "[/INST]", "a / b", "1/2", "cosine"])
 def test_other_text_is_left_alone(text):
-    assert public(text) == text
+    assert redacted(text) == text
 
 
 def test_secret_arguments_go_and_a_tokenizers_stay():
     secret = dict.fromkeys(("hub_token", "token", "wandb_api_key", "password"), "x")
     plain = {"eos_token": "</s>", "max_tokens": 5, "tokenizer_source": "union"}
-    assert public({"deep": secret | plain}) == {"deep": plain}
+    assert redacted({"deep": secret | plain}) == {"deep": plain}
 
 
 def test_a_secret_of_the_environment_is_masked_under_any_name(monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef")
-    assert public({"run_name": "a-0123456789abcdef"}) == {"run_name": "a-***"}
+    assert redacted({"run_name": "a-0123456789abcdef"}) == {"run_name": "a-***"}

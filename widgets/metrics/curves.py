@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpudeck.common.strict_json import number
+from gpudeck.common.strict_json import read_number
 from gpudeck.engine.model.job import Job
 
 Point = tuple[float, float]
@@ -38,7 +38,7 @@ def curves_of(history: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
     for place, record in enumerate(history):
         step = place if record.get("step") is None else record["step"]
         for name, value in record.items():
-            if name != "step" and (amount := number(value)) is not None:
+            if name != "step" and (amount := read_number(value)) is not None:
                 series.setdefault(name, []).append((step, amount))
     return {name: _thinned(points) for name, points in series.items()}
 

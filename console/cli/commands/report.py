@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from gpudeck.common.compressed_list import CompressedList
 from gpudeck.common.options import choice
-from gpudeck.common.packed import Packed
 from gpudeck.common.units import format_duration, format_size
 from gpudeck.common.words import as_word
 from gpudeck.console.cli import output
@@ -70,7 +70,7 @@ def _escape(match: re.Match[str]) -> str:
 def _print_table(shown: Sequence[Column], rows: Sequence[Row]) -> None:
     """Print the report for a terminal. Two lines of titles keep the columns narrow."""
     titles = [_two_lines(column) for column in shown]
-    lines = Packed[list[output.Cell]]()
+    lines = CompressedList[list[output.Cell]]()
     for n in (0, 1) if any(top for top, _ in titles) else (1,):
         lines.append([(title[n], "bold") for title in titles])
     for texts in _texts(shown, rows):

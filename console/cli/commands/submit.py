@@ -6,7 +6,7 @@ from typing import Any
 
 from gpudeck.backends.protocol.documents import parse
 from gpudeck.common.errors import UserError
-from gpudeck.common.scalars import scalar
+from gpudeck.common.scalars import parse_scalar
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
 from gpudeck.console.cli.queuing import QUEUE_FLAGS, print_queued
@@ -57,7 +57,7 @@ def _assignment(written: str) -> tuple[str, Any]:
         raise ValueError(f"write '{written}' as NAME=VALUE")
     if value.startswith(("[", "{", '"', "'")):
         return key, parse(value, f"--set {key}", as_written=True)
-    return key, scalar(value) if value else ""
+    return key, parse_scalar(value) if value else ""
 
 
 def _print_plan(plan: list[dict[str, Any]], as_json: bool) -> None:

@@ -35,7 +35,7 @@ def run(attempt: AttemptFolder, command: list[str]) -> int:
         model = content.get("record", {}).get("best_model_checkpoint")
         command = [*command[:2], *_model_arguments(model, task), *command[2:]]
     destination = _value(command, "output_dir", "quant_output_dir")
-    ours = Path(output, records.EXPORTED)
+    ours = Path(output, records.EXPORT_FOLDER)
 
     started = os.path.getmtime(attempt.file("claim"))  # by the file system's clock
     with exports.replacing(ours) if cmd == "export" and destination == str(ours) else nullcontext():

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpudeck.common.scalars import meaning
+from gpudeck.common.scalars import parsed_value
 from gpudeck.common.words import as_word
 
 # ms-swift's own runner pastes values into a shell, so its files write a list as "a b c".
@@ -27,7 +27,7 @@ def command_words(args: Mapping[str, Any], cwd: str) -> list[str]:
 
 
 def values_of(key: str, value: Any, cwd: str) -> list[str]:
-    if meaning(value) is None or isinstance(value, list):
+    if parsed_value(value) is None or isinstance(value, list):
         return [as_word(item) for item in value or ()]
     word = as_word(value)
     if isinstance(value, str) and not os.path.exists(os.path.join(cwd, local_part(word))):

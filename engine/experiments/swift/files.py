@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.common.scalars import meaning
-from gpudeck.engine.experiments.definitions import mapping
+from gpudeck.common.scalars import parsed_value
+from gpudeck.engine.experiments.definitions import mapping_under
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.model.options import label
-from gpudeck.engine.submission.volume import Volume
+from gpudeck.engine.submission.text_budget import TextBudget
 
 KINDS = {"sft": "train", "rlhf": "train", "dpo": "train", "pt": "train"} | {
     "export": "export",
@@ -48,7 +48,7 @@ def read_experiments(
     files: Sequence[Section], warn: Callable[[str], None]
 ) -> list[SwiftExperiment]:
     found: dict[str, SwiftExperiment] = {}
-    copied = Volume()  # every entry gets its own copy of the keys that they share
+    copied = TextBudget()  # every entry gets its own copy of the keys that they share
     for top in files:
         _check_keys(top, _TOP_KEYS, warn)
         cmd = _parsed(top, "cmd", o.choice(*KINDS))
@@ -57,7 +57,7 @@ def read_experiments(
             listed and isinstance(listed, list) and all(isinstance(e, Section) for e in listed)
         ):
             raise top.error("'experiment' must list entries that each have a 'name'.", "experiment")
-        shared = [list(mapping(top, key)) for key in _MERGED]
+        shared = [list(mapping_under(top, key)) for key in _MERGED]
         try:
             copied.add(len(listed) * len(repr(shared)))
         except UserError as error:
@@ -68,7 +68,9 @@ def read_experiments(
             if name in found:
                 earlier = found[name].entry.place("name")
                 raise entry.error(f"the name '{name}' is already used at {earlier}.", "name")
-            parts = {key: _merged(mapping(top, key), mapping(entry, key)) for key in _MERGED}
+            parts = {
+                key: _merged(mapping_under(top, key), mapping_under(entry, key)) for key in _MERGED
+            }
             holder = entry if "eval_dataset" in entry else top
             datasets = _parsed(holder, "eval_dataset", _names) if holder.get("eval_dataset") else []
             found[name] = SwiftExperiment(
@@ -79,7 +81,7 @@ def read_experiments(
 
 def requirement(requirements: Section, key: str) -> int | None:
     """`gpu` or `ddp`."""
-    given = meaning(requirements.get(key)) not in (None, "")
+    given = parsed_value(requirements.get(key)) not in (None, "")
     return int(_parsed(requirements, key, o.at_least(0))) if given else None
 
 
@@ -88,7 +90,7 @@ def _names(value: object) -> list[str]:
 
 
 def _parsed(section: Section, key: str, parse: o.Parser) -> Any:
-    if meaning(section.get(key)) is None:
+    if parsed_value(section.get(key)) is None:
         raise section.error(f"'{key}' is missing.", key)
     try:
         return parse(section[key])

@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.scalars import plain, with_usual_exponents
+from gpudeck.common.scalars import resolve_scalars, with_usual_exponents
 from gpudeck.common.secrets import Secrets, masked_variables
 from gpudeck.common.words import as_word
 from gpudeck.engine.experiments.discovery import folder_of
 from gpudeck.engine.experiments.plan import (
-    Link,
-    Planned,
+    PlannedDependency,
+    PlannedJob,
     default_output,
     digest,
     folder_name,
@@ -36,7 +36,7 @@ from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.experiment import ExperimentFacts, SwiftTask
 from gpudeck.engine.submission.intake import Intake, absolute
-from gpudeck.engine.submission.volume import Volume, stored_size
+from gpudeck.engine.submission.text_budget import TextBudget, stored_size
 
 # Behind `env`, so that the job's provenance is that of swift's Python, not of ours.
 _RUNNER = ("/usr/bin/env", sys.executable, "-m", "gpudeck.engine.experiments.swift")
@@ -48,17 +48,17 @@ def swift_jobs(
     intake: Intake,
     save_dir: str | None,
     gpus_given: Callable[[Mapping[str, Any]], int],
-    volume: Volume,
-) -> list[Planned]:
+    budget: TextBudget,
+) -> list[PlannedJob]:
     save_dir = save_dir and absolute(os.fspath(save_dir), os.getcwd())
     if save_dir and os.path.exists(save_dir) and not os.path.isdir(save_dir):
         raise UserError(f"--save-dir: {save_dir} is a file, not a folder.")
-    old = _is_old(_find_swift(intake, experiments[0]))
+    old = _is_before_version_3(_find_swift(intake, experiments[0]))
     outputs = Counter(as_word(experiment.args.get("output_dir")) for experiment in experiments)
     first, then = [], []
     for experiment in experiments:
         alone = outputs[as_word(experiment.args.get("output_dir"))] == 1
-        planner = _Planner(experiment, intake, save_dir, alone, volume)
+        planner = _Planner(experiment, intake, save_dir, alone, budget)
         first.append(planner.main(old, gpus_given))
         if experiment.eval_dataset and experiment.cmd != "eval":
             then.append(planner.evaluation(first[-1]))
@@ -78,7 +78,7 @@ def _find_swift(intake: Intake, first: SwiftExperiment) -> str:
     )
 
 
-def _is_old(program: str) -> bool:
+def _is_before_version_3(program: str) -> bool:
     """Before version 3, an export has no `--output_dir`."""
     prefix = glob.escape(os.path.dirname(os.path.dirname(os.path.realpath(program))))
     return bool(glob.glob(f"{prefix}/lib/python*/site-packages/ms_swift-[12].*"))
@@ -91,10 +91,10 @@ class _Planner:
         intake: Intake,
         save_dir: str | None,
         alone: bool,
-        volume: Volume,
+        budget: TextBudget,
     ) -> None:
         """`alone`: no other experiment has the same `output_dir`."""
-        self.experiment, self.intake, self.volume = experiment, intake, volume
+        self.experiment, self.intake, self.budget = experiment, intake, budget
         self.kind, self.cwd = KINDS[experiment.cmd], self._working_folder()
         self.root = f"{folder_of(experiment.entry)}/runs"
         self.output = default_output(self.root, experiment.group, experiment.name)
@@ -103,7 +103,7 @@ class _Planner:
         self.saved = save_dir and f"{save_dir}/{folder_name(experiment.name)}.json"
         self.env = {key: as_word(value) for key, value in experiment.env.items()}
 
-    def main(self, old: bool, gpus_given: Callable[[Mapping[str, Any]], int]) -> Planned:
+    def main(self, old: bool, gpus_given: Callable[[Mapping[str, Any]], int]) -> PlannedJob:
         experiment, args = self.experiment, dict(self.experiment.args)
         if self.kind == "eval":
             args = self._eval_args(args, self.output)
@@ -121,17 +121,17 @@ class _Planner:
             options["lock"] = "swift-export"
             if not old or args.get("quant_bits"):  # swift refuses a folder that exists
                 key = "quant_output_dir" if old else "output_dir"
-                args.setdefault(key, f"{self.output}/{records.EXPORTED}")
+                args.setdefault(key, f"{self.output}/{records.EXPORT_FOLDER}")
         return self._job(experiment.cmd, args, options)
 
-    def evaluation(self, run: Planned) -> Planned:
+    def evaluation(self, run: PlannedJob) -> PlannedJob:
         experiment = self.experiment
         name = f"{experiment.name}-eval"
         output = default_output(self.root, experiment.group, name)
         gpus = requirement(experiment.eval_requirements, "gpu")
         options = {"name": name, "output": output, "gpus": gpus, "priority": 1}
         job = self._job("eval", self._eval_args({}, output), options)
-        return job._replace(links=(Link("done", (run.key,)),))
+        return job._replace(links=(PlannedDependency("done", (run.key,)),))
 
     def _eval_args(self, args: Mapping[str, Any], output: str) -> dict[str, Any]:
         datasets = self.experiment.eval_dataset or None
@@ -140,15 +140,17 @@ class _Planner:
             **self.experiment.eval_args,
         }
 
-    def _job(self, cmd: str, args: Mapping[str, Any], given: Mapping[str, Any]) -> Planned:
+    def _job(self, cmd: str, args: Mapping[str, Any], given: Mapping[str, Any]) -> PlannedJob:
         experiment = self.experiment
         command = ["swift", cmd, *command_words(args, self.cwd)]
         # As variables of the job, they are masked wherever its command is shown.
         tokens = {f"SWIFT_{k.upper()}": as_word(args[k]) for k in _SECRET_ARGUMENTS if args.get(k)}
-        about = plain({k: value for k, value in experiment._asdict().items() if k != "entry"})
+        about = resolve_scalars(
+            {k: value for k, value in experiment._asdict().items() if k != "entry"}
+        )
         about["env"] = masked_variables(self.env)
         about = Secrets(self.intake.submitter.environment, self.env, tokens).mask(about)
-        task = SwiftTask(about, f"{self.output}/{records.OWN}", self.saved)
+        task = SwiftTask(about, f"{self.output}/{records.RECORD_FILE}", self.saved)
         own = {"name": experiment.name, "group": experiment.group, "output": self.output}
         options: dict[str, Any] = {**own, **given, "cwd": self.cwd}
         options["env"] = {**given.get("env", {}), **self.env, **tokens}
@@ -157,15 +159,17 @@ class _Planner:
         draft = Draft([*_RUNNER, *command], options, KINDS[cmd])
         draft = draft._replace(experiment=ExperimentFacts(swift=task), locate=experiment.locate)
         try:
-            self.volume.add(stored_size(draft))
+            self.budget.add(stored_size(draft))
         except UserError as error:
             raise experiment.locate(error) from None
-        recorded = partial(records.has, self.saved, scores=cmd == "eval") if self.saved else None
+        recorded = (
+            partial(records.is_recorded, self.saved, scores=cmd == "eval") if self.saved else None
+        )
         key = job_key(options["output"], options["name"])
         words = command_words(with_usual_exponents(dict(sorted(args.items()))), self.cwd)
         env = {name: as_word(with_usual_exponents(v)) for name, v in experiment.env.items()}
         stamp = digest(cmd, words, env)
-        return Planned(key, draft, stamp, (), experiment.name, recorded)
+        return PlannedJob(key, draft, stamp, (), experiment.name, recorded)
 
     def _working_folder(self) -> str:
         """Where we are, as for ms-swift's own runner, unless its inputs are beside the file."""

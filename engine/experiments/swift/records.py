@@ -11,8 +11,8 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text, write_atomic
 from gpudeck.engine.model.experiment import SwiftTask
 
-OWN = "record.json"  # in the experiment's output
-EXPORTED = "model"  # likewise
+RECORD_FILE = "record.json"  # in the experiment's output
+EXPORT_FOLDER = "model"  # likewise
 
 
 def read_for(task: SwiftTask) -> dict[str, Any]:
@@ -44,6 +44,6 @@ def read(path: str) -> dict[str, Any]:
     return content
 
 
-def has(path: str, *, scores: bool) -> bool:
+def is_recorded(path: str, *, scores: bool) -> bool:
     content = read(path)
     return bool(content) and (not scores or bool(content["record"].get("eval_result")))

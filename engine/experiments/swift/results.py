@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpudeck.engine.readers.metrics.records import json_record, real
+from gpudeck.engine.readers.metrics.records import as_float, json_record
 
 _FINAL_REPORT = re.compile(r"Final report:\s*(.+)")  # before version 3
 _RESULT_FILE = re.compile(r"result_jsonl: `(.+)`")
@@ -44,7 +44,7 @@ def evaluation_report(folders: Iterable[str], log: str, since: float) -> Any:
 
 def scores_in(report: Any) -> dict[str, float]:
     """A number for each data set, from any of the forms that swift's evaluators report in."""
-    found = {name: real(value) for name, value in _scores(report, "")}
+    found = {name: as_float(value) for name, value in _scores(report, "")}
     return {f"eval_{name}": value for name, value in found.items() if name and value is not None}
 
 

@@ -8,7 +8,13 @@ from typing import Any
 
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.readers.metrics.best import Select, parse_select
-from gpudeck.engine.readers.metrics.records import Reading, count, json_record, numbers_in, real
+from gpudeck.engine.readers.metrics.records import (
+    Reading,
+    as_count,
+    as_float,
+    json_record,
+    numbers_in,
+)
 from gpudeck.engine.readers.metrics.source_metrics import Sink, SourceMetrics
 from gpudeck.engine.readers.progress.position import Position
 from gpudeck.engine.readers.progress.stages import TRAIN, is_pause
@@ -56,10 +62,10 @@ class EventReader:
             self.select = select
             if self.follow_select:
                 self.metrics.watch(select.metric)
-        step, clock = count(event.get("step")), real(event.get("time"))
+        step, clock = as_count(event.get("step")), as_float(event.get("time"))
         if clock is not None and not math.isfinite(clock):
             clock = None
-        total = count(event.get("total"))
+        total = as_count(event.get("total"))
         self.position.total = total or self.position.total
         moved = self.position.advance(Reading(step=step, clock=clock), now)
         if isinstance(stage := event.get("stage"), str) and stage:

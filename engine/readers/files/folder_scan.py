@@ -37,7 +37,7 @@ class FolderScan(NamedTuple):
     entries: int = 0  # how many were looked at
 
 
-def survey(root: str) -> FolderScan:
+def scan_folder(root: str) -> FolderScan:
     """List the metric files and checkpoints below a folder."""
     files: list[FoundFile] = []
     checkpoints: list[Checkpoint] = []

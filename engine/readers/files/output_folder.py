@@ -21,15 +21,15 @@ _SECONDS_PER_ENTRY = 0.002  # between scans, so that a crowded folder is listed 
 class FolderReader:
     """Follows every metric file and state file in a run's folder.
 
-    `scan_folder` lists the folder. Files older than `since` are an earlier run's.
+    `scanner` lists the folder. Files older than `since` are an earlier run's.
     """
 
-    def __init__(self, scan_folder: Callable[[], FolderScan] | None, since: float, sink: Sink):
+    def __init__(self, scanner: Callable[[], FolderScan] | None, since: float, sink: Sink):
         self.state = StateReader(sink)
         self.state_problem: str | None = None
         self.metrics_by_kind = {kind: SourceMetrics(kind, sink) for kind in OPENERS}
         self.scan = FolderScan([], [])
-        self._scan_folder, self._since = scan_folder, since
+        self._scanner, self._since = scanner, since
         self._positions = {kind: Position() for kind in OPENERS}
         self._files: dict[str, tuple[str, MetricFile]] = {}
         self._earlier_files: dict[str, MetricFile] = {}
@@ -42,10 +42,10 @@ class FolderReader:
 
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
         """Parse about `limit` bytes, and return how many it took."""
-        if self._scan_folder is None:
+        if self._scanner is None:
             return 0
         if final or now >= self._next_scan:
-            scan = self._scan_folder()
+            scan = self._scanner()
             self._next_scan = now + max(0.5, scan.entries * _SECONDS_PER_ENTRY)
             if scan[:2] != self.scan[:2]:
                 self.scan = scan

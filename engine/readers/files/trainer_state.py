@@ -12,7 +12,7 @@ from gpudeck.common.files import open_text
 from gpudeck.engine.model.run import Best, Progress
 from gpudeck.engine.readers.files.checkpoints import step_in
 from gpudeck.engine.readers.metrics.names import is_held_out, usual_mode
-from gpudeck.engine.readers.metrics.records import count, read_record, real
+from gpudeck.engine.readers.metrics.records import as_count, as_float, read_record
 from gpudeck.engine.readers.metrics.source_metrics import Sink, SourceMetrics
 
 _HISTORY = re.compile(r'"log_history"\s*:\s*\[')
@@ -55,14 +55,14 @@ class StateReader:
             self._entries = 0
             self.read(path)
             return
-        step, epoch = count(state.get("global_step")), real(state.get("epoch"))
-        total = count(state.get("max_steps")) or None
+        step, epoch = as_count(state.get("global_step")), as_float(state.get("epoch"))
+        total = as_count(state.get("max_steps")) or None
         self.progress = Progress(
             step,
             total,
             eta=0.0 if total and step == total else None,
             epoch=epoch if epoch is not None and math.isfinite(epoch) else None,
-            total_epochs=count(state.get("num_train_epochs")) or None,
+            total_epochs=as_count(state.get("num_train_epochs")) or None,
         )
         self.best = stated_best(state, self.metrics)
 
@@ -76,11 +76,11 @@ def stated_best(state: dict[str, Any], source: SourceMetrics) -> Best | None:
 
     The state does not name the metric, so that is found by its value.
     """
-    value, path = real(state.get("best_metric")), state.get("best_model_checkpoint")
+    value, path = as_float(state.get("best_metric")), state.get("best_model_checkpoint")
     if value is None or not math.isfinite(value):
         return None
     path = path.replace("\\", "/").rstrip("/") if isinstance(path, str) else None
-    step = count(state.get("best_global_step"))
+    step = as_count(state.get("best_global_step"))
     if step is None and path:
         step = step_in(path.rpartition("/")[2])
     matches = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gpudeck.engine.readers.metrics.records import Reading, count, numbers_in
+from gpudeck.engine.readers.metrics.records import Reading, as_count, numbers_in
 
 _EXAMPLE = r"round (?P<step>\d+)/(?P<total>\d+) score (?P<score>\S+)"
 
@@ -32,7 +32,7 @@ def read_patterns(patterns: Sequence[re.Pattern[str]], text: str) -> Reading | N
     if not found:
         return None
     step, total, epoch, total_epochs = (
-        count(found.pop(name, "").replace(",", ""))
+        as_count(found.pop(name, "").replace(",", ""))
         for name in ("step", "total", "epoch", "total_epochs")
     )
     return Reading(numbers_in(found), step, total or None, epoch, total_epochs)

@@ -41,7 +41,7 @@ def json_record(line: bytes | str) -> dict[str, Any]:
     return record if isinstance(record, dict) else {}
 
 
-def real(value: object) -> float | None:
+def as_float(value: object) -> float | None:
     """Return a value as a float if it is a number, or a number written as a string."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
@@ -51,9 +51,9 @@ def real(value: object) -> float | None:
         return None
 
 
-def count(value: object) -> int | None:
+def as_count(value: object) -> int | None:
     """Return a value as an int if it is a whole number that can be a step."""
-    found = real(value)
+    found = as_float(value)
     return int(found) if found is not None and found.is_integer() and 0 <= found < 2**53 else None
 
 
@@ -71,7 +71,7 @@ def numbers_in(record: Mapping[str, Any]) -> dict[str, float]:
     """Return the numeric fields whose names are safe to show and not a logger's private ones."""
     found = {}
     for name, value in record.items():
-        if (number := real(value)) is None or name == "step" or name.startswith("_"):
+        if (number := as_float(value)) is None or name == "step" or name.startswith("_"):
             continue
         if 0 < len(name) <= 120 and name.isprintable():
             found[name] = number
@@ -84,7 +84,7 @@ def read_record(record: Mapping[str, Any]) -> Reading:
     for key in _STEP_OF_TOTAL:
         if isinstance(value := record.get(key), str) and "/" in value:
             done, _, whole = value.partition("/")
-            step, total = count(done), count(whole)
+            step, total = as_count(done), as_count(whole)
     metrics = {name: v for name, v in numbers_in(record).items() if name not in _NOT_METRICS}
     epoch = metrics.get("epoch")
     clock = seconds(str(record["elapsed_time"])) if "elapsed_time" in record else None
@@ -100,4 +100,4 @@ def read_record(record: Mapping[str, Any]) -> Reading:
 
 
 def _first_count(record: Mapping[str, Any], keys: tuple[str, ...]) -> int | None:
-    return next((count(record[key]) for key in keys if key in record), None)
+    return next((as_count(record[key]) for key in keys if key in record), None)

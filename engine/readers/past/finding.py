@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import open_regular, open_text, reading
+from gpudeck.common.files import explain_read_errors, open_regular, open_text
 from gpudeck.engine.readers.files.checkpoints import STATE_FILE, is_checkpoint_name
-from gpudeck.engine.readers.files.folder_scan import FolderScan, FoundFile, survey
+from gpudeck.engine.readers.files.folder_scan import FolderScan, FoundFile, scan_folder
 from gpudeck.engine.readers.files.metric_files import kind_of
 from gpudeck.engine.readers.files.tensorboard import is_header
 from gpudeck.engine.readers.metrics.records import json_record, read_record
@@ -38,7 +38,7 @@ class PastFiles(NamedTuple):
 
 def past_files(path: str) -> PastFiles:
     """Return the files of the run that a file or a folder belongs to."""
-    with reading(path):
+    with explain_read_errors(path):
         return _of_folder(path) if os.path.isdir(path) else _of_file(path)
 
 
@@ -52,7 +52,9 @@ def _of_file(path: str) -> PastFiles:
     if not kind_of(name := os.path.basename(path)) and name != STATE_FILE:
         return PastFiles(FolderScan(files, []))  # renamed, so its neighbours may be any run's
     output = _run_folder(path)
-    beside = [each for each in survey(output).checkpoints if _run_folder(each.path + "/") == output]
+    beside = [
+        each for each in scan_folder(output).checkpoints if _run_folder(each.path + "/") == output
+    ]
     return PastFiles(FolderScan(files, beside), output=output)
 
 
@@ -89,7 +91,7 @@ def _kind_by_content(path: str) -> str:
 
 
 def _of_folder(root: str) -> PastFiles:
-    found = survey(root)
+    found = scan_folder(root)
     outputs = sorted({_run_folder(f.path) for f in found.files if f.kind != "tensorboard"})
     if len(outputs) > 1 and root not in outputs:
         raise _several_runs(root, outputs)
@@ -107,7 +109,7 @@ def _of_folder(root: str) -> PastFiles:
         log = _newest(os.path.dirname(metadata), ["output.log"])
     checkpoints = found.checkpoints
     if is_checkpoint_name(os.path.basename(root), folder=True):
-        checkpoints = survey(os.path.dirname(root)).checkpoints
+        checkpoints = scan_folder(os.path.dirname(root)).checkpoints
         checkpoints = [each for each in checkpoints if os.path.dirname(each.path) == output]
     if not (files or log or metadata or checkpoints):
         raise UserError(f"{root} holds no record of a run. Give {KINDS}.")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import open_regular, read_text, reading
+from gpudeck.common.files import explain_read_errors, open_regular, read_text
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.state import State
 from gpudeck.engine.model.usage import StagePeak
@@ -48,7 +48,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
     found = files.found.files
     # The readers pass over a file that they cannot open, as it may be yet to come.
     for name in filter(None, [files.log, *(f.path for f in found if f.kind in ("jsonl", "csv"))]):
-        with reading(name):
+        with explain_read_errors(name):
             open_regular(name).close()
     reader = RunReader(
         log=files.log,
@@ -58,7 +58,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
         history=None,
         select=select,
         patterns=patterns,
-        scan_folder=lambda: files.found,
+        scanner=lambda: files.found,
         sink=history.add,
     )
     reader.finish(exit_code=None, signal=None)

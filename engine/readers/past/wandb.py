@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from gpudeck.common.redaction import public
+from gpudeck.common.redaction import redacted
 from gpudeck.common.secrets import MASK, without_secrets
 from gpudeck.engine.probes.git import without_credentials
-from gpudeck.engine.readers.metrics.records import count, real
+from gpudeck.engine.readers.metrics.records import as_count, as_float
 from gpudeck.engine.readers.text import printable
 
 _PINNED = re.compile(r"^([\w.-]+)==(\S+)", re.MULTILINE)
@@ -55,8 +55,8 @@ def read_metadata(data: Mapping[str, Any], requirements: str = "") -> Metadata:
     commit = _text(git.get("commit"))
     version = _text(data.get("python"))
     # Old clients count the logical CPUs that a process may use, and the physical ones present.
-    counts = [count(data.get("cpu_count") or cpu.get("count"))]
-    counts.append(usable := count(data.get("cpu_count_logical") or cpu.get("countLogical")))
+    counts = [as_count(data.get("cpu_count") or cpu.get("count"))]
+    counts.append(usable := as_count(data.get("cpu_count_logical") or cpu.get("countLogical")))
     provenance = {
         "command": list(command) or None,
         "git": {"remote": remote, "commit": commit} if remote or commit else None,
@@ -78,12 +78,14 @@ def _gpus(data: Mapping[str, Any]) -> list[dict[str, Any]] | None:
             return [
                 {
                     "name": _text(device.get("name") or device.get("cardSeries")),
-                    "memory_total": count(device.get("memoryTotal") or device.get("memory_total")),
+                    "memory_total": as_count(
+                        device.get("memoryTotal") or device.get("memory_total")
+                    ),
                 }
                 for device in map(_mapping, devices[:_MOST_GPUS])
             ]
     name = _text(data.get("gpu"))
-    number = min(count(data.get("gpu_count")) or 1, _MOST_GPUS)
+    number = min(as_count(data.get("gpu_count")) or 1, _MOST_GPUS)
     return [{"name": name, "memory_total": None} for _ in range(number)] if name else None
 
 
@@ -113,12 +115,12 @@ def _masked(arguments: list[str]) -> tuple[str, ...]:
 
 
 def _is_secret(name: str) -> bool:
-    return not public({re.sub(r"\W", "_", name[:100]).strip("_"): None})
+    return not redacted({re.sub(r"\W", "_", name[:100]).strip("_"): None})
 
 
 def _bytes(value: object) -> int | None:
     """Return a size in bytes. Old clients write gibibytes, and new ones bytes."""
-    size = real(value)
+    size = as_float(value)
     if size is None or not math.isfinite(size) or size < 0:
         return None
     return round(size * 2**30 if size < 2**24 else size)

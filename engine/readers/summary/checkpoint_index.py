@@ -31,7 +31,7 @@ class CheckpointIndex:
         self._trainer_folders: set[str] = set()
         self._whole: dict[str, tuple[int, int]] = {}  # with its time and size when it was checked
 
-    def take(self, scan: FolderScan) -> None:
+    def update(self, scan: FolderScan) -> None:
         """Replace the checkpoints that were found with those of a new scan."""
         # Steps come first, as times do not survive a copy.
         self._found = sorted(

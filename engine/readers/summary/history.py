@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from gpudeck.common import strict_json
-from gpudeck.engine.readers.metrics.records import count, json_record
+from gpudeck.engine.readers.metrics.records import as_count, json_record
 from gpudeck.engine.readers.metrics.series import SOURCES, Points, add_point, combine
 from gpudeck.engine.readers.tail import EVERYTHING, LineTail
 
@@ -126,9 +126,9 @@ class HistoryTail:
 
 def _add_line(attempt: AttemptHistory, line: bytes) -> bool:
     record = json_record(line)
-    step, source = count(record.pop("step", None)), record.pop(_SOURCE, SOURCES[0])
+    step, source = as_count(record.pop("step", None)), record.pop(_SOURCE, SOURCES[0])
     if step is None or source not in SOURCES:
         return False
-    values = ((name, strict_json.number(value)) for name, value in record.items())
+    values = ((name, strict_json.read_number(value)) for name, value in record.items())
     attempt.add(source, step, {name: value for name, value in values if value is not None})
     return True

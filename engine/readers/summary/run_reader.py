@@ -11,7 +11,7 @@ from gpudeck.engine.readers.failures.advice import advice_for
 from gpudeck.engine.readers.failures.diagnosis import Ending, why_it_failed
 from gpudeck.engine.readers.files.checkpoints import CLOCK_TICK, Checkpoint, saved_at
 from gpudeck.engine.readers.files.events import EventReader
-from gpudeck.engine.readers.files.folder_scan import FolderScan, survey
+from gpudeck.engine.readers.files.folder_scan import FolderScan, scan_folder
 from gpudeck.engine.readers.files.output_folder import FolderReader
 from gpudeck.engine.readers.log.frames import line_number
 from gpudeck.engine.readers.log.log_reader import LogReader
@@ -37,7 +37,7 @@ class RunReader:
 
     `earlier` is the previous attempt's summary, and `wrote` says whether a checkpoint that was
     saved during this attempt is the job's own. Without `may_skim` it always reads everything.
-    `scan_folder` and `sink` stand in for `output` and `history` where a past run is read.
+    `scanner` and `sink` stand in for `output` and `history` where a past run is read.
     """
 
     def __init__(
@@ -54,16 +54,16 @@ class RunReader:
         earlier: RunSummary | None = None,
         wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
         may_skim: bool = True,
-        scan_folder: Callable[[], FolderScan] | None = None,
+        scanner: Callable[[], FolderScan] | None = None,
         sink: Sink | None = None,
     ) -> None:
         if output:
-            scan_folder = partial(survey, os.path.normpath(os.path.join(cwd, output)))
+            scanner = partial(scan_folder, os.path.normpath(os.path.join(cwd, output)))
         self._history = HistoryWriter(history) if history else None
         self._sink = self._history.add if self._history else sink
         since = (started_at or 0) - CLOCK_TICK
         self.events = EventReader(events, cwd, self._record)
-        self.folder = FolderReader(scan_folder, since, self._record)
+        self.folder = FolderReader(scanner, since, self._record)
         self._select = parse_select(select) if select else None
         self._log_path, self._patterns, self._cwd = log, patterns, cwd
         self.log = self._open_log()
@@ -179,7 +179,7 @@ class RunReader:
             self._history.flush()
         if self._scan is not self.folder.scan:
             self._scan = self.folder.scan
-            self._checkpoints.take(self._scan)
+            self._checkpoints.update(self._scan)
         progress = self._progress()
         self._saving = self._checkpoints.is_saving(progress.step if progress else None)
         checkpoint = self._checkpoints.newest()

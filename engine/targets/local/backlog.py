@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from gpudeck.engine.scheduling.inputs import Demand, Waiting
+from gpudeck.engine.scheduling.inputs import Demand, WaitingJob
 from gpudeck.engine.store.writes import Transaction
 
 
 class Backlog:
     def __init__(self) -> None:
-        self.jobs: dict[int, Waiting] = {}
+        self.jobs: dict[int, WaitingJob] = {}
         self.terminals: dict[int, str] = {}  # the clients that wait to run a shell
         self._reasons: dict[int, str | None] = {}
         self._revision: int | None = None
@@ -28,7 +28,7 @@ class Backlog:
             if record and record.ready and record.spec.is_local and not record.remote:
                 demand = Demand.of(record.spec)
                 demand = demands.setdefault(demand, demand)
-                self.jobs[job] = Waiting(
+                self.jobs[job] = WaitingJob(
                     job, record.spec.options.priority, demand, record.queued_at
                 )
                 self._reasons[job] = record.reason

@@ -12,7 +12,7 @@ from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes.processes import boot_id
 from gpudeck.engine.supervisor.process_tree import send_to_workers, survivors
-from gpudeck.engine.targets.attempts import vanished
+from gpudeck.engine.targets.attempts import result_from_last_status
 
 REASON = "its supervisor died; it keeps its GPUs until its processes end"
 
@@ -30,7 +30,7 @@ class Orphans:
         alive = survivors(attempt.token, status.process) if attempt.boot == boot_id() else []
         if not alive:
             why, _ = self._stopping.pop(attempt.token, (None, 0))
-            result = vanished(self._deck, record, why)
+            result = result_from_last_status(self._deck, record, why)
             if why:
                 result = result.with_diagnosis(stop_diagnosis(why, record.spec.options))
             with suppress(OSError):

@@ -23,7 +23,7 @@ from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.probes.processes import Process
-from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Slot
+from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot
 from gpudeck.engine.scheduling.occupancy import Occupancy, holder_of
 from gpudeck.engine.scheduling.scheduler import schedule
 from gpudeck.engine.store.endings import end_attempt
@@ -35,7 +35,7 @@ from gpudeck.engine.targets.local.backlog import Backlog
 from gpudeck.engine.targets.local.gpu_watch import AT_REST, INTERVAL, GpuWatch
 from gpudeck.engine.targets.local.inventory import remember_inventory
 from gpudeck.engine.targets.local.orphans import Orphans
-from gpudeck.engine.watchers import wanted_lately
+from gpudeck.engine.watchers import is_watched
 
 RELAUNCH_AFTER = 2.0
 SAMPLE_PATIENCE = 10.0
@@ -75,7 +75,7 @@ class LocalRunner(DaemonStep):
         self._claimed &= tokens
         self._backlog.refresh(this.store)
         for job, client in list(self._backlog.terminals.items()):
-            if processes.find(client) is None and (record := this.store.record(job)):
+            if processes.find_by_identity(client) is None and (record := this.store.record(job)):
                 this.store.save(transitions.stop(record, "cancel", this.store.now))
                 self._backlog.drop(job)
         if self._backlog.jobs:
@@ -110,7 +110,7 @@ class LocalRunner(DaemonStep):
     def _pace(self, this: Pass, watch: GpuWatch) -> None:
         if (revision := this.store.revision) != self._revision:
             self._revision, self._changed_at = revision, this.store.now
-        lively = this.store.now - self._changed_at < AT_REST or wanted_lately(self._deck, "gpus")
+        lively = this.store.now - self._changed_at < AT_REST or is_watched(self._deck, "gpus")
         watch.interval = INTERVAL if lively else AT_REST
 
     def _assess(
@@ -122,8 +122,8 @@ class LocalRunner(DaemonStep):
 
     def _publish(self, report: GpuReport) -> None:
         simulate = self._watch.simulate or "" if self._watch else ""
-        memory = self._occupancy.memory()
-        data = {"report": report.to_json(), "memory": memory, "simulate": simulate}
+        saved = self._occupancy.saved_state()
+        data = {"report": report.to_json(), "memory": saved, "simulate": simulate}
         write_atomic(self._deck.runtime("gpus.json"), strict_json.dumps(data))
 
     def _end_if_over(self, this: Pass, record: Record, report: GpuReport) -> bool:
@@ -145,7 +145,7 @@ class LocalRunner(DaemonStep):
         folder = AttemptFolder.latest(self._deck, record)
         claimant = folder.claimant()
         # Liveness first: a supervisor that is found dead has written all that it ever will.
-        supervisor = processes.find(claimant)
+        supervisor = processes.find_by_identity(claimant)
         if result := folder.result():
             return result
         token = record.attempt.token
@@ -166,10 +166,15 @@ class LocalRunner(DaemonStep):
         # After a reboot, a claim that had not reached the disk may be missing from a job that ran.
         rebooted = record.attempt.boot != processes.boot_id()
         client = record.spec.terminal
-        if claimant or rebooted or record.stop or (client and not processes.find(client)):
+        if (
+            claimant
+            or rebooted
+            or record.stop
+            or (client and not processes.find_by_identity(client))
+        ):
             with suppress(OSError):
-                if attempts.void(self._deck, record):
-                    return attempts.vanished(self._deck, record, record.stop)
+                if attempts.prevent_start(self._deck, record):
+                    return attempts.result_from_last_status(self._deck, record, record.stop)
         elif not client:
             self._launch(this, record)
         this.again_within(RELAUNCH_AFTER / 4)
@@ -236,7 +241,7 @@ class LocalRunner(DaemonStep):
                 self._launch(this, record)
         self._backlog.explain(store, plan.reasons)
 
-    def _running(self, record: Record, report: GpuReport, now: float) -> Running:
+    def _running(self, record: Record, report: GpuReport, now: float) -> RunningJob:
         options, attempt = record.spec.options, record.attempt
         status = AttemptFolder.latest(self._deck, record).status() or Status(now)
         left = None if record.state == "paused" else status.seconds_left(record, now)
@@ -245,7 +250,7 @@ class LocalRunner(DaemonStep):
             for gpu in report.gpus
             if gpu.uuid in attempt.uuids
         }
-        return Running(
+        return RunningJob(
             record.id,
             options.priority,
             Demand.of(record.spec),

@@ -19,7 +19,7 @@ from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.gpus import WAKE_TIMEOUT, GpuProbe
 from gpudeck.engine.scheduling.inputs import Slot
-from gpudeck.engine.scheduling.occupancy import Holder, Occupancy
+from gpudeck.engine.scheduling.occupancy import GpuHolder, Occupancy
 from gpudeck.engine.settings.config_file import Settings, read_settings, settings_path
 from gpudeck.engine.settings.targets import SlurmConfig, target_config
 from gpudeck.engine.supervisor.invocation import Invocation, prepare
@@ -34,13 +34,13 @@ _PER_NODE = (
 )
 
 
-class Node:
+class NodeGpus:
     """The compute node's GPUs, of which only the allocation's are ours."""
 
     def __init__(self, record: Record) -> None:
         self._job, self._wanted = record.id, bool(record.spec.options.gpus)
         self._probe, self._occupancy = GpuProbe(patience=WAKE_TIMEOUT), Occupancy()
-        self._holder: Holder | None = None
+        self._holder: GpuHolder | None = None
         self.report = GpuReport(0)
 
     def attempt(self, number: int, slurm_id: str) -> AttemptRecord:
@@ -49,7 +49,7 @@ class Node:
         ours = [gpu for gpu in gpus if Slot(gpu.uuid, gpu.index, "").named_by(visible)]
         indices = [gpu.index for gpu in ours] or [int(name) for name in visible if name.isdecimal()]
         uuids, token = tuple(gpu.uuid for gpu in ours), os.urandom(12).hex()
-        self._holder = Holder(self._job, uuids, None, processes.read_process(os.getpid()), token)
+        self._holder = GpuHolder(self._job, uuids, None, processes.read_process(os.getpid()), token)
         return AttemptRecord(
             number, token, processes.boot_id(), time.time(), tuple(indices), uuids, False, slurm_id
         )
@@ -70,7 +70,7 @@ class Allocation(Site):
     signals = (signal.SIGUSR1,)  # Slurm's warning that the time limit is near
     has_own_scheduler = True
 
-    def __init__(self, deck: DeckFolder, record: Record, node: Node) -> None:
+    def __init__(self, deck: DeckFolder, record: Record, node: NodeGpus) -> None:
         super().__init__(deck, record)
         self._node, self._options = node, record.spec.options
         self._folder = AttemptFolder.latest(deck, record)

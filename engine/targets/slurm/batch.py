@@ -21,7 +21,7 @@ from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.model.state import STARTED, Outcome, State, outcome_of
 from gpudeck.engine.supervisor.attempt import Supervisor
 from gpudeck.engine.supervisor.sleeper import reset_signals
-from gpudeck.engine.targets.slurm.allocation import Allocation, Node
+from gpudeck.engine.targets.slurm.allocation import Allocation, NodeGpus
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.paths import news_folder
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output
@@ -40,7 +40,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGUSR1, lambda *_: None)
     record = _ready_record(deck, int(jobs[int(task or 0)]), token, slurm_id)
 
-    node = Node(record)
+    node = NodeGpus(record)
     record = transitions.start(record, node.attempt(len(record.attempts) + 1, slurm_id))
     folder = AttemptFolder.latest(deck, record)
     folder.create()

@@ -14,7 +14,7 @@ from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.store.adopted_settings import adopt_settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
-from gpudeck.engine.watchers import want, wanted_lately
+from gpudeck.engine.watchers import is_watched, mark_watched
 
 RECENT = 300.0
 
@@ -24,10 +24,10 @@ _published: dict[DeckFolder, Cluster] = {}
 def watch(store: Store, wait: float) -> Cluster:
     """The latest view. Asking keeps the daemon looking, even with no jobs of ours."""
     deck, deadline = store.deck, time.monotonic() + wait
-    attended = wanted_lately(deck, "cluster")
-    want(deck, "cluster")
+    attended = is_watched(deck, "cluster")
+    mark_watched(deck, "cluster")
     if not (attended and wake.running_daemon(deck)):
-        store.write(_introduce)
+        store.write(_adopt_cluster_and_settings)
         wake.ensure_daemon(deck, unless_stopped=attended)
     while True:
         data = read_json(deck.runtime("cluster.json"))
@@ -38,7 +38,7 @@ def watch(store: Store, wait: float) -> Cluster:
         time.sleep(0.1)
 
 
-def _introduce(store: Transaction) -> None:
+def _adopt_cluster_and_settings(store: Transaction) -> None:
     from gpudeck.engine.targets.slurm.checks import adopt_cluster
 
     adopt_cluster(store, os.environ)

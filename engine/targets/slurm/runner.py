@@ -21,24 +21,24 @@ from gpudeck.engine.store.queries import FOR_CLUSTER, in_ids
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.attempts import pass_on_requests
 from gpudeck.engine.targets.slurm import tracking
-from gpudeck.engine.targets.slurm.orders import (
+from gpudeck.engine.targets.slurm.messages import (
     CANCEL,
-    Adjustment,
-    Answer,
-    Change,
-    Order,
+    FieldChange,
+    JobUpdate,
     Purpose,
-    Submission,
+    SbatchCall,
+    SlurmReply,
+    SlurmRequest,
 )
 from gpudeck.engine.targets.slurm.overview import publish
 from gpudeck.engine.targets.slurm.paths import news_folder
 from gpudeck.engine.targets.slurm.reasons import pending_reason
-from gpudeck.engine.targets.slurm.submissions import Unconfirmed, submission_order
+from gpudeck.engine.targets.slurm.submissions import UnconfirmedSubmissions, sbatch_request
 from gpudeck.engine.targets.slurm.to_submit import ARRAY_LIMIT, nice_values, plan_submissions
 from gpudeck.engine.targets.slurm.unmanaged import UnmanagedMirror
 from gpudeck.engine.targets.slurm.updates import change_for, is_outdated
-from gpudeck.engine.targets.slurm.worker import SlurmWorker, Snapshot
-from gpudeck.engine.watchers import wanted_lately
+from gpudeck.engine.targets.slurm.worker import QueueSample, SlurmWorker
+from gpudeck.engine.watchers import is_watched
 
 JUST_ACTED = 10.0
 IN_FLIGHT = 8  # so that a controller which has just gone down leaves few submissions in doubt
@@ -56,10 +56,10 @@ class SlurmRunner(DaemonStep):
         self._unmanaged = UnmanagedMirror(deck)
         self._records: dict[int, Record] = {}
         self._revision: int | None = None
-        self._applied: Snapshot | None = None
-        self._answers: list[Answer] = []  # kept until the pass that uses them is committed
+        self._applied: QueueSample | None = None
+        self._replies: list[SlurmReply] = []  # kept until the pass that uses them is committed
         self._sent: set[Purpose] = set()  # and not yet answered
-        self._unconfirmed = Unconfirmed()
+        self._unconfirmed = UnconfirmedSubmissions()
         self._paused_until = 0.0  # for submissions
         self._array_limit = ARRAY_LIMIT
         self._refusal: str | None = None
@@ -71,17 +71,17 @@ class SlurmRunner(DaemonStep):
         configs = _configs(this, self._records)
         if not self._records:
             self._array_limit = ARRAY_LIMIT
-        while not worker.answers.empty():
-            self._answers.append(worker.answers.get())
-        for answer in self._answers:
-            self._take_answer(store, answer, configs)
-        snapshot = worker.snapshot
-        self._follow(this, snapshot, everything=first or snapshot is not self._applied)
+        while not worker.replies.empty():
+            self._replies.append(worker.replies.get())
+        for reply in self._replies:
+            self._take_reply(store, reply, configs)
+        sample = worker.sample
+        self._follow(this, sample, everything=first or sample is not self._applied)
         states = store.states({p for r in self._records.values() for p in r.spec.parents})
         self._pass_on_changes(this, configs)
-        self._explain(this, self._submit(this, states, configs), states, snapshot)
+        self._explain(this, self._submit(this, states, configs), states, sample)
 
-        watched = wanted_lately(self._deck, "cluster")
+        watched = is_watched(self._deck, "cluster")
         polls = [config.poll for config in configs.values()]
         remotes = [record.remote for record in self._records.values() if record.remote]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
@@ -89,7 +89,7 @@ class SlurmRunner(DaemonStep):
         worker.watched = frozenset(remote.id for remote in remotes if remote.id)
         worker.interval = min(polls, default=SlurmConfig.poll) if self._records or watched else None
         for slurm_id in self._unmanaged.to_cancel():
-            self._send(this, Adjustment(CANCEL, (slurm_id,)).order(), hurry=True)
+            self._send(this, JobUpdate(CANCEL, (slurm_id,)).request(), hurry=True)
         if self._records or watched:
             this.keep_alive = True
             this.again_within(1.0)
@@ -97,9 +97,9 @@ class SlurmRunner(DaemonStep):
             this.notice = (
                 f"Slurm does not answer, so what it last said is stale: {worker.cluster.problem}"
             )
-        this.afterwards.append(partial(self._committed, snapshot, len(self._answers)))
+        this.afterwards.append(partial(self._committed, sample, len(self._replies)))
         this.afterwards.append(partial(publish, self._deck, worker.cluster))
-        this.afterwards.append(partial(self._unmanaged.update, snapshot, this.settings, watched))
+        this.afterwards.append(partial(self._unmanaged.update, sample, this.settings, watched))
 
     def forget(self) -> None:
         self._revision = None
@@ -108,10 +108,10 @@ class SlurmRunner(DaemonStep):
         self._worker.close()
         self._unmanaged.close()
 
-    def _committed(self, snapshot: Snapshot | None, answers: int) -> None:
-        self._applied = snapshot
-        self._sent -= {answer.purpose for answer in self._answers[:answers]}
-        del self._answers[:answers]
+    def _committed(self, sample: QueueSample | None, replies: int) -> None:
+        self._applied = sample
+        self._sent -= {reply.purpose for reply in self._replies[:replies]}
+        del self._replies[:replies]
         self._unconfirmed.keep_only(self._records.values())
 
     def _refresh(self, store: Transaction) -> None:
@@ -125,32 +125,32 @@ class SlurmRunner(DaemonStep):
         self._records.update((record.id, record) for record in store.records(where))
         self._revision = store.seal()
 
-    def _send(self, this: Pass, order: Order, *, hurry: bool) -> None:
+    def _send(self, this: Pass, request: SlurmRequest, *, hurry: bool) -> None:
         def send() -> None:
-            self._sent.add(order.purpose)
-            self._worker.send(order)
+            self._sent.add(request.purpose)
+            self._worker.send(request)
             if hurry:
                 self._worker.hurry()
 
-        if order.purpose not in self._sent:
+        if request.purpose not in self._sent:
             this.afterwards.append(send)
 
-    def _take_answer(
-        self, store: Transaction, answer: Answer, configs: Mapping[str, SlurmConfig]
+    def _take_reply(
+        self, store: Transaction, reply: SlurmReply, configs: Mapping[str, SlurmConfig]
     ) -> None:
-        purpose, error = answer.purpose, answer.error
+        purpose, error = reply.purpose, reply.error
         later = error is not None and (error.unreachable or bool(_NOT_NOW.search(str(error))))
-        tasks = purpose.tasks if isinstance(purpose, Submission) else 0
+        tasks = purpose.tasks if isinstance(purpose, SbatchCall) else 0
         if error and tasks > 1 and _TOO_MANY.search(str(error)):
             self._array_limit, later = min(self._array_limit, tasks // 2), True
         elif later:
-            self._paused_until = answer.time + min((c.poll for c in configs.values()), default=60)
+            self._paused_until = reply.time + min((c.poll for c in configs.values()), default=60)
             self._refusal = str(error)
         remotes = {job: record.remote for job, record in self._records.items() if record.remote}
-        if isinstance(purpose, Submission):
+        if isinstance(purpose, SbatchCall):
             for job, remote in remotes.items():
                 if remote.token == purpose.token and remote.id is None:
-                    self._unconfirmed.take_answer(store, job, answer, later=later)
+                    self._unconfirmed.take_reply(store, job, reply, later=later)
         elif not later:  # a refusal means that the job has moved on, which we will see ourselves
             named, change = set(purpose.ids), dict[str, Any]([purpose.change])
             for job, remote in remotes.items():
@@ -158,28 +158,28 @@ class SlurmRunner(DaemonStep):
                     store.save(record._replace(remote=record.remote._replace(**change)))
         self._refresh(store)
 
-    def _follow(self, this: Pass, snapshot: Snapshot | None, *, everything: bool) -> None:
+    def _follow(self, this: Pass, sample: QueueSample | None, *, everything: bool) -> None:
         store, folder = this.store, news_folder(self._deck)
         news = set(os.listdir(folder))
         for name in news:  # before the folders are read, so that later news is not lost
             os.unlink(f"{folder}/{name}")
-        sending = {sent.token for sent in self._sent if isinstance(sent, Submission)}
-        ids = {job.comment: job.id for job in snapshot.jobs.values()} if snapshot else {}
+        sending = {sent.token for sent in self._sent if isinstance(sent, SbatchCall)}
+        ids = {job.comment: job.id for job in sample.jobs.values()} if sample else {}
         for job, known in sorted(self._records.items()):
             if not (known.remote and (everything or known.state in STARTED or str(job) in news)):
                 continue
             record = tracking.catch_up(store, store.record(job) or known)
             if record.remote and record.remote.id is None and record.remote.token not in sending:
-                seen_at = snapshot.time if snapshot else 0
+                seen_at = sample.time if sample else 0
                 record = self._unconfirmed.look_for(store, record, ids, seen_at)
-            if snapshot:
-                tracking.apply_snapshot(store, record, snapshot)
+            if sample:
+                tracking.apply_sample(store, record, sample)
         self._refresh(store)
 
     def _pass_on_changes(self, this: Pass, configs: Mapping[str, SlurmConfig]) -> None:
         """Cancel, hold, release and reorder in Slurm what the user has in the deck."""
-        nice, wanted = nice_values(self._records), dict[Change, list[str]]()
-        busy = {job for sent in self._sent if isinstance(sent, Adjustment) for job in sent.ids}
+        nice, wanted = nice_values(self._records), dict[FieldChange, list[str]]()
+        busy = {job for sent in self._sent if isinstance(sent, JobUpdate) for job in sent.ids}
         for record in self._records.values():
             if record.state in STARTED:
                 this.afterwards.append(partial(pass_on_requests, self._deck, record))
@@ -193,7 +193,7 @@ class SlurmRunner(DaemonStep):
                 wanted.setdefault(change, []).append(remote.id)
         if not self._worker.cluster.problem:
             for change, ids in wanted.items():
-                self._send(this, Adjustment(change, tuple(ids)).order(), hurry=True)
+                self._send(this, JobUpdate(change, tuple(ids)).request(), hurry=True)
         self._refresh(this.store)
 
     def _submit(
@@ -209,9 +209,9 @@ class SlurmRunner(DaemonStep):
                 room -= 1
                 first = batch.jobs[0]
                 config = configs[first.spec.options.target or ""]
-                order = submission_order(this.store, batch, config, self._worker.environment)
+                request = sbatch_request(this.store, batch, config, self._worker.environment)
                 waited = this.store.now - max(first.submitted_at, first.queued_at)
-                self._send(this, order, hurry=waited < JUST_ACTED)
+                self._send(this, request, hurry=waited < JUST_ACTED)
             else:
                 reasons.update({record.id: "being sent to Slurm" for record in batch.jobs})
         self._refresh(this.store)
@@ -222,13 +222,13 @@ class SlurmRunner(DaemonStep):
         this: Pass,
         reasons: dict[int, str],
         states: Mapping[int, State],
-        snapshot: Snapshot | None,
+        sample: QueueSample | None,
     ) -> None:
         for job, record in self._records.items():
             if record.state != "queued" or (remote := record.remote) is None:
                 continue
             pending = [p for p in record.spec.parents if states.get(p, "done") not in ENDED]
-            seen = snapshot.jobs.get(remote.id or "") if snapshot else None
+            seen = sample.jobs.get(remote.id or "") if sample else None
             if remote.id is None:
                 reasons[job] = "being sent to Slurm"
             elif pending:

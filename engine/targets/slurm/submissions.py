@@ -19,21 +19,21 @@ from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.slurm import script, tracking
 from gpudeck.engine.targets.slurm.client import for_submitting
-from gpudeck.engine.targets.slurm.orders import Answer, Order, Submission
-from gpudeck.engine.targets.slurm.to_submit import Batch, shape
+from gpudeck.engine.targets.slurm.messages import SbatchCall, SlurmReply, SlurmRequest
+from gpudeck.engine.targets.slurm.to_submit import Batch, submission_digest
 
 DOUBT = 30.0  # a controller may act on a request for a while after its sender gave up
 
 
-def submission_order(
+def sbatch_request(
     store: Transaction, batch: Batch, config: SlurmConfig, own_environment: Mapping[str, str]
-) -> Order:
+) -> SlurmRequest:
     """Marks the jobs with a new token. Send the order only once that is committed."""
     deck, spec = store.deck, batch.jobs[0].spec
     token, tasks = os.urandom(8).hex(), len(batch.jobs)
     for task, record in enumerate(batch.jobs):
         remote = ClusterSubmission(
-            token, store.now, shape(record, config), task if tasks > 1 else None
+            token, store.now, submission_digest(record, config), task if tasks > 1 else None
         )
         store.save(record._replace(remote=remote._replace(nice=batch.nice, parents=batch.parents)))
     name = (spec.sweep if tasks > 1 else spec.options.name) or "job"
@@ -47,27 +47,27 @@ def submission_order(
         submitter = ShellEnvironment(dict(own_environment), 0o077)
     text = script.batch_script(deck, config, token, [record.id for record in batch.jobs])
     environment = for_submitting(submitter.environment)
-    return Order(Submission(token, tasks), command, text, environment, submitter.umask)
+    return SlurmRequest(SbatchCall(token, tasks), command, text, environment, submitter.umask)
 
 
-class Unconfirmed:
+class UnconfirmedSubmissions:
     """The submissions that Slurm is not yet known to have."""
 
     def __init__(self) -> None:
         self.doubted_at: dict[str, float] = {}  # by token
 
-    def take_answer(self, store: Transaction, job: int, answer: Answer, *, later: bool) -> None:
+    def take_reply(self, store: Transaction, job: int, reply: SlurmReply, *, later: bool) -> None:
         """`later`: a refusal is only for now."""
         record = store.record(job)
         assert record and record.remote
-        if found := re.search(r"(?m)^(\d+)(;\S+)?$", answer.output):
-            _identify(store, record, found[1], answer.time)
-        elif answer.error is None or answer.error.unreachable:
-            self.doubted_at[record.remote.token] = answer.time
+        if found := re.search(r"(?m)^(\d+)(;\S+)?$", reply.output):
+            _store_slurm_id(store, record, found[1], reply.time)
+        elif reply.error is None or reply.error.unreachable:
+            self.doubted_at[record.remote.token] = reply.time
         elif later or record.state != "queued":
             store.save(tracking.detach(store, record))
         else:
-            note = f"Slurm refused it: {answer.error}"
+            note = f"Slurm refused it: {reply.error}"
             why = Diagnosis("bad_arguments", note, None, "Change the job with `gpudeck edit`.")
             result = Status(store.now, stopped="bad_arguments", note=note)
             tracking.fail_unstarted(store, record, result, why)
@@ -81,7 +81,7 @@ class Unconfirmed:
         doubted_at = self.doubted_at.setdefault(remote.token, store.now)
         ran = record.attempts and record.attempt.started_at > remote.since
         if found := ids.get(script.COMMENT + remote.token) or (ran and record.attempt.remote_id):
-            return _identify(store, record, found.partition("_")[0], remote.since)
+            return _store_slurm_id(store, record, found.partition("_")[0], remote.since)
         if seen_at > doubted_at + DOUBT:
             return store.save(tracking.detach(store, record))
         return record
@@ -92,7 +92,7 @@ class Unconfirmed:
             self.doubted_at = {t: at for t, at in self.doubted_at.items() if t in tokens}
 
 
-def _identify(store: Transaction, record: Record, number: str, known_at: float) -> Record:
+def _store_slurm_id(store: Transaction, record: Record, number: str, known_at: float) -> Record:
     assert record.remote is not None
     task = record.remote.task
     slurm_id = number if task is None else f"{number}_{task}"

@@ -36,9 +36,9 @@ class SlurmTarget:
         return SlurmChecker(context)
 
     def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
-        from gpudeck.engine.watchers import wanted_lately
+        from gpudeck.engine.watchers import is_watched
 
-        return store.any(FOR_CLUSTER) or wanted_lately(deck, "cluster")
+        return store.any(FOR_CLUSTER) or is_watched(deck, "cluster")
 
     def daemon_step(self, deck: DeckFolder, launcher: Launcher) -> DaemonStep:
         from gpudeck.engine.targets.slurm.runner import SlurmRunner

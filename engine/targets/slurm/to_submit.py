@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     dependency: str
 
 
-def shape(record: Record, config: SlurmConfig) -> str:
+def submission_digest(record: Record, config: SlurmConfig) -> str:
     """Changes when the job would have to be submitted differently."""
     spec = record.spec
     facts = spec.options.target, resources(spec.options, config), spec.needs, spec.submitter
@@ -72,7 +72,12 @@ def plan_submissions(
             )
             continue
         load[target] += 1
-        key = spec.sweep, record.submitted_at, spec.options.priority, shape(record, config)
+        key = (
+            spec.sweep,
+            record.submitted_at,
+            spec.options.priority,
+            submission_digest(record, config),
+        )
         if spec.sweep and key in arrays and len(arrays[key].jobs) < array_limit:
             arrays[key].jobs.append(record)
             continue

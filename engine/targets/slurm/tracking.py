@@ -20,7 +20,7 @@ from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.slurm.queries import OVER, SlurmJob
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output, output_path
 from gpudeck.engine.targets.slurm.verdicts import requeued, state_from_output, verdict
-from gpudeck.engine.targets.slurm.worker import Snapshot
+from gpudeck.engine.targets.slurm.worker import QueueSample
 
 _AGAIN = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 NFS_LAG = 65.0  # a client may remember for a minute that a file was not there
@@ -40,12 +40,12 @@ def catch_up(store: Transaction, record: Record) -> Record:
     return current
 
 
-def apply_snapshot(store: Transaction, record: Record, snapshot: Snapshot) -> Record:
-    """End what Slurm has ended. A snapshot from before the submission says nothing of it."""
+def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Record:
+    """End what Slurm has ended. A sample from before the submission says nothing of it."""
     remote = record.remote
-    if remote is None or remote.id is None or snapshot.time <= remote.since:
+    if remote is None or remote.id is None or sample.time <= remote.since:
         return record
-    seen = snapshot.jobs.get(remote.id)
+    seen = sample.jobs.get(remote.id)
     if seen and seen.state not in OVER and not (record.state in STARTED and seen.state in _AGAIN):
         return record
     output = batch_output(store.deck, record)

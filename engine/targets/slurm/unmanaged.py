@@ -24,7 +24,7 @@ from gpudeck.engine.targets.slurm.paths import slurm_folder, unmanaged_list
 from gpudeck.engine.targets.slurm.queries import OVER, SlurmJob
 from gpudeck.engine.targets.slurm.reasons import pending_reason
 from gpudeck.engine.targets.slurm.script import COMMENT
-from gpudeck.engine.targets.slurm.worker import Snapshot
+from gpudeck.engine.targets.slurm.worker import QueueSample
 
 MOST_LOGS = 32
 READ_INTERVAL = 3.0
@@ -42,7 +42,7 @@ class UnmanagedMirror:
 
     def __init__(self, deck: DeckFolder) -> None:
         self._list, self._folder = unmanaged_list(deck), DeckFolder(slurm_folder(deck))
-        self._snapshot: Snapshot | None = None
+        self._sample: QueueSample | None = None
         self._entries: dict[int, _Entry] = {}
         self._readers: dict[int, RunReader] = {}
         self._read_at = 0.0
@@ -52,15 +52,15 @@ class UnmanagedMirror:
     def to_cancel(self) -> list[str]:
         """Return the Slurm ids of those that the user has asked to cancel."""
         ids = []
-        for name in os.listdir(self._folder.requests) if self._snapshot else ():
+        for name in os.listdir(self._folder.requests) if self._sample else ():
             os.unlink(f"{self._folder.requests}/{name}")
             ids.append(name.removeprefix("cancel-"))
         return [entry.slurm_id for job, entry in self._entries.items() if str(job) in ids]
 
-    def update(self, snapshot: Snapshot | None, settings: Settings, watched: bool) -> None:
-        if snapshot is not None and snapshot is not self._snapshot:
-            self._publish(snapshot)
-            self._snapshot = snapshot
+    def update(self, sample: QueueSample | None, settings: Settings, watched: bool) -> None:
+        if sample is not None and sample is not self._sample:
+            self._publish(sample)
+            self._sample = sample
         if watched and time.time() - self._read_at > READ_INTERVAL:
             self._read_at = time.time()
             started = [entry for entry in self._entries.values() if entry.record.attempts]
@@ -72,17 +72,17 @@ class UnmanagedMirror:
             os.unlink(self._list)
         shutil.rmtree(self._folder.jobs, ignore_errors=True)
 
-    def _publish(self, snapshot: Snapshot) -> None:
+    def _publish(self, sample: QueueSample) -> None:
         """List each job until Slurm forgets it, so that its end can be seen."""
         theirs: dict[int, list[SlurmJob]] = {}  # an array's waiting tasks share one number
-        for job in snapshot.jobs.values():
+        for job in sample.jobs.values():
             if job.number and not job.comment.startswith(COMMENT):
                 theirs.setdefault(job.number, []).append(job)
         for number in self._readers.keys() - theirs.keys():
             del self._readers[number]
             shutil.rmtree(JobFolder(self._folder, number).path, ignore_errors=True)
-        entries = {number: _entry(theirs[number], snapshot.time) for number in sorted(theirs)}
-        if entries != self._entries or self._snapshot is None:
+        entries = {number: _entry(theirs[number], sample.time) for number in sorted(theirs)}
+        if entries != self._entries or self._sample is None:
             listed = {n: {"record": e.record.to_json(), "log": e.log} for n, e in entries.items()}
             write_atomic(self._list, json.dumps(listed), mode=0o600)
             self._entries = entries

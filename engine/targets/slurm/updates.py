@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING
 from gpudeck.engine.settings.targets import SlurmConfig
-from gpudeck.engine.targets.slurm.orders import CANCEL, Change
-from gpudeck.engine.targets.slurm.to_submit import shape
+from gpudeck.engine.targets.slurm.messages import CANCEL, FieldChange
+from gpudeck.engine.targets.slurm.to_submit import submission_digest
 from gpudeck.engine.targets.slurm.tracking import lost_a_parent
 
 
@@ -23,15 +23,15 @@ def is_outdated(record: Record, config: SlurmConfig | None, records: Mapping[int
         return True
     if lost_a_parent(record, records.get):
         return True
-    return config is not None and shape(record, config) != record.remote.shape
+    return config is not None and submission_digest(record, config) != record.remote.shape
 
 
-def change_for(record: Record, nice_values: Mapping[int, int]) -> Change | None:
+def change_for(record: Record, nice_values: Mapping[int, int]) -> FieldChange | None:
     assert record.remote is not None
     remote = record.remote
     if (remote.withdrawn and record.state not in STARTED) or record.stop == "cancel":
         return None if remote.cancelled else CANCEL  # it is forgotten once Slurm shows it as over
     if record.state in WAITING and remote.held != (record.state == "held"):
-        return Change("held", not remote.held)
+        return FieldChange("held", not remote.held)
     nice = nice_values.get(record.spec.options.priority, remote.nice)
-    return Change("nice", nice) if record.state == "queued" and nice != remote.nice else None
+    return FieldChange("nice", nice) if record.state == "queued" and nice != remote.nice else None

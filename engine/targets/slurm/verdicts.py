@@ -14,7 +14,7 @@ CONTINUATIONS = 5
 NODE_FAILURES = 3  # free restarts; a job that brings its nodes down must not go on for ever
 _NODE_FAILED = "requeued by Slurm after its node failed"
 _UNASKED = ("PREEMPTED", "NODE_FAIL", "FORGOTTEN")  # reasons for a requeue
-_OBITUARY = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Za-z ]+))?")
+_CANCEL_NOTICE = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Za-z ]+))?")
 _STATES = {
     "TIME LIMIT": "TIMEOUT",
     "PREEMPTION": "PREEMPTED",
@@ -37,7 +37,7 @@ def may_continue(record: Record, summary: RunSummary | None) -> bool:
 
 def state_from_output(output: str) -> str:
     """For a job that Slurm has forgotten, on a cluster with no accounting."""
-    notes = _OBITUARY.findall(output)
+    notes = _CANCEL_NOTICE.findall(output)
     return _STATES.get(notes[-1].strip(), "CANCELLED") if notes else "FORGOTTEN"
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.client import SlurmError, call
-from gpudeck.engine.targets.slurm.orders import Answer, Order
+from gpudeck.engine.targets.slurm.messages import SlurmReply, SlurmRequest
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 
 NODES_EVERY = 3  # intervals between looks at the nodes
@@ -22,7 +22,7 @@ LONGEST_BACKOFF = 10  # intervals
 SOONEST = 2.0  # seconds between queries, however often the user acts
 
 
-class Snapshot(NamedTuple):
+class QueueSample(NamedTuple):
     time: float  # when it was asked for
     jobs: Mapping[str, SlurmJob]
 
@@ -34,10 +34,10 @@ class SlurmWorker:
         self.environment: Mapping[str, str] = {}
         self.interval: float | None = None  # None while nobody needs to know
         self.watched: frozenset[str] = frozenset()
-        self.snapshot: Snapshot | None = None
+        self.sample: QueueSample | None = None
         self.cluster = Cluster()
-        self.answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
-        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self.replies: queue.SimpleQueue[SlurmReply] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[SlurmRequest | None] = queue.SimpleQueue()
         self._lock_path, self._on_news = lock_path, on_news
         self._asked_at = self._nodes_at = float("-inf")
         self._failures = 0
@@ -45,17 +45,17 @@ class SlurmWorker:
         self._accounting = True
         threading.Thread(target=self._run, daemon=True).start()
 
-    def send(self, order: Order) -> None:
-        self._orders.put(order)
+    def send(self, request: SlurmRequest) -> None:
+        self._requests.put(request)
 
     def hurry(self) -> None:
-        """Ask as soon as the orders so far are carried out."""
+        """Ask as soon as the requests so far are carried out."""
         self._hurried = True
-        self._orders.put(None)
+        self._requests.put(None)
 
     def close(self) -> None:
         self._closed = True
-        self._orders.put(None)
+        self._requests.put(None)
 
     def _run(self) -> None:
         # An sbatch of a daemon that was killed holds this until it ends. So what it submitted
@@ -64,14 +64,14 @@ class SlurmWorker:
         fcntl.flock(lock, fcntl.LOCK_EX)
         while not self._closed:
             try:
-                order = self._orders.get(timeout=min(1.0, max(0.0, self._due() - time.time())))
+                request = self._requests.get(timeout=min(1.0, max(0.0, self._due() - time.time())))
             except queue.Empty:
                 if time.time() >= self._due():
                     self._query()
                     self._on_news()
                 continue
-            if order is not None:
-                self.answers.put(self._carry_out(order, lock))
+            if request is not None:
+                self.replies.put(self._carry_out(request, lock))
                 self._on_news()
         os.close(lock)
 
@@ -81,17 +81,17 @@ class SlurmWorker:
         wait = self.interval * min(2**self._failures, LONGEST_BACKOFF)
         return self._asked_at + (min(SOONEST, wait) if self._hurried else wait)
 
-    def _carry_out(self, order: Order, lock: int) -> Answer:
-        environment = order.environment or self.environment
+    def _carry_out(self, request: SlurmRequest, lock: int) -> SlurmReply:
+        environment = request.environment or self.environment
         try:
             output = call(
-                order.command, environment, script=order.script, umask=order.umask, lock=lock
+                request.command, environment, script=request.script, umask=request.umask, lock=lock
             )
         except SlurmError as error:
             if error.unreachable:
                 self.cluster = self.cluster._replace(problem=str(error))
-            return Answer(order.purpose, time.time(), "", error)
-        return Answer(order.purpose, time.time(), output, None)
+            return SlurmReply(request.purpose, time.time(), "", error)
+        return SlurmReply(request.purpose, time.time(), output, None)
 
     def _query(self) -> None:
         self._asked_at = now = time.time()
@@ -104,7 +104,7 @@ class SlurmWorker:
             self._failures += 1
             self.cluster = self.cluster._replace(problem=str(error))
             return
-        self._failures, self.snapshot = 0, Snapshot(now, jobs)
+        self._failures, self.sample = 0, QueueSample(now, jobs)
         self.cluster = self.cluster._replace(problem=None)
         if now >= self._nodes_at + (self.interval or 0) * (NODES_EVERY - 0.5):
             self._nodes_at = now

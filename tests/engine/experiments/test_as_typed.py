@@ -8,7 +8,7 @@ import pytest
 from gpudeck.backends.protocol.backend import KINDS, options_class
 from gpudeck.backends.protocol.documents import parse
 from gpudeck.backends.train.signatures import trainer_arguments
-from gpudeck.common.scalars import plain, plain_options, scalar
+from gpudeck.common.scalars import parse_scalar, resolve_options, resolve_scalars
 from gpudeck.console.cli.arguments import parse as parse_flags
 from gpudeck.console.cli.backend_command import drafts
 from gpudeck.console.cli.commands import load
@@ -125,15 +125,21 @@ def test_a_backend_gets_text_for_text_and_numbers_for_numbers(deck):
 def test_the_trainers_arguments_are_text_where_it_says_so():
     if not (known := trainer_arguments(sys.executable, "sft")):
         pytest.skip("TRL is not installed")
-    text = {key for key in known if plain(scalar("1.10"), key) == "1.10"}
+    text = {key for key in known if resolve_scalars(parse_scalar("1.10"), key) == "1.10"}
     assert {"run_name", "hub_revision", "project", "dataset_text_field", "eos_token"} <= text
     assert not [key for key in text if known[key].types & {"int", "float"}]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_default_from_the_settings_keeps_its_text(kind):
-    given = dict.fromkeys(("dataset_config", "hub_repo_id", "model", "output"), scalar("1.10"))
-    assert plain(given) == plain_options(options_class(kind), given) == dict.fromkeys(given, "1.10")
+    given = dict.fromkeys(
+        ("dataset_config", "hub_repo_id", "model", "output"), parse_scalar("1.10")
+    )
+    assert (
+        resolve_scalars(given)
+        == resolve_options(options_class(kind), given)
+        == dict.fromkeys(given, "1.10")
+    )
 
 
 def test_settings_keep_their_text_through_the_cache(tmp_path):

@@ -8,7 +8,7 @@ from gpudeck.common.memory import system_memory
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills, usable_cpus
-from gpudeck.engine.scheduling.occupancy import Holder, Occupancy
+from gpudeck.engine.scheduling.occupancy import GpuHolder, Occupancy
 from gpudeck.engine.settings.config_file import Settings
 
 G = 1 << 30
@@ -50,7 +50,7 @@ def test_the_tightest_cgroup_limit_counts(tmp_path, monkeypatch, files):
 @pytest.mark.parametrize("listed", [True, False], ids=["host pids", "no pids"])
 def test_in_a_container_our_jobs_memory_does_not_pass_for_someone_elses(monkeypatch, listed):
     monkeypatch.setattr(processes, "in_container", lambda: True)
-    occupancy, job = Occupancy(), Holder(1, ("g",), None, None, "token")
+    occupancy, job = Occupancy(), GpuHolder(1, ("g",), None, None, "token")
     hidden = (GpuProcess(4194000, 9 * G),) if listed else ()
 
     def slot(sampled, holders, used=True):

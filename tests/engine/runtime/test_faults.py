@@ -45,12 +45,14 @@ def pid_in(name):
 
 def supervisor_of(deck, job):
     job = started(deck, job)
-    return processes.find(JobFolder(deck.folder, job.id).attempt(job.attempt).claimant())
+    return processes.find_by_identity(
+        JobFolder(deck.folder, job.id).attempt(job.attempt).claimant()
+    )
 
 
 def kill(process):
     process.send(signal.SIGKILL)
-    wait_until(lambda: not processes.find(process.identity))
+    wait_until(lambda: not processes.find_by_identity(process.identity))
 
 
 def some_daemon(deck):
@@ -103,7 +105,7 @@ def test_a_job_that_ends_while_the_daemon_is_stopped_keeps_its_exit_code(deck):
     supervisor = supervisor_of(deck, job)
     gpudeck("daemon", "stop")
     Path("go").touch()
-    wait_until(lambda: not processes.find(supervisor.identity))
+    wait_until(lambda: not processes.find_by_identity(supervisor.identity))
     assert json.loads(gpudeck("daemon", "status", "--json").stdout) == {
         "running": False,
         "pid": None,

@@ -2,8 +2,8 @@ import pytest
 
 from gpudeck import UserError
 from gpudeck.engine.scheduling.feasibility import check_gpus
-from gpudeck.engine.scheduling.forecast import Work, finish_time
-from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Slot, Waiting
+from gpudeck.engine.scheduling.forecast import ForecastJob, finish_time
+from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot, WaitingJob
 from gpudeck.engine.scheduling.scheduler import schedule
 
 NOW = 1000.0
@@ -16,12 +16,12 @@ def machine(count, **changes):
 
 
 def waiting(job, priority=0, **demand):
-    return Waiting(job, priority, Demand(**{"gpus": 1, **demand}), since=500)
+    return WaitingJob(job, priority, Demand(**{"gpus": 1, **demand}), since=500)
 
 
 def running(job, *gpus, since=0, **fields):
     uuids = tuple(f"g{i}" for i in gpus)
-    return Running(job, 0, Demand(gpus=len(gpus)), uuids, since)._replace(**fields)
+    return RunningJob(job, 0, Demand(gpus=len(gpus)), uuids, since)._replace(**fields)
 
 
 def test_a_small_job_fills_the_gap_that_a_large_one_cannot_use_yet():
@@ -66,7 +66,7 @@ def test_nothing_is_kept_for_a_job_that_waits_on_other_people():
 
 
 def test_a_job_that_waits_for_a_lock_does_not_use_up_the_large_jobs_protection():
-    holder = Running(1, 0, Demand(locks=("db",)), (), ends_at=NOW + 36000)
+    holder = RunningJob(1, 0, Demand(locks=("db",)), (), ends_at=NOW + 36000)
     queue = [waiting(2, gpus=0, locks=("db",)), waiting(3, gpus=2), waiting(5)]
     assert schedule(queue, [holder, running(4, 0, since=600)], machine(2), NOW).starts == {}
 
@@ -139,6 +139,6 @@ def test_an_impossible_request_names_the_condition_at_fault(demand, allowed, wor
 
 
 def test_the_forecast_follows_gpus_and_dependencies_and_admits_ignorance():
-    queue = [Work(2, 1, 50), Work(3, 2, 10), Work(4, 0, 5, parents=(3,))]
-    assert finish_time([Work(1, 1, 100)], queue, gpus=2, cpu_jobs=1, now=0) == 115
-    assert finish_time([Work(1, 1, None)], queue, gpus=2, cpu_jobs=1, now=0) is None
+    queue = [ForecastJob(2, 1, 50), ForecastJob(3, 2, 10), ForecastJob(4, 0, 5, parents=(3,))]
+    assert finish_time([ForecastJob(1, 1, 100)], queue, gpus=2, cpu_jobs=1, now=0) == 115
+    assert finish_time([ForecastJob(1, 1, None)], queue, gpus=2, cpu_jobs=1, now=0) is None

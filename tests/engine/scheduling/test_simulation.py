@@ -8,9 +8,9 @@ import pytest
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
-from gpudeck.engine.model.draft import Need
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.options import JobOptions
-from gpudeck.engine.scheduling.inputs import Demand, Machine, Running, Slot, Waiting
+from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot, WaitingJob
 from gpudeck.engine.scheduling.scheduler import schedule
 
 
@@ -36,7 +36,7 @@ def random_spec(rng, job, length):
         preemptible=rng.random() < 0.3,
     )
     waits = job and rng.random() < 0.3
-    needs = (Need(rng.choice(("done", "ended")), (rng.randrange(job),)),) if waits else ()
+    needs = (Dependency(rng.choice(("done", "ended")), (rng.randrange(job),)),) if waits else ()
     return Spec("run", options, needs=needs)
 
 
@@ -85,7 +85,7 @@ def simulate(machine, jobs):
                 states = {parent: records[parent].state for parent in spec.parents}
                 records[job] = transitions.settle(record, states, now)
         ready = [
-            Waiting(r.id, r.spec.options.priority, Demand.of(r.spec), r.queued_at)
+            WaitingJob(r.id, r.spec.options.priority, Demand.of(r.spec), r.queued_at)
             for r in records.values()
             if r.ready
         ]
@@ -114,7 +114,7 @@ def simulate(machine, jobs):
 
 def as_running(record):
     options, attempt = record.spec.options, record.attempt
-    return Running(
+    return RunningJob(
         record.id,
         options.priority,
         Demand.of(record.spec),

@@ -28,7 +28,7 @@ def freeze(deck, project, tmp_path):
 
     def take(files, before_start=lambda: None, **variables):
         commit(files)
-        snapshot = copies.take(deck.folder, str(project), [], Settings())
+        snapshot = copies.take_snapshot(deck.folder, str(project), [], Settings())
         before_start()
         environment = {**os.environ, **variables}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -12,7 +12,7 @@ from gpudeck.engine.actions import control
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.record import Record, Spec
-from gpudeck.engine.model.draft import Draft, Need
+from gpudeck.engine.model.draft import Dependency, Draft
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import WAITING
 from gpudeck.engine.store.queries import Reader
@@ -24,7 +24,7 @@ SPEC = Spec("run", JobOptions(name="job", gpus=0, target="local"), ("true",), su
 
 
 def after(*jobs, mode="done"):
-    return SPEC._replace(needs=(Need(mode, jobs),))
+    return SPEC._replace(needs=(Dependency(mode, jobs),))
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_a_long_chain_and_a_job_after_all_of_it_are_settled_once_each(deck, stor
 
 @pytest.mark.parametrize("seed", range(8))
 def test_every_waiting_job_is_settled_after_any_action(deck, store, monkeypatch, seed):
-    monkeypatch.setattr(control, "TURN", 4)
+    monkeypatch.setattr(control, "BATCH_SIZE", 4)
     rng, ids = random.Random(seed), list(range(1, 25))
     order = rng.sample(ids, len(ids))  # so that some wait for newer jobs
     store.write(lambda t: t.add([SPEC] * len(ids)))
@@ -139,7 +139,7 @@ def test_between_turns_the_store_is_free_and_no_doomed_job_is_ready(deck, store,
         spec = after(parent, mode="ended")
         store.write(lambda t, job=job, spec=spec: t.save(t.record(job)._replace(spec=spec)))
     ready = []
-    monkeypatch.setattr(control, "TURN", 1)
+    monkeypatch.setattr(control, "BATCH_SIZE", 1)
     look = lambda t: ready.append({r.id for r in t.records() if r.ready})  # noqa: E731
     monkeypatch.setattr(Store, "give_way", lambda _: store.write(look))
     assert [job.id for job in deck.cancel("1-6")] == [1, 2, 3, 4, 5, 6]
@@ -152,7 +152,7 @@ def test_an_action_that_fails_midway_says_how_far_it_got(deck, store, monkeypatc
         raise StoreError("The disk is full.")
 
     store.write(lambda t: t.add([SPEC] * 3))
-    monkeypatch.setattr(control, "TURN", 2)
+    monkeypatch.setattr(control, "BATCH_SIZE", 2)
     monkeypatch.setattr(Store, "give_way", fail)
     with pytest.raises(UserError, match=r"2 jobs were changed.*disk is full"):
         deck.cancel("1-3")
@@ -169,7 +169,7 @@ def test_the_outputs_to_come_are_found_with_one_reading_of_each_job(store, work)
     work.clear()
     upstream = Upstream(store)
     for job in (1500, 700, 1, 1499):
-        expected = upstream.may_write([Need("done", (job,))], [])
+        expected = upstream.may_write([Dependency("done", (job,))], [])
         paths = ("/out/1", f"/out/{job}/model", f"/out/{job + 1}", "/out", "/out/1x")
         assert list(map(expected, paths)) == [True, True, False, False, False]
     assert work["records"] == 1500

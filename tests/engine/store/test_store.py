@@ -10,7 +10,7 @@ import pytest
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Spec
-from gpudeck.engine.model.draft import Need
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.store import store as module
 from gpudeck.engine.store.store import Store, StoreError, on_network_file_system
@@ -35,7 +35,7 @@ def pragma(store, statement):
 
 
 def test_a_record_reads_back_the_same_from_the_store_and_its_folder(store):
-    added = store.write(lambda t: t.add([SPEC, SPEC._replace(needs=(Need("done", (~0,)),))]))
+    added = store.write(lambda t: t.add([SPEC, SPEC._replace(needs=(Dependency("done", (~0,)),))]))
     assert store.read(lambda reader: reader.records()) == added
     assert [JobFolder(store.deck, job).read() for job in (1, 2)] == added
     assert (added[1].spec.parents, added[1].reason) == ((1,), "after #1")

@@ -29,7 +29,9 @@ from tests.support.projects import write_files
 
 
 def supervisor_of(deck, job):
-    return processes.find(JobFolder(deck.folder, started(deck, job).id).attempt(1).claimant())
+    return processes.find_by_identity(
+        JobFolder(deck.folder, started(deck, job).id).attempt(1).claimant()
+    )
 
 
 @pytest.mark.parametrize("victim", ["supervisor", "daemon", "launcher", "relay"])
@@ -86,7 +88,7 @@ def test_a_job_of_a_deleted_deck_leaves_the_new_decks_jobs_alone(deck):
     shutil.rmtree(shutil.move(deck.folder.home, "gone"), ignore_errors=True)
     new = started(deck, deck.run("while [ ! -e second ]; do sleep 0.05; done"))
     Path("go").touch()
-    wait_until(lambda: not processes.find(supervisor.identity))
+    wait_until(lambda: not processes.find_by_identity(supervisor.identity))
     assert Path("ended").exists() and deck.job(new).state == "running"
     Path("second").touch()
     assert [(job.state, job.metrics) for job in deck.wait()] == [("done", {})]

@@ -17,17 +17,17 @@ from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.slurm import batch, runner
 from gpudeck.engine.targets.slurm.client import SlurmError
-from gpudeck.engine.targets.slurm.orders import Answer
+from gpudeck.engine.targets.slurm.messages import SlurmReply
 from gpudeck.engine.targets.slurm.queries import SlurmJob
-from gpudeck.engine.targets.slurm.worker import Snapshot
+from gpudeck.engine.targets.slurm.worker import QueueSample
 
 
 class Play:
     """One job on its way to Slurm. It stands in for the agent, so the test speaks for Slurm."""
 
     def __init__(self, store, monkeypatch):
-        self.store, self.orders, self.answers = store, [], queue.SimpleQueue()
-        self.snapshot, self.cluster, self.send = None, Cluster(), self.orders.append
+        self.store, self.requests, self.replies = store, [], queue.SimpleQueue()
+        self.sample, self.cluster, self.send = None, Cluster(), self.requests.append
         self.environment = {}
         monkeypatch.setattr(runner, "SlurmWorker", lambda *_: self)
         spec = Spec("run", JobOptions(name="a", gpus=0, cwd="/", target="slurm"), ("true",))
@@ -46,7 +46,7 @@ class Play:
 
     @property
     def called(self):
-        return [o.command[0] if o.script else " ".join(o.command) for o in self.orders]
+        return [o.command[0] if o.script else " ".join(o.command) for o in self.requests]
 
     def advance(self):
         def one_pass(transaction):
@@ -61,11 +61,11 @@ class Play:
         self.advance()
 
     def answer(self, output="", error=None):
-        self.answers.put(Answer(self.orders[-1].purpose, time.time(), output, error))
+        self.replies.put(SlurmReply(self.requests[-1].purpose, time.time(), output, error))
         self.advance()
 
     def shows(self, *jobs, after=1):
-        self.snapshot = Snapshot(time.time() + after, {job.id: job for job in jobs})
+        self.sample = QueueSample(time.time() + after, {job.id: job for job in jobs})
         self.advance()
 
     def node_starts(self, slurm_id):
@@ -108,7 +108,7 @@ def test_an_edited_job_is_sent_again_only_once_its_first_submission_is_over(play
     assert play.called == ["sbatch", "scancel 7"]
     play.shows(SlurmJob("7", "CANCELLED"))
     assert (play.job.state, play.called) == ("queued", ["sbatch", "scancel 7", "sbatch"])
-    assert "--cpus-per-task=2" in play.orders[-1].command
+    assert "--cpus-per-task=2" in play.requests[-1].command
 
 
 def test_a_job_that_we_withdrew_just_as_it_started_queues_again_at_no_cost(play):

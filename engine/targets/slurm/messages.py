@@ -8,36 +8,36 @@ from typing import Literal, NamedTuple
 from gpudeck.engine.targets.slurm.client import SlurmError
 
 
-class Submission(NamedTuple):
+class SbatchCall(NamedTuple):
     token: str
     tasks: int
 
 
-class Change(NamedTuple):
+class FieldChange(NamedTuple):
     """To a field of `ClusterSubmission`, which is stored once Slurm has made the same change."""
 
     field: Literal["cancelled", "held", "nice"]
     value: int
 
 
-class Adjustment(NamedTuple):
-    change: Change
+class JobUpdate(NamedTuple):
+    change: FieldChange
     ids: tuple[str, ...]  # Slurm's
 
-    def order(self) -> Order:
+    def request(self) -> SlurmRequest:
         (field, value), ids = self.change, ",".join(self.ids)
         if field == "cancelled":
-            return Order(self, ["scancel", *self.ids])
+            return SlurmRequest(self, ["scancel", *self.ids])
         if field == "held":
-            return Order(self, ["scontrol", "uhold" if value else "release", ids])
-        return Order(self, ["scontrol", "update", f"JobId={ids}", f"Nice={value}"])
+            return SlurmRequest(self, ["scontrol", "uhold" if value else "release", ids])
+        return SlurmRequest(self, ["scontrol", "update", f"JobId={ids}", f"Nice={value}"])
 
 
-CANCEL = Change("cancelled", True)
-Purpose = Submission | Adjustment
+CANCEL = FieldChange("cancelled", True)
+Purpose = SbatchCall | JobUpdate
 
 
-class Order(NamedTuple):
+class SlurmRequest(NamedTuple):
     purpose: Purpose
     command: Sequence[str]
     script: str = ""
@@ -45,7 +45,7 @@ class Order(NamedTuple):
     umask: int = -1
 
 
-class Answer(NamedTuple):
+class SlurmReply(NamedTuple):
     purpose: Purpose
     time: float
     output: str

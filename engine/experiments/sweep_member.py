@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Member(NamedTuple):
+class SweepMember(NamedTuple):
     id: int
     attempts: int
     ended: bool

@@ -11,7 +11,7 @@ from gpudeck.engine.model.draft import Draft
 MOST_TEXT = 64 << 20
 
 
-class Volume:
+class TextBudget:
     """Refuses a submission once what was added comes to too many bytes."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ T = TypeVar("T")
 _WINDOW = -13  # 8 KiB, and no header
 
 
-class Packed(Sequence[T]):
+class CompressedList(Sequence[T]):
     """Holds items that are much alike. Reading one makes a new copy of it."""
 
     def __init__(self, items: Iterable[T] = ()) -> None:

@@ -5,34 +5,34 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from gpudeck.common.strict_json import number
-from gpudeck.engine.experiments.member import Member
+from gpudeck.common.strict_json import read_number
 from gpudeck.engine.experiments.prune_rule import PruneRule
+from gpudeck.engine.experiments.sweep_member import SweepMember
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.readers.metrics.best import Select, parse_select
 from gpudeck.engine.readers.metrics.names import find_name
-from gpudeck.engine.readers.metrics.records import count, json_record
+from gpudeck.engine.readers.metrics.records import as_count, json_record
 from gpudeck.engine.readers.metrics.series import SOURCES, Points, add_point, combine
 from gpudeck.engine.readers.tail import LineTail
 
 _BYTES_PER_LOOK = 1 << 20
 
 
-class Standings:
+class SweepMetrics:
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck
-        self._curves: dict[tuple[Member, Select], _Curve] = {}
+        self._curves: dict[tuple[SweepMember, Select], _Curve] = {}
 
     def trailing(
-        self, runs: Sequence[tuple[Record, Sequence[Member]]]
+        self, runs: Sequence[tuple[Record, Sequence[SweepMember]]]
     ) -> list[tuple[Record, list[int]]]:
         """Of these runs, each with its whole sweep, those that trail, with the ids that lead."""
         known, self._curves = self._curves, {}
 
-        def points(member: Member, metric: Select) -> Points:
+        def points(member: SweepMember, metric: Select) -> Points:
             if (key := (member, metric)) not in self._curves:
                 self._curves[key] = known.get(key) or _Curve(self._deck, member, metric)
                 self._curves[key].read()
@@ -67,7 +67,7 @@ def _metric(chosen: str | None, summary: RunSummary) -> Select | None:
 class _Curve:
     """Only one metric is kept, as the daemon must stay small. Lower is better."""
 
-    def __init__(self, deck: DeckFolder, member: Member, metric: Select) -> None:
+    def __init__(self, deck: DeckFolder, member: SweepMember, metric: Select) -> None:
         folder = JobFolder(deck, member.id)
         attempts = range(1, member.attempts + 1)
         self._tails = [LineTail(folder.attempt(n).file("metrics")) for n in attempts]
@@ -82,7 +82,7 @@ class _Curve:
             tail = self._tails[0]
             tail.refresh()
             for row in (json_record(line) for line in tail.lines(_BYTES_PER_LOOK) if mark in line):
-                step, value = count(row.get("step")), number(row.get(name))
+                step, value = as_count(row.get("step")), read_number(row.get(name))
                 series = self._sources.get(row.get("_source", SOURCES[0]))
                 if step is not None and value is not None and series is not None:
                     add_point(series, step, sign * value)

@@ -12,7 +12,7 @@ _WINDOW = -13  # 8 KiB, and no header
 
 
 class CompressedList(Sequence[T]):
-    """Holds items that are much alike. Reading one makes a new copy of it."""
+    """Holds items that are much alike, compressed. Reading one makes a new copy of it."""
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         self._items: list[bytes] = []
@@ -27,6 +27,7 @@ class CompressedList(Sequence[T]):
         self._items.append(packer.compress(data) + packer.flush())
 
     def sort_by_index(self, key: Callable[[int], Any]) -> None:
+        """Sort the items by a key of their present indices, without unpacking any."""
         self._items = [self._items[index] for index in sorted(range(len(self)), key=key)]
 
     def __len__(self) -> int:

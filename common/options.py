@@ -1,4 +1,4 @@
-"""Declares options once, on a class. The flag, file key, argument and form field follow."""
+"""Declares options once, on a class, as the source of their flags, file keys and form fields."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -159,6 +159,7 @@ class Values:
         return dict(vars(self))
 
     def replace(self: V, **changes: Any) -> V:
+        """Return a copy with these options changed."""
         return type(self)(**{**vars(self), **changes})
 
 
@@ -266,6 +267,7 @@ duration = ValueType(parse_duration, _exact_duration)
 
 
 def number(value: object) -> float:
+    """Parse a finite number."""
     try:
         result = float(text(value))
     except ValueError:
@@ -276,6 +278,7 @@ def number(value: object) -> float:
 
 
 def integer(value: object) -> int:
+    """Parse a whole number, which may be written like `1e3`."""
     result = number(value)
     if not result.is_integer() or abs(result) > 2**53:
         raise ValueError(f"'{value}' is not a whole number")

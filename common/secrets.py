@@ -133,6 +133,7 @@ def _secrets_in_text(text: str) -> Iterator[str]:
 
 
 def _secrets_by_shape(text: str) -> Iterator[str]:
+    """Yield the passwords in URLs, and the words that look like a service's token."""
     yield from _URL_PASSWORD.findall(text)
     for match in _TOKEN.finditer(text):
         is_a_name = match[1].islower() and not match[1].isalnum()  # hf_finetune_whisper_large.py

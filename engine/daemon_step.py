@@ -1,4 +1,4 @@
-"""The daemon works in passes, and in each pass every step takes its turn."""
+"""Defines a pass of the daemon, and the steps that each take a turn in it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gpudeck.engine.store.writes import Transaction
 
 
 class Pass:
-    """One transaction of the daemon's. Nothing slow may happen while it is open."""
+    """Holds one transaction of the daemon's. Nothing slow may happen while it is open."""
 
     def __init__(self, store: Transaction, settings: Settings) -> None:
         self.store, self.settings = store, settings
@@ -21,6 +21,7 @@ class Pass:
         self.notice: str | None = None  # a problem to show to the user
 
     def again_within(self, seconds: float) -> None:
+        """Ask for the next pass to come within this many seconds."""
         self.delay = min(self.delay, seconds)
 
 

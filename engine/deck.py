@@ -370,7 +370,7 @@ class Deck:
         return install(self.folder)
 
     def catch_up(self) -> None:
-        """Bring jobs up to date that are under way with no daemon, as after a reboot."""
+        """Update the jobs that are under way with no daemon, as after a reboot."""
         daemon_control.catch_up(self._context)
 
     # Acting. Each returns the jobs that it changed, and raises only if it fits none of them.

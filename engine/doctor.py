@@ -1,4 +1,4 @@
-"""The checks behind `gpudeck doctor`. Each says what it found, and how to mend a fault."""
+"""Runs the checks of `gpudeck doctor`. Each says what it found, and how to mend a fault."""
 
 from __future__ import annotations
 

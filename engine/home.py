@@ -1,4 +1,4 @@
-"""Where a deck keeps things: a folder per host under the home, and a runtime folder in /tmp."""
+"""Says where a deck keeps things: in a folder per host under the home, and in /tmp."""
 
 from __future__ import annotations
 
@@ -13,10 +13,13 @@ from gpudeck.common.errors import UserError
 
 
 class DeckFolder(NamedTuple):
+    """Gives the paths in the folder of a deck, which is one host's queue."""
+
     path: str
 
     @classmethod
     def of_this_host(cls, home: str | os.PathLike[str] | None = None) -> DeckFolder:
+        """Return this host's deck, under `home`, `GPUDECK_HOME` or the default."""
         state = xdg_folder("XDG_STATE_HOME", "~/.local/state")
         chosen = home or os.environ.get("GPUDECK_HOME") or f"{state}/gpudeck"
         return cls(os.path.join(os.path.realpath(os.path.expanduser(chosen)), _host_name()))
@@ -35,16 +38,17 @@ class DeckFolder(NamedTuple):
 
     @property
     def unfinished(self) -> str:
-        """An empty file per unfinished job, so that other hosts need not read every folder."""
+        """The folder with an empty file per unfinished job, for other hosts to list."""
         return f"{self.path}/unfinished"
 
     @property
     def requests(self) -> str:
-        """Where other hosts leave `cancel-<id>` files."""
+        """The folder where other hosts leave `cancel-<id>` files."""
         return f"{self.path}/requests"
 
     @property
     def submitters(self) -> str:
+        """The folder of the stored environments that jobs were queued from."""
         return f"{self.path}/submitters"
 
     @property
@@ -53,11 +57,12 @@ class DeckFolder(NamedTuple):
 
     @property
     def last_settings(self) -> str:
+        """The daemon's copy of the last valid settings."""
         return f"{self.path}/settings.json"
 
     @property
     def limits(self) -> str:
-        """A copy of the store's, as no job folder holds them."""
+        """The copy of the GPU limits, from which a damaged store gets them back."""
         return f"{self.path}/limits.json"
 
     @property
@@ -76,7 +81,7 @@ class DeckFolder(NamedTuple):
         return [deck for deck in decks if os.path.isdir(deck.jobs)]
 
     def runtime(self, name: str = "") -> str:
-        """A path in the deck's folder for locks and sockets, which cannot live on NFS.
+        """Return a path in the deck's folder for locks and sockets, which cannot be on NFS.
 
         It is under /tmp whatever TMPDIR says, so that every shell of the user finds the same one.
         """
@@ -103,6 +108,7 @@ class DeckIdentity:
         self._descriptor = os.open(deck.jobs, os.O_RDONLY)  # keeps its inode from being reused
 
     def exists(self) -> bool:
+        """Say whether the deck that was opened is still at its path."""
         try:
             return os.path.samestat(os.fstat(self._descriptor), os.stat(self._jobs))
         except OSError as error:  # other errors, as of a server that is down, may pass
@@ -110,6 +116,7 @@ class DeckIdentity:
 
 
 def xdg_folder(variable: str, default: str) -> str:
+    """Return the folder that an XDG variable names, or the default if it is not absolute."""
     chosen = os.environ.get(variable, "")
     return chosen if os.path.isabs(chosen) else os.path.expanduser(default)
 

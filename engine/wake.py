@@ -1,4 +1,4 @@
-"""Finding, waking, starting and stopping a deck's daemon, from outside it.
+"""Finds, wakes, starts and stops a deck's daemon, from outside it.
 
 Whoever holds the lock on the runtime folder is the daemon, or is about to be. A daemon binds
 its socket before it first reads the store, and reads the store again after it lets the lock
@@ -39,7 +39,7 @@ def running_daemon(deck: DeckFolder) -> processes.Process | None:
 
 
 def daemon_notice(deck: DeckFolder) -> str | None:
-    """What the running daemon has to complain of."""
+    """Return the problem that the running daemon reports, if there is one."""
     about = read_json(deck.runtime("daemon.json")) or {}
     return about.get("notice") if processes.find_by_identity(about.get("identity")) else None
 
@@ -55,7 +55,7 @@ def stopped_by_user(deck: DeckFolder) -> bool:
 
 
 def wake(deck: DeckFolder) -> bool:
-    """False if no daemon is listening."""
+    """Ask the daemon for a pass. Return False if none is listening."""
     sender = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
     try:
         sender.sendto(b".", _socket.MSG_DONTWAIT, deck.runtime("wake"))
@@ -69,7 +69,7 @@ def wake(deck: DeckFolder) -> bool:
 
 
 def ensure_daemon(deck: DeckFolder, *, unless_stopped: bool = False) -> bool:
-    """Wake the daemon, starting it or replacing an older one. True if it was not there."""
+    """Wake the daemon, starting it or replacing an older one. Return True if it was not there."""
     if stopped_by_user(deck):
         if unless_stopped:
             return False
@@ -121,7 +121,7 @@ def await_daemon(deck: DeckFolder, timeout: float = 15.0) -> processes.Process |
 
 
 def stop_daemon(deck: DeckFolder) -> bool:
-    """Stop it until a user's command needs it. Jobs go on. False if none was running."""
+    """Stop the daemon until a command needs it, and say whether one was running."""
     os.close(os.open(deck.runtime("stopped"), os.O_WRONLY | os.O_CREAT, 0o600))
     with _daemon_ended(deck) as (found, _):
         return found
@@ -147,6 +147,7 @@ def _daemon_ended(deck: DeckFolder) -> Iterator[tuple[bool, int | None]]:
 
 
 def end_daemon(deck: DeckFolder) -> bool:
+    """End the daemon's process, and say whether there was one. It may be started again at once."""
     if (daemon := running_daemon(deck)) is None:
         return False
     for number in (signal.SIGTERM, signal.SIGKILL):  # it holds nothing that a kill would lose

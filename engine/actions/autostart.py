@@ -1,4 +1,4 @@
-"""Has a deck's daemon start at boot, without root."""
+"""Makes a deck's daemon start at boot, without root."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _KEPT = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def install(deck: DeckFolder) -> str:
-    """Returns what was done. cron comes first, as it needs no lingering session."""
+    """Make the daemon start at boot, and return a message that says how to undo that.
+
+    cron is tried before systemd, as it needs no lingering session.
+    """
     deck.create()
     name = f"gpudeck-{zlib.crc32(os.fsencode(deck.path)):08x}"
     script = _write_script(deck)
@@ -53,6 +56,7 @@ def _write_script(deck: DeckFolder) -> str:
 
 
 def _in_crontab(name: str, script: str) -> bool:
+    """Add the script to the user's crontab, and say whether that worked."""
     try:
         listed = subprocess.run(
             ["crontab", "-l"], capture_output=True, env={**os.environ, "LC_ALL": "C"}
@@ -68,6 +72,7 @@ def _in_crontab(name: str, script: str) -> bool:
 
 
 def _as_user_service(name: str, script: str) -> str | None:
+    """Enable the script as a systemd user service, and return the unit's name if that worked."""
     if _run("systemctl", "--user", "show-environment") is None:
         return None
     folder = f"{xdg_folder('XDG_CONFIG_HOME', '~/.config')}/systemd/user"

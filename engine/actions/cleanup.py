@@ -1,4 +1,4 @@
-"""Forgetting ended jobs and freeing what they left. Outputs are never touched."""
+"""Removes ended jobs, and frees what they left. Outputs are never touched."""
 
 from __future__ import annotations
 
@@ -24,12 +24,16 @@ SNAPSHOT_GRACE = 3600.0  # a snapshot is taken just before its jobs are stored
 
 
 class Freed(NamedTuple):
+    """Counts the logs and snapshots that `gc` deletes, and their size."""
+
     logs: int
     snapshots: int
     bytes: int
 
 
 def remove(store: Store, ids: Sequence[int], warn: Warn) -> list[int]:
+    """Delete the ended jobs that nothing waits for, with their folders, and return their ids."""
+
     def forget(transaction: Transaction) -> tuple[list[Record], list[str]]:
         gone, refusals = [], []
         for record in transaction.records(in_ids(ids)):
@@ -59,7 +63,10 @@ def remove(store: Store, ids: Sequence[int], warn: Warn) -> list[int]:
 
 
 def collect_garbage(store: Store, older_than: float, *, dry_run: bool = False) -> Freed:
-    """Jobs keep their records, results and metrics."""
+    """Delete the logs and snapshots of jobs that ended `older_than` seconds ago or more.
+
+    Jobs keep their records, results and metrics.
+    """
     cutoff = time.time() - older_than
     old = f"{FINISHED} AND ended_at <= {cutoff!r}"
     logs = [
@@ -104,7 +111,7 @@ def _snapshots_of(store: Reader, where: str) -> set[str]:
 
 
 def _drop_unused_submitters(store: Transaction) -> None:
-    """They hold tokens, so they go as soon as no job needs them."""
+    """Delete the stored environments that no job needs, since they hold tokens."""
     used = {name for (name,) in store.select("submitter")}
     for name in set(os.listdir(store.deck.submitters)) - used:
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""What users do to jobs that exist: each action is a transition, applied to many at once."""
+"""Applies a user's action, such as a hold or a cancel, to many jobs at once."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def apply(
     warn: Warn,
     order: Ordering = Reader.parents_first,
 ) -> list[Record]:
-    """Change the jobs that it applies to. If it applies to none of them, that is an error.
+    """Change the jobs that the change applies to, and raise if it applies to none of them.
 
     The daemon sees the queue between batches, so `order` must let no job start that should not.
     """
@@ -70,6 +70,7 @@ def _change_batch(
 
 
 def _follow_up(store: Store, records: Sequence[Record]) -> None:
+    """Tell the supervisors and the daemon of these changed jobs."""
     for record in records:
         if record.state in STARTED:
             with suppress(OSError):  # the daemon passes it on too
@@ -81,6 +82,7 @@ def _follow_up(store: Store, records: Sequence[Record]) -> None:
 
 
 def report_refusals(refusals: Sequence[str], any_changed: bool, warn: Warn) -> None:
+    """Warn of the jobs that an action did not apply to, or raise if it applied to none."""
     if refusals:
         more = f" {len(refusals) - 1} more were left alone too." if len(refusals) > 1 else ""
         if not any_changed:
@@ -89,6 +91,8 @@ def report_refusals(refusals: Sequence[str], any_changed: bool, warn: Warn) -> N
 
 
 def cancel(store: Store, ids: Sequence[int], warn: Warn) -> list[Record]:
+    """Cancel jobs, and return them. Running ones can be cancelled even on a full disk."""
+
     def stop(record: Record, transaction: Transaction) -> Record:
         return transitions.stop(record, "cancel", transaction.now)
 
@@ -122,7 +126,10 @@ def cancel_elsewhere(job: FoundJob) -> None:
 
 
 def unless_replaced(retry: Change, successors: Mapping[int, int], wanted: Container[int]) -> Change:
-    """Its older options would overwrite the newer result, so only those in `wanted` run again."""
+    """Wrap a retry so that it refuses a replaced job, unless the job is in `wanted`.
+
+    Such a job's older options would overwrite the newer result.
+    """
 
     def change(record: Record, store: Transaction) -> Record:
         if record.id in successors and record.id not in wanted:

@@ -1,4 +1,4 @@
-"""Changing what a job is asked to do. A changed job is checked as a new one would be."""
+"""Changes what a job is asked to do. A changed job is checked as a new one would be."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from gpudeck.engine.submission.intake import Intake
 def changed_draft(
     spec: Spec, command: str | Sequence[str] | None, changes: Mapping[str, Any]
 ) -> Draft:
-    """None resets an option. A mapping for `env` adds to it, and a list replaces it."""
+    """Return a job's draft with another command or other options.
+
+    None resets an option. A mapping for `env` adds to it, and a list replaces it.
+    """
     if spec.submitter is None:
         raise UserError("An imported run has no command of ours to change.")
     if command is not None and spec.backend is not None:
@@ -48,7 +51,7 @@ def prepare_edit(
     command: str | Sequence[str] | None,
     changes: Mapping[str, Any],
 ) -> Change:
-    """Checks each job in the environment that it was queued from, and returns the change."""
+    """Check each edited job in the environment that it was queued from, and return the change."""
     intakes: dict[str, Intake] = {}
     specs = {}
     for record in records:
@@ -71,7 +74,7 @@ def prepare_edit(
 
 
 def prepare_fresh_retry(intake: Intake, records: Sequence[Record]) -> Change:
-    """A retry with the present environment and code."""
+    """Return the change that retries these jobs with the present environment and code."""
     ended = [record for record in records if record.state in ENDED and record.spec.submitter]
     checked = intake.with_snapshots([intake.check([_draft_of(r.spec)])[0] for r in ended])
     intake.ensure_daemon_limits()

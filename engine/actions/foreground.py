@@ -19,7 +19,7 @@ from gpudeck.engine.submission.intake import absolute, output_path
 
 
 def run_now(draft: Draft, settings: Settings, warn: Callable[[str], None], as_json: bool) -> int:
-    """Take on the job's folder and environment, run it, and return its exit code."""
+    """Enter the job's folder and environment, run it here, and return its exit code."""
     options = build(JobOptions, draft.options)
     cwd = absolute(options.cwd or ".", os.getcwd())
     if not os.path.isdir(cwd):

@@ -29,6 +29,7 @@ class Queuing:
     def intake(
         self, submitter: ShellEnvironment | None = None, warn: Callable[[str], None] | None = None
     ) -> Intake:
+        """Begin a submission, by default from the present shell's environment."""
         context = self._context
         return Intake(context.store, context.settings, warn or context.warn, submitter)
 

@@ -1,1 +1,1 @@
-"""Experiment files, from text to planned jobs."""
+"""Reads experiment files, and queues the jobs that they describe."""

@@ -1,4 +1,4 @@
-"""The shape of an experiment file: its keys are checked here, and its values once filled in."""
+"""Checks an experiment file's keys and structure. Values are checked once they are filled in."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _OPTIONS = spellings(JobOptions)
 
 
 class JobDefinition(NamedTuple):
-    """One entry of `jobs`."""
+    """Holds one entry of a file's `jobs`, before its sweep is expanded."""
 
     name: str
     line: int
@@ -39,27 +39,31 @@ class JobDefinition(NamedTuple):
 
     @property
     def action(self) -> Any:
+        """The command, or the backend's options, as written."""
         return self.written[self.kind]
 
     @property
     def size(self) -> int:
+        """The number of jobs that the entry makes."""
         if isinstance(self.sweep, Section):
             return math.prod(map(len, self.sweep.values()))
         return len(self.sweep) if self.sweep else 1
 
     @property
     def points_length(self) -> int:
-        """Counts the characters of all the points' values, without making the points."""
+        """The length of all the points' values as text, counted without making the points."""
         if not isinstance(self.sweep, Section):
             return len(as_word(self.sweep))
         return sum(len(as_word(axis)) * (self.size // len(axis)) for axis in self.sweep.values())
 
     def points(self) -> list[Point]:
+        """List the sweep's points. With no sweep, there is one empty point."""
         if isinstance(self.sweep, Section):
             return grid(self.sweep, self.size)
         return [*self.sweep] if self.sweep else [{}]
 
     def locate(self, error: UserError) -> UserError:
+        """Return the error with the file, the line and the job's name in front."""
         place = f"{self.written.path}:{self._line_of(error.key)}"
         return UserError(f"{place}: in '{self.name}': {error}", cause=error.cause)
 
@@ -74,6 +78,8 @@ class JobDefinition(NamedTuple):
 
 
 class Experiment(NamedTuple):
+    """Holds an experiment file whose keys have been checked."""
+
     top: Section
     variables: Section
     jobs: list[JobDefinition]
@@ -83,7 +89,10 @@ class Experiment(NamedTuple):
         return folder_of(self.top)
 
     def warnings(self) -> Iterator[str]:
-        """An unused key may be meant, to repeat a run; more often it is a slip."""
+        """Yield a warning for each key of a sweep that nothing uses.
+
+        Such a key may be meant to repeat a run, so it is no error.
+        """
         for job in self.jobs:
             points = [job.sweep] if isinstance(job.sweep, Section) else job.sweep or []
             written = repr((job.written, job.options, self.variables))
@@ -94,6 +103,7 @@ class Experiment(NamedTuple):
 
 
 def read_experiment(top: Section) -> Experiment:
+    """Check the keys of a parsed file, and return its variables and jobs."""
     expect_keys(top, (key for key in top if not key.startswith(("x-", "$"))), TOP_KEYS)
     variables, defaults, jobs = (mapping_under(top, key) for key in ("vars", "defaults", "jobs"))
     _refuse_own_names(variables)
@@ -107,7 +117,7 @@ def read_experiment(top: Section) -> Experiment:
 
 
 def mapping_under(parent: Section, key: str) -> Section:
-    """The mapping under a key; an empty one if there is none."""
+    """Return the mapping under a key, or an empty one if there is none."""
     if (value := parsed_value(parent.get(key))) is None:
         return Section(parent.path, parent.lines.get(key, parent.line))
     if not isinstance(value, Section):
@@ -116,6 +126,7 @@ def mapping_under(parent: Section, key: str) -> Section:
 
 
 def expect_keys(section: Section, keys: Iterable[str], known: Iterable[str]) -> None:
+    """Raise for the first of these keys that is not known."""
     known = list(known)
     for key in keys:
         if key.replace("-", "_") not in known:
@@ -159,7 +170,7 @@ def _options(written: Section, other_keys: tuple[str, ...]) -> Section:
 
 
 def _assignments(env: Any) -> list[Any]:
-    """As a list in which a mapping stands for its entries."""
+    """Return `env` as a list, in which a mapping stands for its entries."""
     return env if isinstance(env, list) else [] if parsed_value(env) is None else [env]
 
 

@@ -25,12 +25,15 @@ _MADE_BY_A_RUN = {RECORD, "trainer_state.json", "logging.jsonl", "pyvenv.cfg", "
 
 
 class Document(NamedTuple):
+    """Holds a parsed file, and the format that it is in."""
+
     format: Format
     top: Section
     searched: bool = False  # it was found in a folder, not named
 
 
 def find_documents(paths: Sequence[str], warn: Callable[[str], None]) -> list[Document]:
+    """Parse the named files, and the experiment files in the named folders, each once."""
     if not paths:
         raise UserError("Name an experiment file or a folder, like: gpudeck submit study.yaml")
     found: dict[str, Document] = {}
@@ -95,7 +98,10 @@ def _files(top: str) -> Iterator[str]:
 
 
 def _mentions_a_sign(path: str) -> bool:
-    """So that data files are not parsed, while an experiment file that is broken is reported."""
+    """Say whether a file's text has a key of one of the formats.
+
+    Data files are then not parsed, while a broken experiment file is still reported.
+    """
     with explain_read_errors(path), open_text(path) as file:
         text = file.read(1 << 18)
     return not text.lstrip().startswith("[") and bool(_MENTION.search(text))

@@ -19,6 +19,7 @@ _DATA_OPTIONS = re.compile(r"(eval_)?dataset(_name)?|(train|validation)_file")
 
 
 def edit_warning(steps: Sequence[SubmitStep]) -> str | None:
+    """Return a warning if a job that will not run again has had its code or data edited."""
     outputs = {step.job.output for step in steps}
 
     @cache
@@ -67,7 +68,7 @@ def _named_files(job: PlannedJob) -> Iterator[str]:
 
 
 def _code_in(folder: str) -> list[str]:
-    """All the code of a git work tree; elsewhere, that of the one folder."""
+    """List the code files of the folder's git work tree, or of the folder if it is in none."""
     paths = _listed(folder)
     if root := git.root_of(folder):
         with suppress(UserError):

@@ -53,6 +53,7 @@ _AFTER: dict[str, Literal["done", "ended"]] = {"after": "done", "after_any": "en
 def expand(
     experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, budget: TextBudget
 ) -> list[PlannedJob]:
+    """Return the file's jobs in the order written, with one for each point of a sweep."""
     try:
         file = _File(experiment, environment, gpus, budget)
         return [job.plan() for definition in experiment.jobs for job in file.named[definition.name]]
@@ -61,7 +62,7 @@ def expand(
 
 
 def with_pools(jobs: Sequence[PlannedJob]) -> Iterator[PlannedJob]:
-    """Marks the runs of a pruned sweep, which are compared only with those of this very sweep."""
+    """Give the runs of each pruned sweep a shared id, so that only they are compared."""
     for _, family in groupby(jobs, lambda job: job.family):
         points = list(family)
         if points[0].draft.experiment.prune is None:
@@ -74,6 +75,8 @@ def with_pools(jobs: Sequence[PlannedJob]) -> Iterator[PlannedJob]:
 
 
 class _File:
+    """Holds what the jobs of one file share, and finds each by its name."""
+
     def __init__(
         self,
         experiment: Experiment,
@@ -103,6 +106,8 @@ class _File:
 
 
 class _Job:
+    """Works out one job's name, output and draft, which may refer to other jobs."""
+
     def __init__(self, file: _File, definition: JobDefinition, point: Point) -> None:
         self.file, self.definition, self.point = file, definition, point
         self.values = ChainMap(dict(point), file.variables)
@@ -151,10 +156,12 @@ class _Job:
 
     @cached_property
     def meant(self) -> dict[str, Any]:
+        """The point's values as parsed."""
         return {key: resolve_parameters(value) for key, value in self.point.items()}
 
     @cached_property
     def typed(self) -> dict[str, str]:
+        """The point's values as text."""
         return {key: as_word(value) for key, value in self.point.items()}
 
     def plan(self) -> PlannedJob:
@@ -184,7 +191,7 @@ class _Job:
         return PlannedJob(key, draft, stamp, links, definition.name)
 
     def _count(self, size: int) -> None:
-        """Tells the submission that this job has come to this many bytes in all."""
+        """Charge the text budget for this job, which has come to `size` bytes in all."""
         self.file.budget.add(size - self._counted)
         self._counted = size
 
@@ -213,7 +220,7 @@ class _Job:
         return Draft(None, options, kind, resolve_backend_options(kind, fill_all(backend, scope)))
 
     def _plain(self, key: str, default: str) -> str:
-        """An option that other jobs' names cannot go into."""
+        """Return an option that may use variables, but may not refer to other jobs."""
         written = fill_all(
             self.definition.options.get(key), Scope(self.values, self.file.environment)
         )
@@ -230,6 +237,7 @@ class _Job:
         return Scope(self.values, self.file.environment, other, names)
 
     def _other(self, name: str) -> object:
+        """Return the value of a name that is no variable, such as `gpus` or `sft.output`."""
         if name == "python":
             return sys.executable
         if name == "output":
@@ -262,7 +270,7 @@ class _Job:
         return jobs[0].output
 
     def _wait_for(self, written: Any, option: str, mode: Literal["done", "ended"]) -> list[str]:
-        """Links the jobs of this file, and returns the ids of others."""
+        """Note the jobs of this file that an option names, and return the ids of other jobs."""
         ids, named = [], self.file.named
         inherited = not {option, option.replace("_", "-")} & set(self.definition.written)
         for ref in o.parse_values(JobOptions, {option: written}).get(option, ()):
@@ -291,6 +299,7 @@ class _Job:
 
     @contextmanager
     def located(self) -> Iterator[None]:
+        """Add the file and line to any `UserError` that is raised inside."""
         try:
             yield
         except UnknownName as error:
@@ -306,12 +315,12 @@ class _Job:
 
 
 def _parsed(key: str, value: Any) -> Any:
-    """Parses one job option, and gives None if it has no value."""
+    """Parse one job option, or return None if it has no value."""
     return o.parse_values(JobOptions, resolve_options(JobOptions, {key: value})).get(key)
 
 
 def _variables(env: Any) -> list[str]:
-    """Gives each NAME=VALUE of `env`, which is one of them, a mapping, or a list of either."""
+    """List each NAME=VALUE of `env`, which is one of them, a mapping, or a list of either."""
     found: list[str] = []
     for item in env if isinstance(env, list) else [env]:
         if isinstance(item, dict):
@@ -321,7 +330,7 @@ def _variables(env: Any) -> list[str]:
 
 
 def _positional(kind: str) -> str:
-    """The option that a lone string sets, as on the command line."""
+    """Return the backend's option that a lone string sets, as on the command line."""
     for name, declaration in o.declared(options_class(kind)).items():
         if declaration.positional:
             return name

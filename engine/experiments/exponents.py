@@ -22,7 +22,7 @@ def plan_either_spelling(
     budget: TextBudget,
     any_in_deck: Callable[[Collection[str]], bool],
 ) -> list[PlannedJob]:
-    """Plans the jobs as typed, with the fingerprints that they have with the usual exponents.
+    """Plan the jobs as typed, with the fingerprints that they have with the usual exponents.
 
     If the deck has some under a name or output that only the usual exponents give, the whole
     file keeps those, so that its commands and its folders still agree.

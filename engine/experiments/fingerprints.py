@@ -1,4 +1,4 @@
-"""What makes a job a changed one: what it runs and reads, and never what it runs on."""
+"""Tells whether a job has changed: by what it runs and reads, and never by what it runs on."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _RECIPE_FILES = ("config", "lambdas_path", "model_config")  # a merge's options,
 
 
 def fingerprint(draft: Draft, folder: str, links: Iterable[PlannedDependency] = ()) -> str:
+    """Return a digest of all that decides a job's result."""
     options = build(JobOptions, {key: draft.options.get(key) for key in _DECISIVE})
     cwd = absolute(options.cwd or ".", folder)
     links = list(links)

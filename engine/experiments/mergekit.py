@@ -1,4 +1,4 @@
-"""A mergekit config as an experiment of one merge job."""
+"""Turns a mergekit config into one merge job."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from gpudeck.engine.model.draft import Draft
 
 
 def merge_job(config: Section, overridden: Iterable[str]) -> PlannedJob:
-    """It runs where it is submitted, as mergekit does; models are also sought beside the config."""
+    """Plan the merge that a config describes. `overridden` are the keys that `--set` changed.
+
+    It runs where it is submitted, as mergekit does. Models are also sought beside the config.
+    """
     config = resolve_scalars(config)
     name, folder = stem_of(config), folder_of(config)
     output = default_output(f"{folder}/runs", name, name)

@@ -1,4 +1,4 @@
-"""`--set`: changes a file's values as it is read. Each function says whether the key applied."""
+"""Applies `--set` to a parsed file. Each `set_in_` function says whether the key applied."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpudeck.engine.experiments.plan import nested_entries
 
 
 def set_in_experiment(top: Section, key: str, value: Any) -> bool:
-    """A sweep's values, a variable, or a path like `sft.train.max_steps` or `defaults.gpus`."""
+    """Set a sweep's values, a variable, or a path like `sft.train.max_steps`."""
     value = _as_if_from_file(value, top)
     jobs = top["jobs"] if isinstance(top.get("jobs"), Section) else {}
     swept = [name for name, job in jobs.items() if _pin_sweep(top, name, job, key, value)]
@@ -31,7 +31,7 @@ def set_in_experiment(top: Section, key: str, value: Any) -> bool:
 
 
 def set_in_swift(top: Section, key: str, value: Any) -> bool:
-    """An argument that the file has, or with `args.`, `env.` or `requirements.` any key."""
+    """Set an argument that the file has, or any key under `args.`, `env.` or `requirements.`."""
     part, _, name = key.partition(".")
     listed = top["experiment"] if isinstance(top.get("experiment"), list) else []
     holders = [top, *(entry for entry in listed if isinstance(entry, Section))]
@@ -48,17 +48,19 @@ def set_in_swift(top: Section, key: str, value: Any) -> bool:
 
 
 def set_in_mergekit(top: Section, key: str, value: Any) -> bool:
-    """A path like `parameters.weight`, under a key that the config has."""
+    """Set a path like `parameters.weight`, under a key that the config has."""
     path = key.split(".")
     return path[0] in top and _assign(top, path, _as_if_from_file(value, top))
 
 
 def settable_names(top: Section) -> list[str]:
+    """List a file's variables, sweep keys and arguments, to suggest after a misspelling."""
     holders = (value for _, key, value in nested_entries(top) if key in ("vars", "sweep", "args"))
     return [name for holder in holders for _, name, _ in nested_entries(holder)]
 
 
 def _pin_sweep(top: Section, name: str, job: Any, key: str, value: Any) -> bool:
+    """Replace the values of one key in a job's sweep, and say whether the sweep has that key."""
     sweep = job.get("sweep") if isinstance(job, Section) else None
     values = value if isinstance(value, list) else [value]
     if isinstance(sweep, Section) and key in sweep:
@@ -80,7 +82,10 @@ def _is_used(top: Section, key: str) -> bool:
 
 
 def _assign(section: Any, path: list[str], value: Any) -> bool:
-    """Copies each mapping on the way, as YAML's aliases may share it with other jobs."""
+    """Set the value at a path, and say whether the path could be followed.
+
+    Each mapping on the way is copied, as YAML's aliases may share it with other jobs.
+    """
     for step, following in zip(path, [*path[1:], None], strict=True):
         slot: Any = step
         if isinstance(section, list) and step.isdecimal() and int(step) < len(section):
@@ -97,7 +102,7 @@ def _assign(section: Any, path: list[str], value: Any) -> bool:
 
 
 def _as_if_from_file(value: Any, top: Section) -> Any:
-    """A value from Python, in the types that a file gives."""
+    """Convert a value from Python to the types that a parsed file has."""
     if isinstance(value, dict):
         section = Section(top.path)
         section.update({str(key): _as_if_from_file(item, top) for key, item in value.items()})

@@ -16,7 +16,7 @@ from gpudeck.engine.submission.intake import absolute
 
 
 class PlannedDependency(NamedTuple):
-    """A `Need` whose jobs are known by their keys."""
+    """Names the jobs to wait for by their keys, as they may have no ids yet."""
 
     mode: Literal["done", "ended", "best"]
     keys: tuple[str, ...]
@@ -24,6 +24,8 @@ class PlannedDependency(NamedTuple):
 
 
 class PlannedJob(NamedTuple):
+    """Holds one job that a file describes, with its names filled in."""
+
     key: str  # the same in every submission
     draft: Draft  # with a name, a group, an absolute output and a `locate`
     fingerprint: str  # of all that decides its result
@@ -45,20 +47,25 @@ class PlannedJob(NamedTuple):
 
     @property
     def placement(self) -> str:
-        """A digest of the rest: where, when and on what it runs."""
+        """A digest of where, when and on what it runs."""
         return digest(self.draft.options, self.links)
 
     @property
     def parents(self) -> list[str]:
+        """The keys of the jobs that it waits for."""
         return [key for link in self.links for key in link.keys]
 
     def error(self, message: str, key: str | None = None) -> UserError:
+        """Return an error that gives the job's file and line."""
         assert self.draft.locate
         return self.draft.locate(UserError(message, key=key))
 
 
 def job_key(output: str, name: str) -> str:
-    """A job is known by where it writes, so a file may be renamed, or submitted from anywhere."""
+    """Return what identifies a job from one submission to the next.
+
+    It depends on where the job writes, so a file may be renamed, or submitted from anywhere.
+    """
     return digest(output, name)
 
 
@@ -71,11 +78,12 @@ def default_output(root: str, group: str, name: str) -> str:
 
 
 def folder_name(name: str) -> str:
+    """Make a job's or a group's name safe as the name of one folder."""
     return "_" if name in (".", "..") else name.replace("/", "_")
 
 
 def in_order(jobs: Sequence[PlannedJob]) -> list[PlannedJob]:
-    """As written, except that each job comes after those that it waits for."""
+    """Order jobs as written, except that each comes after those that it waits for."""
     position = {job.key: index for index, job in enumerate(jobs)}
     waits = [{position[key] for key in job.parents} for job in jobs]
     children: list[list[int]] = [[] for _ in jobs]
@@ -107,7 +115,7 @@ def _cycle(waits: Sequence[set[int]]) -> list[int]:
 
 
 def nested_entries(value: object) -> Iterator[tuple[Section, str, Any]]:
-    """Each key in a nested value, outermost first, with the mapping that holds it."""
+    """Yield each key and value in a nested value, outermost first, with its mapping."""
     pending = [value]
     for item in pending:
         if isinstance(item, Section):

@@ -1,4 +1,4 @@
-"""When a run trails the rest of its sweep."""
+"""Decides whether a run trails the rest of its sweep."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ def _share(value: object) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class PruneRule:
+    """Holds the options of `prune`, and judges a run by them."""
+
     metric: str | None = option(metric_choice, "What to compare, as METRIC:min|max")
     warmup: float = option(
         at_least(0, number), "Steps before a run is judged; below 1, a share of its steps", 0.2
@@ -28,7 +30,7 @@ class PruneRule:
     peers: int = option(at_least(1), "How many other runs must have reached the step", 2)
 
     def ahead(self, run: Curve, total: int | None, others: Mapping[int, Curve]) -> list[int]:
-        """The runs that lead this one, best first, if it trails them; else none.
+        """List the runs that lead this one, best first, or none if it is to go on.
 
         Runs are compared by their best value so far, at the latest step that enough have reached.
         """

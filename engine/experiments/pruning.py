@@ -1,4 +1,4 @@
-"""The daemon's watch over sweeps that set `prune`."""
+"""Stops the runs that trail in sweeps that set `prune`, as a step of the daemon."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ INTERVAL = 0.5
 
 
 class Pruner(DaemonStep):
-    """Metrics are read after one pass has committed, and the next pass stops those that trail."""
+    """Reads the runs' metrics after one pass has committed, and stops laggards in the next."""
 
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck

@@ -33,6 +33,7 @@ _SETTERS = {
 def read_jobs(
     intake: Intake, paths: Sequence[str], values: Mapping[str, Any], save_dir: str | None
 ) -> list[PlannedJob]:
+    """Plan the jobs of these files and folders, in order. `values` are those of `--set`."""
     documents = find_documents(paths, intake.warn)
     for key, value in values.items():
         _set(documents, key, value)
@@ -80,7 +81,7 @@ def _set(documents: Sequence[Document], key: str, value: Any) -> None:
 
 
 def _refuse_too_many(experiments: Sequence[Experiment], limit: int) -> None:
-    """Before any sweep is expanded."""
+    """Raise if the files make too many jobs or too much text, before any sweep is expanded."""
     definitions = [definition for experiment in experiments for definition in experiment.jobs]
     try:
         require_within(limit, sum(job.size for job in definitions), "That makes {} jobs in all")
@@ -99,7 +100,7 @@ def _any_in_deck(intake: Intake, keys: Collection[str]) -> bool:
 
 
 def _gpus_given(intake: Intake, options: Mapping[str, Any]) -> int:
-    """How many GPUs a command with these options would get."""
+    """Return how many GPUs a command with these options would get."""
     if isinstance(asked := options.get("gpus"), int):
         return asked
     return intake.check([Draft(["/bin/sh"], options)])[0].options.gpus or 0
@@ -111,7 +112,10 @@ def _config_of(job: PlannedJob) -> str | None:
 
 
 def _check_outputs(jobs: Sequence[PlannedJob]) -> None:
-    """Commands may share a folder, but a backend replaces what is in its own."""
+    """Raise if two jobs are the same one, or if a backend job shares its output.
+
+    Commands may share a folder, but a backend replaces what is in its own.
+    """
     keys: set[str] = set()
     writers: dict[str, PlannedJob] = {}
     for job in jobs:

@@ -12,6 +12,8 @@ from gpudeck.engine.store.endings import held_for_failing
 
 
 class SubmitStep(NamedTuple):
+    """Says what a submission does with one job, and why."""
+
     job: PlannedJob
     # A waiting job is changed in place, and keeps its id and its turn: "update" gives it other
     # work or inputs, and "adjust" only other resources.
@@ -32,7 +34,10 @@ def decide(
     forced: Collection[str],
     has_output: Callable[[PlannedJob], bool],
 ) -> list[SubmitStep]:
-    """`jobs` are in order; `latest` holds the newest job of each key; `forced` holds keys."""
+    """Return what to do with each job.
+
+    `jobs` are in order, `latest` holds the newest job of each key, and `forced` holds keys.
+    """
     steps: dict[str, SubmitStep] = {}
     for job in jobs:
         parents = [steps[key] for key in job.parents]
@@ -88,7 +93,7 @@ def _for_waiting(
 
 
 def _is_newer(parent: Record | None, child: Record) -> bool:
-    """Whether the parent has a result, or will have, that the child has not seen."""
+    """Say whether the parent has a result, or will have, that the child has not seen."""
     if parent is None or not child.attempts:
         return False
     # Starts share the daemon's clock. An end may be dated just after the start that it allowed.

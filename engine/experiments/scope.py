@@ -1,4 +1,4 @@
-"""What the `${names}` in one job stand for."""
+"""Looks up what the `${names}` in one job stand for."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ _NOTHING: Mapping[str, object] = {}
 
 
 class UnknownName(UserError):
+    """A `${name}` that cannot be filled in."""
+
     def __init__(self, name: str, message: str) -> None:
         super().__init__(message)
         self.placeholder = f"${{{name}}}"
 
 
 class Scope:
-    """A `Lookup`. Values may hold placeholders themselves, and are filled in on first use.
+    """Returns the value of a name, filling in that value's own placeholders on first use.
 
     `others` gives the names that are not values or variables, and raises KeyError for the rest.
     """

@@ -18,7 +18,10 @@ from gpudeck.engine.submission.intake import Intake
 
 
 def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) -> dict[str, Spec]:
-    """Specs whose `needs` are only the jobs from outside the files."""
+    """Check the jobs that are to run or change, and return their specs by key.
+
+    The specs' `needs` hold only the jobs from outside the files.
+    """
     batch = [step for step in steps if step.action != "keep"]
     ids = _ids(steps, batch)
     drafts = [
@@ -43,6 +46,7 @@ def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) ->
 def store_steps(
     store: Transaction, intake: Intake, steps: Sequence[SubmitStep], specs: Mapping[str, Spec]
 ) -> list[int]:
+    """Add, update and replace jobs as decided, and return the ids of those that will run anew."""
     new = [step for step in steps if step.action == "queue"]
     updated = [step for step in steps if step.action in ("update", "adjust")]
     running = [s.earlier for s in steps if s.earlier and s.earlier.state in STARTED]
@@ -93,7 +97,7 @@ def _linked(
 
 
 def _rejoin_sweep(store: Transaction, record: Record, wanted: ExperimentFacts) -> None:
-    """A point that is kept is judged, and judges others, by the file's present `prune`."""
+    """Give a kept job the file's present `prune`, by which it is judged and judges others."""
     stored = record.spec.experiment
     if (stored.prune, stored.pool) != (wanted.prune, wanted.pool):
         record = store.record(record.id) or record

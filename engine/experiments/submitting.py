@@ -113,7 +113,7 @@ def _with_upstream(jobs: Sequence[PlannedJob], named: set[str]) -> list[PlannedJ
 
 
 def _latest(store: Reader, jobs: Sequence[PlannedJob]) -> dict[str, Record]:
-    """The newest job of each key; but an older one that was retried counts from its new start.
+    """Return the newest job of each key. An older one that was retried counts from its restart.
 
     One that ended without an attempt has left the output of the one before it as it was.
     """

@@ -22,6 +22,8 @@ _BYTES_PER_LOOK = 1 << 20
 
 
 class SweepMetrics:
+    """Keeps the curves of the runs in pruned sweeps, and finds the runs that trail."""
+
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck
         self._curves: dict[tuple[SweepMember, Select], _Curve] = {}
@@ -29,7 +31,7 @@ class SweepMetrics:
     def trailing(
         self, runs: Sequence[tuple[Record, Sequence[SweepMember]]]
     ) -> list[tuple[Record, list[int]]]:
-        """Of these runs, each with its whole sweep, those that trail, with the ids that lead."""
+        """Return the runs that trail their sweeps, each with the ids of those that lead it."""
         known, self._curves = self._curves, {}
 
         def points(member: SweepMember, metric: Select) -> Points:
@@ -54,7 +56,7 @@ class SweepMetrics:
 
 
 def _metric(chosen: str | None, summary: RunSummary) -> Select | None:
-    """Under the name that the run reports it by; None until it has."""
+    """Return the metric to prune by, as the run names it, or None until the run reports it."""
     if select := parse_select(chosen or ""):
         name = find_name(select.metric, summary.metrics)
         return Select(name, select.mode) if name else None
@@ -65,7 +67,10 @@ def _metric(chosen: str | None, summary: RunSummary) -> Select | None:
 
 
 class _Curve:
-    """Only one metric is kept, as the daemon must stay small. Lower is better."""
+    """Follows one metric of one run, signed so that lower is better.
+
+    No other metric is kept, as the daemon must stay small.
+    """
 
     def __init__(self, deck: DeckFolder, member: SweepMember, metric: Select) -> None:
         folder = JobFolder(deck, member.id)

@@ -34,11 +34,12 @@ def optional(name: str, parse: Callable[[Any], T], value: object) -> T | None:
 
 
 def switch(name: str, value: object) -> bool:
+    """Parse a truth value, where None is false."""
     return bool(optional(name, options.flag, value))
 
 
 def keywords(name: str, values: object) -> dict[str, Any]:
-    """Make options plain, for their own declarations to parse."""
+    """Check a mapping of options, and normalize its values for their declarations to parse."""
     if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
         raise UserError(f"{name}: expected a mapping from names to values.", key=name)
     return {key: optional(key, lambda same: same, value) for key, value in values.items()}
@@ -93,7 +94,7 @@ def seconds(value: object) -> float:
 
 
 def age_in_seconds(value: object) -> float:
-    """Parse how long ago. Typed with no unit, 7 is more likely meant as days than as seconds."""
+    """Parse how long ago, refusing text with no unit: `7` more likely means days than seconds."""
     result = seconds(value)
     if result and isinstance(value, str) and value.strip().isdecimal():
         raise ValueError(f"add a unit, like {value}d or {value}h")
@@ -106,6 +107,7 @@ def gpu_limit(value: object) -> int | None:
 
 
 def group(value: object) -> str | None:
+    """Parse a group's name, where "" means none."""
     return None if value == "" else label(value)
 
 

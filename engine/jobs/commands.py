@@ -1,4 +1,4 @@
-"""A job's command: as it is run, and as a person would type it."""
+"""Builds a job's command, both as it is run and as a person would type it."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|torchrun|deepspeed")
 
 
 def argv(spec: Spec) -> list[str]:
+    """Return the words that start the job."""
     if spec.backend is None:
         return list(spec.command)
     assert spec.python
@@ -24,6 +25,7 @@ def argv(spec: Spec) -> list[str]:
 
 
 def command_line(spec: Spec) -> str:
+    """Return the job's command as a person would type it."""
     if spec.backend is None:
         return spec.command[-1] if spec.shell else shlex.join(spec.command)
     words = ["gpudeck", spec.kind]
@@ -39,7 +41,7 @@ def command_line(spec: Spec) -> str:
 
 
 def default_name(command: Sequence[str], shell: bool) -> str:
-    """`train` for `python -u train.py`: the script or module where there is one."""
+    """Name a job after its script, module or program, like `train` for `python -u train.py`."""
     words = command[-1].split()[:12] if shell else list(command[:12])
     words = [word for word in words if "=" not in word] or ["job"]
     script = next((word for word in words if word.endswith((".py", ".sh"))), None)
@@ -51,6 +53,7 @@ def default_name(command: Sequence[str], shell: bool) -> str:
 
 
 def which(program: str, cwd: str, environment: Mapping[str, str]) -> str | None:
+    """Find a program as a shell in this folder and environment would."""
     folders = [""] if "/" in program else environment.get("PATH", os.defpath).split(":")
     paths = (os.path.join(cwd, folder, program) for folder in folders)
     return next((p for p in paths if os.access(p, os.X_OK) and not os.path.isdir(p)), None)

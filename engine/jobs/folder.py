@@ -1,4 +1,4 @@
-"""A job's folder: the only channel from a running job, and what other hosts read.
+"""Reads and writes a job's folder, the only channel from a running job and to other hosts.
 
 job.json          the record, rewritten by whoever holds the store's write lock
 attempt-N/
@@ -30,6 +30,8 @@ NOBODY = "nobody"  # claims an attempt so that it never runs
 
 
 class JobFolder(NamedTuple):
+    """Holds a job's record, and a folder for each of its attempts."""
+
     deck: DeckFolder
     id: int
 
@@ -41,7 +43,7 @@ class JobFolder(NamedTuple):
         return AttemptFolder(f"{self.path}/attempt-{number}")
 
     def summary_before(self, number: int) -> RunSummary | None:
-        """What was understood of the last attempt before this one that got to run."""
+        """Return the summary of the last attempt before this one that got to run."""
         statuses = (self.attempt(n).status() for n in range(number - 1, 0, -1))
         return next((status.summary for status in statuses if status and status.command), None)
 
@@ -49,7 +51,7 @@ class JobFolder(NamedTuple):
         write_atomic(f"{self.path}/job.json", record_json, mode=0o600)
 
     def read(self) -> Record | None:
-        """None if the record is missing, damaged or from a later version."""
+        """Return the record, or None if it is missing, damaged or from a later version."""
         try:
             return Record.from_json(read_json(f"{self.path}/job.json"))
         except (KeyError, TypeError, ValueError, AttributeError):
@@ -57,6 +59,8 @@ class JobFolder(NamedTuple):
 
 
 class AttemptFolder(NamedTuple):
+    """Holds the files of one attempt: its claim, log, status, result and requests."""
+
     path: str
 
     @classmethod
@@ -79,7 +83,10 @@ class AttemptFolder(NamedTuple):
             os.mkdir(self.path, 0o700)
 
     def claim(self, identity: str) -> bool:
-        """True for the first caller only. `link` is atomic on NFS too, unlike O_EXCL."""
+        """Claim the right to run the attempt, which only the first caller gets.
+
+        It uses `link`, which unlike O_EXCL is atomic on NFS too.
+        """
         self.create()
         mine = self.file(f"claim.{os.urandom(6).hex()}")
         try:
@@ -93,6 +100,7 @@ class AttemptFolder(NamedTuple):
                 os.unlink(mine)
 
     def claimant(self) -> str | None:
+        """Return the identity of whoever claimed the attempt, or None."""
         try:
             with open(self.file("claim")) as file:
                 return file.read()
@@ -132,10 +140,11 @@ class AttemptFolder(NamedTuple):
             log.write(os.fsencode(("\n" if mid_line else "") + f"gpudeck: {message}\n"))
 
     def result(self) -> Status | None:
+        """Return the final status, or None if none has been written."""
         return self._status("result")
 
     def status(self) -> Status | None:
-        """The result, or else the latest word from the running attempt."""
+        """Return the result, or else the running attempt's latest status."""
         return self._status("result") or self._status("status")
 
     def _status(self, name: str) -> Status | None:
@@ -144,7 +153,7 @@ class AttemptFolder(NamedTuple):
 
 
 def read_json(path: str) -> Any:
-    """None for a file that is absent, or that a power cut left empty."""
+    """Parse a JSON file. Return None if it is absent, or if a power cut left it empty."""
     try:
         with open(path, "rb") as file:
             return json.loads(file.read())

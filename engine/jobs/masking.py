@@ -1,4 +1,4 @@
-"""Which secrets must be masked when a job, or its log, is shown."""
+"""Finds the secrets that must be masked when a job, or its log, is shown."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from gpudeck.engine.probes.processes import TOKEN_VARIABLE
 
 
 def secrets_of(deck: DeckFolder, spec: Spec) -> Secrets:
-    """A run that we did not start most likely had the tokens of whoever looks at it."""
+    """Return a job's secrets, from its spec and the environment that it was queued from.
+
+    For a run that we did not start, our own environment stands in: it likely had the same tokens.
+    """
     environment: Mapping[str, str] = os.environ
     if spec.submitter:
         with suppress(UserError):
@@ -26,13 +29,17 @@ def secrets_of(deck: DeckFolder, spec: Spec) -> Secrets:
 
 
 def secrets_in(spec: Spec, environment: Mapping[str, str]) -> Secrets:
+    """Return the secrets in this environment, and in the job's command and options."""
     options = spec.options
     typed = command_line(spec), options.resume_args or "", *options.sbatch
     return Secrets(environment, options.variables(), texts=typed)
 
 
 def note_secrets(folder: AttemptFolder, spec: Spec, environment: Mapping[str, str]) -> Secrets:
-    """Kept beside the log, which outlasts the job's tokens if it is edited or retried afresh."""
+    """Write an attempt's secrets beside its log, and return them.
+
+    The log outlasts the job's tokens if the job is edited or retried afresh.
+    """
     secrets = secrets_in(spec, {k: v for k, v in environment.items() if k != TOKEN_VARIABLE})
     if secrets.values:
         with suppress(OSError):
@@ -41,6 +48,7 @@ def note_secrets(folder: AttemptFolder, spec: Spec, environment: Mapping[str, st
 
 
 def secrets_in_logs(deck: DeckFolder, record: Record) -> Secrets:
+    """Return the secrets that the log of any of a job's attempts may hold."""
     folder = JobFolder(deck, record.id)
     noted = (secrets_beside(folder.attempt(attempt.number).log) for attempt in record.attempts)
     found = secrets_of(deck, record.spec), *noted
@@ -48,7 +56,7 @@ def secrets_in_logs(deck: DeckFolder, record: Record) -> Secrets:
 
 
 def secrets_beside(log: str) -> Secrets:
-    """Those that were noted for it, if it is an attempt's log or a link to one."""
+    """Return the secrets that were noted for a log, if it is an attempt's or a link to one."""
     folder = os.path.dirname(os.path.realpath(log))
     if not os.path.basename(folder).startswith("attempt-"):
         return Secrets()

@@ -10,6 +10,8 @@ from gpudeck.engine.model.run import Diagnosis, RunSummary, from_fields
 
 
 class Status(NamedTuple):
+    """Holds a supervisor's report on its attempt: progress, memory, and at last how it ended."""
+
     time: float
     summary: RunSummary = RunSummary()
     process: str | None = None  # the identity of the job's first process
@@ -28,7 +30,7 @@ class Status(NamedTuple):
     note: str | None = None  # the reason in words, where there is more to say than usual
 
     def seconds_left(self, record: Record, now: float) -> float | None:
-        """By the run's ETA or the job's time limit, whichever ends it sooner."""
+        """Return the time until the run's ETA or the job's time limit, whichever is sooner."""
         progress, limit = self.summary.progress, record.spec.options.time
         # A run that is past the end of its bar is doing something whose length we do not know.
         eta = progress.eta if progress else None

@@ -25,7 +25,7 @@ def collect(
     report: GpuReport | None,
     git: Any = None,
 ) -> dict[str, Any]:
-    """`git` is given for a job that runs from a snapshot."""
+    """Describe the code, Python and machine of an attempt. A snapshot's job gives `git`."""
     system, python = os.uname(), interpreter(command, cwd, environment)
     if not git and (root := repository.root_of(cwd)):
         git = repository.state(root, repository.named_files(command, cwd))
@@ -49,7 +49,7 @@ def collect(
 
 
 def disk_space(path: str) -> tuple[int | None, int | None]:
-    """Free and total bytes where this path is, or would be."""
+    """Return the free and total bytes of the disk where this path is, or would be."""
     while not os.path.exists(path):
         path = os.path.dirname(path) or "/"
     try:
@@ -60,7 +60,7 @@ def disk_space(path: str) -> tuple[int | None, int | None]:
 
 
 def interpreter(command: Sequence[str], cwd: str, environment: Mapping[str, str]) -> str | None:
-    """The Python that the command names, or that its script does, or else the one on its PATH."""
+    """Return the Python that the command or its script names, or else the one on its PATH."""
     words = command[2].split() if len(command) > 2 and command[1] == "-c" else []
     for word in (command[0], *words[:1]):
         if (path := which(word, cwd, environment)) is None:
@@ -74,6 +74,7 @@ def interpreter(command: Sequence[str], cwd: str, environment: Mapping[str, str]
 
 
 def site_folders(python: str | None) -> list[str]:
+    """List the folders that hold a Python's installed packages."""
     if python is None:
         return []
     prefix = glob.escape(os.path.dirname(os.path.dirname(python)))

@@ -24,7 +24,7 @@ def is_local(target: str | None) -> bool:
 
 
 class Spec(NamedTuple):
-    """A checked request. Its options have a name, a GPU count, a target and absolute paths."""
+    """Holds a checked request, with a name, a GPU count, a target and absolute paths."""
 
     kind: str
     options: JobOptions
@@ -54,10 +54,13 @@ class Spec(NamedTuple):
 
     @property
     def parents(self) -> tuple[int, ...]:
+        """The ids of the jobs that it waits for."""
         return tuple(sorted({job for need in self.needs for job in need.jobs}))
 
 
 class AttemptRecord(NamedTuple):
+    """Holds where and when one attempt ran, and how it ended."""
+
     number: int
     token: str  # in the environment of all its processes
     boot: str
@@ -90,6 +93,8 @@ class ClusterSubmission(NamedTuple):
 
 
 class Record(NamedTuple):
+    """Holds a job as it is stored: its spec, its state and its attempts."""
+
     id: int
     spec: Spec
     submitted_at: float
@@ -111,9 +116,11 @@ class Record(NamedTuple):
 
     @property
     def attempt(self) -> AttemptRecord:
+        """The latest attempt."""
         return self.attempts[-1]
 
     def with_attempt(self, **changes: Any) -> "Record":
+        """Return a copy with these fields of the latest attempt changed."""
         return self._replace(attempts=(*self.attempts[:-1], self.attempt._replace(**changes)))
 
     def to_json(self) -> dict[str, Any]:
@@ -171,6 +178,7 @@ def attempt_from_json(data: Mapping[str, Any]) -> AttemptRecord:
 
 
 def _given(value: Any) -> dict[str, Any]:
+    """Return a named tuple's fields that are not at their defaults."""
     defaults = value._field_defaults
     return {k: v for k, v in value._asdict().items() if k not in defaults or v != defaults[k]}
 

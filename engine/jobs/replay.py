@@ -14,6 +14,7 @@ from gpudeck.engine.model.state import STARTED, WAITING
 
 
 def replay(deck: DeckFolder, record: Record) -> Record:
+    """Return a cluster job's record, with the starts and results in its folder applied."""
     while record.remote is not None:
         following = JobFolder(deck, record.id).attempt(len(record.attempts) + 1)
         if record.state in STARTED:

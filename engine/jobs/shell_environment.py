@@ -33,6 +33,8 @@ OWN_VARIABLES = frozenset(
 
 
 class ShellEnvironment(NamedTuple):
+    """Holds the variables, umask, CPUs, niceness and ulimits of a submitter's shell."""
+
     environment: dict[str, str]
     umask: int
     cpus: Sequence[int] = ()
@@ -42,6 +44,7 @@ class ShellEnvironment(NamedTuple):
 
     @classmethod
     def current(cls) -> "ShellEnvironment":
+        """Capture this process's environment, without what a job around it has added."""
         environment = outside_job(os.environ)
         if os.environ.get(ALLOCATION, False) == environment.get("CUDA_VISIBLE_DEVICES"):
             del environment["CUDA_VISIBLE_DEVICES"]
@@ -54,7 +57,7 @@ class ShellEnvironment(NamedTuple):
         return cls(environment, int(line.split()[1], 8), cpus, nice, soft, hard)
 
     def adopt_limits(self) -> list[str]:
-        """Take on its CPUs, niceness and ulimits, and return those that are out of reach."""
+        """Apply its CPUs, niceness and ulimits to this process, and list any that could not be."""
         unmet = []
         with suppress(OSError):
             os.sched_setaffinity(0, self.cpus)
@@ -109,14 +112,14 @@ def outside_job(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def ceilings() -> dict[str, float]:
-    """Return what this process can never raise again, and so passes on to all that it starts."""
+    """Return this process's hard ulimits and priority, which nothing that it starts can exceed."""
     hard = {name: resource.getrlimit(_limit(name))[1] for name in _LIMITS}
     found = {name: float("inf") if value < 0 else value for name, value in hard.items()}
     return {**found, "priority": -os.getpriority(os.PRIO_PROCESS, 0)}
 
 
 def lift_own_limits() -> None:
-    """Keep a limit that was meant for one shell's programs from ending the daemon."""
+    """Raise this process's soft ulimits, so that one shell's limits cannot end the daemon."""
     for name in ("NOFILE", "AS", "DATA", "NPROC", "CPU", "FSIZE"):
         with suppress(OSError, ValueError):
             resource.setrlimit(_limit(name), (resource.getrlimit(_limit(name))[1],) * 2)

@@ -16,7 +16,10 @@ Lookup = Callable[[str], object]  # a name's value, or None to leave the placeho
 
 
 def fill(text: str, lookup: Lookup, *, shell: bool = False, unescape: bool = True) -> str:
-    """With `unescape`, `$${` becomes a literal `${`. Filled-in values are never scanned again."""
+    """Replace each `${name}` in a text by its value, quoted for a shell if `shell` is set.
+
+    With `unescape`, `$${` becomes a literal `${`. Filled-in values are never scanned again.
+    """
 
     def replace(match: re.Match[str]) -> str:
         if match[1] is None:
@@ -30,7 +33,7 @@ def fill(text: str, lookup: Lookup, *, shell: bool = False, unescape: bool = Tru
 
 
 def fill_all(value: Any, lookup: Lookup, *, unescape: bool = True) -> Any:
-    """`fill` for every string in a nested value. A lone placeholder keeps its value's type."""
+    """Fill in every string in a nested value. A lone placeholder keeps its value's type."""
     if isinstance(value, str):
         whole = _PLACEHOLDER.fullmatch(value)
         if whole and whole[1] is not None and (found := lookup(whole[1])) is not None:
@@ -51,7 +54,7 @@ def _quote(word: str, open_quote: str) -> str:
 
 @lru_cache(4096)  # each point of a sweep asks the same
 def _open_quote(text: str, end: int) -> str:
-    """The quote that a shell is inside after reading this much, or ""."""
+    """Return the quote that a shell is inside after reading up to `end`, or ""."""
     prefix = text[:end]
     stack = [""]  # one entry per level of $( )
     index = 0

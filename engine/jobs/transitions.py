@@ -1,4 +1,4 @@
-"""Every change of a job's state, as pure functions from one record to the next."""
+"""Defines every change of a job's state, as a pure function from one record to the next."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _STOPPING = {"cancel": "being cancelled", "preempt": "being preempted", "prune":
 
 
 class Refused(Exception):
-    """The action does not apply. The message goes after the job's name."""
+    """Says that an action does not apply to a job. The message goes after the job's name."""
 
 
 def _require(record: Record, states: frozenset[State] | tuple[State, ...], advice: str) -> None:
@@ -112,7 +112,10 @@ def settle(record: Record, parents: Mapping[int, Outcome], now: float) -> Record
 
 
 def conclude(record: Record, result: Status, *, intruded: bool = False) -> Record:
-    """End the running attempt. `intruded`: someone else's process arrived on its GPUs."""
+    """End the running attempt, and queue the job again if it is to be retried or resumed.
+
+    `intruded` says that someone else's process arrived on its GPUs.
+    """
     _require(record, STARTED, "it has no attempt to end")
     summary = result.summary
     cause = summary.diagnosis.cause if summary.diagnosis else None
@@ -146,7 +149,7 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
 
 
 def may_restart(record: Record, last: Status) -> bool:
-    """Whether a job may be started again unasked: it resumes, or it has no work to overwrite."""
+    """Say whether a job may be started again unasked: it resumes, or has no work to overwrite."""
     spec, summary = record.spec, last.summary
     if spec.backend is not None or spec.options.preemptible or spec.options.resume_args:
         return True
@@ -183,12 +186,12 @@ def _verdict(result: Status, cause: str | None) -> tuple[State, str | None]:
 
 
 def _queued(record: Record) -> Record:
-    """Back in the queue. The store then settles whether it is ready."""
+    """Put a job back in the queue. The store then settles whether it is ready."""
     return record._replace(state="queued", reason=None, ready=False, ended_at=None)
 
 
 def job_list(jobs: list[int]) -> str:
-    """`#3, #4, #5 and 9 more`."""
+    """Write ids like `#3, #4, #5 and 9 more`."""
     ids = sorted(set(jobs))
     more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
     return ", ".join(f"#{job}" for job in ids[:3]) + more

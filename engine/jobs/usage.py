@@ -1,4 +1,4 @@
-"""An attempt's memory timeline: a `usage` file of `[time, memory, GPU memory, stage]` lines."""
+"""Writes and reads an attempt's `usage` file of `[time, memory, GPU memory, stage]` lines."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class UsageWriter:
 
 
 class UsageReader:
-    """Reads only what has been added since the last call."""
+    """Builds an attempt's memory timeline, reading only what was added since the last call."""
 
     def __init__(self, usage: str, events: str) -> None:
         self._offsets = {usage: 0, events: 0}

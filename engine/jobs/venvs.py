@@ -1,4 +1,4 @@
-"""Finding and entering a conda environment or a venv."""
+"""Finds and enters a conda environment or a venv."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _CONDA_ROOTS = ("~/.conda", "~/miniforge3", "~/miniconda3", "~/anaconda3", "~/mi
 
 
 def locate(name: str, cwd: str, named: Mapping[str, str], environment: Mapping[str, str]) -> str:
-    """The environment's folder, from a name in the settings, a path, or a conda name."""
+    """Return an environment's folder, from a name in the settings, a path, or a conda name."""
     wanted = named.get(name, name)
     path = os.path.normpath(os.path.join(cwd, os.path.expanduser(wanted)))
     if _is_environment(path):
@@ -28,7 +28,7 @@ def locate(name: str, cwd: str, named: Mapping[str, str], environment: Mapping[s
 
 
 def for_backends(name: str | None, named: Mapping[str, str]) -> str | None:
-    """The environment in which a backend would run if started here: None for our own."""
+    """Return the environment in which a backend started here would run, or None for our own."""
     name = name or ("backends" if "backends" in named else None)
     return locate(name, os.getcwd(), named, os.environ) if name else None
 
@@ -38,6 +38,7 @@ def python_of(venv: str | None) -> str:
 
 
 def activated(environment: Mapping[str, str], venv: str | None) -> dict[str, str]:
+    """Return the variables as activating this environment would leave them."""
     result = dict(environment)
     if venv:
         for name in ("VIRTUAL_ENV", "PYTHONHOME"):
@@ -51,7 +52,10 @@ def activated(environment: Mapping[str, str], venv: str | None) -> dict[str, str
 
 
 def with_activation_scripts(command: list[str], venv: str | None) -> list[str]:
-    """Conda packages set such things as CUDA_HOME in scripts that `conda activate` runs."""
+    """Wrap a command so that it first runs a conda environment's activation scripts.
+
+    Conda packages set such things as CUDA_HOME in those.
+    """
     scripts = f"{venv}/etc/conda/activate.d"
     if not venv or not os.path.isdir(scripts):
         return command
@@ -65,6 +69,7 @@ def _is_environment(path: str) -> bool:
 
 
 def conda_environments(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the folder of each conda environment by its name, without running conda."""
     base = os.path.dirname(os.path.dirname(environment.get("CONDA_EXE", "")))
     roots = [base, environment.get("MAMBA_ROOT_PREFIX"), *map(os.path.expanduser, _CONDA_ROOTS)]
     folders = environment.get("CONDA_ENVS_PATH", "").split(":")

@@ -1,1 +1,1 @@
-"""Finding jobs and GPUs, and building what users see of them. Nothing here changes a job."""
+"""Finds jobs and GPUs, and builds what users see of them. Nothing here changes a job."""

@@ -18,6 +18,8 @@ from gpudeck.engine.readers.summary.history import HistoryTail
 
 
 class AttemptFiles:
+    """Reads the metrics, memory use and node of jobs. Threads may share it."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._history = lru_cache(maxsize=32)(HistoryTail)

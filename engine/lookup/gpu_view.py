@@ -1,4 +1,4 @@
-"""The GPUs as a client sees them: the daemon's sample where there is one, else our own."""
+"""Shows a client the GPUs: from the daemon's sample where there is one, else from its own."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ FRESH = 6.0  # a daemon at rest samples every five seconds, and quickens once it
 
 
 class GpuView:
+    """Reports the GPUs and who holds them, keeping a probe open while no daemon samples."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
         self._own: tuple[str, GpuProbe, Occupancy] | None = None
 
     def report(self, settings: Settings, *, fresh: bool = False) -> GpuReport:
-        """With `fresh`, the driver is asked now, whatever the daemon has seen."""
+        """Return the daemon's recent sample, or ask the driver if there is none or if `fresh`."""
         deck = self._store.deck
         simulate, records = self._store.read(_simulation_and_jobs)
         holders = [holder_of(deck, record) for record in records if record.attempt.uuids]
@@ -64,7 +66,10 @@ class GpuView:
 
 
 def _simulation_and_jobs(store: Reader) -> tuple[str, list[Record]]:
-    """While the deck has jobs, its GPUs are those that they were queued for."""
+    """Return the `GPUDECK_SIMULATE` that is in force, and the started local jobs.
+
+    While the deck has jobs, its GPUs are those that they were queued for.
+    """
     ours = os.environ.get("GPUDECK_SIMULATE", "")
     simulate = store.fact("simulate", ours) if store.any(UNFINISHED) else ours
     records = store.records(in_states(STARTED))

@@ -15,7 +15,7 @@ Refs = Ref | Iterable[Ref]
 
 
 class JobRef(NamedTuple):
-    """A name, a sweep or a glob; or an id or a range of them, perhaps of another source."""
+    """Holds a name, a sweep or a glob; or an id or a range of them, perhaps of another source."""
 
     text: str
     source: str | None = None

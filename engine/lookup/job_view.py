@@ -113,7 +113,7 @@ def remote_row(found: FoundJob) -> JobRow:
 
 
 def live_row(deck: DeckFolder, row: JobRow) -> JobRow:
-    """A started job's row, with what its supervisor last reported."""
+    """Return the row with what the job's supervisor last reported, if the job has started."""
     if row.state not in STARTED:
         return row
     status = JobFolder(deck, row.id).attempt(row.attempt).status() or Status(0)

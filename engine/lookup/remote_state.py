@@ -1,4 +1,4 @@
-"""The state of another host's job, whose daemon may be gone and its record out of date."""
+"""Infers the state of another host's job, whose daemon may be gone and its record out of date."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ SILENCE = 600.0  # a supervisor writes its status twice a minute at least
 
 
 def with_inferred_state(deck: DeckFolder, record: Record) -> Record:
-    """Only for showing: what becomes of the job is for its own host to decide."""
+    """Return the record in the state that the job's folder shows it to be in.
+
+    This is only for showing: what becomes of the job is for its own host to decide.
+    """
     record = replay(deck, record)
     if record.state in STARTED and record.spec.submitter:
         folder = AttemptFolder.latest(deck, record)

@@ -19,6 +19,8 @@ _PAGE = 200  # records read at once
 
 
 class JobFilter(NamedTuple):
+    """Selects jobs by their state and group."""
+
     states: tuple[State, ...] = ()
     group: str | None = None  # a name or a glob
 
@@ -47,6 +49,8 @@ class JobFilter(NamedTuple):
 
 
 class JobFinder:
+    """Finds the jobs that refs name, in this deck's store and in other sources."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -72,7 +76,7 @@ class JobFinder:
         recent: bool = False,
         other_hosts: bool = False,
     ) -> tuple[str, list[FoundJob]]:
-        """SQL for this host's jobs, and the jobs of other hosts."""
+        """Return SQL for the chosen jobs of this host, and the chosen jobs of other sources."""
         only, recent = JobFilter.of(state, group), api_values.switch("recent", recent)
         refs, elsewhere = self.by_source(jobs)
         if api_values.switch("other_hosts", other_hosts) and not jobs:
@@ -96,6 +100,7 @@ class JobFinder:
         return self._store.read(lambda store: select_ids(store, refs)) if refs else []
 
     def own_ids(self, jobs: Sequence[Refs]) -> list[int]:
+        """Return the ids of the named jobs, or raise if one is not in this deck."""
         refs, elsewhere = self.by_source(jobs)
         if elsewhere and (source := elsewhere[0].source):
             raise UserError(
@@ -104,10 +109,12 @@ class JobFinder:
         return self.ids(refs)
 
     def own(self, jobs: Sequence[Refs]) -> list[Record]:
+        """Return the records of the named jobs, or raise if one is not in this deck."""
         where = in_ids(self.own_ids(jobs))
         return self._store.read(lambda store: store.records(where))
 
     def one(self, job: Ref) -> FoundJob:
+        """Return the job that a ref names, or raise if it names none or several."""
         where, found = self.select([job])
         found += [
             FoundJob(self._store.deck, r) for r in self._store.read(lambda s: s.records(where))
@@ -119,7 +126,10 @@ class JobFinder:
 
 
 def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = None) -> list[int]:
-    """With no refs, all that pass the filter. A ref that names no job at all is an error."""
+    """Return the ids that the refs name and that pass the filter; with no refs, all that pass.
+
+    A ref that names no job at all is an error.
+    """
     where, args = (only or JobFilter()).sql()
     if not refs:
         return store.ids(where, *args)

@@ -17,6 +17,7 @@ def job_sources(deck: DeckFolder) -> dict[str, JobSource]:
 
 
 def found_in(source: JobSource, records: Iterable[Record]) -> list[FoundJob]:
+    """Pair each of these records with the source that it came from."""
     return [FoundJob(source.folder, record, source) for record in records]
 
 

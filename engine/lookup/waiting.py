@@ -19,6 +19,7 @@ _UNSETTLED = STARTED | (WAITING - {"blocked"})
 def wait_for(
     store: Store, where: str, elsewhere: list[FoundJob], timeout: float | None
 ) -> list[JobRow]:
+    """Return the rows of these jobs once each has ended or is blocked, or raise TimeoutError."""
     unsettled = f"({where}) AND {in_states(_UNSETTLED)}"
     started, checked = time.monotonic(), None
     while True:

@@ -28,6 +28,8 @@ FIRST_WAITING = 200
 
 
 class QueueWatch:
+    """Keeps a row for every job, the queue's forecast finish, and any problem of the daemon's."""
+
     def __init__(self, store: Store, problem: Callable[[], str | None]) -> None:
         self.finish_time: float | None = None
         self.notice: str | None = None
@@ -44,7 +46,7 @@ class QueueWatch:
         return [live_row(self._store.deck, row) for row in rows]
 
     def poll(self) -> list[JobRow] | None:
-        """Every job, by id, or None if nothing has changed."""
+        """Return every job's row, by id, or None if nothing has changed."""
         first = self._revision is None
         changed = self._store.read(self._read_changes)
         for job, stored in self._started.items():
@@ -73,6 +75,7 @@ class QueueWatch:
         return True
 
     def _poll_slow_sources(self, first: bool) -> bool:
+        """Refresh the notice, the forecast and other hosts' jobs. Say whether those changed."""
         deck = self._store.deck
         active = sum(row.state in ("queued", *STARTED) for row in self._rows.values())
         if active:
@@ -130,5 +133,5 @@ class QueueWatch:
 
 
 def _similarity_key(row: JobRow) -> tuple[object, ...]:
-    """Jobs that are alike enough for one's length to predict another's."""
+    """Return what jobs share if they are alike enough for one's length to predict another's."""
     return row.group, row.sweep or row.name

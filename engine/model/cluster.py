@@ -8,7 +8,7 @@ from gpudeck.engine.model.run import from_fields
 
 
 class Stock(NamedTuple):
-    """The GPUs of one type, on one node or in one partition."""
+    """Counts the free, used and drained GPUs of one type, on one node or in one partition."""
 
     partition: str
     node: str | None  # None in a partition's total
@@ -32,12 +32,15 @@ class Node(NamedTuple):
 
 
 class Cluster(NamedTuple):
+    """Holds the GPU counts of a cluster's nodes, and when they were reported."""
+
     time: float | None = None  # of the last answer
     nodes: tuple[Stock, ...] = ()
     problem: str | None = None  # why that answer is stale
 
     @property
     def partitions(self) -> tuple[Stock, ...]:
+        """The nodes' counts, summed by partition and type."""
         totals: dict[tuple[str, str], Stock] = {}
         for node in self.nodes:
             key = node.partition, node.type

@@ -8,7 +8,7 @@ from gpudeck.engine.model.experiment import ExperimentFacts
 
 
 class Dependency(NamedTuple):
-    """Jobs to wait for. In a batch that is not stored yet, `~k` stands for its k-th job."""
+    """Names jobs to wait for. In a batch that is not stored yet, `~k` stands for its k-th job."""
 
     mode: Literal["done", "ended", "best"]  # "best": all have finished, and one or more is done
     jobs: tuple[int, ...]

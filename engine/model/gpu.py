@@ -6,6 +6,8 @@ from gpudeck.engine.model.run import from_fields
 
 
 class GpuProcess(NamedTuple):
+    """A process that the driver lists on a GPU."""
+
     pid: int
     memory: int | None
     user: str | None = None  # None where a container hides the process
@@ -45,6 +47,7 @@ class Gpu(NamedTuple):
 
     @property
     def foreign(self) -> tuple[GpuProcess, ...]:
+        """The processes on it that belong to no job of this deck."""
         return tuple(process for process in self.processes if process.job is None)
 
     def to_json(self) -> dict[str, Any]:
@@ -56,6 +59,8 @@ class Gpu(NamedTuple):
 
 
 class GpuReport(NamedTuple):
+    """One sample of all of a machine's GPUs."""
+
     time: float
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None

@@ -8,6 +8,8 @@ from gpudeck.engine.model.state import ENDED, State
 
 
 class Request(NamedTuple):
+    """The resources that a job asked for."""
+
     gpus: int
     gpu_memory: int | None = None
     cpus: int | None = None
@@ -16,11 +18,15 @@ class Request(NamedTuple):
 
 
 class Peak(NamedTuple):
+    """The most RAM and GPU memory that an attempt used, in bytes."""
+
     memory: int | None = None
     gpu_memory: int | None = None
 
 
 class Attempt(NamedTuple):
+    """One start of a job, and how it ended."""
+
     number: int
     state: State
     reason: str | None
@@ -42,7 +48,7 @@ class Preview(NamedTuple):
 
 
 class JobRow(NamedTuple):
-    """The little that a list needs, cheap enough to hold for every job in the deck."""
+    """The fields of a job that a list shows, cheap enough to hold for every job in the deck."""
 
     id: int
     host: str | None  # set for a job of another host that shares the home
@@ -133,6 +139,7 @@ def _to_json(value: Any) -> Any:
 
 
 def iso_time(seconds: float | None) -> str | None:
+    """Write a time in ISO 8601, in the local zone."""
     from datetime import datetime
 
     if seconds is None:

@@ -1,4 +1,4 @@
-"""How a job's log is read, wherever it is kept."""
+"""Defines how a job's log is read, wherever it is kept."""
 
 from collections.abc import Callable
 from typing import Protocol

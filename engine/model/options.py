@@ -1,4 +1,4 @@
-"""Declares a job's options. Flags, experiment keys, API arguments and form fields follow."""
+"""Declares a job's options, the source of its flags, file keys, API arguments and form fields."""
 
 from __future__ import annotations
 
@@ -157,6 +157,7 @@ class JobOptions(Values):
     sbatch: tuple[str, ...] = _target(text, "One more sbatch option", metavar="OPT", repeat=True)
 
     def variables(self) -> dict[str, str]:
+        """Return the variables that `env` sets, by name."""
         return dict(assignment.split("=", 1) for assignment in self.env)
 
 

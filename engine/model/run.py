@@ -26,6 +26,8 @@ CAUSE_WORDS = {
 
 
 class Progress(NamedTuple):
+    """Tells how far a run has come."""
+
     step: int | None = None
     total: int | None = None
     eta: float | None = None  # seconds
@@ -51,6 +53,8 @@ class Progress(NamedTuple):
 
 
 class Best(NamedTuple):
+    """Holds a run's best value of one metric, and where it was reached."""
+
     metric: str | None
     value: float
     step: int | None = None
@@ -59,6 +63,8 @@ class Best(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
+    """Tells why a run failed, with the evidence and what to do about it."""
+
     cause: str  # a key of CAUSE_WORDS
     evidence: str | None
     line: int | None  # in the attempt's log, from 1
@@ -67,6 +73,8 @@ class Diagnosis(NamedTuple):
 
 
 class RunSummary(NamedTuple):
+    """Holds all that is known of a run so far, apart from its history."""
+
     progress: Progress | None = None
     metrics: Mapping[str, float] = {}  # the latest value of each
     best: Best | None = None
@@ -101,5 +109,5 @@ class RunSummary(NamedTuple):
 
 
 def from_fields(cls: Any, data: Mapping[str, Any] | None) -> Any:
-    """A named tuple from stored JSON, without any fields that a later version added."""
+    """Build a named tuple from stored JSON, ignoring any fields that a later version added."""
     return cls(**{key: data[key] for key in cls._fields if key in data}) if data else None

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Sample(NamedTuple):
+    """The memory that an attempt used at one time."""
+
     time: float
     memory: int  # the whole process tree, with shared pages counted once
     gpu_memory: int | None  # over all its GPUs, as the driver sees it
@@ -13,6 +15,8 @@ class Sample(NamedTuple):
 
 
 class StagePeak(NamedTuple):
+    """The most memory that an attempt used in one stage."""
+
     stage: str | None
     start: float
     memory: int
@@ -20,6 +24,8 @@ class StagePeak(NamedTuple):
 
 
 class Usage(NamedTuple):
+    """An attempt's memory over time and by stage, and the space on its disk."""
+
     samples: tuple[Sample, ...] = ()  # oldest first; thinned to a few hundred, keeping peaks
     stages: tuple[StagePeak, ...] = ()  # one per stage name, in order of first start
     # The job's own last report, from its framework's allocator.

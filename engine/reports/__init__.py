@@ -1,1 +1,1 @@
-"""Runs side by side: what differs between them, and how each did."""
+"""Compares runs: what differs between them, and how each did."""

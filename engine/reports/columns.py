@@ -1,4 +1,4 @@
-"""A report's rows as columns: all of them for a spreadsheet, and the telling ones for reading."""
+"""Chooses a report's columns: all for a spreadsheet, or the informative ones for reading."""
 
 from __future__ import annotations
 
@@ -83,6 +83,7 @@ def _column(part: str, name: str) -> Column:
 
 
 def _is_informative(name: str, others: Container[str]) -> bool:
+    """Say whether a metric is worth a column: it is no bookkeeping, and repeats no loss."""
     if not _BOOKKEEPING.isdisjoint(words(name)) or (name == "train_loss" and "loss" in others):
         return False
     kin = (name.removesuffix(end) + "loss" for end in _BESIDE_THE_LOSS if name.endswith(end))

@@ -1,4 +1,4 @@
-"""One row for each run, best first."""
+"""Builds a report's rows, one for each run, and ranks them."""
 
 from __future__ import annotations
 

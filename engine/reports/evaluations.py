@@ -1,4 +1,4 @@
-"""Which run an evaluation scored."""
+"""Finds the run whose model an evaluation scored."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ class ModelProducer(NamedTuple):
 
 
 class Evaluation(NamedTuple):
+    """Holds the scores of one evaluation job."""
+
     id: int
     name: str
     metrics: Mapping[str, float]
@@ -53,7 +55,7 @@ def scored_runs(
 
 
 def scores_of(evaluations: Sequence[Evaluation]) -> dict[str, float]:
-    """Scores go by their own names, unless two evaluations of the run report the same one."""
+    """Merge a run's scores. One that two evaluations report is named after each of them."""
     counts = Counter(name for job in evaluations for name in job.metrics)
     named = Counter(job.name for job in evaluations)
     scores = {}

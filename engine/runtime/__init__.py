@@ -1,1 +1,1 @@
-"""The daemon, the launcher and the supervisor."""
+"""The daemon: its process, its passes, and the steps that belong to no target."""

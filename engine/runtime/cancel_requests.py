@@ -11,6 +11,8 @@ from gpudeck.engine.jobs import transitions
 
 
 class CancelRequests(DaemonStep):
+    """Cancels each job that has a file in the deck's `requests` folder."""
+
     def advance(self, this: Pass) -> None:
         folder = this.store.deck.requests
         for name in os.listdir(folder):

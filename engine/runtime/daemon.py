@@ -1,4 +1,4 @@
-"""The daemon's process: it starts on demand, sleeps until woken, and exits when idle."""
+"""Runs the daemon's process, which starts on demand, sleeps until woken, and exits when idle."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class _Daemon:
         self._announce(passed=False, notice=None)
 
     def serve(self) -> bool:
-        """Returns whether another daemon is needed."""
+        """Run passes until it is time to exit, and say whether another daemon is needed."""
         # Imported after the fork, which keeps the launcher and its supervisors small.
         from gpudeck.engine.runtime.dispatcher import Dispatcher
 
@@ -75,6 +75,7 @@ class _Daemon:
             dispatcher.close()
 
     def _loop(self, run_pass: Callable[[], tuple[float | None, str | None]]) -> bool:
+        """Run a pass at each wake-up. Return True if told to end, False if idle or displaced."""
         idle_since = time.monotonic()
         while not wake.stopped_by_user(self._deck):
             if not self._in_place():
@@ -97,13 +98,14 @@ class _Daemon:
         return True
 
     def _in_place(self) -> bool:
-        """False once the deck or our socket has been deleted, or the launcher killed."""
+        """Say whether the deck and our socket are still there, and the launcher is alive."""
         with suppress(OSError):
             ours = os.stat(self._address).st_ino == self._inode
             return ours and self._identity.exists() and self._launcher.alive()
         return False
 
     def _announce(self, *, passed: bool, notice: str | None) -> None:
+        """Write `daemon.json`, from which clients learn who we are and of any problem."""
         if self._about and (self._about["passed"], self._about["notice"]) == (passed, notice):
             return
         about: dict[str, object] = {"identity": own_identity(), "version": VERSION}

@@ -1,4 +1,4 @@
-"""One pass of the daemon over the deck. It keeps nothing that the store and folders lack."""
+"""Runs the daemon's passes over the deck. It keeps nothing that the store and folders lack."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Dispatcher:
         self._checked = False
 
     def run_pass(self) -> tuple[float | None, str | None]:
-        """Returns how soon to look again (None if there is no work), and any problem to show."""
+        """Run one pass. Return the delay until the next (None if idle), and any problem to show."""
         if not self._checked:
             self._store.check()
             self._checked = True

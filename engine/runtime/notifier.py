@@ -24,6 +24,8 @@ TIMEOUT = 60.0
 
 
 class Notifier(DaemonStep):
+    """Starts a few `notify` commands at a time, and kills any that takes too long."""
+
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck
         self._running: dict[subprocess.Popen[bytes], tuple[int, float]] = {}

@@ -1,1 +1,1 @@
-"""Pure decisions: which job starts where, and why the others wait."""
+"""Decides which job starts where, and why the others wait."""

@@ -10,6 +10,7 @@ from gpudeck.engine.scheduling.inputs import Demand, Slot
 
 
 def check_host(demand: Demand, cpus: int, memory: int) -> None:
+    """Raise if the job needs more CPUs or RAM than the machine has."""
     if demand.cpus > cpus:
         raise UserError(f"The job needs {demand.cpus} CPUs, and we have {cpus}.", key="cpus")
     if demand.memory > memory:
@@ -23,7 +24,7 @@ def check_host(demand: Demand, cpus: int, memory: int) -> None:
 def check_gpus(
     demand: Demand, slots: Sequence[Slot], allowed: Sequence[str] | None, problem: str | None
 ) -> None:
-    """Narrows the GPUs one condition at a time, so that the error names the one at fault."""
+    """Raise if too few GPUs could ever suit the job, naming the condition that is at fault."""
     if not demand.gpus:
         return
     needs = f"The job needs {plural(demand.gpus, 'GPU')}"

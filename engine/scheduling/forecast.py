@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class ForecastJob(NamedTuple):
+    """Holds what the forecast needs to know of one job."""
+
     id: int
     gpus: float  # a fraction for a job that shares
     seconds: float | None  # still to run
@@ -21,7 +23,10 @@ def finish_time(
     cpu_jobs: int,
     now: float,
 ) -> float | None:
-    """Lays the queue, in order, on the first free GPUs. None if any job's length is unknown."""
+    """Return when the last job would end, or None if any job's length is unknown.
+
+    The queue is laid, in order, on the GPUs that are free first.
+    """
     lanes = {True: [now] * gpus, False: [now] * cpu_jobs}  # when each GPU or CPU place is free
     ends: dict[int, float] = {}
     for job in (*running, *queue):

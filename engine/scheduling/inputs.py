@@ -21,7 +21,7 @@ class Slot(NamedTuple):
     opening: bool = False  # closed only for a moment, so it is worth waiting for
 
     def named_by(self, ids: Iterable[str]) -> bool:
-        """CUDA accepts an index, or any start of a UUID."""
+        """Say whether any of these names the GPU, by its index or by the start of its UUID."""
         return any(
             name == str(self.index) or (len(name) > 4 and self.uuid.startswith(name))
             for name in ids
@@ -29,6 +29,8 @@ class Slot(NamedTuple):
 
 
 class Machine(NamedTuple):
+    """Holds the resources that the scheduler may hand out, and the limits on them."""
+
     slots: tuple[Slot, ...]
     cpus: int
     memory: int  # what our jobs may use, after what other people do
@@ -68,7 +70,7 @@ class Demand(NamedTuple):
         )
 
     def accepts(self, slot: Slot) -> bool:
-        """Whether this GPU could ever serve."""
+        """Say whether this GPU could ever serve the job."""
         if self.gpu_type is not None:
             from fnmatch import fnmatchcase
 
@@ -83,6 +85,8 @@ class Demand(NamedTuple):
 
 
 class WaitingJob(NamedTuple):
+    """A job that is ready to start, as the scheduler sees it."""
+
     id: int
     priority: int
     demand: Demand
@@ -90,6 +94,8 @@ class WaitingJob(NamedTuple):
 
 
 class RunningJob(NamedTuple):
+    """A job that holds resources, as the scheduler sees it."""
+
     id: int
     priority: int
     demand: Demand

@@ -1,4 +1,4 @@
-"""The machine with some set of jobs on it: what is left, where a job fits, and why it does not."""
+"""Works out what a set of jobs leaves free, where another fits, and why it does not."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot
 
 
 class ResourcePool:
+    """Tracks what is left of a machine with some set of jobs on it."""
+
     def __init__(self, machine: Machine, jobs: Iterable[RunningJob] = ()) -> None:
         self.machine = machine
         self.cpus = machine.cpus
@@ -22,6 +24,7 @@ class ResourcePool:
             self.add(job)
 
     def add(self, job: RunningJob) -> None:
+        """Take a job's resources out of the pool."""
         demand = job.demand
         self.cpus -= demand.cpus
         # A reservation counts before it is allocated, and a job that outgrows it counts in full.
@@ -38,7 +41,7 @@ class ResourcePool:
             self.held[name].update(job.uuids)
 
     def place(self, demand: Demand, also: Sequence[ResourcePool] = ()) -> tuple[str, ...] | None:
-        """The best GPUs for a job that fits here and in the other pools too; else None."""
+        """Return the best GPUs for a job if it fits here and in the pools `also`, or else None."""
         pools = (self, *also)
         if any(pool._shortage(demand) for pool in pools):
             return None
@@ -60,6 +63,7 @@ class ResourcePool:
         return None
 
     def has_room(self, slot: Slot, demand: Demand) -> bool:
+        """Say whether the job could start on this GPU now."""
         if slot.closed or slot.uuid in self.whole or not demand.accepts(slot):
             return False
         if not slot.busy and slot.uuid not in self.shared:
@@ -67,7 +71,10 @@ class ResourcePool:
         return demand.gpu_memory is not None and self._room(slot) >= demand.gpu_memory
 
     def why_not(self, demand: Demand) -> str | None:
-        """In words that stay the same while the cause does, since each change is a write."""
+        """Return why a job does not fit, or None if it does.
+
+        The words stay the same while the cause does, since each change is a write.
+        """
         if shortage := self._shortage(demand):
             return shortage
         if self.place(demand) is not None:

@@ -1,4 +1,4 @@
-"""One scheduling pass: a pure function from jobs, the machine and the time to decisions.
+"""Decides which jobs start, as a pure function of the jobs, the machine and the time.
 
 Jobs are taken by priority, then by age. When one cannot start, later ones may fill the gap:
 
@@ -24,18 +24,23 @@ RESERVATIONS = 8  # each costs every later job a check, and the rest get theirs 
 
 
 class Plan(NamedTuple):
+    """Says which jobs start, which are preempted, and why the others wait."""
+
     starts: dict[int, tuple[str, ...]]  # the UUIDs of each job's GPUs
     preempt: list[int]
     reasons: dict[int, str]  # for every other waiting job
 
 
 class _Reservation(NamedTuple):
+    """Keeps resources for a job that cannot start yet."""
+
     job: int
     pool: ResourcePool  # the machine as it will be once that job has started
     start: float | None
     draining: bool  # only jobs that passed it are still in its way
 
     def lets_pass(self, demand: Demand, now: float) -> bool:
+        """Say whether a later job may use what is kept, in the time until it is needed."""
         if self.start is None:
             return False
         if demand.time is not None:
@@ -46,6 +51,7 @@ class _Reservation(NamedTuple):
 def schedule(
     waiting: Sequence[WaitingJob], running: Sequence[RunningJob], machine: Machine, now: float
 ) -> Plan:
+    """Decide what to do now with each waiting job."""
     return _Pass(running, machine, now).run(sorted(waiting, key=_rank))
 
 
@@ -146,6 +152,7 @@ class _Pass:
         return _Reservation(job.id, pool, start, draining)
 
     def _guards(self, demand: Demand) -> list[ResourcePool]:
+        """List the reserved pools in which a job with this demand must fit as well."""
         return [kept.pool for kept in self.reservations if not kept.lets_pass(demand, self.now)]
 
     def _commit(self, job: WaitingJob, uuids: tuple[str, ...]) -> RunningJob:

@@ -1,4 +1,4 @@
-"""The user's `config.yaml`. Nothing in it is required."""
+"""Declares and reads the user's `config.yaml`. Nothing in it is required."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ def _pattern(value: object) -> str:
 
 
 class Settings(o.Values):
+    """Holds the user's settings, with a default for each."""
+
     gpus: tuple[str, ...] | None = o.option(gpu_ids, "The GPUs that jobs may use")
     target: str = o.option(o.text, "The default target", LOCAL)
     targets: Mapping[str, dict[str, Any]] = o.table(_mapping, "Named targets")
@@ -61,6 +63,7 @@ class Settings(o.Values):
         return self.grace if why in ("cancel", "signal") else max(self.grace, self.checkpoint_grace)
 
     def cpu_job_limit(self, cpus: int) -> int:
+        """Return how many jobs that reserve neither GPUs nor CPUs may run at once."""
         return self.cpu_jobs or max(cpus, 4)
 
 
@@ -70,7 +73,10 @@ def settings_path() -> str:
 
 
 def load_settings(path: str, cache: str) -> Settings:
-    """The last valid file is kept as JSON too: importing a YAML parser would slow every `run`."""
+    """Read the settings, from their JSON copy in `cache` if the file has not changed.
+
+    Importing a YAML parser would slow every `run`.
+    """
     if (stamp := _stamp(path)) is None:
         with suppress(FileNotFoundError):
             os.unlink(cache)
@@ -88,6 +94,7 @@ def load_settings(path: str, cache: str) -> Settings:
 
 
 def read_settings(path: str) -> Settings:
+    """Read the settings from the file itself, with no cache."""
     return Settings() if _stamp(path) is None else _parse(path)[0]
 
 
@@ -109,7 +116,7 @@ def _parse(path: str) -> tuple[Settings, dict[str, Any]]:
 
 
 def last_settings(deck: DeckFolder, default: Settings | None = None) -> Settings:
-    """The settings that the daemon last found valid, for those who cannot stop to complain."""
+    """Return the settings that the daemon last found valid. It never raises."""
     with suppress(OSError, ValueError, UserError), open(deck.last_settings) as cached:
         return o.build(Settings, json.load(cached)[1])
     return default or Settings()

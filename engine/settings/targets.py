@@ -12,6 +12,8 @@ from gpudeck.engine.jobs.record import LOCAL
 
 
 class SlurmConfig(o.Values):
+    """Holds the settings of one Slurm target."""
+
     type: str = o.option(o.choice("slurm"), "The kind of target", "slurm")
     partition: str | None = o.option(o.text, "The default partition")
     account: str | None = o.option(o.text, "The account to charge")

@@ -1,1 +1,1 @@
-"""Snapshots: a job runs in its real folder, with the code as it was when it was queued."""
+"""Lets a job run in its real folder, with the code as it was when it was queued."""

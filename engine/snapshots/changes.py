@@ -107,7 +107,7 @@ class ChangeTracker:
         return None
 
     def tell(self) -> None:
-        """Add to the log what it does not say yet."""
+        """Write to the job's log the changes that it does not mention yet."""
         live, during = self._live(self._before), self._during or []
         frozen = [name for name in (*self._before, *during) if self._is_frozen(name)]
         frozen = [name for name in frozen if name not in self._said_frozen]

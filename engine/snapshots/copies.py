@@ -34,6 +34,8 @@ _RESULTS = re.compile(r"(^|[/_.-])(run|output|result|score|metric|log|checkpoint
 
 
 class WatchedFile(NamedTuple):
+    """Holds the state at submit of a file whose changes are reported."""
+
     name: str
     size: int
     modified: int  # in nanoseconds
@@ -88,10 +90,12 @@ def take_snapshot(
 
 
 def git_state(snapshot: str) -> Any:
+    """Return the commit and the uncommitted changes that a snapshot was taken from."""
     return read_json(f"{snapshot}/git.json")
 
 
 def written_by_shell(snapshot: str) -> list[str]:
+    """List the project's files that the shell commands of a snapshot's jobs write."""
     return read_json(f"{snapshot}/written.json") or []
 
 
@@ -108,13 +112,14 @@ def watched_files(snapshot: str) -> Iterator[WatchedFile]:
 
 
 def digest_of(path: str) -> str:
-    """Return two checksums, which spare every supervisor the megabytes of OpenSSL."""
+    """Return a digest of a file. Two checksums spare every supervisor the megabytes of OpenSSL."""
     with open(path, "rb") as file:
         data = file.read()
     return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 
 
 def looks_like_results(name: str) -> bool:
+    """Say whether a path's name suggests a run's output, as `logs/` and `results.json` do."""
     return bool(_RESULTS.search(name.lower()))
 
 

@@ -64,6 +64,7 @@ class FrozenCode:
         self._looked_at: set[tuple[int, int]] = set()
 
     def install(self, environment: MutableMapping[str, str]) -> None:
+        """Write the hook, and put it on the `PYTHONPATH` of this environment."""
         if not os.path.isdir(files := f"{self.snapshot}/files"):
             message = "The job's snapshot is gone. Use `gpudeck retry --fresh`."
             raise UserError(message, cause="missing_file")
@@ -80,6 +81,7 @@ class FrozenCode:
         )
 
     def copy_of(self, path: str) -> str | None:
+        """Return the snapshot's copy of a file, or None if it has none."""
         real = os.path.realpath(path)
         copy = f"{self.snapshot}/files{real[len(self.root) :]}"
         return copy if real.startswith(f"{self.root}/") and os.path.isfile(copy) else None
@@ -99,6 +101,7 @@ class FrozenCode:
         return {*noted, *written_by_shell(self.snapshot)}
 
     def notes(self) -> set[HookNote]:
+        """Return what the hook has seen the job's Pythons do."""
         return _notes_in(f"{self.hook}/notes")
 
     def notice(self, words: Sequence[str]) -> None:
@@ -129,7 +132,10 @@ class FrozenCode:
                     self._note(words)
 
     def _runs_project_code(self, pid: int, words: Sequence[str]) -> bool:
-        """Tools start isolated Pythons for their own ends, with `-c` or a file of their own."""
+        """Say whether a Python runs a module or a script of the project.
+
+        Tools start isolated Pythons for their own ends, with `-c` or a file of their own.
+        """
         scripts = [word for word in words[1:] if word.endswith(".py")][:1]
         return "-m" in words or any(
             self.copy_of(os.path.join(f"/proc/{pid}/cwd", script)) for script in scripts

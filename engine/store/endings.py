@@ -14,12 +14,14 @@ FAILURES_TO_HOLD = 3
 def end_attempt(
     store: Transaction, record: Record, result: Status, *, intruded: bool = False
 ) -> Record:
+    """Store an attempt's result, and hold the job's sweep if it keeps failing."""
     record = store.save(transitions.conclude(record, result, intruded=intruded))
     hold_failing_sweep(store, record)
     return record
 
 
 def hold_failing_sweep(store: Transaction, record: Record) -> None:
+    """Hold the queued jobs of this job's sweep, if several have failed soon with its cause."""
     if record.spec.sweep and (cause := _quick_failure(record)):
         sweep = "sweep = ? AND submitted_at = ?", record.spec.sweep, record.submitted_at
         failed = store.records(f"state = 'failed' AND {sweep[0]}", *sweep[1:])
@@ -32,7 +34,7 @@ def hold_failing_sweep(store: Transaction, record: Record) -> None:
 
 
 def held_for_failing(record: Record) -> bool:
-    """As against held by the user. Submitting such a sweep again is another try."""
+    """Say whether a job is held because its sweep kept failing, and not by the user."""
     return record.state == "held" and record.held_by == "sweep"
 
 

@@ -1,4 +1,4 @@
-"""Reading the store."""
+"""Reads the store, and builds the SQL conditions that select jobs."""
 
 from __future__ import annotations
 
@@ -23,10 +23,12 @@ LATEST = 50  # how many ended jobs a short list holds, and how many failures bes
 
 
 def in_states(states: Iterable[State]) -> str:
+    """Return SQL for the jobs in any of these states."""
     return f"state IN ({', '.join(repr(state) for state in sorted(states))})"
 
 
 def in_ids(ids: Iterable[int], column: str = "id") -> str:
+    """Return SQL for the rows whose column holds one of these ids."""
     return f"{column} IN ({', '.join(str(int(job)) for job in ids)})"
 
 
@@ -73,11 +75,12 @@ class Reader:
         return dict(self.select("id, state", in_ids(ids)))
 
     def outcomes(self, ids: Iterable[int]) -> dict[int, Outcome]:
+        """Return each job's state, telling a run that diverged from one that succeeded."""
         rows = self.select("id, state, reason", in_ids(ids))
         return {job: outcome_of(state, reason) for job, state, reason in rows}
 
     def successors(self, where: str = "1") -> dict[int, int]:
-        """For those jobs that were replaced."""
+        """Return, for each job that a later `submit` replaced, the job that took its place."""
         found = self.select(f"id, {_SUCCESSOR}", f"key IS NOT NULL AND {where}")
         return {job: successor for job, successor in found if successor}
 
@@ -157,13 +160,14 @@ class Reader:
             return sorted(ids)
 
     def fact(self, name: str, default: Any = None) -> Any:
+        """Return a named value that is stored for the whole deck, such as its limits."""
         found = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchall()
         value = json.loads(found[0][0]) if found else default
         return _whole_limits(value) if found and name == "limits" else value
 
     @property
     def revision(self) -> int:
-        """Grows with each change. A job's row holds the revision that last changed it."""
+        """A number that grows with each change. A job's row holds the one that last changed it."""
         return int(self.fact("revision", 0))
 
 
@@ -174,7 +178,7 @@ def _whole_limits(limits: dict[str, Any]) -> dict[str, int]:
 
 
 def to_columns(record: Record) -> tuple[Any, ...]:
-    """The values of ROW_COLUMNS."""
+    """Return a record's values for `ROW_COLUMNS`."""
     options = record.spec.options
     attempt = record.attempt if record.attempts and record.state not in WAITING else None
     return (
@@ -197,6 +201,7 @@ def to_columns(record: Record) -> tuple[Any, ...]:
 
 
 def to_row(columns: tuple[Any, ...], host: str | None = None) -> JobRow:
+    """Build a job's row from the values of `ROW_COLUMNS`."""
     gpus, progress, loss = columns[9], columns[13], columns[14]
     return JobRow._make(
         (

@@ -1,4 +1,4 @@
-"""Opening the store, locking it, and rebuilding it from the job folders when it is damaged."""
+"""Opens and locks the store, and rebuilds it from the job folders when it is damaged."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class StoreError(UserError):
 
 
 class Store:
-    """`read` and `write` run a function in a transaction, and again after a rebuild.
+    """Runs functions in transactions on a deck's database, and again after a rebuild.
 
     A damaged `store-N.db` is left as it is, and `store-N+1.db` takes over.
     """
@@ -61,6 +61,8 @@ class Store:
         return self._path(self._generation)
 
     def read(self, function: Callable[[Reader], T]) -> T:
+        """Call a function with one consistent view of the store, and return its result."""
+
         def attempt() -> T:
             connection = self._connect()
             connection.execute("BEGIN")
@@ -73,6 +75,8 @@ class Store:
         return self._run(attempt)
 
     def write(self, function: Callable[[Transaction], T]) -> T:
+        """Call a function under the write lock, and commit its changes unless it raises."""
+
         def attempt() -> T:
             self._connect()  # may stop an older daemon, which needs the lock to finish its pass
             with self._write_lock():
@@ -200,7 +204,7 @@ class Store:
 
     @contextmanager
     def _write_lock(self) -> Iterator[None]:
-        """Covers the job folders and rebuilds as well, which SQLite's own lock cannot."""
+        """Hold the deck's write lock, which unlike SQLite's covers job folders and rebuilds."""
         if self._lock is not None:
             yield
             return
@@ -244,6 +248,7 @@ class Store:
 
 
 def try_lock(descriptor: int) -> bool:
+    """Take a file's lock without waiting, and say whether that worked."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

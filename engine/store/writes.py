@@ -1,4 +1,4 @@
-"""Changing the store, inside one transaction."""
+"""Changes the store, inside one transaction."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class _Verdict(NamedTuple):
 
 
 class Transaction(Reader):
-    """Holds the write lock, so a record read here is still current when it is saved.
+    """Changes jobs under the write lock, so a record read here is current when it is saved.
 
     It keeps dependants settled, and each changed record mirrored in its job folder.
     """
@@ -76,7 +76,7 @@ class Transaction(Reader):
         return records
 
     def new_ids(self, count: int) -> list[int]:
-        """Ids that no job has had, each with a folder."""
+        """Return ids that no job has had, and make a folder for each."""
         ids: list[int] = []
         # The jobs of a deleted deck may still run, and write to the folders of their ids.
         job = self.fact("last_id") or max(supervised_jobs(self.deck.path), default=0)
@@ -129,6 +129,7 @@ class Transaction(Reader):
             self._changed[record.id] = data, unfinished
 
     def set_reasons(self, reasons: Mapping[int, str]) -> None:
+        """Store why these jobs wait, without rewriting their records."""
         if reasons:
             revision = self._next_revision()
             rows = [(reason, revision, job) for job, reason in reasons.items()]
@@ -142,7 +143,7 @@ class Transaction(Reader):
         self.set_fact("removed_at", self._next_revision())
 
     def take_ended(self, most: int) -> list[Record]:
-        """Jobs that have ended and were not taken before."""
+        """Return jobs whose end has not been announced, and count them as announced."""
         found = self._db.execute("SELECT job FROM ended LIMIT ?", (most,)).fetchall()
         if not found:
             return []
@@ -151,11 +152,12 @@ class Transaction(Reader):
         return [record for record in self.records(in_ids(ids)) if record.state in ENDED]
 
     def forget_ended(self) -> None:
+        """Count every ended job as announced."""
         if self._db.execute("SELECT 1 FROM ended LIMIT 1").fetchall():
             self._db.execute("DELETE FROM ended")
 
     def seal(self) -> int:
-        """The revision so far. Later changes, in this transaction too, get a higher one."""
+        """Return the revision so far. Later changes, in this transaction too, get a higher one."""
         self._revision = None
         return self.revision
 
@@ -165,13 +167,14 @@ class Transaction(Reader):
             self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, data))
 
     def set_limit(self, group: str, gpus: int | None) -> None:
-        """The group "" is the whole deck."""
+        """Set a group's limit on GPUs, or lift it with None. The group "" is the whole deck."""
         changed = {**self.fact("limits", {}), group: gpus}
         limits = {name: count for name, count in changed.items() if count is not None}
         self.set_fact("limits", limits)
         write_atomic(self.deck.limits, json.dumps(limits), mode=0o600)
 
     def commit(self) -> None:
+        """Write the changed records to their job folders, and commit."""
         if self._diverged or (self._changed and self.fact("diverged") is None):
             self.set_fact("diverged", sorted({*self.diverged(), *self._diverged}))
         for job, (data, unfinished) in self._changed.items():

@@ -1,1 +1,1 @@
-"""From what a user asks for to checked jobs in the store. `intake.py` leads."""
+"""Turns what a user asks for into checked jobs in the store. Start with `intake.py`."""

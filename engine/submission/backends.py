@@ -18,7 +18,7 @@ from gpudeck.engine.settings.config_file import Settings
 
 
 def with_defaults(kind: str, given: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """The given options, and those from the settings that they do not override."""
+    """Return the given options, and those from the settings that they do not override."""
     known = spellings(options_class(kind))
 
     def field(key: str) -> str:
@@ -30,6 +30,7 @@ def with_defaults(kind: str, given: Mapping[str, Any], settings: Settings) -> di
 
 
 def backend_options(spec: Spec) -> BackendOptions:
+    """Parse a backend job's own options."""
     return build(options_class(spec.kind), {**(spec.backend or {}), "output": spec.options.output})
 
 
@@ -40,7 +41,7 @@ def check_backend(
     warn: Callable[[str], None],
     memo: dict[Any, Any],
 ) -> tuple[Spec, bool]:
-    """The spec with its output and parameters settled, and whether the job wants a GPU."""
+    """Check a backend job. Return its spec with output and parameters, and if it wants a GPU."""
     assert spec.backend is not None and spec.python and spec.options.cwd
     if spec.options.resume_args:
         raise UserError(f"resume_args is for `run` jobs, not {spec.kind}.", key="resume_args")
@@ -76,6 +77,7 @@ def explain_backend(spec: Spec, environment: Mapping[str, str]) -> dict[str, Any
 
 
 def require_in(python: str, kind: str, requirements: Mapping[str, str]) -> None:
+    """Raise unless this Python has the packages that a job of this kind needs."""
     if python == sys.executable:
         require(kind, requirements)
         return

@@ -29,7 +29,7 @@ NAME_MAX = 255
 
 
 class Intake:
-    """One submission. Whatever is slow to check is checked once for all of its jobs."""
+    """Checks and stores the jobs of one submission, making each slow check once for them all."""
 
     def __init__(
         self,
@@ -45,9 +45,11 @@ class Intake:
         self._checkers: dict[Target, Checker] = {}
 
     def warn(self, message: str) -> None:
+        """Show a warning, once for the whole submission."""
         self.once(("warning", message), lambda: self._warn(message))
 
     def check(self, drafts: Sequence[Draft]) -> list[Spec]:
+        """Return a spec for each draft, or raise for the first that is wrong."""
         if len(drafts) > self.settings.max_jobs:
             raise UserError(
                 f"That is {len(drafts):,} jobs, and the limit is {self.settings.max_jobs:,}. "
@@ -62,7 +64,7 @@ class Intake:
         return specs
 
     def queue(self, specs: Sequence[Spec]) -> list[Record]:
-        """Store them, all or none, and wake the daemon."""
+        """Store the jobs, all or none, and wake the daemon."""
         specs = self.with_snapshots(specs)
         self.ensure_daemon_limits()
         records = self.store.write(lambda store: store.add(self.admit(store, specs)))
@@ -78,6 +80,7 @@ class Intake:
         return [spec._replace(submitter=name) for spec in specs]
 
     def with_snapshots(self, specs: Sequence[Spec]) -> list[Spec]:
+        """Return the specs, each with a snapshot if it wants one and can have it."""
         if all(spec.snapshot or not spec.wants_snapshot for spec in specs):
             return list(specs)
         from gpudeck.engine.submission.freezing import attach_snapshots
@@ -85,12 +88,13 @@ class Intake:
         return attach_snapshots(specs, self.store.deck, self.settings, self.warn)
 
     def ensure_daemon_limits(self) -> None:
-        """See that the daemon can give jobs the submitter's limits. Call it before storing them."""
+        """Replace a daemon that cannot give jobs our ulimits. Call it before storing them."""
         replace_limited_daemon(
             self.store.deck, lambda: self.store.read(lambda store: store.any("state = 'queued'"))
         )
 
     def environment(self, options: JobOptions) -> dict[str, str]:
+        """Return the variables that a job with these options would get."""
         return {**venvs.activated(self.submitter.environment, options.venv), **options.variables()}
 
     def _check(self, draft: Draft, batch: Sequence[Spec]) -> Spec:
@@ -133,6 +137,7 @@ class Intake:
         return self._checkers[target]
 
     def _fit_to_show(self, error: UserError, draft: Draft) -> UserError:
+        """Return the error with secrets masked, and with the draft's file and line."""
         from gpudeck.common.secrets import Secrets
 
         words = [draft.command] if isinstance(draft.command, str) else draft.command or ()
@@ -202,16 +207,19 @@ class Intake:
         return spec._replace(command=words, shell=bool(shell))
 
     def once(self, key: object, work: Callable[[], Any]) -> Any:
+        """Return what the work gives, doing it only the first time that the key is seen."""
         if key not in self.memo:
             self.memo[key] = work()
         return self.memo[key]
 
 
 def absolute(path: str, folder: str) -> str:
+    """Return a path as seen from a folder, with `~` expanded."""
     return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
 
 
 def output_path(path: str, folder: str) -> str:
+    """Return an output's absolute path, or raise if a name in it is too long."""
     path = absolute(path, folder)
     if max(map(len, os.fsencode(path).split(b"/"))) > NAME_MAX:
         raise UserError(f"A name in the output is over {NAME_MAX} bytes long.", key="output")

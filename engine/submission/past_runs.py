@@ -18,7 +18,7 @@ from gpudeck.engine.store.writes import Transaction
 
 
 def read_masked(path: str, *, select: str | None = None, patterns: Sequence[str] = ()) -> PastRun:
-    """The readers mask our own tokens. If the log is a job's, this masks that job's too."""
+    """Read a past run. If its log is a job's, mask that job's secrets as well as our own."""
     run = read_past_run(path, select=select, patterns=patterns)
     return run._replace(summary=secrets_beside(run.log).mask(run.summary)) if run.log else run
 
@@ -26,7 +26,7 @@ def read_masked(path: str, *, select: str | None = None, patterns: Sequence[str]
 def add_past_runs(
     store: Transaction, runs: Sequence[tuple[str, PastRun]], group: str | None
 ) -> list[Record]:
-    """`runs` holds each one's path. Importing a path again brings its job up to date."""
+    """Store runs, each given with its path, as ended jobs. A known path updates its job."""
     records = []
     for path, run in runs:
         key = f"import:{os.path.realpath(path)}".encode(errors="replace").decode()

@@ -15,12 +15,14 @@ _PLAIN_WORD = re.compile(r"[\w./+:@,-]+")
 
 
 def users_shell(environment: Mapping[str, str]) -> str:
+    """Return the user's `SHELL`, or /bin/sh if that cannot run commands."""
     shell = environment.get("SHELL", "")
     usable = os.path.isabs(shell) and os.access(shell, os.X_OK)
     return shell if usable and not shell.endswith(("nologin", "false")) else "/bin/sh"
 
 
 def words_of(command: Sequence[object]) -> tuple[str, ...]:
+    """Return a command's words as text, or raise if it has none."""
     try:
         words = tuple(text(os.fsdecode(w) if isinstance(w, bytes) else w) for w in command)
     except ValueError as error:
@@ -52,7 +54,7 @@ def check_lengths(command: Sequence[str], variables: Sequence[str]) -> None:
 
 
 def leading_words(command: Sequence[str], shell: bool) -> tuple[str, ...]:
-    """The program and perhaps its script, as far as they are known without running a shell."""
+    """Return the program and perhaps its script, as far as they are known without a shell."""
     if not shell:
         return tuple(command[:2])
     words = command[-1].split(None, 2)[:2]
@@ -71,7 +73,10 @@ def check_runnable(
     environment: Mapping[str, str],
     pending: Callable[[str], bool],
 ) -> None:
-    """`words` come from `leading_words`; `pending` says what an earlier job may yet create."""
+    """Raise if the program or its script is missing.
+
+    `words` come from `leading_words`, and `pending` says what an earlier job may yet create.
+    """
     if not words or pending(program := words[0]):
         return
     if which(program, cwd, environment) is None:
@@ -87,7 +92,7 @@ def check_runnable(
 
 
 def _shell_knows(shell: str, word: str, environment: Mapping[str, str]) -> bool:
-    """Whether it is a builtin, a keyword or a function."""
+    """Say whether a word is one of the shell's builtins, keywords or functions."""
     import subprocess
 
     quiet = subprocess.DEVNULL
@@ -126,6 +131,7 @@ def _nearest(path: str) -> str:
 
 
 def check_resume_args(arguments: str) -> None:
+    """Raise if `resume_args` has an open quote, or a placeholder other than `${checkpoint}`."""
     split(arguments, key="resume_args")
     for name in re.findall(r"(?<!\$)\$\{([a-z_]+)\}", arguments):
         if name != "checkpoint":

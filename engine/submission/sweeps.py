@@ -29,7 +29,7 @@ LONGEST_NAME = 120
 
 
 def require_within(limit: int, count: int, what: str) -> None:
-    """`what` has a `{}` for the count."""
+    """Raise if there are more jobs than the limit. `what` has a `{}` for the count."""
     if count > limit:
         raise UserError(
             f"{what.format(f'{count:,}')}, and the limit is {limit:,}. "
@@ -39,12 +39,16 @@ def require_within(limit: int, count: int, what: str) -> None:
 
 
 def grid(axes: Mapping[str, Sequence[Any]], limit: int) -> list[Point]:
+    """List every combination of the axes' values, or raise if there are more than `limit`."""
     require_within(limit, math.prod(map(len, axes.values())), "The sweep has {} points")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def point_name(name: str, point: Point) -> str:
-    """`sft-lr3e-06`: it is also a folder's name. Values are as typed, but for such exponents."""
+    """Name a point of a sweep like `sft-lr3e-06`, so that it can also name a folder.
+
+    Values are as typed, except that negative exponents are spelled as Python does.
+    """
     words = (
         re.sub(r"[^\w.+-]+", "_", k + _fit_for_a_name(k, v)).strip("_") for k, v in point.items()
     )
@@ -55,7 +59,7 @@ def point_name(name: str, point: Point) -> str:
 
 
 def _fit_for_a_name(key: str, value: Any) -> str:
-    """Names are never masked, so a checksum stands for a secret."""
+    """Return a value as text for a job's name, or its checksum if it is a secret."""
     word = as_word(with_usual_exponents(value))
     return (
         f"{zlib.crc32(os.fsencode(word)):08x}" if Secrets(texts=[f"{key}={word}"]).values else word
@@ -122,7 +126,7 @@ def _expand(
 
 
 def resolve_backend_options(kind: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives a backend's options as JSON holds them: text as it was typed, and numbers as such."""
+    """Return a backend's options as JSON holds them: text as typed, and numbers as numbers."""
     from gpudeck.backends.protocol.backend import options_class
 
     return resolve_options(options_class(kind), values)

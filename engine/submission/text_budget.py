@@ -28,6 +28,6 @@ class TextBudget:
 
 
 def stored_size(draft: Draft) -> int:
-    """Measures a job as JSON. A backend's options are stored twice, since they are parameters."""
+    """Return a job's size as JSON. A backend's options count twice, as they are parameters too."""
     parts = draft.command, draft.options, draft.backend, draft.backend, draft.params
     return len(json.dumps([*parts, draft.experiment.to_json()], default=str))

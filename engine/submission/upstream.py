@@ -1,4 +1,4 @@
-"""The jobs that new ones wait for, and the files that those may yet create."""
+"""Finds the jobs that new ones wait for, and the files that those may yet create."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ANYWHERE = ""  # stands for the output of a job that may write anywhere
 
 
 class Upstream:
-    """Remembers what it finds, as the jobs of one submission mostly wait for the same ones.
+    """Looks up the jobs that a submission waits for, once for all of its jobs.
 
     A set of outputs is an integer with a bit for each, so that a long chain's sets stay small.
     """
@@ -33,7 +33,7 @@ class Upstream:
         self._by_needs: dict[tuple[Dependency, ...], int] = {}
 
     def ids(self, refs: tuple[str, ...], key: str) -> tuple[int, ...]:
-        """`key` is the option that named them."""
+        """Return the ids that these refs name. `key` is the option to blame in an error."""
         if refs not in self._ids:
             try:
                 parsed = [JobRef.parse(ref) for ref in refs]
@@ -45,7 +45,7 @@ class Upstream:
     def may_write(
         self, needs: Sequence[Dependency], batch: Sequence[Spec]
     ) -> Callable[[str], bool]:
-        """Says of a path whether one of these jobs, or one before them, may yet create it."""
+        """Return a test of whether these jobs, or ones before them, may yet create a path."""
         if batch is not self._batch:  # `~k` now stands for other jobs
             self._batch, self._new, self._by_needs = batch, {}, {}
         if (outputs := self._by_needs.get(key := tuple(needs))) is None:

@@ -1,1 +1,1 @@
-"""Where attempts run."""
+"""Runs attempts on each kind of target: this machine, or a Slurm cluster."""

@@ -1,4 +1,4 @@
-"""Talking to an attempt on this machine, and finding out how it ended."""
+"""Sends requests to an attempt's supervisor, and settles an attempt that has none."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def pass_on_requests(deck: DeckFolder, record: Record) -> None:
 
 
 def prevent_start(deck: DeckFolder, record: Record) -> bool:
-    """Make sure that an unclaimed attempt never runs. False if it is too late."""
+    """Make sure that an unclaimed attempt never runs. Return False if it is too late."""
     folder = AttemptFolder.latest(deck, record)
     os.makedirs(folder.path, 0o700, exist_ok=True)
     return folder.claim(NOBODY) or folder.claimant() == NOBODY
 
 
 def result_from_last_status(deck: DeckFolder, record: Record, stopped: str | None = None) -> Status:
-    """The result of an attempt that left none: whatever it last reported."""
+    """Build the result of an attempt that left none, from whatever it last reported."""
     last = AttemptFolder.latest(deck, record).status() or Status(0)
     return last._replace(time=time.time(), lost=stopped is None, stopped=stopped, warning=None)

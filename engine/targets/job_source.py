@@ -1,4 +1,4 @@
-"""Where jobs that are not in this deck's store come from: other hosts, and a target's own."""
+"""Defines a source of jobs that are not in this deck's store, such as another host."""
 
 from typing import NamedTuple, Protocol
 

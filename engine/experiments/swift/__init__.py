@@ -1,1 +1,1 @@
-"""ms-swift's experiment files, run through the user's own `swift` command."""
+"""Runs ms-swift's experiment files through the user's own `swift` command."""

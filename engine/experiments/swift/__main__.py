@@ -1,4 +1,4 @@
-"""What a job runs: `python -m gpudeck.engine.experiments.swift swift sft ARGUMENTS…`.
+"""Wraps a job's command: `python -m gpudeck.engine.experiments.swift swift sft ARGUMENTS…`.
 
 It runs that command, then reports what came of it and keeps the experiment's record.
 """
@@ -24,6 +24,7 @@ _LOG_READ = 4 << 20
 
 
 def run(attempt: AttemptFolder, command: list[str]) -> int:
+    """Run a swift command, write its result record, and return its exit code."""
     job = Record.from_json(read_json(f"{os.path.dirname(attempt.path)}/job.json"))
     task = job.spec.experiment.swift
     assert task is not None
@@ -80,7 +81,7 @@ def _call(command: list[str]) -> int:
 
 
 def _value(command: list[str], *keys: str) -> str | None:
-    """The value of the first of these arguments that the command has."""
+    """Return the value of the first of these arguments that the command has."""
     flags = (f"--{key}" for key in keys if f"--{key}" in command[:-1])
     return next((command[command.index(flag) + 1] for flag in flags), None)
 

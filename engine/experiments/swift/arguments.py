@@ -1,4 +1,4 @@
-"""An experiment's `args` as the words of a command."""
+"""Turns an experiment's `args` into the words of a command."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ PATH_ARGUMENTS = ("model", "model_id_or_path", "ckpt_dir", "adapters", "dataset"
 
 
 def command_words(args: Mapping[str, Any], cwd: str) -> list[str]:
+    """Return the flags and values for these arguments, leaving out those with no value."""
     given = {key: values_of(key, value, cwd) for key, value in args.items()}
     return [word for key, values in given.items() if values for word in (f"--{key}", *values)]
 
 
 def values_of(key: str, value: Any, cwd: str) -> list[str]:
+    """Return the words that follow an argument's flag."""
     if parsed_value(value) is None or isinstance(value, list):
         return [as_word(item) for item in value or ()]
     word = as_word(value)
@@ -39,7 +41,7 @@ def values_of(key: str, value: Any, cwd: str) -> list[str]:
 
 
 def local_part(name: str) -> str:
-    """`data.jsonl#500` is 500 rows of that file."""
+    """Return the path in a data set's name, without a row count as in `data.jsonl#500`."""
     return os.path.expanduser(re.sub(r"#\d+$", "", name))
 
 

@@ -17,7 +17,10 @@ from gpudeck.common.files import write_atomic
 
 @contextmanager
 def replacing(folder: Path) -> Iterator[None]:
-    """Deletes the folder if it is as the last export left it, and otherwise moves it aside."""
+    """Clear the folder for an export, and afterwards note the files that the export left.
+
+    It is deleted if it is as the last export left it, and is otherwise moved aside.
+    """
     note = folder.with_name(f".{folder.name}.files")
     try:
         if os.path.lexists(folder):

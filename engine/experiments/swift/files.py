@@ -47,6 +47,7 @@ class SwiftExperiment(NamedTuple):
 def read_experiments(
     files: Sequence[Section], warn: Callable[[str], None]
 ) -> list[SwiftExperiment]:
+    """Check these files, and return the entries of them all."""
     found: dict[str, SwiftExperiment] = {}
     copied = TextBudget()  # every entry gets its own copy of the keys that they share
     for top in files:
@@ -80,7 +81,7 @@ def read_experiments(
 
 
 def requirement(requirements: Section, key: str) -> int | None:
-    """`gpu` or `ddp`."""
+    """Return the count under `gpu` or `ddp`, or None if it is not given."""
     given = parsed_value(requirements.get(key)) not in (None, "")
     return int(_parsed(requirements, key, o.at_least(0))) if given else None
 
@@ -106,7 +107,10 @@ def _merged(shared: Section, own: Section) -> Section:
 
 
 def _check_keys(section: Section, known: Sequence[str], warn: Callable[[str], None]) -> None:
-    """ms-swift ignores other keys, so only one that looks like a slip is refused."""
+    """Raise for an unknown key that looks like a misspelling, and warn of any other.
+
+    ms-swift itself ignores them all.
+    """
     for key in section:
         if key not in known:
             if (hint := suggest(key, known)).endswith("?"):

@@ -50,6 +50,7 @@ def swift_jobs(
     gpus_given: Callable[[Mapping[str, Any]], int],
     budget: TextBudget,
 ) -> list[PlannedJob]:
+    """Plan the experiments, those with the fewest GPUs first, and then their evaluations."""
     save_dir = save_dir and absolute(os.fspath(save_dir), os.getcwd())
     if save_dir and os.path.exists(save_dir) and not os.path.isdir(save_dir):
         raise UserError(f"--save-dir: {save_dir} is a file, not a folder.")
@@ -79,12 +80,14 @@ def _find_swift(intake: Intake, first: SwiftExperiment) -> str:
 
 
 def _is_before_version_3(program: str) -> bool:
-    """Before version 3, an export has no `--output_dir`."""
+    """Say whether this `swift` is version 1 or 2, whose export has no `--output_dir`."""
     prefix = glob.escape(os.path.dirname(os.path.dirname(os.path.realpath(program))))
     return bool(glob.glob(f"{prefix}/lib/python*/site-packages/ms_swift-[12].*"))
 
 
 class _Planner:
+    """Plans one experiment's jobs. `alone` says that no other has the same `output_dir`."""
+
     def __init__(
         self,
         experiment: SwiftExperiment,
@@ -172,7 +175,7 @@ class _Planner:
         return PlannedJob(key, draft, stamp, (), experiment.name, recorded)
 
     def _working_folder(self) -> str:
-        """Where we are, as for ms-swift's own runner, unless its inputs are beside the file."""
+        """Return the current folder, or the file's if the experiment's inputs are only there."""
         here, beside, args = os.getcwd(), folder_of(self.experiment.entry), self.experiment.args
         for key in PATH_ARGUMENTS:
             for folder in (here, beside):

@@ -1,4 +1,4 @@
-"""An experiment's result record, `<name>.json`, in the form that ms-swift's runner writes."""
+"""Reads and writes an experiment's result record, `<name>.json`, as ms-swift's runner does."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def write_for(task: SwiftTask, content: dict[str, Any]) -> None:
 
 
 def read(path: str) -> dict[str, Any]:
-    """Empty if there is none."""
+    """Return the record in a file, or an empty one if there is no such file."""
     if not os.path.exists(path):
         return {}
     try:
@@ -45,5 +45,6 @@ def read(path: str) -> dict[str, Any]:
 
 
 def is_recorded(path: str, *, scores: bool) -> bool:
+    """Say whether there is a record at this path, and with `scores` whether it has those."""
     content = read(path)
     return bool(content) and (not scores or bool(content["record"].get("eval_result")))

@@ -18,7 +18,10 @@ _BACKENDS = ("native", "opencompass", "vlmeval", "vlmevalkit", "report", "result
 
 
 def training_summary(folder: str, log: str, since: float) -> dict[str, Any]:
-    """The closing line of `logging.jsonl`. Runs may share a folder; the log names its own."""
+    """Return the closing line of the run's `logging.jsonl`, or nothing if it has none.
+
+    Runs may share a folder, so a file that the log names comes first.
+    """
     files = _written_since(Path(folder).rglob("logging.jsonl"), since)
     own = [file for file in files if f"{file.parent}/" in log or f"{file.parent}\n" in log]
     for file in own or files:
@@ -29,7 +32,7 @@ def training_summary(folder: str, log: str, since: float) -> dict[str, Any]:
 
 
 def evaluation_report(folders: Iterable[str], log: str, since: float) -> Any:
-    """None if there is none."""
+    """Return the report that the log holds or names, or that is in these folders, or None."""
     reports = []
     for printed in _FINAL_REPORT.findall(log):
         with suppress(ValueError, SyntaxError):
@@ -43,7 +46,7 @@ def evaluation_report(folders: Iterable[str], log: str, since: float) -> Any:
 
 
 def scores_in(report: Any) -> dict[str, float]:
-    """A number for each data set, from any of the forms that swift's evaluators report in."""
+    """Return a score for each data set, from any of the forms that swift's evaluators report in."""
     found = {name: as_float(value) for name, value in _scores(report, "")}
     return {f"eval_{name}": value for name, value in found.items() if name and value is not None}
 
@@ -64,7 +67,7 @@ def _scores(report: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _written_since(files: Iterable[Path], since: float) -> list[Path]:
-    """Newest first."""
+    """List the files that were written since this time, newest first."""
     times = {file: os.path.getmtime(file) for file in files if file.is_file()}
     return sorted((f for f in times if times[f] >= since), key=times.__getitem__, reverse=True)
 

@@ -9,6 +9,8 @@ from gpudeck.engine.store.writes import Transaction
 
 
 class Backlog:
+    """Holds the local jobs that are ready to start, as the scheduler takes them."""
+
     def __init__(self) -> None:
         self.jobs: dict[int, WaitingJob] = {}
         self.terminals: dict[int, str] = {}  # the clients that wait to run a shell
@@ -16,6 +18,7 @@ class Backlog:
         self._revision: int | None = None
 
     def refresh(self, store: Transaction) -> None:
+        """Read the jobs that have changed since the last call."""
         if self._revision is None or store.fact("removed_at", 0) > self._revision:
             self.jobs, self.terminals, self._reasons = {}, {}, {}
             changed = store.ids("state = 'queued'")

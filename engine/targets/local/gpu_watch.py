@@ -14,6 +14,8 @@ AT_REST = 5.0  # while the queue does not change and no console looks on
 
 
 class GpuWatch:
+    """Samples the GPUs in a thread of its own, and keeps the result in `latest`."""
+
     def __init__(self, simulate: str | None, on_sample: Callable[[], object]) -> None:
         self.simulate = simulate
         self._probe = GpuProbe(simulate, patience=WAKE_TIMEOUT)
@@ -26,6 +28,7 @@ class GpuWatch:
         threading.Thread(target=self._run, daemon=True).start()
 
     def hurry(self) -> None:
+        """Take the next sample at once."""
         self._wanted.set()
 
     def close(self) -> None:

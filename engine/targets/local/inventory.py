@@ -1,4 +1,4 @@
-"""The GPUs that this deck last saw, so that a request can be checked without asking the driver."""
+"""Remembers the GPUs last seen, so that a request can be checked without asking the driver."""
 
 import time
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +15,8 @@ RECHECK_NONE = 600.0  # a driver may be loaded at any time, and "no GPUs" change
 
 
 class Inventory(NamedTuple):
+    """Holds the GPUs that the machine has, or why it has none."""
+
     slots: tuple[Slot, ...]
     problem: str | None
     broken: bool
@@ -29,6 +31,7 @@ class Inventory(NamedTuple):
 
 
 def stored_inventory(store: Reader, *, however_old: bool = False) -> Inventory | None:
+    """Return the GPUs that were last seen, or None if that may be out of date."""
     if not (data := store.fact("inventory")):
         return None
     current = data["boot"] == boot_id() and (data["slots"] or data["period"] == _period())
@@ -39,7 +42,7 @@ def stored_inventory(store: Reader, *, however_old: bool = False) -> Inventory |
 
 
 def remember_inventory(store: Transaction, report: "GpuReport") -> None:
-    """A driver that has broken does not make us forget the GPUs."""
+    """Store the GPUs in a report, unless a broken driver would erase those that are known."""
     known = stored_inventory(store, however_old=True)
     if report.broken and known and known.slots:
         return

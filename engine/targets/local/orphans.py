@@ -18,12 +18,14 @@ REASON = "its supervisor died; it keeps its GPUs until its processes end"
 
 
 class Orphans:
+    """Follows the attempts whose supervisors have died."""
+
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck
         self._stopping: dict[str, tuple[str, float]] = {}  # by token: why, and when to kill
 
     def poll(self, record: Record, this: Pass) -> Status | None:
-        """The result, once no process is left."""
+        """Signal an attempt's processes as needed, and return its result once none is left."""
         attempt, now, limit = record.attempt, this.store.now, record.spec.options.time
         folder = AttemptFolder.latest(self._deck, record)
         status = folder.status() or Status(now)

@@ -104,10 +104,11 @@ class LocalRunner(DaemonStep):
         return self._watch
 
     def _only_reading(self, record: Record) -> bool:
-        """Whether the job's processes are gone, so that it needs its GPUs no longer."""
+        """Say whether the job's processes are gone, so that it needs its GPUs no longer."""
         return os.path.exists(AttemptFolder.latest(self._deck, record).file("exited"))
 
     def _pace(self, this: Pass, watch: GpuWatch) -> None:
+        """Sample the GPUs more often while the queue changes or a console looks on."""
         if (revision := this.store.revision) != self._revision:
             self._revision, self._changed_at = revision, this.store.now
         lively = this.store.now - self._changed_at < AT_REST or is_watched(self._deck, "gpus")
@@ -142,6 +143,7 @@ class LocalRunner(DaemonStep):
         return True
 
     def _poll(self, this: Pass, record: Record) -> Status | None:
+        """Return an attempt's result if it is over, and otherwise see that it is supervised."""
         folder = AttemptFolder.latest(self._deck, record)
         claimant = folder.claimant()
         # Liveness first: a supervisor that is found dead has written all that it ever will.

@@ -21,7 +21,7 @@ from gpudeck.engine.wake import ensure_daemon
 
 
 def run_on_terminal(context: SubmitContext, spec: Spec, say: Callable[[str], None]) -> int:
-    """Returns the exit status, as a shell would give it."""
+    """Queue a job, run it here when its turn comes, and return a shell's exit status for it."""
     store = context.store
     job = context.queue([spec._replace(terminal=own_identity())])[0].id
     try:

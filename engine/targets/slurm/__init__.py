@@ -1,1 +1,1 @@
-"""Runs attempts in Slurm allocations. `target.py` is the daemon's side, `batch.py` the node's."""
+"""Runs attempts in Slurm allocations. `runner.py` is the daemon's side, `batch.py` the node's."""

@@ -1,4 +1,4 @@
-"""A Slurm allocation as the site of an attempt."""
+"""Gives a supervisor on a compute node its GPUs, its command and its time limit."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _PER_NODE = (
 
 
 class NodeGpus:
-    """The compute node's GPUs, of which only the allocation's are ours."""
+    """Samples the compute node's GPUs, of which only the allocation's are ours."""
 
     def __init__(self, record: Record) -> None:
         self._job, self._wanted = record.id, bool(record.spec.options.gpus)
@@ -44,6 +44,7 @@ class NodeGpus:
         self.report = GpuReport(0)
 
     def attempt(self, number: int, slurm_id: str) -> AttemptRecord:
+        """Return the record of a new attempt on the allocation's GPUs."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if self._wanted else []
         gpus = self._probe.sample().gpus if self._wanted else ()
         ours = [gpu for gpu in gpus if Slot(gpu.uuid, gpu.index, "").named_by(visible)]

@@ -1,4 +1,4 @@
-"""The batch script's program: supervises one attempt inside its allocation.
+"""Supervises one attempt inside its allocation, as the program that the batch script runs.
 
 It exits with 0 only if the job is done, since that is what Slurm's `afterok` goes by.
 """
@@ -59,7 +59,10 @@ def main() -> NoReturn:
 
 
 def _ready_record(deck: DeckFolder, job: int, token: str, slurm_id: str) -> Record:
-    """Slurm decides when a job may start, and the job folders whether it still should."""
+    """Return the job's record, ready to start, or exit if the job should no longer run.
+
+    Slurm decides when a job may start, and the job folders whether it still should.
+    """
     record = _current(deck, job)
     if not (record and record.remote and record.remote.token == token) or record.remote.withdrawn:
         _decline("this submission was withdrawn")

@@ -1,4 +1,4 @@
-"""What can be known of a Slurm job when it is queued."""
+"""Checks a Slurm job when it is queued."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def _check_options(options: JobOptions, environment: Mapping[str, str]) -> None:
 def ask_slurm(
     options: JobOptions, config: SlurmConfig, environment: Mapping[str, str]
 ) -> str | None:
-    """Raise Slurm's own refusal. If Slurm cannot be asked, return a warning."""
+    """Try a job with `sbatch --test-only`. Raise a refusal, or return a warning if unsure."""
     command = ["sbatch", *resources(options, config), "--test-only"]
     try:
         call(command, for_submitting(environment), script="#!/bin/sh\ntrue\n", timeout=5)
@@ -118,7 +118,7 @@ def ask_slurm(
 
 
 def _prefetch(spec: Spec, inputs: list[object], environment: Mapping[str, str]) -> None:
-    """In the job's own Python and environment, so that it fills the cache that the job reads."""
+    """Download a job's Hub inputs in its own Python and environment, and so into its cache."""
     assert spec.python
     command = [spec.python, LAUNCHER, "--prefetch", spec.kind, json.dumps(inputs)]
     if subprocess.call(command, cwd="/", env=environment, stdin=subprocess.DEVNULL, stdout=2):
@@ -126,7 +126,7 @@ def _prefetch(spec: Spec, inputs: list[object], environment: Mapping[str, str]) 
 
 
 def adopt_cluster(store: Transaction, environment: Mapping[str, str]) -> bool:
-    """Have the daemon ask the Slurm that we would. False if its jobs are on another."""
+    """Point the daemon at this environment's Slurm. Return False if it has jobs on another."""
     ours, current = client_variables(environment), store.fact("slurm_variables")
     if current is None or not store.any(FOR_CLUSTER):
         store.set_fact("slurm_variables", ours)

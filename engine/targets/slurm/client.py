@@ -18,7 +18,7 @@ _UNREACHABLE = re.compile(
 
 
 class SlurmError(Exception):
-    """Slurm's own message. With `unreachable`, the command may or may not have taken effect."""
+    """Holds Slurm's message. With `unreachable`, the command may or may not have taken effect."""
 
     def __init__(self, message: str, *, unreachable: bool = False) -> None:
         super().__init__(message)
@@ -26,13 +26,13 @@ class SlurmError(Exception):
 
 
 def client_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """What Slurm's commands need in order to be found, and to find the cluster."""
+    """Return the variables by which Slurm's commands are found, and find the cluster."""
     names = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
     return {name: environment[name] for name in names if name in environment}
 
 
 def for_submitting(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without what describes an allocation or the GPUs of the machine that we are on."""
+    """Return the variables without those that describe our own allocation or GPUs."""
     kept = client_variables(environment)
     unwanted = ("SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES", "GPUDECK_SIMULATE")
     return {k: v for k, v in environment.items() if k in kept or not k.startswith(unwanted)}
@@ -47,7 +47,10 @@ def call(
     lock: int | None = None,
     timeout: float = TIMEOUT,
 ) -> str:
-    """`lock` stays held until the command ends, even if we are killed."""
+    """Run one of Slurm's commands, and return its output or raise a `SlurmError`.
+
+    `lock` stays held until the command ends, even if we are killed.
+    """
     variables = {k: v for k, v in environment.items() if not k.startswith(_FILTERS)}
     if command[0] != "sbatch":  # which would hand it on to the job
         variables["SLURM_TIME_FORMAT"] = "%s"

@@ -1,4 +1,4 @@
-"""What the daemon asks of Slurm, and what comes back."""
+"""Defines the requests that the daemon sends to Slurm, and their replies."""
 
 from __future__ import annotations
 
@@ -9,22 +9,27 @@ from gpudeck.engine.targets.slurm.client import SlurmError
 
 
 class SbatchCall(NamedTuple):
+    """Identifies one call of sbatch, by the token of its jobs."""
+
     token: str
     tasks: int
 
 
 class FieldChange(NamedTuple):
-    """To a field of `ClusterSubmission`, which is stored once Slurm has made the same change."""
+    """A new value for a field of `ClusterSubmission`, stored once Slurm has made the change."""
 
     field: Literal["cancelled", "held", "nice"]
     value: int
 
 
 class JobUpdate(NamedTuple):
+    """One change to make to several jobs that are in Slurm."""
+
     change: FieldChange
     ids: tuple[str, ...]  # Slurm's
 
     def request(self) -> SlurmRequest:
+        """Return the command that makes the change."""
         (field, value), ids = self.change, ",".join(self.ids)
         if field == "cancelled":
             return SlurmRequest(self, ["scancel", *self.ids])
@@ -38,6 +43,8 @@ Purpose = SbatchCall | JobUpdate
 
 
 class SlurmRequest(NamedTuple):
+    """A command for the worker to run, and what it is for."""
+
     purpose: Purpose
     command: Sequence[str]
     script: str = ""
@@ -46,6 +53,8 @@ class SlurmRequest(NamedTuple):
 
 
 class SlurmReply(NamedTuple):
+    """The output of a request's command, or its error."""
+
     purpose: Purpose
     time: float
     output: str

@@ -1,4 +1,4 @@
-"""How the daemon's view of the cluster reaches consoles, which never ask Slurm themselves."""
+"""Passes the daemon's view of the cluster to consoles, which never ask Slurm themselves."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _published: dict[DeckFolder, Cluster] = {}
 
 
 def watch(store: Store, wait: float) -> Cluster:
-    """The latest view. Asking keeps the daemon looking, even with no jobs of ours."""
+    """Return the daemon's view of the cluster, waiting up to `wait` seconds for a recent one.
+
+    Asking keeps the daemon looking, even with no jobs of ours.
+    """
     deck, deadline = store.deck, time.monotonic() + wait
     attended = is_watched(deck, "cluster")
     mark_watched(deck, "cluster")
@@ -46,6 +49,7 @@ def _adopt_cluster_and_settings(store: Transaction) -> None:
 
 
 def publish(deck: DeckFolder, cluster: Cluster) -> None:
+    """Write the daemon's view of the cluster for consoles, if it has changed."""
     if _published.get(deck, Cluster()) != cluster:
         write_atomic(deck.runtime("cluster.json"), json.dumps(cluster.to_json()))
         _published[deck] = cluster

@@ -1,4 +1,4 @@
-"""What we ask Slurm, and how its answers read from 20.11 on.
+"""Builds our squeue, sacct and sinfo commands, and parses their output from Slurm 20.11 on.
 
 `--json` is no use: older versions lack it, and 22.05's ignores the filters.
 """
@@ -22,6 +22,8 @@ _GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=]*?))??[:=](\d+)(?=,|$)")
 
 
 class SlurmJob(NamedTuple):
+    """Holds what squeue or sacct says of one job."""
+
     id: str  # `12`, or `12_3` for a task of an array
     state: str
     reason: str = ""
@@ -118,7 +120,7 @@ def parse_sinfo(output: str) -> tuple[Stock, ...]:
 
 
 def _gpus(gres: str) -> dict[str, int]:
-    """Counts by type, from the likes of `gpu:a100:4(S:0-1),gpu:2` and `gres/gpu=2`."""
+    """Count GPUs by type, from the likes of `gpu:a100:4(S:0-1),gpu:2` and `gres/gpu=2`."""
     counts: dict[str, int] = {}
     for kind, count in _GPUS.findall(re.sub(r"\([^)]*\)", "", gres)):
         counts[kind] = counts.get(kind, 0) + int(count)
@@ -126,7 +128,7 @@ def _gpus(gres: str) -> dict[str, int]:
 
 
 def _exit_status(text: str) -> tuple[int | None, int | None]:
-    """squeue gives a raw wait status, or like sacct `code:signal`."""
+    """Return the exit code and signal in a raw wait status, or in `code:signal`."""
     if re.fullmatch(r"\d+:\d+", text):
         code, signal = map(int, text.split(":"))
     elif text.isdecimal() and int(text) < 1 << 16:
@@ -137,7 +139,7 @@ def _exit_status(text: str) -> tuple[int | None, int | None]:
 
 
 def _tasks(job: str) -> list[str]:
-    """sacct lists the tasks that never started together: `12_[3-5,8%2]`."""
+    """List the ids in `12_[3-5,8%2]`, as sacct writes the tasks that never started."""
     if not (found := re.fullmatch(r"(\d+)_\[([\d,-]+)(%\d+)?\]", job)):
         return [job]
     spans = [[int(n) for n in part.split("-") if n] for part in found[2].split(",") if part]

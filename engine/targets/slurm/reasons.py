@@ -1,4 +1,4 @@
-"""Why Slurm has not started a job, in words."""
+"""Explains why Slurm has not started a job."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ _LIMITS = {"QOS": "QoS", "Assoc": "account", "Max": "account"}
 
 
 def pending_reason(job: SlurmJob, now: float) -> str:
+    """Return Slurm's reason in plain words, with the expected start if it gives one."""
     if job.state != "PENDING":
         return f"in Slurm: {'starting' if job.state == 'RUNNING' else job.state.lower()}"
     code, _, detail = job.reason.partition(", ")

@@ -24,7 +24,10 @@ SIGNAL_SLACK = 60  # Slurm may send its warning this much early
 
 
 def resources(options: JobOptions, config: SlurmConfig) -> list[str]:
-    """The options that srun takes too. Jobs for which these are equal can share an array."""
+    """Return the options that ask for a job's resources, which srun takes too.
+
+    Jobs for which these are equal can share an array.
+    """
     limit, count = options.time or config.time, options.gpus or 0
     kind = f"{options.gpu_type.strip('*')}:" if options.gpu_type else ""
     named = {
@@ -48,7 +51,10 @@ def resources(options: JobOptions, config: SlurmConfig) -> list[str]:
 def sbatch_command(
     deck: DeckFolder, options: JobOptions, config: SlurmConfig, name: str, token: str, tasks: int
 ) -> list[str]:
-    """Ours come last, so that no extra option can take away what we rely on."""
+    """Return the sbatch command for a job, or for an array of `tasks` jobs.
+
+    Our options come last, so that no extra one can take away what we rely on.
+    """
     output = output_path(deck, token, "%a" if tasks > 1 else None, pattern=True)
     command = [
         "sbatch",
@@ -70,26 +76,30 @@ def sbatch_command(
 
 
 def batch_script(deck: DeckFolder, config: SlurmConfig, token: str, jobs: Sequence[int]) -> str:
-    """No text of the job's is in it: the supervisor reads that from the job's folder."""
+    """Return the script that runs the set-up lines and then the supervisor.
+
+    No text of the job's is in it: the supervisor reads that from the job's folder.
+    """
     entry = module_command(BATCH_MODULE, deck.path, token, *map(str, jobs))
     lines = ["#!/bin/bash", "trap '' USR1", *setup_lines(config), f"exec {shlex.join(entry)}"]
     return "\n".join([*lines, ""])
 
 
 def setup_lines(config: SlurmConfig) -> list[str]:
+    """Return the target's `setup` lines, after what they need in order to run."""
     profile = "type module >/dev/null 2>&1 || { [ ! -r /etc/profile ] || . /etc/profile; }"
     modules = [profile] if any("module " in line for line in config.setup) else []
     return [*modules, "set -e", *config.setup]
 
 
 def output_path(deck: DeckFolder, token: str, task: object, *, pattern: bool = False) -> str:
-    """Where Slurm, the set-up lines and the supervisor itself write."""
+    """Return the file to which Slurm, the set-up lines and the supervisor itself write."""
     folder = slurm_folder(deck).replace("%", "%%") if pattern else slurm_folder(deck)
     return f"{folder}/{token}{'' if task is None else f'_{task}'}.out"
 
 
 def batch_output(deck: DeckFolder, record: Record) -> str:
-    """The end of it."""
+    """Return the end of what a job's batch script has written."""
     if remote := record.remote:
         with suppress(OSError), open(output_path(deck, remote.token, remote.task), "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - (64 << 10)))

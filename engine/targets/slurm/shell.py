@@ -1,4 +1,4 @@
-"""A shell in an allocation. It shows among the user's other Slurm jobs."""
+"""Runs a shell in an allocation. It shows among the user's other Slurm jobs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _SBATCH_ONLY = ("--requeue", "--no-requeue", "--array", "--parsable", "--kill-on
 
 
 def exec_srun(context: SubmitContext, spec: Spec) -> NoReturn:
+    """Replace this process with an srun of the job."""
     options = spec.options
     if spec.needs or options.hold:
         raise UserError("A shell on Slurm cannot wait for other jobs. Run `gpudeck wait` first.")

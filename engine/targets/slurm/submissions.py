@@ -28,7 +28,7 @@ DOUBT = 30.0  # a controller may act on a request for a while after its sender g
 def sbatch_request(
     store: Transaction, batch: Batch, config: SlurmConfig, own_environment: Mapping[str, str]
 ) -> SlurmRequest:
-    """Marks the jobs with a new token. Send the order only once that is committed."""
+    """Mark the jobs with a new token, and return their sbatch. Send it only after the commit."""
     deck, spec = store.deck, batch.jobs[0].spec
     token, tasks = os.urandom(8).hex(), len(batch.jobs)
     for task, record in enumerate(batch.jobs):
@@ -51,13 +51,13 @@ def sbatch_request(
 
 
 class UnconfirmedSubmissions:
-    """The submissions that Slurm is not yet known to have."""
+    """Follows the submissions that Slurm is not yet known to have."""
 
     def __init__(self) -> None:
         self.doubted_at: dict[str, float] = {}  # by token
 
     def take_reply(self, store: Transaction, job: int, reply: SlurmReply, *, later: bool) -> None:
-        """`later`: a refusal is only for now."""
+        """Apply sbatch's reply to one of its jobs. With `later`, a refusal is only for now."""
         record = store.record(job)
         assert record and record.remote
         if found := re.search(r"(?m)^(\d+)(;\S+)?$", reply.output):
@@ -75,7 +75,7 @@ class UnconfirmedSubmissions:
     def look_for(
         self, store: Transaction, record: Record, ids: Mapping[str, str], seen_at: float
     ) -> Record:
-        """Find it in `ids`, which Slurm showed by comment at `seen_at`, or at last give it up."""
+        """Find a submission in `ids`, Slurm's ids by comment at `seen_at`, or at last give up."""
         remote = record.remote
         assert remote is not None
         doubted_at = self.doubted_at.setdefault(remote.token, store.now)
@@ -87,6 +87,7 @@ class UnconfirmedSubmissions:
         return record
 
     def keep_only(self, records: Iterable[Record]) -> None:
+        """Forget the submissions that none of these jobs still waits to hear of."""
         if self.doubted_at:
             tokens = {r.remote.token for r in records if r.remote and r.remote.id is None}
             self.doubted_at = {t: at for t, at in self.doubted_at.items() if t in tokens}

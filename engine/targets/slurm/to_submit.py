@@ -27,14 +27,17 @@ class Batch(NamedTuple):
 
 
 def submission_digest(record: Record, config: SlurmConfig) -> str:
-    """Changes when the job would have to be submitted differently."""
+    """Return a checksum that changes when the job would have to be submitted differently."""
     spec = record.spec
     facts = spec.options.target, resources(spec.options, config), spec.needs, spec.submitter
     return f"{zlib.crc32(ascii(facts).encode()):08x}"
 
 
 def nice_values(records: Mapping[int, Record]) -> dict[int, int]:
-    """By priority. Users can only lower a job, so our highest stays as Slurm would rank it."""
+    """Return the nice value for each priority among the queued jobs.
+
+    Users can only lower a job, so our highest stays as Slurm would rank it.
+    """
     waiting = {r.spec.options.priority for r in records.values() if r.state == "queued"}
     return {p: rank * NICE_STEP for rank, p in enumerate(sorted(waiting, reverse=True))}
 
@@ -45,7 +48,10 @@ def plan_submissions(
     configs: Mapping[str, SlurmConfig],
     array_limit: int,
 ) -> tuple[list[Batch], dict[int, str]]:
-    """The batches to submit, and why each other job is kept back. `states` has their parents'."""
+    """Return the batches to submit, and why each other job is kept back.
+
+    `states` holds the states of the jobs' parents.
+    """
     load = Counter(record.spec.options.target for record in records.values() if record.remote)
     nice = nice_values(records)
     arrays: dict[object, Batch] = {}

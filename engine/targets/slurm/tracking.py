@@ -86,7 +86,7 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
 
 
 def lost_a_parent(record: Record, find: Callable[[int], Record | None]) -> bool:
-    """Whether Slurm waits for a submission of a parent that has since been given up."""
+    """Say whether Slurm waits for a submission of a parent that has since been given up."""
     for job, slurm_id in record.remote.parents.items() if record.remote else ():
         parent = find(int(job))
         if (
@@ -118,7 +118,7 @@ def fail_unstarted(store: Transaction, record: Record, result: Status, why: Diag
 
 
 def detach(store: Transaction, record: Record) -> Record:
-    """Forget the submission. What Slurm wrote for it goes with the job."""
+    """Return the record without its submission, and move the batch output to the job's folder."""
     if record.remote is not None:
         path = output_path(store.deck, record.remote.token, record.remote.task)
         with suppress(OSError):

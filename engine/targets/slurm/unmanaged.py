@@ -58,6 +58,7 @@ class UnmanagedMirror:
         return [entry.slurm_id for job, entry in self._entries.items() if str(job) in ids]
 
     def update(self, sample: QueueSample | None, settings: Settings, watched: bool) -> None:
+        """List the jobs in a new sample, and read their logs while a console looks on."""
         if sample is not None and sample is not self._sample:
             self._publish(sample)
             self._sample = sample
@@ -107,7 +108,7 @@ class UnmanagedMirror:
 
 
 def log_path(job: SlurmJob) -> str:
-    """squeue gives the pattern, and not the file's name."""
+    """Return a job's output file, by filling in the pattern that squeue gives."""
     array, _, task = job.id.partition("_")
     values = {"j": job.number, "A": array, "a": task or 4294967294, "x": job.name, "%": "%"}
     values.update(u=getpass.getuser(), N=re.split(r"[,\[]", job.nodes)[0], n=0, t=0, s="batch")

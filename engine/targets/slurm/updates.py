@@ -13,7 +13,7 @@ from gpudeck.engine.targets.slurm.tracking import lost_a_parent
 
 
 def is_outdated(record: Record, config: SlurmConfig | None, records: Mapping[int, Record]) -> bool:
-    """Whether its submission must be withdrawn."""
+    """Say whether a job's submission no longer fits the job, and must be withdrawn."""
     assert record.remote is not None
     if record.state in STARTED:
         return False
@@ -27,6 +27,7 @@ def is_outdated(record: Record, config: SlurmConfig | None, records: Mapping[int
 
 
 def change_for(record: Record, nice_values: Mapping[int, int]) -> FieldChange | None:
+    """Return the next change that Slurm must make to a job, if there is one."""
     assert record.remote is not None
     remote = record.remote
     if (remote.withdrawn and record.state not in STARTED) or record.stop == "cancel":

@@ -1,4 +1,4 @@
-"""What it means for an attempt that Slurm ended its allocation."""
+"""Decides the result of an attempt whose allocation Slurm has ended."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _STATES = {
 
 
 def may_continue(record: Record, summary: RunSummary | None) -> bool:
-    """Whether a job gets another allocation: by default, only if it would go on where it was.
+    """Say whether a job gets another allocation: by default, only if it would resume.
 
     `summary` is None while the job has yet to be told to save.
     """
@@ -36,18 +36,24 @@ def may_continue(record: Record, summary: RunSummary | None) -> bool:
 
 
 def state_from_output(output: str) -> str:
-    """For a job that Slurm has forgotten, on a cluster with no accounting."""
+    """Infer a job's last state from its batch output, when Slurm has forgotten the job."""
     notes = _CANCEL_NOTICE.findall(output)
     return _STATES.get(notes[-1].strip(), "CANCELLED") if notes else "FORGOTTEN"
 
 
 def requeued(output: str) -> SlurmJob:
-    """A job that Slurm has put back in its queue. A node that fails writes nothing."""
+    """Describe a job that Slurm has put back in its queue, with the cause from its output.
+
+    A node that fails writes nothing there.
+    """
     return SlurmJob("", "REQUEUED", reason=state_from_output(output))
 
 
 def verdict(record: Record, last: Status, job: SlurmJob, now: float) -> Status:
-    """`last` is what the supervisor last wrote, which may be a result that lacks its cause."""
+    """Return an attempt's result, from its last status and the state that Slurm gives.
+
+    `last` is what the supervisor last wrote, which may be a result that lacks its cause.
+    """
     signalled = last.stopped == "signal"
     last = last._replace(
         time=last.time if signalled else min(now, job.ended_at or now),

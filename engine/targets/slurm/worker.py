@@ -23,12 +23,17 @@ SOONEST = 2.0  # seconds between queries, however often the user acts
 
 
 class QueueSample(NamedTuple):
+    """Holds the user's jobs as Slurm listed them at one time."""
+
     time: float  # when it was asked for
     jobs: Mapping[str, SlurmJob]
 
 
 class SlurmWorker:
-    """The daemon sets `environment`, `interval` and `watched`, and reads the rest."""
+    """Runs requests and polls Slurm, in a thread of its own.
+
+    The daemon sets `environment`, `interval` and `watched`, and reads the other attributes.
+    """
 
     def __init__(self, lock_path: str, on_news: Callable[[], object]) -> None:
         self.environment: Mapping[str, str] = {}
@@ -49,7 +54,7 @@ class SlurmWorker:
         self._requests.put(request)
 
     def hurry(self) -> None:
-        """Ask as soon as the requests so far are carried out."""
+        """Poll Slurm as soon as the requests so far are carried out."""
         self._hurried = True
         self._requests.put(None)
 

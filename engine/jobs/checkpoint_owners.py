@@ -264,6 +264,6 @@ def _mentions(text: str, name: str, *, or_inside: bool) -> Iterator[tuple[str, i
         folder = _SEPARATOR.split(before)[-1]
         claim = _SAVED if _SAVING.search(f"{before} {after}") else _NAMED
         depth = len(re.findall(r"/[\w.]", _SEPARATOR.split(after)[0]))
-        is_meant = or_inside or depth <= (claim == _SAVED)
+        is_meant = or_inside or depth == 0 or (depth == 1 and claim == _SAVED)
         if is_meant and folder[-1:] in ("", "/") and "\0" not in folder:
             yield folder + name, claim

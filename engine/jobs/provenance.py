@@ -84,7 +84,11 @@ def site_folders(python: str | None) -> list[str]:
 
 def _packages(python: str | None) -> dict[str, str]:
     names = sorted(name for folder in site_folders(python) for name in os.listdir(folder))
-    pairs = (name[:-10].partition("-") for name in names if name.endswith(".dist-info"))
+    pairs = (
+        name.removesuffix(".dist-info").partition("-")
+        for name in names
+        if name.endswith(".dist-info")
+    )
     return {package.lower().replace("_", "-"): version for package, _, version in pairs}
 
 

@@ -66,7 +66,8 @@ def _open_quote(text: str, end: int) -> str:
             index += 1
         elif prefix.startswith("$(", index) or (char == "(" and not quote):
             stack.append("")
-            index += char == "$"
+            if char == "$":
+                index += 1
         elif char == '"':
             stack[-1] = "" if quote else '"'
         elif quote:

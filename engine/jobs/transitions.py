@@ -133,7 +133,7 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
     )._replace(stop=None, progress=summary.progress, loss=summary.metrics.get("loss"))
     if state in ("failed", "lost", "queued") and record.stop not in ("cancel", "prune"):
         if state == "queued" or (result.lost and record.stop == "preempt"):
-            continued = record.continued + (result.stopped == "continue")
+            continued = record.continued + 1 if result.stopped == "continue" else record.continued
             return _queued(ended.with_attempt(state="cancelled"))._replace(continued=continued)
         restarts = sum(attempt.reason == _INTRUDED for attempt in record.attempts)
         is_free = cause == "cuda_oom" and intruded and restarts < FREE_RESTARTS

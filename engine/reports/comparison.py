@@ -95,7 +95,8 @@ def _differing(rows: Iterable[Row]) -> set[tuple[str, str]]:
         for key, value in row.params.items():
             if not (row.output and f"{value}/".startswith(f"{row.output}/")):
                 shown = repr(value)
-                alike[row.kind, key] += first.setdefault((row.kind, key), shown) == shown
+                if first.setdefault((row.kind, key), shown) == shown:
+                    alike[row.kind, key] += 1
     return {(kind, key) for (kind, key), count in alike.items() if count < counts[kind]}
 
 

@@ -29,7 +29,8 @@ class ResourcePool:
         self.cpus -= demand.cpus
         # A reservation counts before it is allocated, and a job that outgrows it counts in full.
         self.memory -= max(demand.memory, job.memory)
-        self.cpu_jobs -= not (demand.gpus or demand.cpus)
+        if not (demand.gpus or demand.cpus):
+            self.cpu_jobs -= 1
         self.locks.update(dict.fromkeys(demand.locks, job.id))
         for uuid in job.uuids:
             if demand.gpu_memory:

@@ -62,7 +62,8 @@ class LocalChecker:
         if inventory.broken and not inventory.slots:
             self._warn(f"{inventory.problem} Jobs get no GPU unless you pass --gpus.")
         demands = Demand(visible=spec.visible), Demand(gpu_ids=allowed)
-        return int(any(all(d.accepts(slot) for d in demands) for slot in inventory.slots))
+        usable = any(all(d.accepts(slot) for d in demands) for slot in inventory.slots)
+        return 1 if usable else 0
 
     def _check_demand(self, demand: Demand) -> None:
         if demand in self._possible:

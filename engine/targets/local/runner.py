@@ -122,7 +122,7 @@ class LocalRunner(DaemonStep):
         return self._occupancy.assess(sample, holders, this.settings, this.store.now)
 
     def _publish(self, report: GpuReport) -> None:
-        simulate = self._watch.simulate or "" if self._watch else ""
+        simulate = (self._watch.simulate or "") if self._watch else ""
         saved = self._occupancy.saved_state()
         data = {"report": report.to_json(), "memory": saved, "simulate": simulate}
         write_atomic(self._deck.runtime("gpus.json"), strict_json.dumps(data))
@@ -133,7 +133,8 @@ class LocalRunner(DaemonStep):
         attempt, diagnosis = record.attempt, result.summary.diagnosis
         # Whoever took the memory may have arrived since the last sample.
         out_of_memory = diagnosis is not None and diagnosis.cause == "cuda_oom" and attempt.uuids
-        if out_of_memory and report.time < result.time > this.store.now - SAMPLE_PATIENCE:
+        just_ended = result.time > this.store.now - SAMPLE_PATIENCE
+        if out_of_memory and just_ended and report.time < result.time:
             self._gpu_watch(this).hurry()
             return False
         arrived = self._occupancy.arrived

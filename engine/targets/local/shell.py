@@ -39,9 +39,9 @@ def run_on_terminal(context: SubmitContext, spec: Spec, say: Callable[[str], Non
             ensure_daemon(store.deck, unless_stopped=True)
             if result.stopped:
                 say(f"#{job} was stopped: {result.stopped.replace('_', ' ')}.")
-            return (
-                128 + result.signal if result.signal else result.exit_code or bool(result.stopped)
-            )
+            if result.signal:
+                return 128 + result.signal
+            return result.exit_code or (1 if result.stopped else 0)
     say(f"#{job} was cancelled before it started.")
     return 1
 

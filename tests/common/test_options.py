@@ -1,31 +1,23 @@
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+"""An option's declaration says how it is written, completed and grouped."""
 
-import gpudeck
-from gpudeck.common.options import build
-from gpudeck.engine.model.options import JobOptions, option_text
+from gpudeck.common import options as o
 
 
-@pytest.mark.parametrize(
-    ("values", "message"),
-    [
-        ({"gpu-mem": "1G"}, "Did you mean 'gpu_memory'"),
-        ({"gpus": "two"}, "gpus: 'two' is not a number"),
-        ({"gpus": -1}, "0 or more"),
-        ({"gpu_memory": 20}, "add a unit"),
-        ({"time": "10:30"}, "not a duration"),
-        ({"name": "a\x1b[2J"}, "printable"),
-        ({"env": "A"}, "not NAME=VALUE"),
-        ({"output": "a", "output_dir": "b"}, "a second time"),
-    ],
-)
-def test_a_bad_option_is_named(values, message):
-    with pytest.raises(gpudeck.UserError, match=message):
-        build(JobOptions, values)
+class Example(o.Values):
+    limit = o.option(o.at_least(1, o.size), "", section="Sizes")
+    mode = o.option(o.choice("fast", "exact"), "", section="Other")
+    waits = o.option(o.duration, "", repeat=True, section="Sizes")
+    folder = o.option(o.text, "", completer="folder", format=str.upper, section="Other")
 
 
-@given(st.integers(1 << 20, 1 << 45), st.integers(1, 10**7))
-def test_an_option_shown_as_text_parses_back(size, seconds):
-    texts = {"memory": option_text("memory", size), "time": option_text("time", seconds)}
-    assert build(JobOptions, texts).given() == {"memory": size, "time": seconds}
+def test_a_parser_brings_its_formatter_and_completer_unless_others_are_named():
+    limit, mode, waits, folder = o.declared(Example).values()
+    assert (limit.to_text(1536 << 20), limit.to_text(None)) == ("1536M", "")
+    assert waits.to_text((7200, 90)) == "2h 90s"
+    assert mode.completer == ("fast", "exact")
+    assert (folder.completer, folder.to_text("a")) == ("folder", "A")
+
+
+def test_options_are_grouped_by_section_in_the_order_declared():
+    sections = [(title, list(options)) for title, options in o.by_section(Example).items()]
+    assert sections == [("Sizes", ["limit", "waits"]), ("Other", ["mode", "folder"])]

@@ -54,7 +54,7 @@ def test_a_job_that_was_replaced_is_left_out_unless_asked_for(deck):
     run(deck, write(SWEEP), set={"first": 0.5})
     run(deck, "study.yaml", set={"first": 0.5, "last": 0.1})
     assert [row.id for row in deck.report()] == [2]
-    assert [row.id for row in deck.report(replaced_too=True)] == [2, 1]
+    assert [row.id for row in deck.report(all=True)] == [2, 1]
     assert [row.id for row in deck.report(["1-2"])] == [2, 1]
 
 

@@ -337,9 +337,9 @@ class Deck:
 
     def doctor(self) -> list[Finding]:
         """Check the settings, state folder, driver, terminal, extras and cluster."""
-        from gpudeck.engine.doctor import check_up
+        from gpudeck.engine.doctor import run_checks
 
-        return check_up(self)
+        return run_checks(self)
 
     def check_store(self) -> None:
         """Read the whole store, and rebuild it from the job folders if it is damaged."""
@@ -370,7 +370,7 @@ class Deck:
         return install(self.folder)
 
     def catch_up(self) -> None:
-        """Bring jobs up to date that are under way with no daemon, as after a reboot."""
+        """Update the jobs that are under way with no daemon, as after a reboot."""
         daemon_control.catch_up(self._context)
 
     # Acting. Each returns the jobs that it changed, and raises only if it fits none of them.

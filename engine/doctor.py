@@ -1,4 +1,4 @@
-"""The checks behind `gpudeck doctor`. Each says what it found, and how to mend a fault."""
+"""Runs the checks of `gpudeck doctor`. Each says what it found, and how to mend a fault."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class CheckedDeck(Protocol):
     def memory(self) -> SystemMemory: ...
 
 
-def check_up(deck: CheckedDeck) -> list[Finding]:
+def run_checks(deck: CheckedDeck) -> list[Finding]:
     """Run every check. One that raises gives a fault, and the rest still run."""
     checks: dict[str, Callable[[CheckedDeck], Iterator[Verdict]]] = {
         "settings": _settings,

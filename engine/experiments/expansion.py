@@ -15,19 +15,24 @@ from typing import Any, Literal
 from gpudeck.backends.protocol.backend import options_class
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.common.scalars import meaning, parameter, plain, plain_options
+from gpudeck.common.scalars import (
+    parsed_value,
+    resolve_options,
+    resolve_parameters,
+    resolve_scalars,
+)
 from gpudeck.common.words import as_word
-from gpudeck.engine.experiments.definitions import OWN_NAMES, Definition, Experiment
+from gpudeck.engine.experiments.definitions import OWN_NAMES, Experiment, JobDefinition
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.experiments.fingerprints import fingerprint
 from gpudeck.engine.experiments.plan import (
-    Link,
-    Planned,
+    PlannedDependency,
+    PlannedJob,
     default_output,
     digest,
-    entries,
     folder_name,
     job_key,
+    nested_entries,
 )
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.experiments.scope import Scope, UnknownName
@@ -36,8 +41,8 @@ from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.options import JobOptions, label
 from gpudeck.engine.submission.intake import absolute
-from gpudeck.engine.submission.sweeps import Point, plain_backend, point_name
-from gpudeck.engine.submission.volume import Volume, stored_size
+from gpudeck.engine.submission.sweeps import Point, point_name, resolve_backend_options
+from gpudeck.engine.submission.text_budget import TextBudget, stored_size
 
 GpuCount = Callable[[Mapping[str, Any]], int]  # from a job's options
 _OUTPUT_KEYS = ("output", "output_dir", "output-dir")
@@ -46,17 +51,18 @@ _AFTER: dict[str, Literal["done", "ended"]] = {"after": "done", "after_any": "en
 
 
 def expand(
-    experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, volume: Volume
-) -> list[Planned]:
+    experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, budget: TextBudget
+) -> list[PlannedJob]:
+    """Return the file's jobs in the order written, with one for each point of a sweep."""
     try:
-        file = _File(experiment, environment, gpus, volume)
+        file = _File(experiment, environment, gpus, budget)
         return [job.plan() for definition in experiment.jobs for job in file.named[definition.name]]
     except RecursionError:
         raise experiment.top.error("its ${names} lead through too many others.") from None
 
 
-def with_pools(jobs: Sequence[Planned]) -> Iterator[Planned]:
-    """Marks the runs of a pruned sweep, which are compared only with those of this very sweep."""
+def with_pools(jobs: Sequence[PlannedJob]) -> Iterator[PlannedJob]:
+    """Give the runs of each pruned sweep a shared id, so that only they are compared."""
     for _, family in groupby(jobs, lambda job: job.family):
         points = list(family)
         if points[0].draft.experiment.prune is None:
@@ -69,10 +75,16 @@ def with_pools(jobs: Sequence[Planned]) -> Iterator[Planned]:
 
 
 class _File:
+    """Holds what the jobs of one file share, and finds each by its name."""
+
     def __init__(
-        self, experiment: Experiment, environment: Mapping[str, str], gpus: GpuCount, volume: Volume
+        self,
+        experiment: Experiment,
+        environment: Mapping[str, str],
+        gpus: GpuCount,
+        budget: TextBudget,
     ) -> None:
-        self.environment, self.gpus, self.volume = environment, gpus, volume
+        self.environment, self.gpus, self.budget = environment, gpus, budget
         self.variables, self.folder = experiment.variables, experiment.folder
         self.group = self._top_level(experiment, "group", stem_of(experiment.top), label)
         self.root = absolute(self._top_level(experiment, "output", "runs", o.text), self.folder)
@@ -86,16 +98,20 @@ class _File:
         written = experiment.top.get(key)
         try:
             scope = Scope(self.variables, self.environment)
-            return str(parse(default if meaning(written) is None else fill_all(written, scope)))
+            return str(
+                parse(default if parsed_value(written) is None else fill_all(written, scope))
+            )
         except (UserError, ValueError) as error:
             raise experiment.top.error(f"{key}: {str(error).rstrip('.')}.", key) from None
 
 
 class _Job:
-    def __init__(self, file: _File, definition: Definition, point: Point) -> None:
+    """Works out one job's name, output and draft, which may refer to other jobs."""
+
+    def __init__(self, file: _File, definition: JobDefinition, point: Point) -> None:
         self.file, self.definition, self.point = file, definition, point
         self.values = ChainMap(dict(point), file.variables)
-        self._links: dict[Link, None] = {}
+        self._links: dict[PlannedDependency, None] = {}
         self._finding_output = False
         self._counted = 0
 
@@ -113,7 +129,9 @@ class _Job:
     def output(self) -> str:
         action = self.definition.action if isinstance(self.definition.action, dict) else {}
         given = [*map(action.get, _OUTPUT_KEYS), self.definition.options.get("output")]
-        if (written := next((path for path in given if meaning(path) is not None), None)) is None:
+        if (
+            written := next((path for path in given if parsed_value(path) is not None), None)
+        ) is None:
             return default_output(self.file.root, self.group, self.name)
         with self.located():
             if self._finding_output:
@@ -138,13 +156,15 @@ class _Job:
 
     @cached_property
     def meant(self) -> dict[str, Any]:
-        return {key: parameter(value) for key, value in self.point.items()}
+        """The point's values as parsed."""
+        return {key: resolve_parameters(value) for key, value in self.point.items()}
 
     @cached_property
     def typed(self) -> dict[str, str]:
+        """The point's values as text."""
         return {key: as_word(value) for key, value in self.point.items()}
 
-    def plan(self) -> Planned:
+    def plan(self) -> PlannedJob:
         definition, key = self.definition, self.key
         with self.located():
             scope = self._scope()
@@ -153,7 +173,7 @@ class _Job:
             for option, mode in _AFTER.items():
                 options[option] = self._wait_for(options.get(option), option, mode)
             if "gpus" in scope.used:
-                options["gpus"] = meaning(scope("gpus"))
+                options["gpus"] = parsed_value(scope("gpus"))
             # Neither of these makes it another job.
             neutral = {"gpus": "${gpus}", "python": "${python}"}
             same = self._draft(self._scope(neutral)) if scope.used & set(neutral) else draft
@@ -161,18 +181,18 @@ class _Job:
                 options=options,
                 folder=self.file.folder,
                 sweep=definition.name if self.point else None,
-                params=parameter(fill_all(dict(self.point), scope)),
+                params=resolve_parameters(fill_all(dict(self.point), scope)),
                 experiment=ExperimentFacts(prune=self._pruning(scope)),
                 locate=definition.locate,
             )
             links = tuple(self._links)
             self._count(stored_size(draft) + _ID_SIZE * sum(len(link.keys) for link in links))
             stamp = fingerprint(same, self.file.folder, links)
-        return Planned(key, draft, stamp, links, definition.name)
+        return PlannedJob(key, draft, stamp, links, definition.name)
 
     def _count(self, size: int) -> None:
-        """Tells the submission that this job has come to this many bytes in all."""
-        self.file.volume.add(size - self._counted)
+        """Charge the text budget for this job, which has come to `size` bytes in all."""
+        self.file.budget.add(size - self._counted)
         self._counted = size
 
     def _draft(self, scope: Scope) -> Draft:
@@ -188,7 +208,7 @@ class _Job:
             options["env"] = _variables(options["env"])
         if str(options.get("cwd")) == "~":  # the home folder, though YAML has it for null
             options["cwd"] = "~"
-        options = plain_options(JobOptions, options)
+        options = resolve_options(JobOptions, options)
         options.update(own)
         if kind == "run":
             if isinstance(action, list):
@@ -197,10 +217,10 @@ class _Job:
         if isinstance(action, str):
             action = {_positional(kind): action}
         backend = {key: value for key, value in action.items() if key not in _OUTPUT_KEYS}
-        return Draft(None, options, kind, plain_backend(kind, fill_all(backend, scope)))
+        return Draft(None, options, kind, resolve_backend_options(kind, fill_all(backend, scope)))
 
     def _plain(self, key: str, default: str) -> str:
-        """An option that other jobs' names cannot go into."""
+        """Return an option that may use variables, but may not refer to other jobs."""
         written = fill_all(
             self.definition.options.get(key), Scope(self.values, self.file.environment)
         )
@@ -217,6 +237,7 @@ class _Job:
         return Scope(self.values, self.file.environment, other, names)
 
     def _other(self, name: str) -> object:
+        """Return the value of a name that is no variable, such as `gpus` or `sft.output`."""
         if name == "python":
             return sys.executable
         if name == "output":
@@ -225,11 +246,13 @@ class _Job:
             asked = {k: v for k, v in self.definition.options.items() if k.startswith("gpu")}
             asked["target"] = self.definition.options.get("target")
             asked = fill_all(asked, Scope(self.values, self.file.environment))
-            return self.file.gpus(plain_options(JobOptions, asked))
+            return self.file.gpus(resolve_options(JobOptions, asked))
         job, _, field = name.rpartition(".")
         jobs = self.file.named[job]
         if field == "best":
-            self._links[Link("best", tuple(job.key for job in jobs), f"${{{name}}}")] = None
+            self._links[
+                PlannedDependency("best", tuple(job.key for job in jobs), f"${{{name}}}")
+            ] = None
             return None  # the job's supervisor fills it in
         if field != "output":
             raise KeyError(name)
@@ -243,11 +266,11 @@ class _Job:
                 f"'{job}' is a sweep, with an output for each point. Write ${{{job}.best}}, "
                 f"or name one point, like ${{{jobs[0].name}.output}}.",
             )
-        self._links[Link("done", (jobs[0].key,))] = None
+        self._links[PlannedDependency("done", (jobs[0].key,))] = None
         return jobs[0].output
 
     def _wait_for(self, written: Any, option: str, mode: Literal["done", "ended"]) -> list[str]:
-        """Links the jobs of this file, and returns the ids of others."""
+        """Note the jobs of this file that an option names, and return the ids of other jobs."""
         ids, named = [], self.file.named
         inherited = not {option, option.replace("_", "-")} & set(self.definition.written)
         for ref in o.parse_values(JobOptions, {option: written}).get(option, ()):
@@ -263,11 +286,11 @@ class _Job:
             for definition in {id(job.definition): job.definition for job in jobs}.values():
                 keys = tuple(job.key for job in jobs if job.definition is definition)
                 lenient = mode == "done" and definition.prune  # its pruned points never are
-                self._links[Link("best" if lenient else mode, keys)] = None
+                self._links[PlannedDependency("best" if lenient else mode, keys)] = None
         return ids
 
     def _pruning(self, scope: Scope) -> dict[str, Any] | None:
-        written = plain(fill_all(self.definition.prune, scope))
+        written = resolve_scalars(fill_all(self.definition.prune, scope))
         if written in (None, False):
             return None
         if not (isinstance(written, dict) or written in (True, "median")):
@@ -276,11 +299,12 @@ class _Job:
 
     @contextmanager
     def located(self) -> Iterator[None]:
+        """Add the file and line to any `UserError` that is raised inside."""
         try:
             yield
         except UnknownName as error:
             places = [self.definition.written, self.definition.options, self.file.variables]
-            for section, key, value in entries(places):
+            for section, key, value in nested_entries(places):
                 words = value if isinstance(value, list) else [value]
                 if any(isinstance(word, str) and error.placeholder in word for word in words):
                     raise section.error(f"in '{self.definition.name}': {error}", key) from None
@@ -291,22 +315,22 @@ class _Job:
 
 
 def _parsed(key: str, value: Any) -> Any:
-    """Parses one job option, and gives None if it has no value."""
-    return o.parse_values(JobOptions, plain_options(JobOptions, {key: value})).get(key)
+    """Parse one job option, or return None if it has no value."""
+    return o.parse_values(JobOptions, resolve_options(JobOptions, {key: value})).get(key)
 
 
 def _variables(env: Any) -> list[str]:
-    """Gives each NAME=VALUE of `env`, which is one of them, a mapping, or a list of either."""
+    """List each NAME=VALUE of `env`, which is one of them, a mapping, or a list of either."""
     found: list[str] = []
     for item in env if isinstance(env, list) else [env]:
         if isinstance(item, dict):
             item = {name: "null" if value is None else value for name, value in item.items()}
-        found += o.parse_values(JobOptions, {"env": meaning(item)}).get("env", ())
+        found += o.parse_values(JobOptions, {"env": parsed_value(item)}).get("env", ())
     return found
 
 
 def _positional(kind: str) -> str:
-    """The option that a lone string sets, as on the command line."""
+    """Return the backend's option that a lone string sets, as on the command line."""
     for name, declaration in o.declared(options_class(kind)).items():
         if declaration.positional:
             return name

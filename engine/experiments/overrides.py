@@ -1,4 +1,4 @@
-"""`--set`: changes a file's values as it is read. Each function says whether the key applied."""
+"""Applies `--set` to a parsed file. Each `set_in_` function says whether the key applied."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from copy import copy
 from typing import Any
 
 from gpudeck.backends.protocol.documents import Section
-from gpudeck.common.scalars import Written, meaning
-from gpudeck.engine.experiments.plan import entries
+from gpudeck.common.scalars import TypedScalar, parsed_value
+from gpudeck.engine.experiments.plan import nested_entries
 
 
 def set_in_experiment(top: Section, key: str, value: Any) -> bool:
-    """A sweep's values, a variable, or a path like `sft.train.max_steps` or `defaults.gpus`."""
-    value = _as_written(value, top)
+    """Set a sweep's values, a variable, or a path like `sft.train.max_steps`."""
+    value = _as_if_from_file(value, top)
     jobs = top["jobs"] if isinstance(top.get("jobs"), Section) else {}
     swept = [name for name, job in jobs.items() if _pin_sweep(top, name, job, key, value)]
     declared = isinstance(top.get("vars"), Section) and key in top["vars"]
@@ -31,7 +31,7 @@ def set_in_experiment(top: Section, key: str, value: Any) -> bool:
 
 
 def set_in_swift(top: Section, key: str, value: Any) -> bool:
-    """An argument that the file has, or with `args.`, `env.` or `requirements.` any key."""
+    """Set an argument that the file has, or any key under `args.`, `env.` or `requirements.`."""
     part, _, name = key.partition(".")
     listed = top["experiment"] if isinstance(top.get("experiment"), list) else []
     holders = [top, *(entry for entry in listed if isinstance(entry, Section))]
@@ -39,22 +39,28 @@ def set_in_swift(top: Section, key: str, value: Any) -> bool:
     part, name = (part, name) if explicit else ("args", key)
     having = [h for h in holders if isinstance(h.get(part), Section) and name in h[part]]
     if not (having or explicit):
-        return key.startswith("eval_") and _assign(top, key.split("."), _as_written(value, top))
-    return all(_assign(holder, [part, name], _as_written(value, top)) for holder in (top, *having))
+        return key.startswith("eval_") and _assign(
+            top, key.split("."), _as_if_from_file(value, top)
+        )
+    return all(
+        _assign(holder, [part, name], _as_if_from_file(value, top)) for holder in (top, *having)
+    )
 
 
 def set_in_mergekit(top: Section, key: str, value: Any) -> bool:
-    """A path like `parameters.weight`, under a key that the config has."""
+    """Set a path like `parameters.weight`, under a key that the config has."""
     path = key.split(".")
-    return path[0] in top and _assign(top, path, _as_written(value, top))
+    return path[0] in top and _assign(top, path, _as_if_from_file(value, top))
 
 
 def settable_names(top: Section) -> list[str]:
-    holders = (value for _, key, value in entries(top) if key in ("vars", "sweep", "args"))
-    return [name for holder in holders for _, name, _ in entries(holder)]
+    """List a file's variables, sweep keys and arguments, to suggest after a misspelling."""
+    holders = (value for _, key, value in nested_entries(top) if key in ("vars", "sweep", "args"))
+    return [name for holder in holders for _, name, _ in nested_entries(holder)]
 
 
 def _pin_sweep(top: Section, name: str, job: Any, key: str, value: Any) -> bool:
+    """Replace the values of one key in a job's sweep, and say whether the sweep has that key."""
     sweep = job.get("sweep") if isinstance(job, Section) else None
     values = value if isinstance(value, list) else [value]
     if isinstance(sweep, Section) and key in sweep:
@@ -64,7 +70,9 @@ def _pin_sweep(top: Section, name: str, job: Any, key: str, value: Any) -> bool:
     points: dict[str, Any] = {}
     for point in sweep:
         for one in values:
-            pinned = _as_written({**point, key: one}, top) if isinstance(point, Section) else point
+            pinned = (
+                _as_if_from_file({**point, key: one}, top) if isinstance(point, Section) else point
+            )
             points[repr(pinned)] = pinned
     return _assign(top, ["jobs", name, "sweep"], list(points.values()))
 
@@ -74,14 +82,17 @@ def _is_used(top: Section, key: str) -> bool:
 
 
 def _assign(section: Any, path: list[str], value: Any) -> bool:
-    """Copies each mapping on the way, as YAML's aliases may share it with other jobs."""
+    """Set the value at a path, and say whether the path could be followed.
+
+    Each mapping on the way is copied, as YAML's aliases may share it with other jobs.
+    """
     for step, following in zip(path, [*path[1:], None], strict=True):
         slot: Any = step
         if isinstance(section, list) and step.isdecimal() and int(step) < len(section):
             slot = int(step)
         elif isinstance(section, Section):
             section.lines = {step: section.line, **section.lines}
-            if following is not None and meaning(section.get(step)) is None:
+            if following is not None and parsed_value(section.get(step)) is None:
                 section[step] = Section(section.path, section.lines[step])
         else:
             return False
@@ -90,13 +101,15 @@ def _assign(section: Any, path: list[str], value: Any) -> bool:
     return True
 
 
-def _as_written(value: Any, top: Section) -> Any:
-    """A value from Python, in the types that a file gives."""
+def _as_if_from_file(value: Any, top: Section) -> Any:
+    """Convert a value from Python to the types that a parsed file has."""
     if isinstance(value, dict):
         section = Section(top.path)
-        section.update({str(key): _as_written(item, top) for key, item in value.items()})
+        section.update({str(key): _as_if_from_file(item, top) for key, item in value.items()})
         section.lines = dict.fromkeys(section, 1)
         return section
     if isinstance(value, list | tuple):
-        return [_as_written(item, top) for item in value]
-    return value if value is None or isinstance(value, str | int | float | Written) else str(value)
+        return [_as_if_from_file(item, top) for item in value]
+    return (
+        value if value is None or isinstance(value, str | int | float | TypedScalar) else str(value)
+    )

@@ -1,4 +1,4 @@
-"""Every change of a job's state, as pure functions from one record to the next."""
+"""Defines every change of a job's state, as a pure function from one record to the next."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import ENDED, NOT_SCHEDULED, STARTED, WAITING, Outcome, State
 
 UNFIXABLE = ("missing_module", "bad_arguments", "diverged")  # a retry would fail the same way
-QUICK = 300.0  # long enough to load a large model and fail on the first step
-EXCUSES = 3  # free restarts after an intruder; more would suggest that we misjudge whose it is
+QUICK_FAILURE = 300.0  # long enough to load a large model and fail on the first step
+FREE_RESTARTS = 3  # after an intruder; more would suggest that we misjudge whose it is
 _INTRUDED = "CUDA out of memory after someone else's process arrived; no retry was used"
 _UNDER_WAY = STARTED | {"queued", "held"}
 _STOPPING = {"cancel": "being cancelled", "preempt": "being preempted", "prune": "being pruned"}
 
 
 class Refused(Exception):
-    """The action does not apply. The message goes after the job's name."""
+    """Says that an action does not apply to a job. The message goes after the job's name."""
 
 
 def _require(record: Record, states: frozenset[State] | tuple[State, ...], advice: str) -> None:
@@ -112,7 +112,10 @@ def settle(record: Record, parents: Mapping[int, Outcome], now: float) -> Record
 
 
 def conclude(record: Record, result: Status, *, intruded: bool = False) -> Record:
-    """End the running attempt. `intruded`: someone else's process arrived on its GPUs."""
+    """End the running attempt, and queue the job again if it is to be retried or resumed.
+
+    `intruded` says that someone else's process arrived on its GPUs.
+    """
     _require(record, STARTED, "it has no attempt to end")
     summary = result.summary
     cause = summary.diagnosis.cause if summary.diagnosis else None
@@ -130,11 +133,11 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
     )._replace(stop=None, progress=summary.progress, loss=summary.metrics.get("loss"))
     if state in ("failed", "lost", "queued") and record.stop not in ("cancel", "prune"):
         if state == "queued" or (result.lost and record.stop == "preempt"):
-            continued = record.continued + (result.stopped == "continue")
+            continued = record.continued + 1 if result.stopped == "continue" else record.continued
             return _queued(ended.with_attempt(state="cancelled"))._replace(continued=continued)
-        excuses = sum(attempt.reason == _INTRUDED for attempt in record.attempts)
-        excused = cause == "cuda_oom" and intruded and excuses < EXCUSES
-        if excused and may_restart(record, result) and not record.spec.terminal:
+        restarts = sum(attempt.reason == _INTRUDED for attempt in record.attempts)
+        is_free = cause == "cuda_oom" and intruded and restarts < FREE_RESTARTS
+        if is_free and may_restart(record, result) and not record.spec.terminal:
             return _queued(ended.with_attempt(reason=_INTRUDED))
         if record.failures < record.spec.options.retries and not record.spec.terminal:
             if cause not in UNFIXABLE:
@@ -146,12 +149,14 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
 
 
 def may_restart(record: Record, last: Status) -> bool:
-    """Whether a job may be started again unasked: it resumes, or it has no work to overwrite."""
+    """Say whether a job may be started again unasked: it resumes, or has no work to overwrite."""
     spec, summary = record.spec, last.summary
     if spec.backend is not None or spec.options.preemptible or spec.options.resume_args:
         return True
     stepped = summary.progress is not None and bool(summary.progress.step)
-    return not (summary.checkpoint or stepped or last.time - record.attempt.started_at > QUICK)
+    return not (
+        summary.checkpoint or stepped or last.time - record.attempt.started_at > QUICK_FAILURE
+    )
 
 
 def _verdict(result: Status, cause: str | None) -> tuple[State, str | None]:
@@ -181,12 +186,12 @@ def _verdict(result: Status, cause: str | None) -> tuple[State, str | None]:
 
 
 def _queued(record: Record) -> Record:
-    """Back in the queue. The store then settles whether it is ready."""
+    """Put a job back in the queue. The store then settles whether it is ready."""
     return record._replace(state="queued", reason=None, ready=False, ended_at=None)
 
 
 def job_list(jobs: list[int]) -> str:
-    """`#3, #4, #5 and 9 more`."""
+    """Write ids like `#3, #4, #5 and 9 more`."""
     ids = sorted(set(jobs))
     more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
     return ", ".join(f"#{job}" for job in ids[:3]) + more

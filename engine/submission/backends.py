@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gpudeck.backends.protocol.backend import BackendOptions, Submission, options_class
+from gpudeck.backends.protocol.backend import BackendOptions, CheckContext, options_class
 from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.common.errors import UserError
@@ -18,7 +18,7 @@ from gpudeck.engine.settings.config_file import Settings
 
 
 def with_defaults(kind: str, given: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """The given options, and those from the settings that they do not override."""
+    """Return the given options, and those from the settings that they do not override."""
     known = spellings(options_class(kind))
 
     def field(key: str) -> str:
@@ -30,6 +30,7 @@ def with_defaults(kind: str, given: Mapping[str, Any], settings: Settings) -> di
 
 
 def backend_options(spec: Spec) -> BackendOptions:
+    """Parse a backend job's own options."""
     return build(options_class(spec.kind), {**(spec.backend or {}), "output": spec.options.output})
 
 
@@ -40,11 +41,11 @@ def check_backend(
     warn: Callable[[str], None],
     memo: dict[Any, Any],
 ) -> tuple[Spec, bool]:
-    """The spec with its output and parameters settled, and whether the job wants a GPU."""
+    """Check a backend job. Return its spec with output and parameters, and if it wants a GPU."""
     assert spec.backend is not None and spec.python and spec.options.cwd
     if spec.options.resume_args:
         raise UserError(f"resume_args is for `run` jobs, not {spec.kind}.", key="resume_args")
-    submission = Submission(spec.options.cwd, spec.python, expected, warn, memo)
+    submission = CheckContext(spec.options.cwd, spec.python, expected, warn, memo)
     given = with_defaults(spec.kind, spec.backend, settings)
     for key in ("output", "output_dir", "output-dir"):
         if (output := given.pop(key, None)) is not None:
@@ -70,12 +71,13 @@ def explain_backend(spec: Spec, environment: Mapping[str, str]) -> dict[str, Any
     if spec.backend is None:
         raise UserError("Only a train, merge, export or eval job has a plan to explain.")
     assert spec.options.cwd and spec.python
-    plan = backend_options(spec).explain(Submission(spec.options.cwd, spec.python))
+    plan = backend_options(spec).explain(CheckContext(spec.options.cwd, spec.python))
     about = {"kind": spec.kind, "gpus": spec.options.gpus, "output": spec.options.output}
     return {**about, **secrets_in(spec, environment).mask(plan)}
 
 
 def require_in(python: str, kind: str, requirements: Mapping[str, str]) -> None:
+    """Raise unless this Python has the packages that a job of this kind needs."""
     if python == sys.executable:
         require(kind, requirements)
         return

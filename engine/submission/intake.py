@@ -11,7 +11,7 @@ from gpudeck.common.options import parse_values
 from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
-from gpudeck.engine.model.draft import Draft, Need
+from gpudeck.engine.model.draft import Dependency, Draft
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.adopted_settings import adopt_settings
@@ -20,7 +20,7 @@ from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
 from gpudeck.engine.targets.base import Checker, Target
 from gpudeck.engine.targets.table import target_named
-from gpudeck.engine.wake import ensure_daemon, make_room_for_jobs
+from gpudeck.engine.wake import ensure_daemon, replace_limited_daemon
 
 if TYPE_CHECKING:
     from gpudeck.engine.submission.upstream import Upstream
@@ -29,7 +29,7 @@ NAME_MAX = 255
 
 
 class Intake:
-    """One submission. Whatever is slow to check is checked once for all of its jobs."""
+    """Checks and stores the jobs of one submission, making each slow check once for them all."""
 
     def __init__(
         self,
@@ -45,9 +45,11 @@ class Intake:
         self._checkers: dict[Target, Checker] = {}
 
     def warn(self, message: str) -> None:
+        """Show a warning, once for the whole submission."""
         self.once(("warning", message), lambda: self._warn(message))
 
     def check(self, drafts: Sequence[Draft]) -> list[Spec]:
+        """Return a spec for each draft, or raise for the first that is wrong."""
         if len(drafts) > self.settings.max_jobs:
             raise UserError(
                 f"That is {len(drafts):,} jobs, and the limit is {self.settings.max_jobs:,}. "
@@ -62,9 +64,9 @@ class Intake:
         return specs
 
     def queue(self, specs: Sequence[Spec]) -> list[Record]:
-        """Store them, all or none, and wake the daemon."""
+        """Store the jobs, all or none, and wake the daemon."""
         specs = self.with_snapshots(specs)
-        self.make_room()
+        self.ensure_daemon_limits()
         records = self.store.write(lambda store: store.add(self.admit(store, specs)))
         ensure_daemon(self.store.deck)
         return records
@@ -78,19 +80,21 @@ class Intake:
         return [spec._replace(submitter=name) for spec in specs]
 
     def with_snapshots(self, specs: Sequence[Spec]) -> list[Spec]:
+        """Return the specs, each with a snapshot if it wants one and can have it."""
         if all(spec.snapshot or not spec.wants_snapshot for spec in specs):
             return list(specs)
-        from gpudeck.engine.submission.freezing import frozen
+        from gpudeck.engine.submission.freezing import attach_snapshots
 
-        return frozen(specs, self.store.deck, self.settings, self.warn)
+        return attach_snapshots(specs, self.store.deck, self.settings, self.warn)
 
-    def make_room(self) -> None:
-        """See that the daemon can give jobs the submitter's limits. Call it before storing them."""
-        make_room_for_jobs(
+    def ensure_daemon_limits(self) -> None:
+        """Replace a daemon that cannot give jobs our ulimits. Call it before storing them."""
+        replace_limited_daemon(
             self.store.deck, lambda: self.store.read(lambda store: store.any("state = 'queued'"))
         )
 
     def environment(self, options: JobOptions) -> dict[str, str]:
+        """Return the variables that a job with these options would get."""
         return {**venvs.activated(self.submitter.environment, options.venv), **options.variables()}
 
     def _check(self, draft: Draft, batch: Sequence[Spec]) -> Spec:
@@ -133,6 +137,7 @@ class Intake:
         return self._checkers[target]
 
     def _fit_to_show(self, error: UserError, draft: Draft) -> UserError:
+        """Return the error with secrets masked, and with the draft's file and line."""
         from gpudeck.common.secrets import Secrets
 
         words = [draft.command] if isinstance(draft.command, str) else draft.command or ()
@@ -163,9 +168,9 @@ class Intake:
             return None
         return tuple(word.strip() for word in value.split(",") if word.strip())
 
-    def _needs(self, done: tuple[str, ...], ended: tuple[str, ...]) -> tuple[Need, ...]:
-        needs = [Need("done", self._upstream.ids(done, "after"))] if done else []
-        needs += [Need("ended", self._upstream.ids(ended, "after_any"))] if ended else []
+    def _needs(self, done: tuple[str, ...], ended: tuple[str, ...]) -> tuple[Dependency, ...]:
+        needs = [Dependency("done", self._upstream.ids(done, "after"))] if done else []
+        needs += [Dependency("ended", self._upstream.ids(ended, "after_any"))] if ended else []
         return tuple(needs)
 
     @cached_property
@@ -202,16 +207,19 @@ class Intake:
         return spec._replace(command=words, shell=bool(shell))
 
     def once(self, key: object, work: Callable[[], Any]) -> Any:
+        """Return what the work gives, doing it only the first time that the key is seen."""
         if key not in self.memo:
             self.memo[key] = work()
         return self.memo[key]
 
 
 def absolute(path: str, folder: str) -> str:
+    """Return a path as seen from a folder, with `~` expanded."""
     return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
 
 
 def output_path(path: str, folder: str) -> str:
+    """Return an output's absolute path, or raise if a name in it is too long."""
     path = absolute(path, folder)
     if max(map(len, os.fsencode(path).split(b"/"))) > NAME_MAX:
         raise UserError(f"A name in the output is over {NAME_MAX} bytes long.", key="output")

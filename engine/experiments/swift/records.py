@@ -1,4 +1,4 @@
-"""An experiment's result record, `<name>.json`, in the form that ms-swift's runner writes."""
+"""Reads and writes an experiment's result record, `<name>.json`, as ms-swift's runner does."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text, write_atomic
 from gpudeck.engine.model.experiment import SwiftTask
 
-OWN = "record.json"  # in the experiment's output
-EXPORTED = "model"  # likewise
+RECORD_FILE = "record.json"  # in the experiment's output
+EXPORT_FOLDER = "model"  # likewise
 
 
 def read_for(task: SwiftTask) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def write_for(task: SwiftTask, content: dict[str, Any]) -> None:
 
 
 def read(path: str) -> dict[str, Any]:
-    """Empty if there is none."""
+    """Return the record in a file, or an empty one if there is no such file."""
     if not os.path.exists(path):
         return {}
     try:
@@ -44,6 +44,7 @@ def read(path: str) -> dict[str, Any]:
     return content
 
 
-def has(path: str, *, scores: bool) -> bool:
+def is_recorded(path: str, *, scores: bool) -> bool:
+    """Say whether there is a record at this path, and with `scores` whether it has those."""
     content = read(path)
     return bool(content) and (not scores or bool(content["record"].get("eval_result")))

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from gpudeck.engine.scheduling.inputs import Demand, Waiting
+from gpudeck.engine.scheduling.inputs import Demand, WaitingJob
 from gpudeck.engine.store.writes import Transaction
 
 
 class Backlog:
+    """Holds the local jobs that are ready to start, as the scheduler takes them."""
+
     def __init__(self) -> None:
-        self.jobs: dict[int, Waiting] = {}
+        self.jobs: dict[int, WaitingJob] = {}
         self.terminals: dict[int, str] = {}  # the clients that wait to run a shell
         self._reasons: dict[int, str | None] = {}
         self._revision: int | None = None
 
     def refresh(self, store: Transaction) -> None:
+        """Read the jobs that have changed since the last call."""
         if self._revision is None or store.fact("removed_at", 0) > self._revision:
             self.jobs, self.terminals, self._reasons = {}, {}, {}
             changed = store.ids("state = 'queued'")
@@ -28,7 +31,7 @@ class Backlog:
             if record and record.ready and record.spec.is_local and not record.remote:
                 demand = Demand.of(record.spec)
                 demand = demands.setdefault(demand, demand)
-                self.jobs[job] = Waiting(
+                self.jobs[job] = WaitingJob(
                     job, record.spec.options.priority, demand, record.queued_at
                 )
                 self._reasons[job] = record.reason

@@ -12,25 +12,27 @@ from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes.processes import boot_id
 from gpudeck.engine.supervisor.process_tree import send_to_workers, survivors
-from gpudeck.engine.targets.attempts import vanished
+from gpudeck.engine.targets.attempts import result_from_last_status
 
 REASON = "its supervisor died; it keeps its GPUs until its processes end"
 
 
 class Orphans:
+    """Follows the attempts whose supervisors have died."""
+
     def __init__(self, deck: DeckFolder) -> None:
         self._deck = deck
         self._stopping: dict[str, tuple[str, float]] = {}  # by token: why, and when to kill
 
     def poll(self, record: Record, this: Pass) -> Status | None:
-        """The result, once no process is left."""
+        """Signal an attempt's processes as needed, and return its result once none is left."""
         attempt, now, limit = record.attempt, this.store.now, record.spec.options.time
         folder = AttemptFolder.latest(self._deck, record)
         status = folder.status() or Status(now)
         alive = survivors(attempt.token, status.process) if attempt.boot == boot_id() else []
         if not alive:
             why, _ = self._stopping.pop(attempt.token, (None, 0))
-            result = vanished(self._deck, record, why)
+            result = result_from_last_status(self._deck, record, why)
             if why:
                 result = result.with_diagnosis(stop_diagnosis(why, record.spec.options))
             with suppress(OSError):

@@ -1,9 +1,0 @@
-"""A point of a sweep, as pruning sees it."""
-
-from typing import NamedTuple
-
-
-class Member(NamedTuple):
-    id: int
-    attempts: int
-    ended: bool

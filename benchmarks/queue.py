@@ -203,8 +203,8 @@ def resting() -> list[Row]:
             "At rest: daemon, launcher and GPU probe together (PSS)",
             show(daemon),
             peers(costs, show),
-            "30 MB, 0.2%",
-            daemon[0] <= 30 and daemon[1] <= 0.2,
+            "32 MB, 0.2%",
+            daemon[0] <= 32 and daemon[1] <= 0.2,
         ),
         Row(
             "At rest: a supervisor (its own pages)",

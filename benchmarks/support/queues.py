@@ -45,8 +45,9 @@ class Queue:
 class Gpudeck(Queue):
     name = "gpudeck"
 
-    def __init__(self, folder: Path, **variables: str) -> None:
-        self.folder, self.program = folder, str(Path(sys.executable).with_name("gpudeck"))
+    def __init__(self, folder: Path, program: str = "", **variables: str) -> None:
+        self.folder = folder
+        self.program = program or str(Path(sys.executable).with_name("gpudeck"))
         self.environment = {
             **os.environ,
             "BENCHMARK_STATE": str(folder),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import open_regular, reading
+from gpudeck.common.files import open_regular, explain_read_errors
 
 BATCH = 256
 
@@ -28,7 +28,7 @@ def rows_in(batches: Iterable[Any]) -> Iterator[dict[str, Any]]:
 def parquet_rows(path: str) -> Iterator[dict[str, Any]]:
     from pyarrow import ArrowException, parquet
 
-    with reading(path):
+    with explain_read_errors(path):
         open_regular(path).close()  # Arrow would wait on a pipe
     try:
         file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
@@ -41,7 +41,7 @@ def arrow_rows(path: str) -> Iterator[dict[str, Any]]:
     """Yield the rows of an Arrow file, in either of its two layouts."""
     from pyarrow import ArrowException, ipc, memory_map
 
-    with reading(path), open_regular(path) as file:
+    with explain_read_errors(path), open_regular(path) as file:
         has_index = file.read(6) == b"ARROW1"
     try:
         with memory_map(path) as mapped:

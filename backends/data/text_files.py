@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import BOM_SIZE, not_text, open_regular, reading
+from gpudeck.common.files import BOM_SIZE, not_text, open_regular, explain_read_errors
 from gpudeck.common.units import format_size
 
 MAX_LINE = 64 << 20  # characters, which is also the limit for one row of a JSON array
@@ -55,7 +55,7 @@ def blocks_of(path: str) -> Iterator[str]:
 @contextmanager
 def _opened(path: str) -> Iterator[io.TextIOWrapper]:
     codec = COMPRESSED.get(os.path.splitext(path)[1].lower())
-    with reading(path), open_regular(path) as file:
+    with explain_read_errors(path), open_regular(path) as file:
         try:
             stream = io.BufferedReader(_unpacking(file, codec)) if codec else file
             yield io.TextIOWrapper(stream, json.detect_encoding(stream.peek()[:BOM_SIZE]))

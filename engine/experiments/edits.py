@@ -10,15 +10,16 @@ from functools import cache
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
-from gpudeck.engine.experiments.plan import Planned
-from gpudeck.engine.experiments.resubmission import Step
+from gpudeck.engine.experiments.plan import PlannedJob
+from gpudeck.engine.experiments.resubmission import SubmitStep
 from gpudeck.engine.probes import git
 
 _CODE = (".py", ".sh", ".bash", ".cu", ".cpp", ".jl", ".R")
 _DATA_OPTIONS = re.compile(r"(eval_)?dataset(_name)?|(train|validation)_file")
 
 
-def edit_warning(steps: Sequence[Step]) -> str | None:
+def edit_warning(steps: Sequence[SubmitStep]) -> str | None:
+    """Return a warning if a job that will not run again has had its code or data edited."""
     outputs = {step.job.output for step in steps}
 
     @cache
@@ -52,7 +53,7 @@ def edit_warning(steps: Sequence[Step]) -> str | None:
     )
 
 
-def _named_files(job: Planned) -> Iterator[str]:
+def _named_files(job: PlannedJob) -> Iterator[str]:
     draft = job.draft
     if draft.backend is None:
         command = draft.command or ()
@@ -67,7 +68,7 @@ def _named_files(job: Planned) -> Iterator[str]:
 
 
 def _code_in(folder: str) -> list[str]:
-    """All the code of a git work tree; elsewhere, that of the one folder."""
+    """List the code files of the folder's git work tree, or of the folder if it is in none."""
     paths = _listed(folder)
     if root := git.root_of(folder):
         with suppress(UserError):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from gpudeck.common.options import integer
-from gpudeck.common.strict_json import number
-from gpudeck.engine.model.draft import Need
+from gpudeck.common.strict_json import read_number
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Progress, from_fields
@@ -24,7 +24,7 @@ def is_local(target: str | None) -> bool:
 
 
 class Spec(NamedTuple):
-    """A checked request. Its options have a name, a GPU count, a target and absolute paths."""
+    """Holds a checked request, with a name, a GPU count, a target and absolute paths."""
 
     kind: str
     options: JobOptions
@@ -32,7 +32,7 @@ class Spec(NamedTuple):
     shell: bool = False
     backend: Mapping[str, Any] | None = None  # a backend's options, as they were given
     python: str | None = None  # the interpreter of a backend job
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
     submitter: str | None = None  # names the stored environment; None for an imported run
     visible: tuple[str, ...] | None = None  # the submitter's CUDA_VISIBLE_DEVICES
     snapshot: tuple[str, str] | None = None  # the work tree, and the copy of it
@@ -54,10 +54,13 @@ class Spec(NamedTuple):
 
     @property
     def parents(self) -> tuple[int, ...]:
+        """The ids of the jobs that it waits for."""
         return tuple(sorted({job for need in self.needs for job in need.jobs}))
 
 
 class AttemptRecord(NamedTuple):
+    """Holds where and when one attempt ran, and how it ended."""
+
     number: int
     token: str  # in the environment of all its processes
     boot: str
@@ -90,6 +93,8 @@ class ClusterSubmission(NamedTuple):
 
 
 class Record(NamedTuple):
+    """Holds a job as it is stored: its spec, its state and its attempts."""
+
     id: int
     spec: Spec
     submitted_at: float
@@ -111,9 +116,11 @@ class Record(NamedTuple):
 
     @property
     def attempt(self) -> AttemptRecord:
+        """The latest attempt."""
         return self.attempts[-1]
 
     def with_attempt(self, **changes: Any) -> "Record":
+        """Return a copy with these fields of the latest attempt changed."""
         return self._replace(attempts=(*self.attempts[:-1], self.attempt._replace(**changes)))
 
     def to_json(self) -> dict[str, Any]:
@@ -144,14 +151,14 @@ class Record(NamedTuple):
             options["group"] = str(options["group"])
         spec["options"] = JobOptions(**options)
         spec["experiment"] = ExperimentFacts.from_json(spec.get("extra", {}))
-        spec["needs"] = tuple(from_fields(Need, _tuples(need)) for need in spec["needs"])
+        spec["needs"] = tuple(from_fields(Dependency, _tuples(need)) for need in spec["needs"])
         fields = {
             **data,
             "spec": from_fields(Spec, spec),
             "attempts": tuple(map(attempt_from_json, data["attempts"])),
             "remote": from_fields(ClusterSubmission, data.get("remote")),
             "progress": from_fields(Progress, data["progress"]),
-            "loss": number(data.get("loss")),
+            "loss": read_number(data.get("loss")),
         }
         record: Record = from_fields(cls, fields)
         return record
@@ -171,6 +178,7 @@ def attempt_from_json(data: Mapping[str, Any]) -> AttemptRecord:
 
 
 def _given(value: Any) -> dict[str, Any]:
+    """Return a named tuple's fields that are not at their defaults."""
     defaults = value._field_defaults
     return {k: v for k, v in value._asdict().items() if k not in defaults or v != defaults[k]}
 

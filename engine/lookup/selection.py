@@ -8,7 +8,7 @@ from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.lookup.job_ref import JobRef, Ref, Refs, listed
+from gpudeck.engine.lookup.job_ref import JobRef, Ref, Refs, flatten_refs
 from gpudeck.engine.lookup.sources import found_in, job_sources, jobs_elsewhere
 from gpudeck.engine.model.state import STATES, State
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
@@ -18,12 +18,14 @@ from gpudeck.engine.targets.job_source import FoundJob
 _PAGE = 200  # records read at once
 
 
-class Filter(NamedTuple):
+class JobFilter(NamedTuple):
+    """Selects jobs by their state and group."""
+
     states: tuple[State, ...] = ()
     group: str | None = None  # a name or a glob
 
     @classmethod
-    def of(cls, state: str | Iterable[str] | None, group: str | None) -> "Filter":
+    def of(cls, state: str | Iterable[str] | None, group: str | None) -> "JobFilter":
         entries = api_values.optional("state", api_values.words, state) or ()
         names = [name.strip().lower() for entry in entries for name in entry.split(",")]
         group = api_values.optional("group", text, group)
@@ -46,13 +48,15 @@ class Filter(NamedTuple):
         return in_group and (not self.states or record.state in self.states)
 
 
-class Finder:
+class JobFinder:
+    """Finds the jobs that refs name, in this deck's store and in other sources."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def by_source(self, jobs: Sequence[Refs]) -> tuple[list[JobRef], list[FoundJob]]:
         """Return the refs that are for this deck, and the jobs that the others name."""
-        deck, refs = self._store.deck, [JobRef.parse(job) for job in listed(jobs)]
+        deck, refs = self._store.deck, [JobRef.parse(job) for job in flatten_refs(jobs)]
         sources = job_sources(deck) if any(ref.source for ref in refs) else {}
         here, elsewhere = [], []
         for ref in refs:
@@ -72,14 +76,14 @@ class Finder:
         recent: bool = False,
         other_hosts: bool = False,
     ) -> tuple[str, list[FoundJob]]:
-        """SQL for this host's jobs, and the jobs of other hosts."""
-        only, recent = Filter.of(state, group), api_values.switch("recent", recent)
+        """Return SQL for the chosen jobs of this host, and the chosen jobs of other sources."""
+        only, recent = JobFilter.of(state, group), api_values.switch("recent", recent)
         refs, elsewhere = self.by_source(jobs)
         if api_values.switch("other_hosts", other_hosts) and not jobs:
             elsewhere = jobs_elsewhere(self._store.deck, ended_too=not recent)
         if jobs and not refs:
             where = "0"
-        elif refs or only != Filter():
+        elif refs or only != JobFilter():
             where = in_ids(self._store.read(lambda store: select_ids(store, refs, only)))
         else:
             where = self._store.read(Reader.recent) if recent else "1"
@@ -96,6 +100,7 @@ class Finder:
         return self._store.read(lambda store: select_ids(store, refs)) if refs else []
 
     def own_ids(self, jobs: Sequence[Refs]) -> list[int]:
+        """Return the ids of the named jobs, or raise if one is not in this deck."""
         refs, elsewhere = self.by_source(jobs)
         if elsewhere and (source := elsewhere[0].source):
             raise UserError(
@@ -104,10 +109,12 @@ class Finder:
         return self.ids(refs)
 
     def own(self, jobs: Sequence[Refs]) -> list[Record]:
+        """Return the records of the named jobs, or raise if one is not in this deck."""
         where = in_ids(self.own_ids(jobs))
         return self._store.read(lambda store: store.records(where))
 
     def one(self, job: Ref) -> FoundJob:
+        """Return the job that a ref names, or raise if it names none or several."""
         where, found = self.select([job])
         found += [
             FoundJob(self._store.deck, r) for r in self._store.read(lambda s: s.records(where))
@@ -118,9 +125,12 @@ class Finder:
         return found[0]
 
 
-def select_ids(store: Reader, refs: Sequence[JobRef], only: Filter | None = None) -> list[int]:
-    """With no refs, all that pass the filter. A ref that names no job at all is an error."""
-    where, args = (only or Filter()).sql()
+def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = None) -> list[int]:
+    """Return the ids that the refs name and that pass the filter; with no refs, all that pass.
+
+    A ref that names no job at all is an error.
+    """
+    where, args = (only or JobFilter()).sql()
     if not refs:
         return store.ids(where, *args)
     found: set[int] = set()

@@ -7,8 +7,8 @@ from gpudeck.common.errors import UserError
 from gpudeck.engine.model.experiment import ExperimentFacts
 
 
-class Need(NamedTuple):
-    """Jobs to wait for. In a batch that is not stored yet, `~k` stands for its k-th job."""
+class Dependency(NamedTuple):
+    """Names jobs to wait for. In a batch that is not stored yet, `~k` stands for its k-th job."""
 
     mode: Literal["done", "ended", "best"]  # "best": all have finished, and one or more is done
     jobs: tuple[int, ...]
@@ -23,7 +23,7 @@ class Draft(NamedTuple):
     kind: str = "run"
     backend: Mapping[str, Any] | None = None
     folder: str | None = None  # where its relative `cwd` starts; by default, where we are
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
     sweep: str | None = None
     params: Mapping[str, Any] = {}
     key: str | None = None

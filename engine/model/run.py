@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpudeck.common.strict_json import number
+from gpudeck.common.strict_json import read_number
 
 CAUSE_WORDS = {
     "cuda_oom": "CUDA out of memory",
@@ -26,6 +26,8 @@ CAUSE_WORDS = {
 
 
 class Progress(NamedTuple):
+    """Tells how far a run has come."""
+
     step: int | None = None
     total: int | None = None
     eta: float | None = None  # seconds
@@ -51,6 +53,8 @@ class Progress(NamedTuple):
 
 
 class Best(NamedTuple):
+    """Holds a run's best value of one metric, and where it was reached."""
+
     metric: str | None
     value: float
     step: int | None = None
@@ -59,6 +63,8 @@ class Best(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
+    """Tells why a run failed, with the evidence and what to do about it."""
+
     cause: str  # a key of CAUSE_WORDS
     evidence: str | None
     line: int | None  # in the attempt's log, from 1
@@ -67,6 +73,8 @@ class Diagnosis(NamedTuple):
 
 
 class RunSummary(NamedTuple):
+    """Holds all that is known of a run so far, apart from its history."""
+
     progress: Progress | None = None
     metrics: Mapping[str, float] = {}  # the latest value of each
     best: Best | None = None
@@ -85,11 +93,13 @@ class RunSummary(NamedTuple):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "RunSummary":
         best = data.get("best")
-        metrics = ((name, number(value)) for name, value in (data.get("metrics") or {}).items())
+        metrics = (
+            (name, read_number(value)) for name, value in (data.get("metrics") or {}).items()
+        )
         return cls(
             progress=from_fields(Progress, data.get("progress")),
             metrics={name: value for name, value in metrics if value is not None},
-            best=from_fields(Best, best and {**best, "value": number(best["value"])}),
+            best=from_fields(Best, best and {**best, "value": read_number(best["value"])}),
             diagnosis=from_fields(Diagnosis, data.get("diagnosis")),
             checkpoint=data.get("checkpoint"),
             links=data.get("links") or {},
@@ -99,5 +109,5 @@ class RunSummary(NamedTuple):
 
 
 def from_fields(cls: Any, data: Mapping[str, Any] | None) -> Any:
-    """A named tuple from stored JSON, without any fields that a later version added."""
+    """Build a named tuple from stored JSON, ignoring any fields that a later version added."""
     return cls(**{key: data[key] for key in cls._fields if key in data}) if data else None

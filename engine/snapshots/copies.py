@@ -33,14 +33,16 @@ _INSTALLED = re.compile(r"(^|/)(site-packages|node_modules)/")
 _RESULTS = re.compile(r"(^|[/_.-])(run|output|result|score|metric|log|checkpoint|wandb)s?[/_.-]")
 
 
-class Watched(NamedTuple):
+class WatchedFile(NamedTuple):
+    """Holds the state at submit of a file whose changes are reported."""
+
     name: str
     size: int
     modified: int  # in nanoseconds
     digest: str | None  # None for a file that was too large to read, which goes by its time
 
 
-def take(
+def take_snapshot(
     deck: DeckFolder,
     root: str,
     named: Iterable[str],
@@ -88,18 +90,20 @@ def take(
 
 
 def git_state(snapshot: str) -> Any:
+    """Return the commit and the uncommitted changes that a snapshot was taken from."""
     return read_json(f"{snapshot}/git.json")
 
 
 def written_by_shell(snapshot: str) -> list[str]:
+    """List the project's files that the shell commands of a snapshot's jobs write."""
     return read_json(f"{snapshot}/written.json") or []
 
 
-def watched_files(snapshot: str) -> Iterator[Watched]:
+def watched_files(snapshot: str) -> Iterator[WatchedFile]:
     """Yield the files as they were at submit. A snapshot of 0.1.0 has a copy of each instead."""
     if os.path.exists(path := f"{snapshot}/watched.jsonl"):
         with open(path) as file:
-            yield from (Watched(*json.loads(line)) for line in file)
+            yield from (WatchedFile(*json.loads(line)) for line in file)
         return
     files = f"{snapshot}/files"
     for folder, _, names in os.walk(files):
@@ -108,13 +112,14 @@ def watched_files(snapshot: str) -> Iterator[Watched]:
 
 
 def digest_of(path: str) -> str:
-    """Return two checksums, which spare every supervisor the megabytes of OpenSSL."""
+    """Return a digest of a file. Two checksums spare every supervisor the megabytes of OpenSSL."""
     with open(path, "rb") as file:
         data = file.read()
     return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 
 
 def looks_like_results(name: str) -> bool:
+    """Say whether a path's name suggests a run's output, as `logs/` and `results.json` do."""
     return bool(_RESULTS.search(name.lower()))
 
 
@@ -169,7 +174,7 @@ def _without_waiting(path: str, flags: int) -> int:
 
 def _watch(
     root: str, sizes: dict[str, int], code: set[str], settings: Settings
-) -> Iterator[Watched]:
+) -> Iterator[WatchedFile]:
     """Yield configs, then code, then the rest by size. So much is read as may be copied."""
     left = settings.snapshot_limit
     for name in sorted(sizes, key=lambda n: (not n.endswith(CONFIGS), n not in code, sizes[n])):
@@ -179,6 +184,6 @@ def _watch(
             yield _watched(root, name, read=read)
 
 
-def _watched(root: str, name: str, *, read: bool) -> Watched:
+def _watched(root: str, name: str, *, read: bool) -> WatchedFile:
     status = os.stat(path := f"{root}/{name}")
-    return Watched(name, status.st_size, status.st_mtime_ns, digest_of(path) if read else None)
+    return WatchedFile(name, status.st_size, status.st_mtime_ns, digest_of(path) if read else None)

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
-from gpudeck.engine.home import DeckFolder, OpenDeck
+from gpudeck.engine.home import DeckFolder, DeckIdentity
 from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
@@ -23,13 +23,13 @@ from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills
 from gpudeck.engine.readers.failures.diagnosis import Ending
-from gpudeck.engine.shell import pipelines
-from gpudeck.engine.snapshots.changes import Changes
+from gpudeck.engine.shell import background, pipelines
+from gpudeck.engine.snapshots.changes import ChangeTracker
 from gpudeck.engine.supervisor.background_work import BackgroundWork
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.log_relay import LogRelay
 from gpudeck.engine.supervisor.observer import Observer, uses_a_gpu
-from gpudeck.engine.supervisor.process_tree import Tree
+from gpudeck.engine.supervisor.process_tree import ProcessTree
 from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
@@ -50,7 +50,7 @@ def name_process(name: str) -> None:
 
 
 def run_detached(deck: DeckFolder, job: int, attempt: int) -> None:
-    """The life of a supervisor that the launcher has forked."""
+    """Supervise an attempt in a process that the launcher has forked."""
     name_process(f"gpudeck#{job}")
     reset_signals()
     record = JobFolder(deck, job).read()
@@ -68,8 +68,8 @@ class Supervisor:
         self._on_terminal = record.spec.terminal is not None
         self._folder = AttemptFolder.latest(deck, record)
         self._settings = site.settings()
-        self._open_deck = OpenDeck(deck)
-        self._tree, self._leftovers = Tree(), BackgroundWork()
+        self._open_deck = DeckIdentity(deck)
+        self._tree, self._leftovers = ProcessTree(), BackgroundWork()
         self._relay: LogRelay | None = None
         self._step: int | None = None  # when the leftovers were last looked at
         self._stopwatch = Stopwatch()
@@ -123,12 +123,14 @@ class Supervisor:
             earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
         invocation = self._site.invocation(earlier)
         secrets = note_secrets(self._folder, record.spec, invocation.environment)
-        changes = Changes(record, self._folder, invocation.frozen) if invocation.frozen else None
+        changes = (
+            ChangeTracker(record, self._folder, invocation.frozen) if invocation.frozen else None
+        )
         if changes:
             changes.tell()
         owners.register()
         child = self._spawn(invocation)
-        self._stopwatch, self._tree.first = Stopwatch(), child.pid
+        self._stopwatch, self._tree.main_pid = Stopwatch(), child.pid
         observer = Observer(
             record,
             self._folder,
@@ -146,9 +148,14 @@ class Supervisor:
         """Return the code of a failure that the command's own hides, with a line for the log."""
         if self._stopped or not self._open_deck.exists():
             return code, None
-        if (status := pipelines.failure(self._folder.scratch)) and code in (0, status):
+        scratch = self._folder.scratch
+        if (status := pipelines.failure(scratch)) and code in (0, status):
             return status, f"A command in a pipeline ended with status {status}."
-        if code == 0 and (found := self._leftovers.failure(self._tree.late_statuses)):
+        if code != 0:
+            return code, None
+        if status := background.failure(scratch):
+            return status, f"A command in the background ended with status {status}."
+        if found := self._leftovers.failure(self._tree.late_statuses, background.started(scratch)):
             name, code = found
             how = f"status {code}" if code > 0 else f"signal {-code}"
             return code, f"{name}, which was left running in the background, ended with {how}."
@@ -196,7 +203,7 @@ class Supervisor:
         )
 
     def _watch(self, sleeper: Sleeper, observer: Observer) -> None:
-        """Returns when the last process of the tree is gone."""
+        """Watch the job until the last process of the tree is gone."""
         stopwatch, look_at, signals = self._stopwatch, time.monotonic() + 0.05, set[int]()
         while self._tree.reap():
             now = time.monotonic()
@@ -223,11 +230,12 @@ class Supervisor:
             self._stopped = "signal" if _ENDS & sleeper.sleep(0) else None
 
     def _obey(self, signals: set[int], observer: Observer) -> None:
+        """Stop, pause or continue the job, as its requests and limits call for."""
         options = self._options
         requests = self._folder.requests() if self._open_deck.exists() else set()
         ended = self._tree.wait_status is not None
         if ended and self._kill_at is None:
-            self._see_to_leftovers(observer)
+            self._wait_for_or_end_leftovers(observer)
         why = self._stop_request(requests)
         if ended and self._kill_at is not None and not self._stopped:
             pass  # its outcome is settled, and only helpers are still on their way out
@@ -248,7 +256,7 @@ class Supervisor:
             if why := self._site.reason_to_stop(signals, seconds_held):
                 self._stop(why)
 
-    def _see_to_leftovers(self, observer: Observer) -> None:
+    def _wait_for_or_end_leftovers(self, observer: Observer) -> None:
         """Wait for work that a successful command left running, and end anything else."""
         leftovers, grace = self._leftovers, self._settings.grace
         if self._tree.wait_status == 0 and not self._on_terminal:

@@ -12,7 +12,7 @@ from gpudeck.engine.probes.processes import (
     Process,
     all_pids,
     descendants,
-    find,
+    find_by_identity,
     has_memory,
     is_gpudecks_own,
     memory_shared_away,
@@ -23,13 +23,13 @@ from gpudeck.engine.probes.processes import (
 from gpudeck.engine.probes.programs import FILTERS
 
 
-class Tree:
+class ProcessTree:
     """Tracks every process below this one, which as a subreaper keeps those that call setsid."""
 
     def __init__(self) -> None:
-        self.first: int | None = None  # the pid of the job's main process
+        self.main_pid: int | None = None
         self.wait_status: int | None = None  # its status, once it has ended
-        self.late_statuses: dict[int, int] = {}  # by pid, of those that ended after it
+        self.late_statuses: dict[int, int] = {}  # by pid, of those that outlived their parent
         self._unrelated: set[int] = set()
 
     def members(self, *, thorough: bool = False) -> list[Process]:
@@ -72,9 +72,9 @@ class Tree:
     def _reap_children(self) -> bool:
         try:
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if reaped[0] == self.first and self.wait_status is None:
+                if reaped[0] == self.main_pid and self.wait_status is None:
                     self.wait_status = reaped[1]
-                elif self.wait_status is not None and reaped[1]:
+                elif reaped[1]:
                     self.late_statuses[reaped[0]] = reaped[1]
         except ChildProcessError:
             return False
@@ -97,7 +97,7 @@ def survivors(token: str, first: str | None) -> list[Process]:
     """
     everyone = [process for pid in all_pids() if (process := read_process(pid))]
     marked = [p for p in everyone if token_of(p.pid) == token and not is_gpudecks_own(p.pid)]
-    marked += filter(None, [find(first)])
+    marked += filter(None, [find_by_identity(first)])
     # A job has sessions of its own, so this finds those that cleared their environment too.
     sessions = {process.session for process in marked if process.session == process.pid}
     marked += [process for process in everyone if process.session in sessions]

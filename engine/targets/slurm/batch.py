@@ -1,4 +1,4 @@
-"""The batch script's program: supervises one attempt inside its allocation.
+"""Supervises one attempt inside its allocation, as the program that the batch script runs.
 
 It exits with 0 only if the job is done, since that is what Slurm's `afterok` goes by.
 """
@@ -21,7 +21,7 @@ from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.model.state import STARTED, Outcome, State, outcome_of
 from gpudeck.engine.supervisor.attempt import Supervisor
 from gpudeck.engine.supervisor.sleeper import reset_signals
-from gpudeck.engine.targets.slurm.allocation import Allocation, Node
+from gpudeck.engine.targets.slurm.allocation import Allocation, NodeGpus
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.paths import news_folder
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output
@@ -40,7 +40,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGUSR1, lambda *_: None)
     record = _ready_record(deck, int(jobs[int(task or 0)]), token, slurm_id)
 
-    node = Node(record)
+    node = NodeGpus(record)
     record = transitions.start(record, node.attempt(len(record.attempts) + 1, slurm_id))
     folder = AttemptFolder.latest(deck, record)
     folder.create()
@@ -59,7 +59,10 @@ def main() -> NoReturn:
 
 
 def _ready_record(deck: DeckFolder, job: int, token: str, slurm_id: str) -> Record:
-    """Slurm decides when a job may start, and the job folders whether it still should."""
+    """Return the job's record, ready to start, or exit if the job should no longer run.
+
+    Slurm decides when a job may start, and the job folders whether it still should.
+    """
     record = _current(deck, job)
     if not (record and record.remote and record.remote.token == token) or record.remote.withdrawn:
         _decline("this submission was withdrawn")

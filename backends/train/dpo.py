@@ -1,27 +1,21 @@
-"""Direct preference optimisation."""
+"""Direct preference optimisation, on pairs of a better and a worse answer."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from trl import DPOConfig, DPOTrainer
 
 from gpudeck.backends.train.model_setup import ModelSetup
+from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.resumable import ResumableTrainer
-from gpudeck.backends.train.text_trainers import require_examples, text_parts
+from gpudeck.backends.train.text_trainers import TakesPreparedTables, reference_model, text_parts
 
 Config = DPOConfig
 
 
-def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
+def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
     """Load the model, and a reference model if one is needed, and return their trainer."""
-    # Left to itself, TRL would take the reference from the base of a model with adapters folded in.
-    needed = not setup.options.adapts and not setup.args.precompute_ref_log_probs
-    parts = text_parts(setup, train, held_out)
-    trainer = _Trainer(**parts, ref_model=setup.load() if needed else None)
-    require_examples(trainer)
-    return trainer
+    return _Trainer(**text_parts(setup, data), ref_model=reference_model(setup, data))
 
 
-class _Trainer(ResumableTrainer, DPOTrainer):  # type: ignore[misc]
+class _Trainer(TakesPreparedTables, ResumableTrainer, DPOTrainer):  # type: ignore[misc]
     """A resumable DPOTrainer."""

@@ -1,42 +1,62 @@
-"""Sets up what SFT and DPO, the two trainers for text, have in common."""
+"""Sets up what all of TRL's trainers have in common."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from gpudeck.backends.data.tokens import PLAIN_CHAT_TEMPLATE, is_chat
-from gpudeck.backends.inference.loading import context_length, load_tokenizer
+from gpudeck.backends.data.chat_template import PLAIN_CHAT_TEMPLATE, ChatTemplate
 from gpudeck.backends.train.model_setup import ModelSetup
+from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.reporting import say
-from gpudeck.common.errors import UserError
 
 
-def text_parts(setup: ModelSetup, train: Any, held_out: Any) -> dict[str, Any]:
-    """Load the model and its tokenizer, and return the arguments that both TRL trainers take."""
-    args, model = setup.args, setup.load()
-    tokenizer = load_tokenizer(setup.folders, setup.options, speech=False)
-    chat = any(is_chat(table[0]) for table in (train, held_out) if table is not None)
-    if chat and not tokenizer.chat_template and not getattr(args, "chat_template_path", None):
+class TakesPreparedTables:
+    """Keeps a TRL trainer from tokenising, cutting or dropping rows a second time."""
+
+    def _prepare_dataset(self, table: Any, *_: Any, **__: Any) -> Any:
+        return table
+
+
+def text_parts(setup: ModelSetup, data: PreparedData) -> dict[str, Any]:
+    """Load the model, and return the arguments that every TRL trainer takes."""
+    tokenizer = data.tokenizer
+    if data.is_chat and not tokenizer.chat_template:
         say("The tokenizer has no chat template, so it gets a plain 'User: … Assistant: …' one.")
         tokenizer.chat_template = PLAIN_CHAT_TEMPLATE
-    if args.max_length:
-        args.max_length = context_length(model, args.max_length)
+    if hasattr(setup.args, "max_length"):
+        setup.args.max_length = data.max_length
+    model = setup.load()
+    new_tokens = setup.new_tokens(tokenizer)
+    setup.make_room_for(model, tokenizer)
+    if model.can_generate():
+        end_of_turn = ChatTemplate(tokenizer).end_of_turn if data.is_chat else None
+        _add_stop_tokens(model, [end_of_turn, tokenizer.eos_token_id])
     return {
         "model": model,
-        "args": args,
-        "train_dataset": train,
-        "eval_dataset": held_out,
+        "args": setup.args,
+        "train_dataset": data.train,
+        "eval_dataset": data.held_out,
         "processing_class": tokenizer,
-        "peft_config": setup.new_adapter(),
+        "peft_config": setup.new_adapter(model, new_tokens),
     }
 
 
-def require_examples(trainer: Any) -> None:
-    """Raise if TRL left no examples. It drops each whose prompt fills the whole length."""
-    for table in (trainer.train_dataset, trainer.eval_dataset):
-        if table is not None and not len(table):
-            raise UserError(
-                f"No example has any of its answer within {trainer.args.max_length} tokens. "
-                "Raise --max-length.",
-                key="max_length",
-            )
+def reference_model(setup: ModelSetup, data: PreparedData) -> Any:
+    """Return a second copy of the starting model, or None where TRL needs none.
+
+    Left to itself, TRL would take it from the base of a model with adapters folded in.
+    """
+    if setup.options.adapts or setup.args.precompute_ref_log_probs:
+        return None
+    model = setup.load()
+    setup.make_room_for(model, data.tokenizer)
+    return model
+
+
+def _add_stop_tokens(model: Any, taught: list[int | None]) -> None:
+    """Have generation stop at each token that the model is taught to end with."""
+    stops = model.generation_config.eos_token_id
+    stops = stops if isinstance(stops, list) else [stops]
+    found = [token for token in dict.fromkeys([*stops, *taught]) if token is not None]
+    if found != stops:
+        model.generation_config.eos_token_id = found or None

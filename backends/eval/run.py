@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ import torch
 from tqdm import tqdm  # type: ignore[import-untyped]
 
 from gpudeck.backends.data.examples import read_examples
+from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.tokens import Truncation, batches, encode_and_count
 from gpudeck.backends.eval.harness import Harness
 from gpudeck.backends.eval.options import Options
@@ -62,6 +64,7 @@ def _evaluate(options: Options) -> dict[str, Any]:
     harness = Harness(options) if options.tasks else None
     folders = model_folders(options.model)
     asr = options.task == "asr"
+    clips = _read_clips(folders, options) if asr else []
     gpu = torch.cuda.is_available()
     model = load_model(
         folders,
@@ -76,7 +79,7 @@ def _evaluate(options: Options) -> dict[str, Any]:
     whole: Scores = {}
     parts: dict[str, dict[str, Scores]] = {}
     if options.dataset:
-        score = _score_speech if asr else _score_text
+        score = partial(_score_speech, clips) if asr else _score_text
         whole, each = _at_largest_batch(
             lambda size: score(model, tokenizer, options, size), options
         )
@@ -116,16 +119,20 @@ def _score_text(
     return whole, list(map(scores, sums, map(len, sets), cuts))
 
 
+def _read_clips(folders: list[Path], options: Options) -> list[list[Example]]:
+    check = speech.transcript_check(folders, options)
+    return [
+        [found.example for found in speech.read_clips(source, options.limit, check)]
+        for source in options.sources()
+    ]
+
+
 def _score_speech(
-    model: Any, processor: Any, options: Options, size: int
+    sets: list[list[Example]], model: Any, processor: Any, options: Options, size: int
 ) -> tuple[Scores, list[Scores]]:
     code = speech.set_language(model, processor, options.language)
     normalize = speech.normalizer(options, processor, code)
     batcher = speech.SpeechBatcher(processor, model.config.max_target_positions, model.dtype)
-    sets = [
-        [found.example for found in speech.read_clips(source, options.limit)]
-        for source in options.sources()
-    ]
     pairs: list[list[tuple[str, str]]] = [[] for _ in sets]
     for index, chunk in _chunks(sets, size):
         batch = {key: value.to(model.device) for key, value in batcher(chunk).items()}

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gpudeck.backends.inference.adapter_weights import add_adapter
 from gpudeck.backends.inference.model_options import ModelOptions
-from gpudeck.backends.sources.locating import adapter_base, fetch_model
+from gpudeck.backends.inference.whole_weights import loading, require_whole
+from gpudeck.backends.sources.checkpoints import ADAPTER_CONFIG
+from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
+from gpudeck.backends.weights.companion_files import template_above
+from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.common.errors import UserError
 
 MAX_ADAPTERS = 16  # stacked on one base
@@ -31,30 +33,46 @@ def load_model(
     *,
     speech: bool,
     keep_adapter: bool = False,
+    reward: bool = False,
     **arguments: Any,
 ) -> Any:
-    """Load the model of `model_folders`.
+    """Load the model of `model_folders` with every one of its weights, or raise.
 
-    Adapters are folded in, but with `keep_adapter` the topmost stays apart and trainable.
+    Adapters are folded in, but with `keep_adapter` the topmost stays apart and trainable. With
+    `reward` the model gives one score for a text, from a new head unless it already has one.
     """
-    from transformers import AutoModelForCausalLM, AutoModelForSpeechSeq2Seq
+    import transformers
 
     *adapters, base = folders
-    kind = AutoModelForSpeechSeq2Seq if speech else AutoModelForCausalLM
+    if not reward and (scorer := next(filter(_is_classifier, folders), None)):
+        raise UserError(
+            f"{scorer} is a reward model or classifier, which scores text and cannot write it. "
+            "Name a language model, or train this one further with --task reward.",
+            key="model",
+        )
+    if reward:
+        kind, what = transformers.AutoModelForSequenceClassification, "reward"
+        arguments["num_labels"] = 1
+    elif speech:
+        kind, what = transformers.AutoModelForSpeechSeq2Seq, "speech"
+    else:
+        kind, what = transformers.AutoModelForCausalLM, "language"
     arguments.setdefault("trust_remote_code", options.trust_remote_code)
     arguments.setdefault("attn_implementation", options.attn_implementation)
-    with _loading(f"{base} as a {'speech' if speech else 'language'} model"):
-        model = kind.from_pretrained(base, **arguments)
+    arguments |= {"output_loading_info": True, "ignore_mismatched_sizes": True}  # judged below
+    with loading(f"{base} as a {what} model"):
+        model, report = kind.from_pretrained(base, **arguments)
     if (model.config.model_type == "whisper") != speech:
         fix = "Speech recognition needs a Whisper model." if speech else "Add --task asr."
         raise UserError(f"{base} is a {model.config.model_type} model. {fix}", key="task")
+    require_whole(model, report, base, new_head=reward and not _is_classifier(base))
+    if (home := _first_with(adapters, "generation_config.json")) and not reward:
+        with loading(f"the generation config in {home}"):
+            model.generation_config = transformers.GenerationConfig.from_pretrained(home)
     trainable = {name for name, weight in model.named_parameters() if weight.requires_grad}
     for folder in reversed(adapters):
-        from peft import PeftModel  # slow to import, and most models need none of it
-
         keep = keep_adapter and folder == folders[0]
-        with _loading(f"the adapter {folder}"):
-            model = PeftModel.from_pretrained(model, os.fspath(folder), is_trainable=keep)
+        model = add_adapter(model, folder, trainable=keep, reward=reward)
         if not keep:
             model = model.merge_and_unload()
             for name, weight in model.named_parameters():  # PEFT leaves them frozen
@@ -74,9 +92,12 @@ def load_tokenizer(folders: list[Path], options: ModelOptions, *, speech: bool) 
             f"{folders[0]} has no {what}. Copy its files there from the model that it came from.",
             cause="missing_file",
         )
-    with _loading(f"the tokenizer in {having[0]}"):
+    with loading(f"the tokenizer in {having[0]}"):
         kind = AutoProcessor if speech else AutoTokenizer
-        return kind.from_pretrained(having[0], trust_remote_code=options.trust_remote_code)
+        tokenizer = kind.from_pretrained(having[0], trust_remote_code=options.trust_remote_code)
+    if template := template_above(folders, having[0]):
+        tokenizer.chat_template = template
+    return tokenizer
 
 
 def context_length(model: Any, wanted: int | None) -> int | None:
@@ -86,12 +107,13 @@ def context_length(model: Any, wanted: int | None) -> int | None:
     return min((limit for limit in (wanted, *limits) if limit and limit > 0), default=None)
 
 
-@contextmanager
-def _loading(what: str) -> Iterator[None]:
-    from safetensors import SafetensorError
+def _first_with(folders: list[Path], name: str) -> Path | None:
+    return next((folder for folder in folders if (folder / name).is_file()), None)
 
-    try:
-        yield
-    except (OSError, ValueError, SafetensorError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"Cannot load {what}: {reason}", key="model") from None
+
+def _is_classifier(folder: Path) -> bool:
+    if is_adapter(folder):
+        kind = read_optional_json(folder / ADAPTER_CONFIG).get("task_type")
+        return kind in ("SEQ_CLS", "TOKEN_CLS")
+    classes = read_optional_json(folder / "config.json").get("architectures") or ()
+    return any(str(name).endswith(("Classification", "RewardModel")) for name in classes)

@@ -38,7 +38,8 @@ def write_companions(plan: Plan, folder: Path) -> None:
     dtype = main_dtype(plan.tensors)
     copy_companions(folders, folder, dtype=dtype, config_changes=config, tokenizer_from=home)
     if plan.recipe.tokenizer and owner is not primary:
-        theirs = read_optional_json(owner.folders[-1] / "generation_config.json") or owner.config
+        saved = (read_optional_json(f / "generation_config.json") for f in with_runs(owner.folders))
+        theirs = next(filter(None, saved), owner.config)
         ours = read_optional_json(folder / "generation_config.json")
         ours = {key: value for key, value in ours.items() if key not in _TOKEN_IDS}
         ids = {key: theirs[key] for key in _TOKEN_IDS if key in theirs}

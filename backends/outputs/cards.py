@@ -23,7 +23,10 @@ from gpudeck.common.redaction import public
 
 LINEAGE = "lineage.json"
 _HEADINGS = {"train": "Trained", "merge": "Merged", "export": "Exported"}
-_NOT_ABOUT_THE_MODEL = ("output", "overwrite", "push_to_hub", "hub_repo_id", "private", "converter")
+_NOT_ABOUT_THE_MODEL = (
+    *("output", "overwrite", "converter"),
+    *("push_to_hub", "hub_repo_id", "hub_revision", "private"),
+)
 
 
 def write_card(

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from gpudeck.backends.outputs.file_stamps import files_in
 from gpudeck.backends.outputs.manifest import read_record, update_record
@@ -23,6 +24,7 @@ from gpudeck.backends.outputs.set_aside import first_few
 from gpudeck.backends.outputs.upload_files import content_to_send, files_to_send
 from gpudeck.backends.protocol.backend import BackendOptions, CheckContext
 from gpudeck.backends.protocol.events import emit
+from gpudeck.backends.protocol.hub_retries import passing_fault, with_retries
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.sources.checkpoints import best_checkpoint
 from gpudeck.common import strict_json
@@ -53,6 +55,12 @@ class HubOptions(BackendOptions):
         metavar="[OWNER/]NAME",
         aliases=("hub_model_id",),
     )
+    hub_revision: str | None = option(
+        text,
+        "The branch to upload to, which is made if need be (default: main)",
+        metavar="BRANCH",
+        aliases=("hub_model_revision",),
+    )
     private: bool = option(flag, "Upload only to a private repository", False)
 
     def check(self, context: CheckContext) -> None:
@@ -82,7 +90,8 @@ def with_upload(
     api, output = HfApi(), Path(options.output)
     repo = _authorize(api, options)
     # Where the result is sent does not change it.
-    params = {k: v for k, v in options.params().items() if k not in ("hub_repo_id", "private")}
+    where = ("hub_repo_id", "hub_revision", "private")
+    params = {key: value for key, value in options.params().items() if key not in where}
     recipe = _fingerprint(params, inputs)
     waiting = read_record(output).get("awaiting_upload", {})
 
@@ -95,9 +104,14 @@ def with_upload(
         return result
     update_record(output, awaiting_upload={"state": state(), "result": result})
     stage("uploading")
+    branch = None if options.hub_revision == "main" else options.hub_revision
+    if output.is_dir() and (best := best_checkpoint(output)):
+        print(f"Uploading the weights of {best[0]}: {best[1]}.", file=sys.stderr)
     try:
-        api.create_repo(repo, private=options.private or None, exist_ok=True)
-        _upload(api, repo, output)
+        with_retries(lambda: api.create_repo(repo, private=options.private or None, exist_ok=True))
+        if branch and not branch.startswith("refs/pr/"):
+            with_retries(lambda: api.create_branch(repo, branch=branch, exist_ok=True))
+        with_retries(lambda: _upload(api, repo, branch, output))
     except Exception as error:  # the client's network errors have no common base class
         raise _failure(
             f"The upload to {repo} failed",
@@ -106,6 +120,7 @@ def with_upload(
         ) from None
     update_record(output, awaiting_upload=None)
     url = without_secrets(f"{api.endpoint}/{repo}")
+    url += f"/tree/{quote(branch, safe='')}" if branch else ""
     emit(links={"Hub": url})
     return {**result, "hub_url": url}
 
@@ -135,13 +150,15 @@ def _authorize(api: HfApi, options: HubOptions) -> str:
         raise UserError(f"--push-to-hub needs a Hub token. {_LOG_IN}", cause="auth")
     public = False
     try:
-        user = api.whoami()
+        user = with_retries(api.whoami)
         repo = name if "/" in name else f"{user['name']}/{name}"
         with suppress(RepositoryNotFoundError):
-            public = options.private and not api.model_info(repo).private
+            public = options.private and not with_retries(lambda: api.model_info(repo)).private
     except Exception as error:
-        fix = _LOG_IN if _denied(error) else "Check the network, or leave out --push-to-hub."
-        raise _failure("The Hub did not accept the token", error, fix) from None
+        if _denied(error):
+            raise _failure("The Hub did not accept the token", error, _LOG_IN) from None
+        fix = "Retry the job when the Hub can be reached, or leave out --push-to-hub."
+        raise _failure("The Hub token could not be checked", error, fix) from None
     token = user.get("auth", {}).get("accessToken", {})
     if token.get("role") == "read":
         raise UserError(f"The Hub token may only read. {_LOG_IN}", cause="auth")
@@ -166,13 +183,11 @@ def _authorize(api: HfApi, options: HubOptions) -> str:
     return repo
 
 
-def _upload(api: HfApi, repo: str, output: Path) -> None:
+def _upload(api: HfApi, repo: str, branch: str | None, output: Path) -> None:
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
     files = files_to_send(output)
-    if output.is_dir() and (best := best_checkpoint(output)):
-        print(f"Uploading the weights of {best[0]}: {best[1]}.", file=sys.stderr)
-    present = set(api.list_repo_files(repo))
+    present = set(api.list_repo_files(repo, revision=branch))
     stale = []
     if any(name.endswith(".safetensors") for name in files):
         stale = [n for n in sorted(present - set(files)) if any(fnmatch(n, p) for p in _REPLACED)]
@@ -180,7 +195,7 @@ def _upload(api: HfApi, repo: str, output: Path) -> None:
         *(CommitOperationAdd(name, content_to_send(path)) for name, path in files.items()),
         *map(CommitOperationDelete, stale),
     ]
-    api.create_commit(repo, changes, commit_message="Upload with gpudeck")
+    api.create_commit(repo, changes, revision=branch, commit_message="Upload with gpudeck")
     if replaced := sorted(present & {*files, *stale}):
         print(f"The history of {repo} keeps the earlier {first_few(replaced)}.", file=sys.stderr)
 
@@ -201,6 +216,6 @@ def _denied(error: Exception) -> bool:
 def _failure(what: str, error: Exception, fix: str) -> UserError:
     from huggingface_hub import get_token
 
-    lines = str(error).strip().splitlines() or [type(error).__name__]
+    lines = (passing_fault(error) or str(error)).strip().splitlines() or [type(error).__name__]
     reason = without_secrets(lines[0].replace(get_token() or "***", "***")).rstrip(".")
     return UserError(f"{what}: {reason}. {fix}", cause="auth" if _denied(error) else "exception")

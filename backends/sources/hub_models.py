@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import errno
+import re
+from collections import Counter
 from collections.abc import Collection
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from gpudeck.backends.protocol.hub_retries import passing_fault, with_retries
 from gpudeck.backends.sources.checkpoints import ADAPTER_CONFIG, has_weights
 from gpudeck.common.errors import UserError
 
@@ -16,6 +19,7 @@ Repo = tuple[str, str | None]  # with its revision
 HUB_TIMEOUT = 3.0  # seconds that a submit waits for the Hub
 
 _COMPANIONS = ("*.json", "*.txt", "*.jinja", "*.model", "*.model.v*", "*.tiktoken", "*.py", "*.spm")
+_SHARD = re.compile(r"(.+)-\d+-of-(\d+)\.(?:safetensors|bin)")
 _WEIGHTS = (
     ("model.safetensors", "model-*.safetensors", "adapter_model.safetensors"),
     ("*.safetensors",),
@@ -48,15 +52,24 @@ def confirm_on_hub(name: str, repo: Repo) -> bool:
     """Ask the Hub about a model. Raise if it refuses, and return False if it cannot be asked."""
     from threading import Thread
 
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, errors
 
     answers: list[Any] = []
 
     def ask() -> None:
         try:
-            answers.append(HfApi().model_info(repo[0], revision=repo[1], timeout=HUB_TIMEOUT))
+            info = HfApi().model_info(repo[0], revision=repo[1], timeout=HUB_TIMEOUT)
         except Exception as error:
             answers.append(error)
+            return
+        answers.append(info)
+        try:
+            if info.gated is not False:  # anyone may read a gated model's description
+                HfApi().auth_check(repo[0])
+        except errors.GatedRepoError as error:
+            answers[0] = error
+        except Exception:  # a mirror may not know this request
+            return
 
     # A request's own timeout does not cover a name lookup that hangs.
     thread = Thread(target=ask, daemon=True)
@@ -89,23 +102,33 @@ def download(name: str, repo: Repo, *, weights: bool) -> Path:
     from huggingface_hub import HfApi, errors, snapshot_download
 
     cached = cached_folder(*repo)
-    try:
+    spare = cached if cached and (not weights or _has_all_weights(cached)) else None
+
+    def fetch() -> Path:
         info = HfApi().model_info(repo[0], revision=repo[1], timeout=10)
         files = needed_files([file.rfilename for file in info.siblings or ()], weights=weights)
         if cached and cached.name == info.sha and all((cached / f).exists() for f in files):
-            folder = cached
-        else:
-            folder = Path(snapshot_download(repo[0], revision=repo[1], allow_patterns=files))
+            return cached
+        return Path(snapshot_download(repo[0], revision=repo[1], allow_patterns=files))
+
+    try:
+        folder = fetch() if spare else with_retries(fetch)  # with a copy here, do not wait
     except Exception as error:  # the client's network errors have no common base class
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise UserError(
                 f"There is no room for '{name}' in the Hub's cache. Free some, or set HF_HOME.",
                 cause="disk_full",
             ) from None
-        if cached and (has_weights(cached) or not weights):
-            return cached
+        if spare:
+            return spare
         if refusal := _refusal(name, error):
             raise refusal from None
+        if fault := passing_fault(error):
+            raise UserError(
+                f"The download of '{name}' failed after several tries: {fault}. Retry the job "
+                f"later or, if it has no network, first run: hf download {repo[0]}",
+                cause="exception",
+            ) from None
         offline = isinstance(error, errors.OfflineModeIsEnabled)
         raise UserError(
             f"'{name}' is not a folder here or in the Hub's cache, and the download failed "
@@ -116,6 +139,14 @@ def download(name: str, repo: Repo, *, weights: bool) -> Path:
     if weights and not has_weights(folder):
         raise UserError(f"'{name}' has no .safetensors or .bin weights.", cause="missing_file")
     return folder
+
+
+def _has_all_weights(folder: Path) -> bool:
+    """Say whether a cached model has its weights, with no shard left out by a broken download."""
+    shards = [m for path in folder.iterdir() if (m := _SHARD.fullmatch(path.name))]
+    counts = Counter((shard[1], int(shard[2])) for shard in shards)
+    whole = any(found >= total for (_, total), found in counts.items())
+    return whole if shards else has_weights(folder)
 
 
 def needed_files(files: Collection[str], *, weights: bool = True) -> list[str]:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from gpudeck.backends.train.idle_arguments import PART_LIMITS, RETIRED, effective
 from gpudeck.backends.train.signatures import Argument
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.common.options import flag, integer, number, text
+from gpudeck.common.options import at_least, flag, integer, number, text
 
 RENAMED = {
     "evaluation_strategy": "eval_strategy",
@@ -22,18 +23,6 @@ RENAMED = {
     "preprocessing_num_workers": "dataset_num_proc",
     "include_tokens_per_second": "include_num_input_tokens_seen",
 }
-# Gone from the Trainer, with nothing in their place.
-DROPPED = (
-    "overwrite_output_dir",
-    "logging_dir",
-    "save_safetensors",
-    "max_prompt_length",
-    "max_completion_length",
-    "dataset_batch_size",
-    "half_precision_backend",
-    "fp16_opt_level",
-    "lora_task_type",
-)
 _REFUSED = {
     "hub_token": "A token in a job's options would be shown with them. Set HF_TOKEN instead.",
     "hub_private_repo": "Use --private.",
@@ -44,13 +33,16 @@ def translate(
     given: Mapping[str, Any],
     known: Mapping[str, Argument] | None,
     *,
+    task: str,
+    evaluates: bool,
     own: Iterable[str] = (),
     warn: Callable[[str], None] = lambda message: None,
 ) -> dict[str, Any]:
     """Return the arguments under their current names, with values of the right types.
 
     `known` is what the Trainer takes, if that could be found out. `own` are gpudeck's options,
-    which a misspelt name may also have meant.
+    which a misspelt name may also have meant. An argument that would have no effect on this task,
+    with held-out data or without as `evaluates` says, is refused or warned of.
     """
     arguments: dict[str, Any] = {}
     spelt: dict[str, str] = {}
@@ -61,8 +53,8 @@ def translate(
             arguments[key] = value
             continue
         try:
-            if key in DROPPED and key not in known:
-                warn(f"'{key}' is no longer a Trainer argument, and is ignored.")
+            if key not in known and key in (*RETIRED, *PART_LIMITS):
+                arguments[key] = _part_limit(value) if key in PART_LIMITS else value
                 continue
             name, value = _modern(key, value, known)
             if name not in known:
@@ -77,7 +69,14 @@ def translate(
         elif name in arguments and arguments[name] != value:
             raise UserError(f"'{key}' and '{spelt[name]}' set the same thing. Keep one.", key=key)
         arguments[name], spelt[name] = value, key
-    return arguments
+    if known is None:  # the job judges them, once it has their types
+        return arguments
+    return effective(arguments, task=task, evaluates=evaluates, warn=warn)
+
+
+def _part_limit(value: object) -> object:
+    length = _typed(value, Argument(frozenset({"int", "None"}), ()))
+    return at_least(1)(length) if isinstance(length, int) else length
 
 
 def _modern(key: str, value: Any, known: Mapping[str, Argument]) -> tuple[str, Any]:

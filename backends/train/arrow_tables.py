@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from datasets import Dataset, Features, Json, List, Value
@@ -12,7 +13,8 @@ from datasets.exceptions import DatasetGenerationError
 from gpudeck.backends.data.examples import read_examples
 from gpudeck.backends.data.shapes import Example
 from gpudeck.backends.data.source import DataSource
-from gpudeck.backends.inference.speech import read_clips
+from gpudeck.backends.inference.loading import model_folders
+from gpudeck.backends.inference.speech import read_clips, transcript_check
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.reporting import say
 from gpudeck.common.errors import UserError
@@ -21,9 +23,13 @@ from gpudeck.common.units import plural
 
 def load_tables(options: Options, scratch: str, seed: int) -> tuple[Any, Any]:
     """Return a table to train on, and one to evaluate on or None. Their files go in `scratch`."""
-    train = _table(options.train_source(), options.max_train_samples, f"{scratch}/train")
+    read: Callable[..., Any] = read_examples
+    if options.task == "asr":
+        check = transcript_check(model_folders(options.model_name), options)
+        read = partial(read_clips, check_transcript=check)
+    train = _table(read, options.train_source(), options.max_train_samples, f"{scratch}/train")
     if source := options.eval_source():
-        return train, _table(source, options.max_eval_samples, f"{scratch}/eval")
+        return train, _table(read, source, options.max_eval_samples, f"{scratch}/eval")
     if not options.eval_fraction:
         return train, None
     held_out = max(1, round(len(train) * options.eval_fraction))
@@ -33,9 +39,7 @@ def load_tables(options: Options, scratch: str, seed: int) -> tuple[Any, Any]:
     return parts["train"], parts["test"].take(min(held_out, options.max_eval_samples or held_out))
 
 
-def _table(source: DataSource, limit: int | None, folder: str) -> Any:
-    read = read_clips if source.task == "asr" else read_examples
-
+def _table(read: Callable[..., Any], source: DataSource, limit: int | None, folder: str) -> Any:
     def rows() -> Iterator[Example]:
         for _, example, _ in read(source, limit):
             yield {"tools": None, **example} if "messages" in example else example

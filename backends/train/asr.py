@@ -10,6 +10,7 @@ from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments
 from gpudeck.backends.data.tokens import IGNORED
 from gpudeck.backends.inference import speech
 from gpudeck.backends.inference.loading import load_tokenizer
+from gpudeck.backends.inference.whole_weights import loading
 from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.resumable import ResumableTrainer
 from gpudeck.common.errors import UserError
@@ -21,6 +22,13 @@ def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
     """Load Whisper, and return a trainer that evaluates by word error rate."""
     options, model = setup.options, setup.load()
     processor = load_tokenizer(setup.folders, options, speech=True)
+    if named := setup.args.generation_config:
+        # The Trainer would put it in place of the model's, and lose the language.
+        with loading(f"the generation config {named}"):
+            changes = Seq2SeqTrainer.load_generation_config(named).to_diff_dict()
+        for key in changes.keys() - {"transformers_version", "_from_model_config"}:
+            setattr(model.generation_config, key, changes[key])
+        setup.args.generation_config = None
     if not (code := speech.set_language(model, processor, options.language)):
         raise UserError("Say which language is spoken, like --language en.", key="language")
     normalize = speech.normalizer(options, processor, code)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from trl import DPOConfig, DPOTrainer
 
 from gpudeck.backends.train.model_setup import ModelSetup
+from gpudeck.backends.train.part_limits import CutsParts, PartLimits
 from gpudeck.backends.train.resumable import ResumableTrainer
 from gpudeck.backends.train.text_trainers import require_examples, text_parts
 
-Config = DPOConfig
+
+@dataclass
+class Config(PartLimits, DPOConfig):  # type: ignore[misc]
+    """Holds TRL's arguments, and the limits on length that it has dropped."""
 
 
 def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
@@ -23,5 +28,5 @@ def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
     return trainer
 
 
-class _Trainer(ResumableTrainer, DPOTrainer):  # type: ignore[misc]
+class _Trainer(CutsParts, ResumableTrainer, DPOTrainer):  # type: ignore[misc]
     """A resumable DPOTrainer."""

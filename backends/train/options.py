@@ -16,7 +16,7 @@ from gpudeck.backends.outputs.upload import HubOptions
 from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.locating import check_model
 from gpudeck.backends.train.arguments import translate
-from gpudeck.backends.train.settings import BATCH_KEYS, require_held_out_data
+from gpudeck.backends.train.settings import BATCH_KEYS
 from gpudeck.backends.train.signatures import trainer_arguments
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import (
@@ -123,13 +123,14 @@ class Options(ModelOptions, HubOptions):
             if not getattr(self, key):
                 raise UserError(f"Training needs --{key}.", key=key)
         known = trainer_arguments(python, self.method)
-        arguments = translate(self.trainer, known, own=spellings(Options), warn=warn)
+        evaluates, own = bool(self.eval_source() or self.eval_fraction), spellings(Options)
+        arguments = translate(
+            self.trainer, known, task=self.method, evaluates=evaluates, own=own, warn=warn
+        )
         for key in BATCH_KEYS:
             if isinstance(value := arguments.get(key), int) and value < 1:
                 raise UserError(f"{key}: must be 1 or more, not {value}.", key=key)
-        if not (self.eval_source() or self.eval_fraction):
-            require_held_out_data(arguments)
-        elif self.eval_source() and self.eval_fraction:
+        if self.eval_source() and self.eval_fraction:
             raise UserError("Give held-out data or --eval-fraction, not both.", key="eval_fraction")
         return arguments
 

@@ -26,7 +26,14 @@ from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step
 from gpudeck.backends.train.checkpoints import RESUME_MARK, place_checkpoint, rotate
 from gpudeck.backends.train.interruptions import Stopped
-from gpudeck.backends.train.reporting import announce, say, staged
+from gpudeck.backends.train.reporting import announce, best_metric, say, staged
+from gpudeck.backends.train.saved_weights import (
+    restore_reference,
+    restore_weights,
+    save_generation_config,
+    save_reference,
+)
+from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.files import write_atomic
 
 SAVE_INTERVAL = 15 * 60  # the seconds of work that a crash may cost
@@ -56,6 +63,12 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
         self._resumed, self._by_the_clock = checkpoint, by_the_clock
         self._save_due = time.monotonic() + SAVE_INTERVAL
         if checkpoint:
+            if not (checkpoint / STATE).is_file():
+                raise UserError(
+                    f"{checkpoint} has no {STATE}, so it cannot be resumed. Name a checkpoint-N "
+                    "folder, or start from these weights with --model.",
+                    key="resume_from_checkpoint",
+                )
             say(f"Resuming from {checkpoint}.")
             self.args.eval_on_start = False
             self._saved_step = checkpoint_step(checkpoint) or 0
@@ -79,11 +92,29 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
             metrics = super().evaluate(*args, **kwargs)
         self._restore_random_state()
         self.evaluation_owed = False
+        if (name := best_metric(self.args)) and name not in metrics:
+            known = [key for key in metrics if key.startswith("eval_")]
+            hint = suggest(name.removeprefix("eval_"), [key[len("eval_") :] for key in known])
+            raise UserError(
+                f"metric_for_best_model: the evaluation has no '{name}'.{hint}",
+                key="metric_for_best_model",
+            )
         return metrics
 
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        super().save_model(output_dir, _internal_call)
+        if self.args.should_save:
+            save_generation_config(self.model, Path(output_dir or self.args.output_dir))
+
+    def resume_reference(self) -> None:
+        if self._resumed and self._reference_has_changed():
+            restore_reference(self.ref_model, self._resumed, self.args.process_index)
+
     def make_up_evaluation(self) -> None:
-        if self.evaluation_owed and self._determine_best_metric(self.evaluate(), trial=None):
-            self.state.best_model_checkpoint = str(self._checkpoint_folder())
+        if self._resumed and self.evaluation_owed:
+            self._determine_best_metric(self.evaluate(), trial=None)
+            if self.state.best_global_step == self.state.global_step:
+                self.state.best_model_checkpoint = str(self._resumed.resolve())
 
     def find_best_checkpoint(self) -> None:
         """Look for it beside the one that was resumed, as their folder may have moved."""
@@ -119,11 +150,37 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
         say(f"Stopped at step {self.state.global_step}, from which the next attempt goes on.")
         raise Stopped
 
+    def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
+        """Have the best step saved, whether or not the strategy for saving falls on it."""
+        best: bool = super()._determine_best_metric(metrics, trial)
+        self.control.should_save |= best and self.args.save_strategy != "no"
+        return best
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        if self.is_fsdp_enabled:  # it keeps a copy of its own, under the loaded names
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
+        else:
+            restore_weights(self.model, Path(resume_from_checkpoint))
+
+    def _load_best_model(self) -> None:
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            super()._load_best_model()
+        else:
+            restore_weights(self.model, Path(self.state.best_model_checkpoint))
+
+    def _reference_has_changed(self) -> bool:
+        synced = getattr(self.args, "sync_ref_model", False)
+        if not synced or getattr(self, "ref_model", None) is None:
+            return False
+        return bool(self.state.global_step >= self.args.ref_model_sync_steps)
+
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         announce("saving")
         started, folder = time.monotonic(), self._checkpoint_folder()
         new = Path(self._get_output_dir(trial), folder.name)
         super()._save_checkpoint(model, trial)
+        if self._reference_has_changed() and not self.args.save_only_model:
+            save_reference(self.ref_model, new, self.args.process_index)
         if self.state.best_global_step == self.state.global_step:
             self.state.best_model_checkpoint = str(folder)
         self.accelerator.wait_for_everyone()
@@ -180,13 +237,17 @@ class _ResumeCallback(TrainerCallback):  # type: ignore[misc]
         self._trainer = trainer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._trainer.resume_reference()
         self._trainer.find_best_checkpoint()
         self._trainer.make_up_evaluation()
         if state.global_step >= state.max_steps:
             raise _NothingLeft
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        ends_epoch = float(state.epoch).is_integer() or state.global_step >= state.max_steps
+        last = state.global_step >= state.max_steps
+        if last and args.do_eval and args.eval_strategy == "no":  # as in transformers' scripts
+            control.should_evaluate = self._trainer.eval_dataset is not None
+        ends_epoch = float(state.epoch).is_integer() or last
         due = control.should_evaluate or (args.eval_strategy == "epoch" and ends_epoch)
         self._trainer.evaluation_owed = bool(due)
         control.should_save |= self._trainer.between_steps()

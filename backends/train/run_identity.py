@@ -15,7 +15,7 @@ from gpudeck.backends.inference.speech import read_clips
 from gpudeck.backends.sources.checkpoints import is_model_file
 from gpudeck.backends.train.options import Options
 
-_NOT_THE_RECIPE = ("push_to_hub", "hub_repo_id", "private", "processes")
+_NOT_THE_RECIPE = ("push_to_hub", "hub_repo_id", "hub_revision", "private", "processes")
 _FILE_ARGUMENTS = ("deepspeed", "fsdp_config", "accelerator_config", "chat_template_path")
 _SAMPLES, _SAMPLE_SIZE = 256, 1 << 16
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-from gpudeck.common.errors import UserError
 
 TRAIN_BATCH = "per_device_train_batch_size"
 EVAL_BATCH = "per_device_eval_batch_size"
 ACCUMULATION = "gradient_accumulation_steps"
 BATCH_KEYS = (TRAIN_BATCH, EVAL_BATCH, ACCUMULATION)
-_LOWER_IS_BETTER = ("loss", "nll", "ppl", "bpd", "entropy", "wer")
+_BEST_METRICS = {"asr": "wer", "reward": "accuracy", "grpo": "reward"}  # for the rest, the loss
+# A metric is better when lower if its name ends with one of these words.
+_LOWER_IS_BETTER = re.compile(
+    r"(^|[_/])(loss|nll|ppl|bpd|entropy|wer|kl|rejected|runtime|clipped_ratio|zero_std)$"
+)
 
 
 class Hardware(NamedTuple):
@@ -25,6 +28,8 @@ def settings(
     given: Mapping[str, Any], *, task: str, evaluates: bool, hardware: Hardware
 ) -> dict[str, Any]:
     """Return the Trainer's arguments: those `given`, over our defaults."""
+    unset = ("metric_for_best_model", "greater_is_better", "eval_steps")
+    given = {key: value for key, value in given.items() if value is not None or key not in unset}
     chosen: dict[str, Any] = {
         "bf16": hardware.bf16 and not given.get("fp16") and not given.get("use_cpu"),
         "use_cpu": not hardware.cuda,
@@ -37,7 +42,7 @@ def settings(
         chosen["remove_unused_columns"] = False
     if not any(key.startswith("save_") for key in given):
         chosen["save_total_limit"] = 2  # the best and the newest
-    strategy = given.get("eval_strategy", "steps")
+    strategy = given.get("eval_strategy", "no" if given.get("do_eval") is False else "steps")
     if evaluates and strategy != "no":
         # Saving whenever it evaluates means that the best step has a checkpoint.
         chosen |= {"eval_strategy": strategy, "eval_on_start": True}
@@ -47,31 +52,15 @@ def settings(
             usual = given.get("logging_steps") if "eval_strategy" in given else None
             interval = given.get("eval_steps") or usual or given.get("save_steps") or 0.2
             chosen |= {"eval_steps": interval, "save_steps": interval}
-        metric = given.get("metric_for_best_model") or ("wer" if task == "asr" else "loss")
-        chosen["metric_for_best_model"] = metric
-        chosen["greater_is_better"] = not metric.endswith(_LOWER_IS_BETTER)
+        chosen["metric_for_best_model"] = _BEST_METRICS.get(task, "loss")
+    if metric := given.get("metric_for_best_model") or chosen.get("metric_for_best_model"):
+        chosen["greater_is_better"] = not _LOWER_IS_BETTER.search(metric)
     return {**chosen, **given}
 
 
 def saves_by_the_clock(given: Mapping[str, Any]) -> bool:
     """Say whether the user has left it to gpudeck when to save."""
     return not {"save_strategy", "save_steps", "save_only_model"} & given.keys()
-
-
-def require_held_out_data(given: Mapping[str, Any]) -> None:
-    """Raise if an argument needs data to evaluate on. Call it for a run that has none."""
-    needing = {
-        "eval_strategy": given.get("eval_strategy", "no") != "no",
-        "eval_on_start": given.get("eval_on_start"),
-        "load_best_model_at_end": given.get("load_best_model_at_end"),
-    }
-    for key, needs in needing.items():
-        if needs:
-            raise UserError(
-                f"{key} needs data to evaluate on. Give --eval-dataset, --dataset-eval-split "
-                "or --eval-fraction.",
-                key=key,
-            )
 
 
 def smaller_batches(tried: Mapping[str, int], evaluating: bool) -> dict[str, int] | None:

@@ -58,7 +58,7 @@ def copy_companions(
         _copy(home, _TOKENIZER, destination)
         if read_optional_json(home / "tokenizer_config.json").get("auto_map"):
             _copy(home, ["tokenization*.py"], destination)
-        if template := chat_template(home):
+        if template := template_above(folders, home) or chat_template(home):
             set_chat_template(destination, template)
 
 
@@ -78,6 +78,13 @@ def chat_template(folder: Path) -> str | None:
         if isinstance(template, str):
             return template
     return None
+
+
+def template_above(folders: Sequence[Path], tokenizer: Path) -> str | None:
+    """Return the template of an adapter that has one, but uses the tokenizer of a folder below."""
+    above = folders[: folders.index(tokenizer)] if tokenizer in folders else ()
+    bare = (folder for folder in above if not tokenizer_folder([folder]))
+    return next(filter(None, map(chat_template, bare)), None)
 
 
 def set_chat_template(folder: Path, template: str) -> None:

@@ -28,7 +28,7 @@ BACKEND = f"""{QUEUE} now dry-run overwrite dataset= dataset-config|dataset-conf
     text-column|dataset-text-field|text-column-name= prompt-column= completion-column=
     messages-column= chosen-column= rejected-column= audio-column|audio-column-name=
     skip-bad-rows"""
-HUB = "push-to-hub hub-repo-id|hub-model-id= private"
+HUB = "push-to-hub hub-repo-id|hub-model-id= hub-revision|hub-model-revision= private"
 MODEL = """model|model-name|model-name-or-path= dtype|torch-dtype= attn-implementation=
     trust-remote-code language= normalizer|normaliser="""
 FLAGS = {

@@ -25,7 +25,9 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}  # {id: {path: bytes}}
         self.private = set()
-        self.gated = set()
+        self.gated = set()  # anyone may list their files and read their cards, but no more
+        self.branches = {}  # {(id, branch): {path: bytes}}, for all but main
+        self.faults = {}  # {part of a path: [a status, or None to hang up, for each next request]}
         self.rights = {"role": "write"}  # of TOKEN
         self.refuse_commits = False
         self.answering = threading.Event()  # clear it, and requests hang
@@ -46,14 +48,20 @@ class _Handler(BaseHTTPRequestHandler):
             hub.answering.wait(60)
             return None
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        for part, faults in hub.faults.items():
+            if part in path and faults:
+                status = faults.pop(0)
+                return status and self.reply({"error": "Try later"}, status)
         routes = {
             "/api/whoami-v2": self.whoami,
             "/api/validate-yaml": lambda: self.reply({}),
             "/api/repos/create": self.create,
             f"/api/models/{_REPO}(?:/revision/(?P<revision>.+))?": self.describe,
-            f"/api/models/{_REPO}/tree/.+": self.tree,
-            f"/api/models/{_REPO}/preupload/main": self.preupload,
-            f"/api/models/{_REPO}/commit/main": self.commit,
+            f"/api/models/{_REPO}/auth-check": lambda repo: self.reply({}),
+            f"/api/models/{_REPO}/branch/(?P<branch>.+)": self.branch,
+            f"/api/models/{_REPO}/tree/(?P<branch>.+)": self.tree,
+            f"/api/models/{_REPO}/preupload/.+": self.preupload,
+            f"/api/models/{_REPO}/commit/(?P<branch>.+)": self.commit,
             rf"/{_REPO}\.git/info/lfs/objects/batch": self.batch,
             r"/large/(?P<oid>\w+)": self.store,
             f"/{_REPO}/resolve/[^/]+/(?P<name>.+)": self.download,
@@ -61,7 +69,8 @@ class _Handler(BaseHTTPRequestHandler):
         for pattern, route in routes.items():
             if match := re.fullmatch(pattern, path):
                 repo = match.groupdict().get("repo")
-                if repo in hub.gated:
+                is_open = route in (self.describe, self.tree) or path.endswith("/README.md")
+                if repo in hub.gated and not is_open:
                     return self.refuse(403, "GatedRepo")
                 if repo and repo not in hub.repos:
                     return self.refuse(404, "RepoNotFound")
@@ -90,11 +99,19 @@ class _Handler(BaseHTTPRequestHandler):
         if revision not in (None, "main", "v1", COMMIT):
             return self.refuse(404, "RevisionNotFound")
         files = [{"rfilename": name} for name in self.server.repos[repo]]
-        private = repo in self.server.private
-        return self.reply({"id": repo, "sha": COMMIT, "private": private, "siblings": files})
+        access = {
+            "private": repo in self.server.private,
+            "gated": repo in self.server.gated and "manual",
+        }
+        return self.reply({"id": repo, "sha": COMMIT, "siblings": files, **access})
 
-    def tree(self, repo):
-        files = self.server.repos[repo].items()
+    def branch(self, repo, branch):
+        known = (repo, branch) in self.server.branches
+        self.server.branches.setdefault((repo, branch), dict(self.server.repos[repo]))
+        self.reply({}, 409 if known else 200)
+
+    def tree(self, repo, branch):
+        files = self.server.branches.get((repo, branch), self.server.repos[repo]).items()
         self.reply([{"type": "file", "path": p, "size": len(d), "oid": _oid(d)} for p, d in files])
 
     def preupload(self, repo):
@@ -114,10 +131,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.large_files[oid] = self.body
         self.reply({})
 
-    def commit(self, repo):
+    def commit(self, repo, branch):
         if self.server.refuse_commits:
             return self.refuse(500, "Broken")
-        files = self.server.repos[repo]
+        if branch != "main" and (repo, branch) not in self.server.branches:
+            return self.refuse(404, "RevisionNotFound")
+        files = self.server.branches.get((repo, branch), self.server.repos[repo])
         for entry in map(json.loads, self.body.splitlines()):
             value = entry["value"]
             if entry["key"] == "file":
@@ -172,6 +191,7 @@ def hub(tmp_path_factory, monkeypatch):
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr("gpudeck.backends.protocol.hub_retries.WAITS", (0, 0, 0))
     monkeypatch.delenv("HUGGING_FACE_HUB_TOKEN", raising=False)
     for name, value in ("HF_ENDPOINT", server.url), ("HF_TOKEN", TOKEN), ("HF_HOME", str(home)):
         monkeypatch.setenv(name, value)

@@ -16,7 +16,7 @@ from gpudeck.backends.export.gguf.writer import choose_types, stored_size, write
 from gpudeck.backends.export.model import Model, special_token
 from gpudeck.backends.export.programs import find_converter, find_program, run_program
 from gpudeck.backends.protocol.stages import stage
-from gpudeck.backends.weights.companion_files import chat_template
+from gpudeck.backends.weights.companion_files import chat_template, template_above
 from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.common.errors import UserError
 
@@ -34,7 +34,9 @@ class GgufExporter:
                 cause="missing_file",
             )
         self._model, self._tokenizer, self._title = model, model.tokenizer, options.title
-        self._template = chat_template(model.tokenizer)
+        self._template = template_above(model.folders, model.tokenizer) or chat_template(
+            model.tokenizer
+        )
         generations = (
             read_optional_json(folder / "generation_config.json") for folder in model.folders
         )

@@ -16,6 +16,7 @@ from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.verify import in_transformers
 from gpudeck.backends.export.verify.agreement import compare, limit_for, top_predictions
 from gpudeck.backends.export.verify.in_llama_cpp import serving
+from gpudeck.backends.weights.companion_files import template_above
 from gpudeck.common.errors import UserError
 
 PROMPTS = (
@@ -40,6 +41,8 @@ class Verifier:
             raise UserError("--verify needs a tokenizer, and the model has none.", key="verify")
         self._dtype = in_transformers.widest_dtype(model)
         self._tokenizer = AutoTokenizer.from_pretrained(model.tokenizer, trust_remote_code=False)
+        if template := template_above(model.folders, model.tokenizer):
+            self._tokenizer.chat_template = template
         self._prompts = [self._tokenizer.encode(text)[:_LONGEST] for text in PROMPTS]
         source = in_transformers.load_source(model, self._dtype)
         self._expected = in_transformers.predict(source, self._prompts)

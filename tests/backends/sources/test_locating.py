@@ -77,6 +77,7 @@ def test_a_hub_model_is_asked_about_once_a_submission(submission, server):
     [("lab/tinny", "no such model"), ("lab/tiny@v9", "no revision 'v9'"), ("lab/closed", "gated")],
 )
 def test_the_hubs_refusal_is_one_message_at_submit_and_at_run(name, message, submission, server):
+    server.repos["lab/closed"] = server.repos["lab/tiny"]
     server.gated.add("lab/closed")
     with pytest.raises(UserError, match=message):
         check_model(name, submission, key="model")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from gpudeck.common.errors import UserError
 
 _PREFIX = "base_model.model."
 _TABLE_ENDINGS = ("weight", "base_layer.weight", "token_adapter.base_layer.weight")
+# With a resized vocabulary, PEFT saves a trained table once more under its wrapper's inner name.
+_SECOND_COPY = re.compile(r"(.+\.modules_to_save|.+\.token_adapter(?=\.trainable_tokens_delta))")
 
 
 def add_adapter(model: Any, folder: Path, *, trainable: bool, reward: bool) -> Any:
@@ -63,9 +66,14 @@ def _fill(model: Any, tensors: dict[str, Any], adapter: str, folder: Path) -> No
     from peft import set_peft_model_state_dict
 
     report = set_peft_model_state_dict(model, tensors, adapter)
-    if report.unexpected_keys:
-        names = (n.removeprefix(_PREFIX).replace(f".{adapter}", "") for n in report.unexpected_keys)
-        raise _misfit(folder, f"the model has no place for its {some(names)}")
+    modules = dict(model.named_modules())
+    unused = [
+        name.removeprefix(_PREFIX).replace(f".{adapter}", "")
+        for name in report.unexpected_keys
+        if not ((copy := _SECOND_COPY.match(name)) and copy[1] in modules)
+    ]
+    if unused:
+        raise _misfit(folder, f"the model has no place for its {some(unused)}")
     weights, absent = dict(model.named_parameters(remove_duplicate=False)), set(report.missing_keys)
     filled = {id(weight) for name, weight in weights.items() if name not in absent}
     empty = [

@@ -78,9 +78,9 @@ def _is_spare(model: Any, name: str) -> bool:
         return True
     config = model.config.get_text_config()
     predictors = getattr(config, "num_nextn_predict_layers", None) or 0
-    if predictors and (layer := re.search(r"\blayers\.(\d+)\.", name)):
-        if 0 <= int(layer[1]) - config.num_hidden_layers < predictors:
-            return True
+    layer = re.search(r"\blayers\.(\d+)\.", name)
+    if predictors and layer and 0 <= int(layer[1]) - config.num_hidden_layers < predictors:
+        return True
     part = name.removeprefix(f"{model.base_model_prefix}.").partition(".")[0]
     own = {child for whole in (model, model.base_model) for child, _ in whole.named_children()}
     return part not in own

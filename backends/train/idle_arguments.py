@@ -202,7 +202,9 @@ def _harmless(given: Mapping[str, Any], task: str, evaluates: bool) -> Iterator[
 
 
 def _turns_evaluation_off(given: Mapping[str, Any]) -> bool:
-    return given.get("eval_strategy", "no" if given.get("do_eval") is False else None) == "no"
+    if "eval_strategy" in given:
+        return bool(given["eval_strategy"] == "no")
+    return given.get("do_eval") is False
 
 
 def _evaluates_in_training(given: Mapping[str, Any], evaluates: bool) -> bool:

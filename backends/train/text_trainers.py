@@ -6,6 +6,7 @@ from typing import Any
 
 from gpudeck.backends.data.tokens import PLAIN_CHAT_TEMPLATE, is_chat
 from gpudeck.backends.inference.loading import context_length, load_tokenizer
+from gpudeck.backends.train.added_tokens import add_tied_tokens
 from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.reporting import say
 from gpudeck.common.errors import UserError
@@ -27,7 +28,7 @@ def text_parts(setup: ModelSetup, train: Any, held_out: Any) -> dict[str, Any]:
         "train_dataset": train,
         "eval_dataset": held_out,
         "processing_class": tokenizer,
-        "peft_config": setup.new_adapter(),
+        "peft_config": add_tied_tokens(model, tokenizer, args, setup.new_adapter()),
     }
 
 

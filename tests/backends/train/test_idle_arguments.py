@@ -1,4 +1,4 @@
-"""Each Trainer argument takes effect, is refused or, if it cannot change the result, is warned of."""
+"""Each Trainer argument takes effect, is refused or, if it is harmless, is warned of."""
 
 import pytest
 

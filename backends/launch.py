@@ -13,7 +13,7 @@ import types
 
 
 def main(argv: list[str]) -> int:
-    """Run a backend, or a `--require` or `--prefetch` request, and return the exit status."""
+    """Run a backend, or one of the engine's requests such as `--require`, and return the exit status."""
     from gpudeck.backends.protocol.backend import options_class
     from gpudeck.backends.protocol.events import emit
     from gpudeck.backends.protocol.progress_bar import progress_bar
@@ -22,6 +22,8 @@ def main(argv: list[str]) -> int:
     from gpudeck.common.errors import UserError
     from gpudeck.common.options import build
 
+    if argv[0] == "--ask":
+        return _answer(*argv[1:])
     if argv[0].startswith("--"):
         return _prepare(*argv)
     kind, started = argv[0], time.monotonic()
@@ -61,6 +63,21 @@ def _prepare(request: str, kind: str, details: str) -> int:
         print(error, file=sys.stderr)
         return 2
     return 0
+
+
+def _answer(kind: str, question: str) -> int:
+    """Print a backend's answer as JSON, where nothing that its libraries print can mix with it."""
+    from gpudeck.common.errors import UserError
+
+    with os.fdopen(os.dup(1), "w") as replies:
+        os.dup2(2, 1)
+        try:
+            questions = importlib.import_module(f"gpudeck.backends.{kind}.questions")
+            json.dump(questions.answer(json.loads(question)), replies)
+        except UserError as error:
+            json.dump({"error": str(error), "key": error.key, "cause": error.cause}, replies)
+    sys.stderr.flush()
+    os._exit(0)  # unloading torch takes a second, and a data set's stream may never close
 
 
 def _import_own_package() -> None:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.lookup.job_ref import Ref, Refs
     from gpudeck.engine.lookup.listing import Listing
     from gpudeck.engine.lookup.watching import QueueWatch
+    from gpudeck.engine.model.answer import Answer
     from gpudeck.engine.model.cluster import Cluster, Node
     from gpudeck.engine.model.finding import Finding
     from gpudeck.engine.model.gpu import Gpu, GpuReport
@@ -241,6 +242,10 @@ class Deck:
     def metrics(self, job: Ref) -> list[dict[str, float]]:
         """Return the metric history over all attempts, with a row for each step."""
         return self._listing.metrics(job)
+
+    def answers(self, job: Ref) -> list[Answer]:
+        """Return what a train job's model has said to its sample prompts, by step."""
+        return self._listing.answers(job)
 
     def usage(self, job: Ref, attempt: int | None = None) -> Usage:
         """Return the memory that an attempt used over time; by default, the latest attempt."""

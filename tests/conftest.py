@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Other tests expect the CPU's numbers, and a process cannot hide a GPU that it has seen."""
+    # Tokenised data is kept between runs, and no test may find an earlier run's.
+    os.environ["HF_DATASETS_CACHE"] = cache = tempfile.mkdtemp(prefix="gpudeck-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     if not config.getoption("--cuda"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

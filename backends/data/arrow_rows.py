@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import open_regular, explain_read_errors
+from gpudeck.common.files import explain_read_errors, open_regular
 
 BATCH = 256
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from os.path import commonprefix
 
 from gpudeck.backends.data.chat_template import ChatTemplate, holds
 from gpudeck.backends.data.conversation import Turn
-from gpudeck.backends.data.shapes import Example
+from gpudeck.backends.data.shapes import Example, common_length
 
 Span = tuple[int, int]  # the first token, and the one after the last
 
@@ -49,8 +48,8 @@ def _by_rendering_in_steps(
         if turn["role"] != "assistant" or not turn.get("trained", True):
             continue
         before = template.unchecked(turns[:index], example, as_prompt=True) if index else ""
-        start = len(commonprefix([before, text]))
-        end = len(commonprefix([template.unchecked(turns[: index + 1], example), text]))
+        start = common_length(before, text)
+        end = common_length(template.unchecked(turns[: index + 1], example), text)
         follows = not index or holds(text[:start], turns[index - 1])
         if not (follows and start < end and holds(text[start:end], turn)):
             raise _cannot_tell()

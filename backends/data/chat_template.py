@@ -104,7 +104,11 @@ class ChatTemplate:
             raise ValueError(f"chat_template_kwargs cannot set '{min(taken)}'. Remove it")
         try:
             return self.tokenizer.apply_chat_template(
-                messages, tools=example.get("tools"), chat_template=self._source, **values, **options
+                messages,
+                tools=example.get("tools"),
+                chat_template=self._source,
+                **values,
+                **options,
             )
         except Exception as error:  # a template is a program, and can raise anything
             reason = str(error).strip().rstrip(".!")

@@ -66,7 +66,9 @@ class ColumnLayout(NamedTuple):
         for role in self.shape.needs:
             # Alpaca's request may stand in its input, and whole chats need no prompt.
             stands_elsewhere = role == "instruction" and not is_empty(by_role.get("input"))
-            if role in empty and not (stands_elsewhere or (role == "prompt" and "chosen" in by_role)):
+            if role in empty and not (
+                stands_elsewhere or (role == "prompt" and "chosen" in by_role)
+            ):
                 raise ValueError(f"'{self.columns[role]}' is empty")
         example = self.shape.rewrite(by_role)
         if left_over := [name for name in self.defined if not is_empty(from_json(values[name]))]:

@@ -195,7 +195,9 @@ def _read_fields(turn: Turn, fields: dict[str, Any], what: str) -> None:
         if key in _WEIGHTS:
             trained = as_truth(value, f"the '{key}' of {what}")
             if trained and turn["role"] != "assistant":
-                raise ValueError(f"{what} has '{key}' on, which only the assistant's may. Remove it")
+                raise ValueError(
+                    f"{what} has '{key}' on, which only the assistant's may. Remove it"
+                )
             turn["trained"] = trained and turn.get("trained", True)
         elif key in ("tool_calls", "function_call"):
             if calls := _read_calls(value, what):

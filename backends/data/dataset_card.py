@@ -20,7 +20,9 @@ def files_by_split(folder: str, config: str | None) -> dict[str, list[str]] | No
     from gpudeck.backends.protocol.documents import parse
 
     try:
-        configs = {str(each["config_name"]): each for each in parse(header.group(1), path)["configs"]}
+        configs = {
+            str(each["config_name"]): each for each in parse(header.group(1), path)["configs"]
+        }
         patterns = _patterns(_chosen(configs, config, path))
     except (KeyError, TypeError, AttributeError):
         raise UserError(f"{path}: its 'configs' are not in the Hub's form. Mend them.") from None

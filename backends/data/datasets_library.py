@@ -10,6 +10,7 @@ from gpudeck.backends.data.arrow_rows import BATCH, rows_in
 from gpudeck.backends.data.files import Row
 from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.data.splits import choose_split
+from gpudeck.backends.protocol.hub_retries import passing_fault, with_retries
 from gpudeck.common.errors import UserError
 
 
@@ -34,11 +35,10 @@ def open_hosted(source: DataSource) -> Any:
         if os.path.isdir(source.name):
             loaded = datasets.load_from_disk(source.name)
         else:
-            loaded = datasets.load_dataset(
-                name, source.config, revision=revision or None, streaming=source.streamed
-            )
-    except (OSError, ValueError, RuntimeError) as error:
-        reason = str(error).strip().partition("\n")[0]
+            how = {"revision": revision or None, "streaming": source.streamed}
+            loaded = with_retries(lambda: datasets.load_dataset(name, source.config, **how))
+    except Exception as error:  # the Hub client's errors have no common base class
+        reason = passing_fault(error) or str(error).strip().partition("\n")[0]
         raise UserError(
             f"Cannot load the data set {source.name}: {reason}", cause="missing_file"
         ) from None

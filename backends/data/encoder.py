@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any, NamedTuple, TypeVar
 
 from gpudeck.backends.data.assistant_mask import assistant_spans, marks_the_assistant
@@ -131,7 +130,8 @@ class Encoder:
 
     def _prompt_ids(self, template: ChatTemplate, example: Example, wholes: list[str]) -> list[int]:
         text = template.unchecked(example["prompt"], example, as_prompt=True)
-        if not holds(commonprefix([text, *wholes]), example["prompt"][-1]):
+        shared = min(common_length(text, whole) for whole in wholes)
+        if not holds(text[:shared], example["prompt"][-1]):
             raise ValueError(
                 "the model's chat template renders the prompt in another way once the answer "
                 "follows, so the answer cannot be told from it. Give another template, with "

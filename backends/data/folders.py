@@ -7,9 +7,10 @@ import re
 from pathlib import Path
 
 from gpudeck.backends.data.dataset_card import files_by_split
-from gpudeck.backends.data.files import COMPRESSED, FORMATS, READERS, suffix, without_suffix
+from gpudeck.backends.data.files import FORMATS, READERS, suffix, without_suffix
 from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.data.splits import choose_split, splits_named_in
+from gpudeck.backends.data.text_files import COMPRESSED
 from gpudeck.common.errors import UserError, suggest
 
 AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")

@@ -12,6 +12,7 @@ A shape takes a row's values by the role that their columns play, and raises Val
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
@@ -57,7 +58,7 @@ def common_length(first: Sequence[Any], second: Sequence[Any]) -> int:
     shorter = min(len(first), len(second))
     if first[:shorter] == second[:shorter]:
         return shorter
-    return next(index for index in range(shorter) if first[index] != second[index])
+    return bisect_left(range(shorter), True, key=lambda at: first[: at + 1] != second[: at + 1])
 
 
 def _is_turns(value: Any) -> bool:

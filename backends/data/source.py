@@ -32,7 +32,9 @@ class DataOptions:
     """The options that name a data set's columns, for each backend that reads data."""
 
     dataset_config: str | None = option(
-        text, "Which of the data sets in a Hub repository or folder", aliases=("dataset_config_name",)
+        text,
+        "Which of the data sets in a Hub repository or folder",
+        aliases=("dataset_config_name",),
     )
     text_column: str | None = option(
         text,

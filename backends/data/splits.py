@@ -69,7 +69,10 @@ def splits_named_in(path: str, wanted: Collection[str]) -> list[str]:
     """
     words = _words(path)
     for name in wanted:
-        if name.lower() not in _SPLIT_OF and f" {' '.join(_words(name))} " in f" {' '.join(words)} ":
+        if (
+            name.lower() not in _SPLIT_OF
+            and f" {' '.join(_words(name))} " in f" {' '.join(words)} "
+        ):
             return [name]
     return list(dict.fromkeys(_SPLIT_OF[word] for word in words if word in _SPLIT_OF))
 

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import BOM_SIZE, not_text, open_regular, explain_read_errors
+from gpudeck.common.files import BOM_SIZE, explain_read_errors, not_text, open_regular
 from gpudeck.common.units import format_size
 
 MAX_LINE = 64 << 20  # characters, which is also the limit for one row of a JSON array

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from gpudeck.backends.data.tokens import batches, encode
+from gpudeck.backends.data.encoder import Encoder
+from gpudeck.backends.data.tokens import batches
 from gpudeck.backends.demo.facts import SUBJECTS, noisy_rows, split_rows
 from gpudeck.backends.demo.model import new_model, new_tokenizer
 from gpudeck.backends.outputs.destination import building
@@ -38,7 +39,8 @@ def write_base(folder: Path) -> None:
     model = new_model(tokenizer, width=96, layers=2)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, STEPS)
-    encoded = [encode(tokenizer, {"text": text}) for text in texts]
+    encoder = Encoder(tokenizer)
+    encoded = [encoder.labelled({"text": text}) for text in texts]
     examples = random.Random(1).choices(encoded, k=STEPS * BATCH)
     stage("pretraining")
     for step, batch in enumerate(batches(examples, BATCH), 1):

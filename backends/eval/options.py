@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpudeck.backends.data.examples import check_source
 from gpudeck.backends.data.files import READERS, suffix
@@ -67,10 +67,15 @@ class Options(ModelOptions, BackendOptions):
 
     def sources(self) -> list[DataSource]:
         splits = (self.split,) if self.split else ("test", "validation")
-        return [
+        sources = [
             # A file is scored whole, but a folder must have a split that was asked for.
             self.source(
                 name, splits, self.task, strict=bool(self.split) and suffix(name) not in READERS
             )
             for name in self.dataset
         ]
+        files = [source for source in sources if suffix(source.name) in READERS]
+        if len(files) == len(sources):
+            return sources
+        # --dataset-config is then meant for the others.
+        return [replace(source, config=None) if source in files else source for source in sources]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gpudeck.backends.data.tokens import IGNORED
+from gpudeck.backends.data.encoder import IGNORED
 
 _CHUNK = 1 << 24  # logits turned to float32 at a time
 

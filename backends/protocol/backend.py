@@ -11,10 +11,10 @@ A backend is a package `gpudeck.backends.<kind>` with two modules:
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpudeck.common.options import declared, flag, option, text
 
@@ -34,6 +34,8 @@ class CheckContext:
     warn: Callable[[str], None] = lambda message: None
     # Shared by all jobs of one submission, so that a sweep checks each file or model once.
     memo: dict[Any, Any] = field(default_factory=dict)
+    environment: Mapping[str, str] | None = None  # the job's, where it differs from ours
+    gpus: int = 1  # on all of its nodes, once that is settled
 
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(name)))
@@ -50,6 +52,14 @@ class CheckContext:
         return "${" in name or self.expected(self.path(name))
 
 
+class Recipe(NamedTuple):
+    """A job's options with those of the file that they name, and what that says of the job."""
+
+    options: dict[str, Any]
+    output: str | None = None
+    env: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class BackendOptions:
     """The base of every backend's options.
@@ -59,6 +69,14 @@ class BackendOptions:
 
     output: str | None = option(text, "Where the result goes", aliases=("output_dir",))
     overwrite: bool = option(flag, "Replace an output that holds something else", False)
+
+    @classmethod
+    def with_recipe(cls, given: Mapping[str, Any], context: CheckContext) -> Recipe:
+        """Return the options with those from a file of options, so that the job stores them all."""
+        return Recipe(dict(given))
+
+    def check_gpu_memory(self, context: CheckContext, memory: int) -> None:
+        """Warn if the job is unlikely to fit on GPUs that each have this many bytes."""
 
     def check(self, context: CheckContext) -> None:
         """Raise a UserError, with its `key`, for whatever can be known to be wrong already."""

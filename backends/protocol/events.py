@@ -8,6 +8,7 @@ Every key is optional, and readers skip those that they do not know.
     memory, memory_used, memory_available, gpu_allocated, gpu_reserved, gpu_total     bytes
     checkpoint      the path of a whole checkpoint of that step
     select          "METRIC:min" or "METRIC:max", the run's own choice for `best`
+    answer          {"step", "number", "prompt", "text"}: what the model says to a sample prompt
     links           {label: URL}
     error           {"cause", "message"}: why the job is about to fail
     result          a mapping: what the job made
@@ -23,6 +24,9 @@ from contextlib import suppress
 from typing import Any, SupportsFloat
 
 from gpudeck.common import strict_json
+
+# A log line that begins so quotes a user's data, and is not read for metrics or errors.
+QUOTE = "  » "
 
 listeners: list[Callable[[Mapping[str, Any]], None]] = []  # in this process, job or no job
 

@@ -37,14 +37,14 @@ def _find(name: str, context: CheckContext) -> dict[str, Any] | None:
         elif not (folder := cached_folder(*repo)):
             return None if context.memo.get("hub unreachable") else _from_hub(repo)
         if not folder or not (base := adapter_base(folder)):
-            return folder and (read_optional_json(folder / "config.json") or None)
+            return read_optional_json(folder / "config.json") if folder else None
         name = base
     return None
 
 
 def _from_hub(repo: Repo) -> dict[str, Any] | None:
     from huggingface_hub import get_session, hf_hub_url
-    from huggingface_hub.utils import build_hf_headers
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     answers: list[Any] = []
 

@@ -7,25 +7,33 @@ from typing import Any
 import numpy as np
 from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments
 
-from gpudeck.backends.data.tokens import IGNORED
+from gpudeck.backends.data.encoder import IGNORED
 from gpudeck.backends.inference import speech
-from gpudeck.backends.inference.loading import load_tokenizer
+from gpudeck.backends.inference.whole_weights import loading
 from gpudeck.backends.train.model_setup import ModelSetup
+from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.resumable import ResumableTrainer
 from gpudeck.common.errors import UserError
 
 Config = Seq2SeqTrainingArguments
 
 
-def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
+def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
     """Load Whisper, and return a trainer that evaluates by word error rate."""
     options, model = setup.options, setup.load()
-    processor = load_tokenizer(setup.folders, options, speech=True)
+    processor, held_out = data.tokenizer, data.held_out
+    if named := setup.args.generation_config:
+        # The Trainer would put it in place of the model's, and lose the language.
+        with loading(f"the generation config {named}"):
+            changes = Seq2SeqTrainer.load_generation_config(named).to_diff_dict()
+        for key in changes.keys() - {"transformers_version", "_from_model_config"}:
+            setattr(model.generation_config, key, changes[key])
+        setup.args.generation_config = None
     if not (code := speech.set_language(model, processor, options.language)):
         raise UserError("Say which language is spoken, like --language en.", key="language")
     normalize = speech.normalizer(options, processor, code)
     batcher = speech.SpeechBatcher(processor, model.config.max_target_positions, model.dtype)
-    if adapter := setup.new_adapter():
+    if adapter := setup.new_adapter(model):
         from peft import get_peft_model
 
         model = get_peft_model(model, adapter)
@@ -40,7 +48,7 @@ def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
     return _Trainer(
         model=model,
         args=setup.args,
-        train_dataset=train,
+        train_dataset=data.train,
         eval_dataset=held_out,
         data_collator=batcher,
         processing_class=processor,

@@ -35,7 +35,9 @@ def quoted(text: str) -> str:
     return QUOTE + _escaped(text)
 
 
-def _counts(data: Mapping[str, Any], title: str, said: Mapping[str, Any] | None = None) -> Iterator[str]:
+def _counts(
+    data: Mapping[str, Any], title: str, said: Mapping[str, Any] | None = None
+) -> Iterator[str]:
     """Yield the counts of one table, without the remarks that were `said` of another."""
     rows = plural(data["rows"], "row")
     of = f"a sample, the first {rows}," if data.get("sample") else rows
@@ -77,7 +79,9 @@ def _examples(data: Mapping[str, Any]) -> Iterator[str]:
     yield "The first examples:"
     for example in data["examples"]:
         for part, text in example.items():
-            yield quoted(f"{part + ':':9} " + (_short(text) if part == "prompt" else f"⟦{_short(text)}⟧"))
+            yield quoted(
+                f"{part + ':':9} " + (_short(text) if part == "prompt" else f"⟦{_short(text)}⟧")
+            )
 
 
 def _short(text: str) -> str:

@@ -28,7 +28,9 @@ def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
         rewards.insert(0, load_model(folders, options, speech=False, reward=True, new_head=False))
         tokenizers.insert(0, load_tokenizer(folders, options, speech=False))
     held_out = None if data.held_out is None else _as_given(data.held_out, columns)
-    parts = text_parts(setup, data._replace(train=_as_given(data.train, columns), held_out=held_out))
+    parts = text_parts(
+        setup, data._replace(train=_as_given(data.train, columns), held_out=held_out)
+    )
     trainer = _Trainer(**parts, reward_funcs=rewards, reward_processing_classes=tokenizers)
     trainer.prompt_limit = options.arguments().get("max_prompt_length") or 0
     resized = bool(setup.new_tokens(data.tokenizer))

@@ -6,19 +6,17 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.configs import base_config
+from gpudeck.backends.train.declared_options import DeclaredOptions
 from gpudeck.backends.train.memory_estimate import ModelSize, RunSize, estimate, ways_to_fit
 from gpudeck.backends.train.settings import ACCUMULATION, TRAIN_BATCH
 from gpudeck.backends.train.signatures import trainer_arguments
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text
 from gpudeck.common.units import format_size
-
-if TYPE_CHECKING:
-    from gpudeck.backends.train.declared_options import DeclaredOptions
 
 _GRPO_PROMPT = 512  # the tokens assumed for a prompt that has no limit
 
@@ -50,7 +48,7 @@ def _sizes(
     options: DeclaredOptions, given: Mapping[str, Any], context: CheckContext
 ) -> tuple[ModelSize, RunSize] | None:
     config = base_config(options.model_name, context)
-    if not (model := config and ModelSize.of(config)):
+    if not config or not (model := ModelSize.of(config)):
         return None
     known = trainer_arguments(context.python, options.method) or {}
     values = {name: argument.default for name, argument in known.items()} | dict(given)
@@ -71,7 +69,7 @@ def _sizes(
         options.weights,
         batch,
         min(length, model.context or length),
-        rank=options.lora_r,
+        rank=options.rank,
         bytes_each=2 if is_half else 4,
         optimizer_bytes=0 if optimizer.startswith(("sgd", "adafactor", "paged")) else state,
         checkpoints_activations=values.get("activation_checkpointing") is not False,

@@ -51,7 +51,7 @@ def parts_in(
 ) -> Iterator[Part]:
     """Yield the parts of a mixture. `source` makes one's source from its name and its split."""
     for given in entries:
-        entry = {"path": given} if isinstance(given, str) else given
+        entry: Mapping[str, Any] = {"path": given} if isinstance(given, str) else given
         # Among `data_files`, the split chooses the files, which are then read whole.
         split = None if "data_files" in entry else entry.get("split")
         for name in _files(entry):

@@ -89,7 +89,13 @@ def _drop_overridden(values: dict[str, Any], own: Mapping[str, Any]) -> None:
     if "model" in own:
         replaced.add("model_revision")
     if "dataset" in own or "datasets" in own:
-        replaced |= {"dataset", "datasets", "eval_datasets", "dataset_config", "dataset_train_split"}
+        replaced |= {
+            "dataset",
+            "datasets",
+            "eval_datasets",
+            "dataset_config",
+            "dataset_train_split",
+        }
     for key in replaced:
         values.pop(key, None)
 
@@ -137,9 +143,13 @@ def _settle_adapter(values: dict[str, Any], both: Mapping[str, Any]) -> None:
     quantises = flag(both.get("qlora", False))
     adapts = quantises or flag(both.get("lora", False))
     for key in list(values):
-        if (key.startswith(_OF_ADAPTERS) and not adapts) or (key.startswith(_OF_QLORA) and not quantises):
+        if (key.startswith(_OF_ADAPTERS) and not adapts) or (
+            key.startswith(_OF_QLORA) and not quantises
+        ):
             del values[key]
-    defaults = (_LORA_DEFAULTS if adapts else {}) | ({"use_bnb_nested_quant": False} if quantises else {})
+    defaults = (_LORA_DEFAULTS if adapts else {}) | (
+        {"use_bnb_nested_quant": False} if quantises else {}
+    )
     values |= {key: value for key, value in defaults.items() if key not in both}
 
 

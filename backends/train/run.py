@@ -45,6 +45,7 @@ def _train_until_it_fits(options: Options, cluster: torchrun.Cluster) -> dict[st
     alone = cluster.nodes == cluster.processes == 1 and not options.trainer.get("deepspeed")
     stage("loading")
     with claimed_output(options) if leads else nullcontext(Path(options.output or "")) as output:
+        batches: dict[str, int] | None = None
         for turn in count():
             try:
                 if alone:
@@ -52,14 +53,17 @@ def _train_until_it_fits(options: Options, cluster: torchrun.Cluster) -> dict[st
                 return torchrun.launch(options, cluster, output, turn)
             except OutOfMemory as error:
                 tried, evaluating = error.args
-            if (batches := smaller_batches(tried, evaluating)) is None:
+            before, batches = batches, smaller_batches(tried, evaluating)
+            if not batches or batches == before or batches[TRAIN_BATCH] < options.least_batch():
                 break
             print(_next_try(batches, evaluating), file=sys.stderr)
             if leads:
                 update_record(output, batches=batches)
             gc.collect()  # the failed trainer is a cycle, and holds the model
+        smallest = f"a batch of {tried[EVAL_BATCH if evaluating else TRAIN_BATCH]}"
+        length = "--max-completion-length" if options.task == "grpo" else "--max-length"
         raise UserError(
-            "CUDA ran out of memory even with a batch of 1. Lower --max-length, use --lora or "
+            f"CUDA ran out of memory even with {smallest}. Lower {length}, use --lora or "
             "--qlora, or spread the model over more GPUs with --fsdp.",
             cause="cuda_oom",
         )

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.data.examples import read_examples
+from gpudeck.backends.data.digests import content_digest
 from gpudeck.backends.inference.loading import model_folders
 from gpudeck.backends.inference.speech import read_clips
 from gpudeck.backends.sources.checkpoints import is_model_file
 from gpudeck.backends.train.options import Options
+from gpudeck.backends.train.reward_functions import file_of
 
-_NOT_THE_RECIPE = ("push_to_hub", "hub_repo_id", "private", "processes")
-_FILE_ARGUMENTS = ("deepspeed", "fsdp_config", "accelerator_config", "chat_template_path")
+_NOT_THE_RECIPE = ("push_to_hub", "hub_repo_id", "hub_revision", "private", "processes")
+_FILE_ARGUMENTS = ("deepspeed", "fsdp_config", "accelerator_config")
 _SAMPLES, _SAMPLE_SIZE = 256, 1 << 16
 
 
@@ -24,6 +25,7 @@ def identify(options: Options) -> dict[str, Any]:
     """Describe this attempt. Inputs are known by content, so touching them changes nothing."""
     params = {k: v for k, v in options.params().items() if k not in _NOT_THE_RECIPE}
     named = [options.trainer.get(key) for key in _FILE_ARGUMENTS]
+    named += [options.chat_template_path, *map(file_of, options.reward)]
     configs = [_sampled(name) for name in named if isinstance(name, str) and os.path.isfile(name)]
     job, events = os.environ.get("GPUDECK_JOB_ID"), os.environ.get("GPUDECK_EVENTS")
     data = hashlib.sha256()
@@ -64,15 +66,19 @@ def difference(earlier: dict[str, Any], now: dict[str, Any], options: Options) -
 
 
 def _data(options: Options) -> Iterator[bytes]:
-    read = read_clips if options.task == "asr" else read_examples
-    for source, limit in (
-        (options.train_source(), options.max_train_samples),
-        (options.eval_source(), options.max_eval_samples),
+    for parts, limit in (
+        (options.train_parts(), options.max_train_samples),
+        (options.eval_parts(), options.max_eval_samples),
     ):
-        for _, example, _ in read(source, limit) if source else ():
-            if clip := example.get("audio"):
-                yield clip["bytes"] or _sampled(clip["path"]).encode()
-            yield ascii([item for item in example.items() if item[0] != "audio"]).encode()
+        for part in parts:
+            if options.task != "asr":
+                yield content_digest(part.source).encode()
+                continue
+            for _, example, _ in read_clips(part.source, limit):
+                clip = dict(example["audio"])
+                sound, path = clip.pop("bytes"), clip.pop("path")
+                yield sound or _sampled(path).encode()
+                yield ascii((clip, example["text"])).encode()
         yield b"\n"
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from transformers import GenerationConfig, TrainerCallback
-from trl.models import unwrap_model_for_generation
 
 from gpudeck.backends.data.encoder import Encoder
 from gpudeck.backends.data.shapes import Example
@@ -55,6 +54,8 @@ class Sampler(TrainerCallback):  # type: ignore[misc]
             self._answer(step)
 
     def _answer(self, step: int) -> None:
+        from trl.models import unwrap_model_for_generation  # speech is trained without TRL
+
         trainer, tokenizer = self._trainer, self._trainer.processing_class
         was_training = trainer.model.training
         trainer.model.eval()
@@ -77,7 +78,9 @@ class Sampler(TrainerCallback):  # type: ignore[misc]
                     break  # the time is needed to save
                 inputs = torch.tensor([ids], device=trainer.args.device)
                 output = model.generate(
-                    input_ids=inputs, attention_mask=torch.ones_like(inputs), generation_config=greedy
+                    input_ids=inputs,
+                    attention_mask=torch.ones_like(inputs),
+                    generation_config=greedy,
                 )
                 answer = tokenizer.decode(output[0, len(ids) :], skip_special_tokens=True)
                 emit(answer={"step": step, "number": number, "prompt": prompt, "text": answer})

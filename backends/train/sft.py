@@ -6,31 +6,29 @@ from typing import Any
 
 import torch
 from datasets import concatenate_datasets
-from jinja2 import TemplateError
 from trl import SFTConfig, SFTTrainer
 
-from gpudeck.backends.data.tokens import IGNORED, encode_all
+from gpudeck.backends.data.encoder import IGNORED
 from gpudeck.backends.inference.language_scores import language_scores, token_sums
 from gpudeck.backends.train.deepspeed_zero import forget_module_order
 from gpudeck.backends.train.model_setup import ModelSetup
+from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.resumable import ResumableTrainer
-from gpudeck.backends.train.text_trainers import require_examples, text_parts
+from gpudeck.backends.train.text_trainers import text_parts
 
 Config = SFTConfig
 
 
-def build(setup: ModelSetup, train: Any, held_out: Any) -> ResumableTrainer:
+def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
     """Load the model, and return its trainer."""
-    parts = text_parts(setup, train, held_out)
-    try:
-        trainer = _Trainer(**parts)
-    except TemplateError:  # TRL does not say which row it was, so go through them again
-        for source in filter(None, (setup.options.train_source(), setup.options.eval_source())):
-            encode_all(parts["processing_class"], source, max_length=None)
-        raise
-    require_examples(trainer)
-    if held_out is not None and (trainer.args.world_size > 1 or trainer.args.dataloader_drop_last):
-        trainer.eval_dataset = _padded_to_whole_batches(trainer.eval_dataset, trainer.args)
+    args = setup.args
+    # The labels already hold the mask, and TRL would ask for chats to make it from.
+    assistant_only, args.assistant_only_loss = args.assistant_only_loss, False
+    trainer = _Trainer(**text_parts(setup, data))
+    args.assistant_only_loss = assistant_only
+    if data.held_out is not None and (args.world_size > 1 or args.dataloader_drop_last):
+        with args.main_process_first(local=False):
+            trainer.eval_dataset = _padded_to_whole_batches(trainer.eval_dataset, args)
     return trainer
 
 
@@ -39,6 +37,14 @@ class _Trainer(ResumableTrainer, SFTTrainer):  # type: ignore[misc]
 
     TRL's own scores are means of each batch's mean, so they change with the batch size.
     """
+
+    def _prepare_dataset(
+        self, table: Any, tokenizer: Any, args: Any, packing: bool, *more: Any
+    ) -> Any:
+        """Leave only packing and shuffling to TRL, as the rows are tokenised and cut."""
+        if packing and "seq_lengths" not in table.column_names:
+            return super()._prepare_dataset(table, tokenizer, args, packing, *more)
+        return table.shuffle(args.seed, keep_in_memory=True) if args.shuffle_dataset else table
 
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         self._sums = torch.zeros(4, dtype=torch.float64, device=self.args.device)

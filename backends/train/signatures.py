@@ -13,13 +13,16 @@ import subprocess
 import sys
 from functools import cache
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _COMMON = ("transformers/trainer_utils.py", "transformers/training_args.py")
 # For each task: its config class, and the files that may define that and its ancestors.
 _CONFIGS = {
     "sft": ("SFTConfig", ("trl/trainer/base_config.py", "trl/trainer/sft_config.py")),
     "dpo": ("DPOConfig", ("trl/trainer/base_config.py", "trl/trainer/dpo_config.py")),
+    "kto": ("KTOConfig", ("trl/trainer/base_config.py", "trl/trainer/kto_config.py")),
+    "reward": ("RewardConfig", ("trl/trainer/base_config.py", "trl/trainer/reward_config.py")),
+    "grpo": ("GRPOConfig", ("trl/trainer/base_config.py", "trl/trainer/grpo_config.py")),
     "asr": ("Seq2SeqTrainingArguments", ("transformers/training_args_seq2seq.py",)),
 }
 _PACKAGES = ("transformers", "trl")
@@ -34,6 +37,7 @@ class Argument(NamedTuple):
 
     types: frozenset[str]  # the outermost names in its annotation, like {"list", "None"}
     choices: tuple[str, ...]  # where it is an enumeration
+    default: Any = None  # where it is a plain value
 
 
 @cache
@@ -55,7 +59,7 @@ def trainer_arguments(python: str, task: str) -> dict[str, Argument] | None:
     if not lineage or lineage[-1].name != "TrainingArguments":
         return None
     return {
-        node.target.id: _argument(ast.unparse(node.annotation), classes)
+        node.target.id: _argument(node, classes)
         for definition in reversed(lineage)
         for node in definition.body
         if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
@@ -82,7 +86,8 @@ def _classes(path: str) -> dict[str, ast.ClassDef]:
     return {node.name: node for node in module.body if isinstance(node, ast.ClassDef)}
 
 
-def _argument(annotation: str, classes: dict[str, ast.ClassDef]) -> Argument:
+def _argument(field: ast.AnnAssign, classes: dict[str, ast.ClassDef]) -> Argument:
+    annotation = ast.unparse(field.annotation)
     types = frozenset(re.findall(r"\w+", re.sub(r"\[[^\]]*\]", "", annotation)))
     choices = tuple(
         node.value.value
@@ -93,4 +98,7 @@ def _argument(annotation: str, classes: dict[str, ast.ClassDef]) -> Argument:
         and isinstance(node.value, ast.Constant)
         and isinstance(node.value.value, str)
     )
-    return Argument(types, choices)
+    value = field.value
+    if isinstance(value, ast.Call):
+        value = next((word.value for word in value.keywords if word.arg == "default"), None)
+    return Argument(types, choices, value.value if isinstance(value, ast.Constant) else None)

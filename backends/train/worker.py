@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import datasets
 import torch
-from jinja2 import TemplateError
 from transformers import set_seed
 
 from gpudeck.backends.inference.loading import model_folders
@@ -23,13 +22,17 @@ from gpudeck.backends.outputs.staging import STAGING
 from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step, has_weights
 from gpudeck.backends.train import deepspeed_zero, reporting
 from gpudeck.backends.train.allocator import keep_freed_memory
-from gpudeck.backends.train.arrow_tables import load_tables
 from gpudeck.backends.train.checkpoints import resume_point
+from gpudeck.backends.train.data_summary import summary_lines
+from gpudeck.backends.train.healing import with_batches
+from gpudeck.backends.train.idle_arguments import PART_LIMITS
 from gpudeck.backends.train.interruptions import OutOfMemory
 from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.output_folder import publish
+from gpudeck.backends.train.preparation.tables import prepare
 from gpudeck.backends.train.resumable import ResumableTrainer
+from gpudeck.backends.train.sampling import Sampler, encoded_prompts
 from gpudeck.backends.train.settings import BATCH_KEYS, Hardware, saves_by_the_clock, settings
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
@@ -42,13 +45,15 @@ def train(options: Options) -> dict[str, Any]:
     """
     output = Path(options.output or "").resolve()
     record = read_record(output)
-    given = options.arguments() | record.get("batches", {})
+    given = with_batches(options.arguments(), record.get("batches", {}), options.task)
     checkpoint = resume_point(output, given.pop("resume_from_checkpoint", None))
     given.pop("enable_jit_checkpoint", None)  # every run saves at SIGTERM
     # Each method is a module with the `Config` that it takes and a `build` for its trainer.
     method = import_module(f"gpudeck.backends.train.{options.method}")
-    evaluates = bool(options.eval_source() or options.eval_fraction)
-    chosen = settings(given, task=options.method, evaluates=evaluates, hardware=_hardware())
+    chosen = settings(given, task=options.method, evaluates=options.evaluates, hardware=_hardware())
+    # The prepared rows keep to these limits, which TRL no longer has.
+    for key in PART_LIMITS.keys() - {field.name for field in fields(method.Config)}:
+        chosen.pop(key, None)
     with _as_user_errors():
         args = method.Config(**chosen, output_dir=str(output))
     deepspeed_zero.gather_when_saving(args)
@@ -59,16 +64,27 @@ def train(options: Options) -> dict[str, Any]:
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
 
-    with _scratch(output) as scratch, _wandb_closed():
-        tables = load_tables(options, scratch, args.seed)
+    with _wandb_closed():
+        # Only the tokenizer is needed to find a bad row, which is worth knowing before a download.
+        with args.main_process_first():
+            folders = model_folders(options.model_name, weights=False)
+        scratch = output / STAGING / "tables"
+        scratch.mkdir(parents=True, exist_ok=True)
+        seed = args.seed if options.mixture_seed is None else options.mixture_seed
+        data = prepare(options, given, folders, scratch, seed)
+        for line in summary_lines(data.facts):
+            reporting.say(line)
+        prompts = encoded_prompts(options, data) if options.sample_prompts else []
         with args.main_process_first():
             setup = ModelSetup(options, model_folders(options.model_name), args)
         set_seed(args.seed)
         with _as_user_errors():
-            trainer: ResumableTrainer = method.build(setup, *tables)
+            trainer: ResumableTrainer = method.build(setup, data)
         setup.name_base(trainer.model)
         setup.widen_trained(trainer.model)
         trainer.add_callback(reporting.Reporter())
+        if prompts:
+            trainer.add_callback(Sampler(trainer, prompts, options.sample_tokens))
         try:
             trainer.train_from(checkpoint, by_the_clock=saves_by_the_clock(given))
         except RuntimeError as error:
@@ -82,7 +98,24 @@ def train(options: Options) -> dict[str, Any]:
                     cause="missing_file",
                 ) from None
             raise
-        return _finish(trainer, setup, output)
+        counts = {name: _counts(facts) for name, facts in data.facts.items()}
+        return _finish(trainer, setup, output) | counts
+
+
+def _counts(facts: dict[str, Any]) -> dict[str, Any]:
+    """Return what the result says of some data, which is none of its text."""
+    names = (
+        "rows",
+        "used",
+        "dropped",
+        "cut",
+        "cut_tokens",
+        "lengths",
+        "held_out",
+        "unused_columns",
+    )
+    counts = {name: facts[name] for name in names if name in facts}
+    return counts | ({"also_in_training": facts["overlap"]["rows"]} if "overlap" in facts else {})
 
 
 def _finish(trainer: ResumableTrainer, setup: ModelSetup, output: Path) -> dict[str, Any]:
@@ -154,9 +187,7 @@ def _as_user_errors() -> Iterator[None]:
     """Turn what the libraries raise while they set up into errors that a user can act on."""
     try:
         yield
-    except TemplateError as error:
-        raise UserError(f"The model's chat template refuses an example: {error}") from None
-    except ValueError as error:
+    except (ValueError, NotImplementedError) as error:
         raise UserError(f"The trainer refuses these settings: {error}") from None
     except torch.OutOfMemoryError:
         raise UserError(
@@ -164,15 +195,6 @@ def _as_user_errors() -> Iterator[None]:
             "a larger GPU, or spread the model over several with --fsdp.",
             cause="cuda_oom",
         ) from None
-
-
-@contextmanager
-def _scratch(output: Path) -> Iterator[str]:
-    """Yield a folder for this process's tables, beside the checkpoints, as /tmp is often small."""
-    parent = output / STAGING
-    parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        yield folder
 
 
 @contextmanager

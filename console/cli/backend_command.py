@@ -62,7 +62,8 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
         {key: resolve_scalars(_value(words), key) for key, words in arguments.unknown.items()}
     )
     options = arguments.pick(JOB_FLAGS)
-    if "output" not in options and kind != "eval" and not arguments.flags.get("dry_run"):
+    in_recipe = kind == "train" and "config" in given and "sweep" not in arguments.flags
+    if not ("output" in options or kind == "eval" or in_recipe or arguments.flags.get("dry_run")):
         raise UserError(f"Say where the result goes: gpudeck {kind} --output DIR", key="output")
     return expand_sweep(deck, [Draft(None, options, kind, given)], arguments)
 
@@ -85,7 +86,12 @@ def _explain(deck: Deck, found: list[Draft], arguments: Arguments) -> int:
         print_json(facts if "sweep" in arguments.flags else facts[0])
     else:
         for plan in facts:
-            print_table(("", ""), [((key, "bold"), _plan_text(key, v)) for key, v in plan.items()])
+            rows = {key: value for key, value in plan.items() if key not in ("data", "eval_data")}
+            print_table(("", ""), [((key, "bold"), _plan_text(key, v)) for key, v in rows.items()])
+            if plan.get("data"):
+                from gpudeck.backends.train.data_summary import summary_lines
+
+                print("", *summary_lines(plan), sep="\n")
     return 0
 
 

@@ -29,6 +29,7 @@ def run_now(draft: Draft, settings: Settings, warn: Callable[[str], None], as_js
     resolved = JobOptions(cwd=cwd, output=options.output and output_path(options.output, cwd))
     spec = Spec(draft.kind, resolved, backend=draft.backend, python=venvs.python_of(venv))
     spec, _ = check_backend(spec, settings, lambda path: False, warn, {})
+    os.environ.update(spec.options.variables(), **options.variables())  # a recipe may have some
     command = commands.argv(spec) + (["--json"] if as_json else [])
     os.chdir(cwd)
     if venv:

@@ -55,7 +55,9 @@ class Queuing:
 
         intake = self.intake()
         specs = intake.check(_checked_drafts(drafts))
-        return [explain_backend(spec, intake.submitter.environment) for spec in specs]
+        return [
+            explain_backend(spec, intake.environment(spec.options), intake.memo) for spec in specs
+        ]
 
     def sweep(self, drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]]) -> list[Draft]:
         from gpudeck.engine.submission.sweeps import expand_all

@@ -12,12 +12,13 @@ from gpudeck.backends.protocol.documents import Section, load, load_section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.files import explain_read_errors, open_text
 
-Format = Literal["gpudeck", "swift", "mergekit"]
+Format = Literal["gpudeck", "swift", "mergekit", "trl"]
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SIGNS: dict[Format, tuple[str, ...]] = {
     "gpudeck": ("jobs",),
     "swift": ("experiment",),
     "mergekit": ("merge_method",),
+    "trl": ("model_name_or_path",),
 }
 _LESSER_SIGNS: dict[Format, tuple[str, ...]] = {"swift": ("cmd",), "mergekit": ("models", "slices")}
 _MENTION = re.compile(r"""\b(jobs|experiment|merge_method)["']?\s*:""")
@@ -72,7 +73,7 @@ def _search(folder: str, warn: Callable[[str], None]) -> list[Document]:
     for path in _files(folder):
         top = load(path, as_written=True) if _mentions_a_sign(path) else None
         found = _format(top, _SIGNS) if isinstance(top, Section) else None
-        if found and top is not None and (found != "swift" or "cmd" in top):
+        if found and top is not None and found != "trl" and (found != "swift" or "cmd" in top):
             documents.append(Document(found, top, searched=True))
         elif not path.lower().endswith(".json"):
             others.append(path)

@@ -14,7 +14,8 @@ from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission.intake import absolute
 
 _DECISIVE = ("cwd", "env", "venv", "select")
-_RECIPE_FILES = ("config", "lambdas_path", "model_config")  # a merge's options, kept in files
+# The options of each backend that name a file of further options.
+_RECIPE_FILES = {"merge": ("config", "lambdas_path", "model_config"), "train": ("config",)}
 
 
 def fingerprint(draft: Draft, folder: str, links: Iterable[PlannedDependency] = ()) -> str:
@@ -24,7 +25,7 @@ def fingerprint(draft: Draft, folder: str, links: Iterable[PlannedDependency] = 
     links = list(links)
     given = (draft.backend or {}).items()
     backend = {key.replace("-", "_"): value for key, value in given if value is not None}
-    for key in _RECIPE_FILES if draft.kind == "merge" and not links else ():
+    for key in _RECIPE_FILES.get(draft.kind, ()) if draft.kind == "train" or not links else ():
         if isinstance(path := backend.get(key), str):
             with suppress(UserError):  # the backend's own check says what is wrong with it
                 backend[key] = path, load(absolute(path, cwd))

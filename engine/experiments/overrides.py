@@ -53,6 +53,11 @@ def set_in_mergekit(top: Section, key: str, value: Any) -> bool:
     return path[0] in top and _assign(top, path, _as_if_from_file(value, top))
 
 
+def set_in_recipe(top: Section, key: str, value: Any) -> bool:
+    """Set any option of a TRL recipe. Training's own check refuses one that it does not know."""
+    return _assign(top, key.split("."), _as_if_from_file(value, top))
+
+
 def settable_names(top: Section) -> list[str]:
     """List a file's variables, sweep keys and arguments, to suggest after a misspelling."""
     holders = (value for _, key, value in nested_entries(top) if key in ("vars", "sweep", "args"))

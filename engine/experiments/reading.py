@@ -16,6 +16,7 @@ from gpudeck.engine.experiments.expansion import expand, with_pools
 from gpudeck.engine.experiments.exponents import plan_either_spelling
 from gpudeck.engine.experiments.mergekit import merge_job
 from gpudeck.engine.experiments.plan import PlannedJob, in_order
+from gpudeck.engine.experiments.recipes import recipe_job
 from gpudeck.engine.experiments.swift.files import read_experiments
 from gpudeck.engine.experiments.swift.jobs import swift_jobs
 from gpudeck.engine.model.draft import Draft
@@ -27,6 +28,7 @@ _SETTERS = {
     "gpudeck": overrides.set_in_experiment,
     "swift": overrides.set_in_swift,
     "mergekit": overrides.set_in_mergekit,
+    "trl": overrides.set_in_recipe,
 }
 
 
@@ -59,6 +61,8 @@ def read_jobs(
         in_use = document.searched and os.path.realpath(document.top.path) in used
         if document.format == "mergekit" and not in_use:
             jobs.append(merge_job(document.top, {key.partition(".")[0] for key in values}))
+        elif document.format == "trl":
+            jobs.append(recipe_job(document.top, {key.partition(".")[0] for key in values}))
 
     tops: list[Section] = [d.top for d in documents if d.format == "swift"]
     if tops:

@@ -11,9 +11,11 @@ from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.provenance import disk_space
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.usage import UsageReader
+from gpudeck.engine.model.answer import Answer
 from gpudeck.engine.model.cluster import Node
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.usage import Usage
+from gpudeck.engine.readers.files.answers import AnswerReader
 from gpudeck.engine.readers.summary.history import HistoryTail
 
 
@@ -24,6 +26,7 @@ class AttemptFiles:
         self._lock = threading.Lock()
         self._history = lru_cache(maxsize=32)(HistoryTail)
         self._usage = lru_cache(maxsize=8)(UsageReader)
+        self._answers = lru_cache(maxsize=16)(AnswerReader)
 
     def metrics(self, deck: DeckFolder, record: Record) -> list[dict[str, float]]:
         folder = JobFolder(deck, record.id)
@@ -32,6 +35,12 @@ class AttemptFiles:
             tail = self._history(paths)
             tail.poll()
             return list(tail.rows)
+
+    def answers(self, deck: DeckFolder, record: Record) -> list[Answer]:
+        folder = JobFolder(deck, record.id)
+        paths = tuple(folder.attempt(attempt.number).file("events") for attempt in record.attempts)
+        with self._lock:
+            return self._answers(paths).read()
 
     def usage(self, deck: DeckFolder, record: Record, attempt: int | None) -> Usage:
         folder = JobFolder(deck, record.id).attempt(attempt or len(record.attempts))

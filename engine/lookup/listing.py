@@ -23,6 +23,7 @@ from gpudeck.engine.targets.job_source import FoundJob
 if TYPE_CHECKING:
     from gpudeck.common.secrets import Secrets
     from gpudeck.engine.lookup.attempt_files import AttemptFiles
+    from gpudeck.engine.model.answer import Answer
     from gpudeck.engine.model.cluster import Node
     from gpudeck.engine.model.log import JobLog
     from gpudeck.engine.model.usage import Usage
@@ -94,6 +95,12 @@ class Listing:
     def metrics(self, job: Ref) -> list[dict[str, float]]:
         found = self.find.one(job)
         return self._files.metrics(found.deck, found.record)
+
+    def answers(self, job: Ref) -> list[Answer]:
+        found = self.find.one(job)
+        mask = _secrets(found).mask
+        answers = self._files.answers(found.deck, found.record)
+        return [each._replace(prompt=mask(each.prompt), text=mask(each.text)) for each in answers]
 
     def usage(self, job: Ref, attempt: int | None) -> Usage:
         attempt, found = api_values.optional("attempt", at_least(0), attempt), self.find.one(job)

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from gpudeck.backends.protocol.backend import BackendOptions, CheckContext, options_class
@@ -45,35 +46,62 @@ def check_backend(
     assert spec.backend is not None and spec.python and spec.options.cwd
     if spec.options.resume_args:
         raise UserError(f"resume_args is for `run` jobs, not {spec.kind}.", key="resume_args")
-    submission = CheckContext(spec.options.cwd, spec.python, expected, warn, memo)
-    given = with_defaults(spec.kind, spec.backend, settings)
+    context = CheckContext(spec.options.cwd, spec.python, expected, warn, memo)
+    recipe = options_class(spec.kind).with_recipe(spec.backend, context)
+    if recipe.output and not spec.options.output:
+        spec = spec._replace(options=spec.options.replace(output=context.path(recipe.output)))
+    if recipe.env:
+        spec = spec._replace(options=spec.options.replace(env=(*recipe.env, *spec.options.env)))
+    if spec.options.env:
+        context = replace(context, environment={**os.environ, **spec.options.variables()})
+    given = with_defaults(spec.kind, recipe.options, settings)
     for key in ("output", "output_dir", "output-dir"):
         if (output := given.pop(key, None)) is not None:
-            spec = spec._replace(options=spec.options.replace(output=submission.path(str(output))))
+            spec = spec._replace(options=spec.options.replace(output=context.path(str(output))))
     if spec.kind == "train" and spec.options.select:  # so that it keeps that checkpoint
         metric, _, mode = spec.options.select.rpartition(":")
         if metric.startswith("eval_") and "metric_for_best_model" not in given:
             given.update(metric_for_best_model=metric, greater_is_better=mode == "max")
     spec = spec._replace(backend=json.loads(json.dumps(given, default=os.fspath)))
     options = backend_options(spec)
-    wanted = submission.python, spec.kind, *options.requirements().items()
+    wanted = context.python, spec.kind, *options.requirements().items()
     if wanted not in memo:
-        require_in(submission.python, spec.kind, options.requirements())
+        require_in(context.python, spec.kind, options.requirements())
         memo[wanted] = True
-    options.check(submission)
+    options.check(context)
     return spec._replace(params={**options.params(), **spec.params}), options.wants_gpu()
 
 
-def explain_backend(spec: Spec, environment: Mapping[str, str]) -> dict[str, Any]:
+def check_gpu_memory(
+    spec: Spec, memory: int, warn: Callable[[str], None], memo: dict[Any, Any]
+) -> None:
+    """Warn if a checked backend job is unlikely to fit on GPUs with this much memory."""
+    backend_options(spec).check_gpu_memory(replace(_settled(spec, memo), warn=warn), memory)
+
+
+def explain_backend(
+    spec: Spec, environment: Mapping[str, str], memo: dict[Any, Any]
+) -> dict[str, Any]:
     """Return the plan of a checked backend job, with its secrets masked."""
     from gpudeck.engine.jobs.masking import secrets_in
 
     if spec.backend is None:
         raise UserError("Only a train, merge, export or eval job has a plan to explain.")
-    assert spec.options.cwd and spec.python
-    plan = backend_options(spec).explain(CheckContext(spec.options.cwd, spec.python))
+    plan = backend_options(spec).explain(replace(_settled(spec, memo), environment=environment))
     about = {"kind": spec.kind, "gpus": spec.options.gpus, "output": spec.options.output}
     return {**about, **secrets_in(spec, environment).mask(plan)}
+
+
+def _settled(spec: Spec, memo: dict[Any, Any]) -> CheckContext:
+    """Return the context of a job that has passed its checks."""
+    options = spec.options
+    assert options.cwd and spec.python
+
+    def is_awaited(path: str) -> bool:
+        return bool(spec.needs) and not os.path.exists(path)
+
+    gpus = (options.gpus or 0) * options.nodes
+    return CheckContext(options.cwd, spec.python, is_awaited, memo=memo, gpus=gpus)
 
 
 def require_in(python: str, kind: str, requirements: Mapping[str, str]) -> None:

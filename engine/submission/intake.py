@@ -125,11 +125,18 @@ class Intake:
             python = f"{values['venv']}/bin/python" if "venv" in values else sys.executable
             spec = spec._replace(backend=draft.backend, python=python)
             spec, wants_gpu = check_backend(spec, self.settings, expected, self.warn, self.memo)
-            values["output"] = spec.options.output
+            values["output"], values["env"] = spec.options.output, spec.options.env
+            spec = spec._replace(visible=self._visible(values))
             values.setdefault("name", draft.kind)
         runnable.check_lengths(commands.argv(spec), spec.options.env)
         spec = spec._replace(options=JobOptions(**values))
-        return self._checker(spec.options.target).check(spec, wants_gpu)
+        checker = self._checker(spec.options.target)
+        spec = checker.check(spec, wants_gpu)
+        if spec.backend is not None and spec.options.gpus and (memory := checker.gpu_memory(spec)):
+            from gpudeck.engine.submission.backends import check_gpu_memory
+
+            check_gpu_memory(spec, memory, self.warn, self.memo)
+        return spec
 
     def _checker(self, name: str | None) -> Checker:
         if (target := target_named(name)) not in self._checkers:

@@ -53,6 +53,9 @@ class Checker(Protocol):
     def check(self, spec: Spec, wants_gpu: bool) -> Spec:
         """Return the spec with its GPU count settled, or raise if the job could never run."""
 
+    def gpu_memory(self, spec: Spec) -> int | None:
+        """Return the most memory that a checked job can have on one GPU, if that is known."""
+
     def admit(self, store: Transaction) -> None:
         """Store what the daemon must know, in the transaction that stores the jobs."""
 

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
-from gpudeck.backends.data.tokens import IGNORED, Encoded, batches, encode_all
+from gpudeck.backends.data.encoder import IGNORED, Encoded
+from gpudeck.backends.data.tokens import batches, encode_all
 from gpudeck.backends.merge.adamerge.blend import Blend
 from gpudeck.backends.merge.adamerge.lambdas import Lambdas, layer_of
 from gpudeck.backends.merge.declared_options import MergeOptions

@@ -47,7 +47,9 @@ class DataReport(Tally):
     def from_json(cls, stored: dict[str, Any]) -> DataReport:
         """Return the report whose `vars` were written as JSON."""
         lengths = Counter({int(length): count for length, count in stored["lengths"].items()})
-        return cls(**stored | {"dropped": Counter(stored["dropped"]), "lengths": lengths})
+        report = cls(**stored)
+        report.dropped, report.lengths = Counter(stored["dropped"]), lengths
+        return report
 
     def facts(self, names: Iterable[str], max_length: int | None) -> dict[str, Any]:
         """Return the report as it stands in JSON output."""

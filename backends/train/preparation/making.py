@@ -95,13 +95,17 @@ def _make_chunk(chunk: list[LocatedExample]) -> tuple[list[_Made], dict[str, Non
     return [_make(_forked[0], found) for found in chunk], _forked[0].encoder.notes
 
 
-def _in_processes(examples: Iterator[LocatedExample], maker: RowMaker, count: int) -> Iterator[_Made]:
+def _in_processes(
+    examples: Iterator[LocatedExample], maker: RowMaker, count: int
+) -> Iterator[_Made]:
     """Yield the outcomes in order, with only a few chunks in memory at a time."""
     _forked[:] = [maker]
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     waiting: deque[Future[tuple[list[_Made], dict[str, None]]]] = deque()
     quiet = (signal.SIGINT, signal.SIG_IGN)
-    with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), signal.signal, quiet) as pool:
+    with ProcessPoolExecutor(
+        count, multiprocessing.get_context("fork"), signal.signal, quiet
+    ) as pool:
         while (chunk := list(islice(examples, _CHUNK))) or waiting:
             if chunk:
                 waiting.append(pool.submit(_make_chunk, chunk))

@@ -45,7 +45,9 @@ class RowMaker:
         if how.assistant_only and "text" in example:
             raise ValueError("--assistant-only-loss needs chats, and this row is plain text")
         if how.completion_only and "prompt" not in example:
-            fix = "For chats, use --assistant-only-loss" if "messages" in example else "Leave it out"
+            fix = (
+                "For chats, use --assistant-only-loss" if "messages" in example else "Leave it out"
+            )
             raise ValueError(f"--completion-only-loss needs a prompt and a completion. {fix}")
         ids, labels = self.encoder.labelled(
             example,

@@ -91,7 +91,9 @@ class _TableBuilder:
         self, parts: list[Part], limit: int | None, encoding: Encoding, seed: int
     ) -> tuple[Any, DataReport, dict[str, Any]]:
         """Return the table that these parts make, its report, and that as facts."""
-        built = [self._table(part.source, limit if len(parts) == 1 else None, encoding) for part in parts]
+        built = [
+            self._table(part.source, limit if len(parts) == 1 else None, encoding) for part in parts
+        ]
         report, tables = DataReport(), []
         counts = rows_to_draw(parts, [len(table) for table, _, _ in built])
         for part, (table, own, _), count in zip(parts, built, counts, strict=True):
@@ -104,7 +106,9 @@ class _TableBuilder:
             raise UserError("The mixture's weights leave no row to train on.", key="datasets")
         whole = concatenate_datasets(tables) if len(tables) > 1 else tables[0]
         if limit and limit < len(whole):
-            whole = whole.shuffle(seed, keep_in_memory=True).select(range(limit), keep_in_memory=True)
+            whole = whole.shuffle(seed, keep_in_memory=True).select(
+                range(limit), keep_in_memory=True
+            )
         if left_out := report.used - len(whole):
             report.dropped["not drawn for the mixture"] = left_out
         facts = report.facts((part.source.name for part in parts), encoding.max_length)

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpudeck.backends.inference.loading import context_length, load_tokenizer
 from gpudeck.backends.inference.whole_weights import loading
+from gpudeck.backends.sources.locating import fetch_model
 from gpudeck.backends.train.options import Options
 from gpudeck.backends.train.signatures import trainer_arguments
 from gpudeck.common.errors import UserError
@@ -69,32 +70,27 @@ def encoding_of(
 def training_tokenizer(options: Options, given: Mapping[str, Any], folders: list[Path]) -> Any:
     """Return the tokenizer with the template and the end token that the run asks for."""
     tokenizer = load_tokenizer(folders, options, speech=options.method == "asr")
+    if options.chat_template:
+        tokenizer.chat_template = options.chat_template
+    elif (path := options.chat_template_path) and os.path.isfile(os.path.expanduser(path)):
+        tokenizer.chat_template = read_text(os.path.expanduser(path))
+    elif path:
+        _borrow_template(tokenizer, path, options)
     if token := given.get("eos_token"):
         if token not in tokenizer.get_vocab():
             raise UserError(f"eos_token: the tokenizer has no token '{token}'.", key="eos_token")
         tokenizer.eos_token = token
-    if options.chat_template:
-        tokenizer.chat_template = options.chat_template
-    elif (path := options.chat_template_path) and is_template_file(path):
-        tokenizer.chat_template = read_text(os.path.expanduser(path))
-    elif path:
-        _borrow_template(tokenizer, path, options)
     return tokenizer
-
-
-def is_template_file(path: str) -> bool:
-    """Say whether --chat-template-path names a Jinja file, and not a model."""
-    return os.path.isfile(os.path.expanduser(path))
 
 
 def _borrow_template(tokenizer: Any, name: str, options: Options) -> None:
     """Take another model's template, with the tokens that it needs and the one that ends it."""
-    from gpudeck.backends.sources.locating import fetch_model
-
     lender = load_tokenizer([fetch_model(name, weights=False)], options, speech=False)
     if not lender.chat_template:
         raise UserError(f"{name} has no chat template.", key="chat_template_path")
     known = tokenizer.get_vocab()
     tokenizer.chat_template = lender.get_chat_template()
-    tokenizer.add_tokens([t for t in lender.added_tokens_decoder.values() if t.content not in known])
+    tokenizer.add_tokens(
+        [t for t in lender.added_tokens_decoder.values() if t.content not in known]
+    )
     tokenizer.eos_token = lender.eos_token

@@ -41,6 +41,7 @@ class Dashboard(JobActionsScreen):
         key("/", "dashboard.search", "Filter the queue, or search the log", "search"),
         key("z", "dashboard.zoom", "Zoom the panel", "zoom"),
         key("c", "dashboard.compare", "Compare the marked runs", "compare"),
+        key("A", "dashboard.answers", "Read the run's sample answers, or the marked runs'"),
         key("t", "dashboard.tile", "Tile the logs of the marked or running jobs", "tile"),
         key("E", "dashboard.error", "Jump to the error in the log"),
         *(
@@ -245,6 +246,12 @@ class Dashboard(JobActionsScreen):
             self.queue.action_fold()
         elif self.job:
             await self.app.push_screen(DetailsScreen(self.job))
+
+    async def action_answers(self) -> None:
+        from gpudeck.console.tui.screens.answers import AnswersScreen
+
+        if refs := [job.ref for job in self.chosen]:
+            await self.app.push_screen(AnswersScreen(refs[:MOST_RUNS]))
 
     async def action_compare(self) -> None:
         from gpudeck.console.tui.screens.metrics import MetricsScreen

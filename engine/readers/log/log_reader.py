@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from gpudeck.backends.protocol.events import QUOTE
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.readers.failures.log_errors import LogErrors
 from gpudeck.engine.readers.log.bars import Bar, parse_bar
@@ -95,6 +96,8 @@ class LogReader:
         line = Line(without_escapes(raw), frame.offset)
         if not line.text or line.text.isspace():
             self._redraws.erased |= raw.isspace() and self._bars.position.step is not None
+            return
+        if line.text.startswith(QUOTE):
             return
         own = read_patterns(self._patterns, line.text[:_LONGEST_FOR_PATTERNS])
         if own and self._counters.patterns.advance(own, self._now):

@@ -52,6 +52,11 @@ class LocalChecker:
         self._check_demand(Demand.of(spec))
         return spec
 
+    def gpu_memory(self, spec: Spec) -> int | None:
+        demand = Demand.of(spec)
+        sizes = [slot.total for slot in self._known().slots if slot.total and demand.accepts(slot)]
+        return spec.options.gpu_memory or max(sizes, default=None)
+
     def _default_gpus(self, spec: Spec, wants_gpu: bool) -> int:
         options = spec.options
         if options.gpu_memory or options.gpu_type or options.gpu_ids:

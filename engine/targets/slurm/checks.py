@@ -62,6 +62,10 @@ class SlurmChecker:
                 options = options.replace(env=(*options.env, "HF_HUB_OFFLINE=1"))
         return spec._replace(options=options, visible=None)
 
+    def gpu_memory(self, spec: Spec) -> int | None:
+        """Return what the user asked for, as Slurm does not tell the size of its GPUs."""
+        return spec.options.gpu_memory
+
     def admit(self, store: Transaction) -> None:
         if not adopt_cluster(store, self._context.submitter.environment):
             raise UserError("This deck has jobs on another cluster. Use another GPUDECK_HOME.")

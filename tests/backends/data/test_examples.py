@@ -74,8 +74,8 @@ def test_parquet_and_saved_data_sets_read_alike(tmp_path):
 def test_a_hub_id_loads_with_its_config_and_revision(monkeypatch):
     import datasets
 
-    def load_dataset(name, config, split, revision):
-        assert (name, config, split, revision) == ("owner/pairs", "small", None, "v2")
+    def load_dataset(name, config, revision, streaming):
+        assert (name, config, revision, streaming) == ("owner/pairs", "small", "v2", False)
         return datasets.DatasetDict(train=datasets.Dataset.from_list(PAIRS))
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
@@ -136,7 +136,7 @@ def test_any_text_survives_a_csv_file(tmp_path_factory, texts):
             {"title": "T", "post": "P", "summary": "S"},
             {"prompt": "TITLE: T\n\nPOST: P\n\nTL;DR:", "completion": " S"},
         ),
-        ("dpo", {"chosen": "a b", "rejected": "a c"}, {"chosen": "a b", "rejected": "a c"}),
+        ("dpo", {"chosen": "a b", "rejected": "a c"}, {"prompt": "a", "chosen": " b", "rejected": " c"}),
         (
             "dpo",
             {"prompt": "Hi", "chosen": [USER, ASSISTANT], "rejected": [USER, ASSISTANT]},
@@ -202,7 +202,7 @@ def test_a_pipe_is_not_waited_for(tmp_path, name):
 
 
 def test_an_overlong_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpudeck.backends.data.files.MAX_LINE", 1024)
+    monkeypatch.setattr("gpudeck.backends.data.text_files.MAX_LINE", 1024)
     (tmp_path / "a.txt").write_text("Short\n" + "x" * 2000)
     with pytest.raises(UserError, match=r"a\.txt:2: this line is longer than 1K"):
         read(tmp_path / "a.txt")

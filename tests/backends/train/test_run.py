@@ -173,7 +173,7 @@ def test_settings_that_cannot_work_give_a_message(recipe, change, message):
 def test_a_bad_row_deep_in_a_file_is_named(recipe, tmp_path):
     recipe["dataset"] = write_rows(tmp_path / "rows.jsonl", [*TRAIN_ROWS, {"prompt": "a"}])
     with pytest.raises(UserError, match=f"rows.jsonl:{len(TRAIN_ROWS) + 1}: "):
-        run_backend("train", **recipe | {"dataset_eval_split": None})
+        run_backend("train", **recipe | {"dataset_eval_split": None, "eval_steps": None})
 
 
 def test_a_row_that_the_chat_template_refuses_is_named(recipe, tmp_path):
@@ -185,7 +185,7 @@ def test_a_row_that_the_chat_template_refuses_is_named(recipe, tmp_path):
     rows = [{"messages": turns(TRAIN_ROWS[0]), "system": system} for system in ("", "Be brief")]
     recipe |= {"dataset": write_rows(tmp_path / "rows.jsonl", rows), "dataset_eval_split": None}
     with pytest.raises(UserError, match=r"rows\.jsonl:2: .*No system turn"):
-        run_backend("train", **recipe)
+        run_backend("train", **recipe | {"eval_steps": None})
 
 
 def test_an_earlier_run_is_set_aside_and_other_files_are_never_touched(recipe, tmp_path):

@@ -79,7 +79,9 @@ class AnswersPanel(Panel):
 
     def _cell(self, number: int, answer: Answer | None, width: int) -> list[Line]:
         text = answer.text.strip() if answer else ""
-        lines = paragraph(text or ("(nothing)" if answer else "(not asked)"), width, "" if text else "muted")
+        lines = paragraph(
+            text or ("(nothing)" if answer else "(not asked)"), width, "" if text else "muted"
+        )
         if len(self._runs) == 1:
             return lines
         job, (mark, ink) = self._runs[number].job, run_mark(number)

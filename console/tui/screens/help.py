@@ -9,6 +9,7 @@ from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
 from gpudeck.console.tui.screens.tiles import TilesScreen
+from gpudeck.widgets.answers import AnswersPanel
 from gpudeck.widgets.help import HelpPanel
 from gpudeck.widgets.keys import declared_by, labels
 from gpudeck.widgets.log.view import LogView
@@ -24,6 +25,7 @@ TOPICS = {
     "Log": declared_by(LogView, LogPane),
     "Tiled logs": declared_by(TilesScreen),
     "Metrics": declared_by(MetricsPanel, DifferencesPanel),
+    "Answers": declared_by(AnswersPanel),
     "Everywhere": declared_by(Panel, DeckScreen),
 }
 

@@ -136,7 +136,11 @@ def test_any_text_survives_a_csv_file(tmp_path_factory, texts):
             {"title": "T", "post": "P", "summary": "S"},
             {"prompt": "TITLE: T\n\nPOST: P\n\nTL;DR:", "completion": " S"},
         ),
-        ("dpo", {"chosen": "a b", "rejected": "a c"}, {"prompt": "a", "chosen": " b", "rejected": " c"}),
+        (
+            "dpo",
+            {"chosen": "a b", "rejected": "a c"},
+            {"prompt": "a", "chosen": " b", "rejected": " c"},
+        ),
         (
             "dpo",
             {"prompt": "Hi", "chosen": [USER, ASSISTANT], "rejected": [USER, ASSISTANT]},

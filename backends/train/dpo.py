@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from trl import DPOConfig, DPOTrainer
 
 from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.resumable import ResumableTrainer
-from gpudeck.backends.train.text_trainers import TakesPreparedTables, reference_model, text_parts
+from gpudeck.backends.train.text_trainers import (
+    WeighsEvaluationBatches,
+    reference_model,
+    text_parts,
+)
 
 Config = DPOConfig
 
@@ -17,5 +23,9 @@ def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
     return _Trainer(**text_parts(setup, data), ref_model=reference_model(setup, data))
 
 
-class _Trainer(TakesPreparedTables, ResumableTrainer, DPOTrainer):  # type: ignore[misc]
+class _Trainer(WeighsEvaluationBatches, ResumableTrainer, DPOTrainer):  # type: ignore[misc]
     """A resumable DPOTrainer."""
+
+    def _prepare_dataset(self, table: Any, *_: Any, **__: Any) -> Any:
+        """Keep TRL from tokenising, cutting or dropping rows a second time."""
+        return table

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import Any
 
+import torch
 from trl import GRPOConfig, GRPOTrainer
 
 from gpudeck.backends.inference.loading import load_model, load_tokenizer, model_folders
@@ -12,7 +14,7 @@ from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.resumable import ResumableTrainer
 from gpudeck.backends.train.reward_functions import load_reward
-from gpudeck.backends.train.text_trainers import text_parts
+from gpudeck.backends.train.text_trainers import WeighsEvaluationBatches, text_parts
 
 Config = GRPOConfig
 
@@ -42,10 +44,28 @@ def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
     return trainer
 
 
-class _Trainer(ResumableTrainer, GRPOTrainer):  # type: ignore[misc]
+class _Trainer(WeighsEvaluationBatches, ResumableTrainer, GRPOTrainer):  # type: ignore[misc]
     """A resumable GRPOTrainer that can keep only the end of a long prompt."""
 
     prompt_limit = 0
+
+    def save_own_state(self, checkpoint: Path) -> None:
+        """Also save the answers that were generated for steps still to come."""
+        super().save_own_state(checkpoint)
+        if self._step % (self.args.steps_per_generation * self.num_iterations):
+            checkpoint.mkdir(parents=True, exist_ok=True)
+            torch.save((self._step, self._buffered_inputs), self._answers_file(checkpoint))
+
+    def restore_own_state(self, checkpoint: Path) -> None:
+        super().restore_own_state(checkpoint)
+        if (path := self._answers_file(checkpoint)).is_file():  # or else TRL generates new ones
+            self._step, self._buffered_inputs = torch.load(path, map_location=self.args.device)
+
+    def _answers_file(self, checkpoint: Path) -> Path:
+        """Return the file of this process's answers, which fit only batches of the same size."""
+        args = self.args
+        shape = f"{args.world_size}x{args.steps_per_generation}x{args.per_device_train_batch_size}"
+        return checkpoint / f"answers-{shape}-{args.process_index}.pt"
 
     def _tokenize_prompts(self, *args: Any, **kwargs: Any) -> Any:
         prompts, *rest = super()._tokenize_prompts(*args, **kwargs)

@@ -10,7 +10,11 @@ from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.reporting import say
 from gpudeck.backends.train.resumable import ResumableTrainer
-from gpudeck.backends.train.text_trainers import reference_model, text_parts
+from gpudeck.backends.train.text_trainers import (
+    WeighsEvaluationBatches,
+    reference_model,
+    text_parts,
+)
 
 Config = KTOConfig
 
@@ -20,7 +24,7 @@ def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
     return _Trainer(**text_parts(setup, data), ref_model=reference_model(setup, data))
 
 
-class _Trainer(ResumableTrainer, KTOTrainer):  # type: ignore[misc]
+class _Trainer(WeighsEvaluationBatches, ResumableTrainer, KTOTrainer):  # type: ignore[misc]
     """A resumable KTOTrainer."""
 
     def _prepare_dataset(self, table: Any, tokenizer: Any, args: Any, name: str) -> Any:

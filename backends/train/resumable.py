@@ -12,7 +12,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -56,7 +56,7 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
     _save_due = math.inf  # on the monotonic clock
     _by_the_clock = False
     _resumed: Path | None = None
-    _training_random: Any = None  # the generator's state, while an evaluation has borrowed it
+    _training_random: Sequence[Any] = ()  # the generators and their states, during an evaluation
 
     def train_from(self, checkpoint: Path | None, *, by_the_clock: bool) -> None:
         """Train to the end, or raise Stopped."""
@@ -86,8 +86,10 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         self.evaluation_owed = True
-        # Reading the data draws a random number, which would change later dropout.
-        self._training_random = torch.get_rng_state()
+        # Every evaluation draws the same random numbers, and none of those that training would.
+        self._training_random = [(each, each.get_state()) for each in self._generators()]
+        for generator in self._generators():
+            generator.manual_seed(self.args.seed + self.args.process_index)
         with staged("evaluating"):
             metrics = super().evaluate(*args, **kwargs)
         self._restore_random_state()
@@ -106,22 +108,28 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
         if self.args.should_save:
             save_generation_config(self.model, Path(output_dir or self.args.output_dir))
 
-    def resume_reference(self) -> None:
-        if self._resumed and self._reference_has_changed():
-            restore_reference(self.ref_model, self._resumed, self.args.process_index)
+    def save_own_state(self, checkpoint: Path) -> None:
+        """Save what a resumed run needs and the Trainer leaves out. Every process calls it."""
+        if self._reference_has_changed():
+            save_reference(self.ref_model, checkpoint, self.args.process_index)
 
-    def make_up_evaluation(self) -> None:
-        if self._resumed and self.evaluation_owed:
+    def restore_own_state(self, checkpoint: Path) -> None:
+        if self._reference_has_changed():
+            restore_reference(self.ref_model, checkpoint, self.args.process_index)
+
+    def finish_resuming(self) -> None:
+        """Restore what the Trainer does not, and make up an evaluation that was broken off."""
+        if not self._resumed:
+            return
+        self.restore_own_state(checkpoint := self._resumed.resolve())
+        # The best is looked for beside this checkpoint, as their folder may have moved.
+        beside = checkpoint.with_name(f"checkpoint-{self.state.best_global_step}")
+        if not self.state.best_model_checkpoint and beside.is_dir():
+            self.state.best_model_checkpoint = str(beside)
+        if self.evaluation_owed:
             self._determine_best_metric(self.evaluate(), trial=None)
             if self.state.best_global_step == self.state.global_step:
-                self.state.best_model_checkpoint = str(self._resumed.resolve())
-
-    def find_best_checkpoint(self) -> None:
-        """Look for it beside the one that was resumed, as their folder may have moved."""
-        if self._resumed and not self.state.best_model_checkpoint:
-            beside = self._resumed.resolve().with_name(f"checkpoint-{self.state.best_global_step}")
-            if beside.is_dir():
-                self.state.best_model_checkpoint = str(beside)
+                self.state.best_model_checkpoint = str(checkpoint)
 
     def drop_spare_checkpoint(self) -> None:
         """Leave only the best under a limit of 1, now that none is needed to resume."""
@@ -179,8 +187,8 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
         started, folder = time.monotonic(), self._checkpoint_folder()
         new = Path(self._get_output_dir(trial), folder.name)
         super()._save_checkpoint(model, trial)
-        if self._reference_has_changed() and not self.args.save_only_model:
-            save_reference(self.ref_model, new, self.args.process_index)
+        if not self.args.save_only_model:
+            self.save_own_state(new)
         if self.state.best_global_step == self.state.global_step:
             self.state.best_model_checkpoint = str(folder)
         self.accelerator.wait_for_everyone()
@@ -209,9 +217,14 @@ class ResumableTrainer(Trainer):  # type: ignore[misc]
         return Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
 
     def _restore_random_state(self) -> None:
-        if self._training_random is not None:
-            torch.set_rng_state(self._training_random)
-            self._training_random = None
+        for generator, state in self._training_random:
+            generator.set_state(state)
+        self._training_random = ()
+
+    def _generators(self) -> list[torch.Generator]:
+        if (device := self.args.device).type != "cuda":
+            return [torch.default_generator]
+        return [torch.default_generator, torch.cuda.default_generators[device.index or 0]]
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -237,9 +250,7 @@ class _ResumeCallback(TrainerCallback):  # type: ignore[misc]
         self._trainer = trainer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._trainer.resume_reference()
-        self._trainer.find_best_checkpoint()
-        self._trainer.make_up_evaluation()
+        self._trainer.finish_resuming()
         if state.global_step >= state.max_steps:
             raise _NothingLeft
 

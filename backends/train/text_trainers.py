@@ -4,17 +4,30 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+from transformers import Trainer
+
 from gpudeck.backends.data.chat_template import PLAIN_CHAT_TEMPLATE, ChatTemplate
 from gpudeck.backends.train.model_setup import ModelSetup
 from gpudeck.backends.train.preparation.tables import PreparedData
 from gpudeck.backends.train.reporting import say
 
 
-class TakesPreparedTables:
-    """Keeps a TRL trainer from tokenising, cutting or dropping rows a second time."""
+class WeighsEvaluationBatches(Trainer):  # type: ignore[misc]
+    """Has a short last batch count for less, where TRL takes a mean of each batch's mean."""
 
-    def _prepare_dataset(self, table: Any, *_: Any, **__: Any) -> Any:
-        return table
+    _metrics: dict[str, dict[str, list[float]]]
+
+    def evaluation_loop(self, batches: Any, *args: Any, **kwargs: Any) -> Any:
+        outcome = super().evaluation_loop(batches, *args, **kwargs)
+        full = self.args.eval_batch_size * self.args.world_size
+        rows = len(batches.dataset) * getattr(self, "num_generations_eval", 1)
+        sizes = [full] * (len(batches) - 1)
+        sizes.append(min(full, rows - sum(sizes)))
+        for name, means in self._metrics["eval"].items():
+            if len(means) == len(sizes) and name != "num_tokens" and not np.isnan(means).any():
+                means[:] = [float(np.average(means, weights=sizes))]
+        return outcome
 
 
 def text_parts(setup: ModelSetup, data: PreparedData) -> dict[str, Any]:

@@ -155,9 +155,9 @@ def _hold_out(table: Any, options: Options, seed: int) -> tuple[Any, Any]:
     count = max(1, round(len(table) * options.eval_fraction))
     if count >= len(table):
         raise UserError("The data has too few rows to hold any out.", key="eval_fraction")
-    parts = table.train_test_split(test_size=count, seed=seed, keep_in_memory=True)
-    kept = range(min(count, options.max_eval_samples or count))
-    return parts["train"], parts["test"].select(kept, keep_in_memory=True)
+    order = np.random.default_rng(seed).permutation(len(table))
+    train, held_out = order[count:], order[:count][: options.max_eval_samples]
+    return table.select(train, keep_in_memory=True), table.select(held_out, keep_in_memory=True)
 
 
 def _keys(table: Any) -> Any:

@@ -246,8 +246,8 @@ def test_a_folder_is_split_by_the_names_in_it(tmp_path):
     assert names("train") == ["data/train-00.jsonl", "data/train-01.jsonl"]
     assert names("validation") == ["dev.jsonl"]
     assert names("test", "validation") == ["test/all.jsonl"]
-    with pytest.raises(UserError, match=r"no 'holdout' split. It has: test, train, validation"):
-        names("holdout")
+    with pytest.raises(UserError, match=r"no 'extra' split. It has: test, train, validation"):
+        names("extra")
 
 
 def test_the_training_rows_never_stand_in_for_a_split_that_was_asked_for(tmp_path):

@@ -86,7 +86,7 @@ def test_a_slice_of_a_file_is_what_the_datasets_library_would_give(read, tmp_pat
 
 def test_a_config_chooses_a_folder(read, tmp_path):
     assert read("main/train.jsonl", "other/train.jsonl", config="other") == ["other/train.jsonl"]
-    with pytest.raises(UserError, match="no folder 'mian'. Did you mean 'main'"):
+    with pytest.raises(UserError, match=r"no folder 'mian'. Did you mean 'main'"):
         read(config="mian")
     with pytest.raises(UserError, match="leave out --dataset-config"):
         read(path=tmp_path / "main/train.jsonl", config="main")
@@ -99,7 +99,7 @@ def test_the_card_of_a_copy_from_the_hub_says_which_files_belong_together(read, 
     )
     (tmp_path / "README.md").write_text(card)
     assert read("a/1.jsonl", "b/1.jsonl", config="hard") == ["b/1.jsonl"]
-    with pytest.raises(UserError, match="lists easy, hard. Choose one"):
+    with pytest.raises(UserError, match=r"lists easy, hard. Choose one"):
         read()
 
 

@@ -1,57 +1,19 @@
 import json
 import os
 import shutil
-import signal
 import weakref
-from contextlib import contextmanager
 
 import pytest
 
 from gpudeck.common.errors import UserError
-from tests.support.tiny import read_events, run_backend, tiny_model, weights_apart
+from tests.support.tiny import run_backend, tiny_model, weights_apart
+from tests.support.training import evaluations, out_of_memory_above, starts, stop, trouble
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """With dropout, so that a run repeats itself only if its random numbers do."""
     return tiny_model(tmp_path_factory.mktemp("model"), attention_dropout=0.3)
-
-
-@contextmanager
-def trouble(method, act):
-    """Call `act(trainer, inputs)` before each call of one of the trainer's methods."""
-    from gpudeck.backends.train.sft import _Trainer
-
-    original = getattr(_Trainer, method)
-
-    def troubled(trainer, model, inputs, *args, **kwargs):
-        act(trainer, inputs)
-        return original(trainer, model, inputs, *args, **kwargs)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_Trainer, method, troubled)
-        yield
-
-
-def stop(recipe, step, method="training_step"):
-    """Run until a SIGTERM that comes once `step` steps are done."""
-
-    def terminate(trainer, inputs):
-        if trainer.state.global_step == step:
-            signal.raise_signal(signal.SIGTERM)
-
-    with trouble(method, terminate), pytest.raises(SystemExit) as exit:
-        run_backend("train", **recipe)
-    assert exit.value.code == 143
-
-
-def starts(events):
-    return [event["step"] for event in read_events(events) if "select" in event]
-
-
-def evaluations(output):
-    entries = json.loads((output / "trainer_state.json").read_text())["log_history"]
-    return [(entry["step"], entry["eval_loss"]) for entry in entries if "eval_loss" in entry]
 
 
 @pytest.mark.parametrize("extra", [{}, {"lora": True, "eval_strategy": "epoch"}])
@@ -218,16 +180,6 @@ def test_a_run_can_be_extended_from_a_named_checkpoint(recipe, events):
     recipe |= {"max_steps": 7, "resume_from_checkpoint": recipe["output"] / "checkpoint-3"}
     assert run_backend("train", **recipe)["steps"] == 7
     assert starts(events) == [0, 3]
-
-
-def out_of_memory_above(rows, *, from_step=0, method="training_step"):
-    import torch
-
-    def act(trainer, inputs):
-        if len(inputs["input_ids"]) > rows and trainer.state.global_step >= from_step:
-            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
-
-    return trouble(method, act)
 
 
 def test_out_of_memory_halves_the_batch_and_learns_the_same(recipe, tmp_path, events, capsys):

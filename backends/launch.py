@@ -13,7 +13,7 @@ import types
 
 
 def main(argv: list[str]) -> int:
-    """Run a backend, or one of the engine's requests such as `--require`, and return the exit status."""
+    """Run a backend, or a request such as `--require`, and return the exit status."""
     from gpudeck.backends.protocol.backend import options_class
     from gpudeck.backends.protocol.events import emit
     from gpudeck.backends.protocol.progress_bar import progress_bar

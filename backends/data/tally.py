@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gpudeck.backends.data.source import DataSource
 from gpudeck.common.errors import UserError
 
-BAD = "bad"
+BAD = "bad row"
 
 
 @dataclass

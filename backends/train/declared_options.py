@@ -43,6 +43,9 @@ class DeclaredOptions(ModelOptions, HubOptions):
         "sft",
         aliases=("task_type",),
     )
+    assumed_task: bool = option(
+        flag, "Refuse preference data; a recipe that names no task sets this", False
+    )
     model_revision: str | None = option(text, "The revision of a Hub model; the same as name@REV")
     eval_dataset: str | None = option(
         text, "Held-out data to evaluate on", metavar="DATA", aliases=("validation_file",)
@@ -57,6 +60,7 @@ class DeclaredOptions(ModelOptions, HubOptions):
         text, "The split to evaluate on", aliases=("dataset_test_split", "eval_split_name")
     )
     eval_fraction: float = option(_fraction, "Hold out this share of the data to evaluate on", 0.0)
+    eval_rows: int | None = option(at_least(1), "Hold out this many rows to evaluate on")
     datasets: tuple[Any, ...] = option(
         mixture_entry,
         "One of several data sets to mix",
@@ -151,7 +155,7 @@ class DeclaredOptions(ModelOptions, HubOptions):
     @property
     def evaluates(self) -> bool:
         """Say whether the run has held-out data."""
-        return bool(self.eval_parts() or self.eval_fraction)
+        return bool(self.eval_parts() or self.eval_fraction or self.eval_rows)
 
     def inputs(self) -> list[str]:
         """Return the names of the model and then of the data sets."""

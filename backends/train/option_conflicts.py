@@ -53,7 +53,9 @@ def _own(options: DeclaredOptions) -> Iterator[tuple[tuple[str, ...], str]]:
     if not options.evaluates:
         yield ("max_eval_samples",), "needs data to evaluate on."
     if options.eval_parts():
-        yield ("eval_fraction",), "is for data with no held-out part. Give one or the other."
+        yield ("eval_fraction", "eval_rows"), "is for data with no held-out part. Keep one."
+    if options.eval_fraction:
+        yield ("eval_rows",), "and --eval-fraction both say how much to hold out. Keep one."
     pinned = options.model.partition("@")[2] or (os.path.exists(options.model) and "main")
     if pinned and pinned != options.model_revision:
         yield ("model_revision",), "is for a Hub id that has no @revision. Leave it out."

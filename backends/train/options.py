@@ -26,6 +26,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import spellings
 
 _PATH_ARGUMENTS = ("deepspeed", "fsdp_config", "accelerator_config", "resume_from_checkpoint")
+_RATINGS = {"chosen", "label"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ class Options(DeclaredOptions):
             raise UserError("A recipe is read at submit, so it must exist by then.", key="config")
         from gpudeck.backends.train.recipes import read_recipe
 
-        return read_recipe(context.path(name), own, spellings(cls), context.warn)
+        return read_recipe(context.path(name), own, spellings(cls))
 
     def arguments(
         self, python: str = sys.executable, warn: Callable[[str], None] = lambda message: None
@@ -91,6 +92,8 @@ class Options(DeclaredOptions):
             check_model(self.reward_model, context, key="reward_model")
         key = "datasets" if self.datasets else "dataset"
         tallies = [check_source(context, part.source, key) for part in self.train_parts()]
+        for tally in filter(None, tallies):
+            self.confirm_task(tally)
         for part in self.eval_parts():
             key = "eval_dataset" if self.eval_dataset else "dataset_eval_split"
             check_source(context, part.source, "eval_datasets" if self.eval_datasets else key)
@@ -98,6 +101,15 @@ class Options(DeclaredOptions):
             read_prompts(context.path(self.sample_prompts))
         self._check_rewards(context, tallies)
         check_output(self, context, "train", inputs=self.inputs(), in_place=True)
+
+    def confirm_task(self, tally: Tally) -> None:
+        """Raise if SFT was only assumed, and the data may be meant for another trainer."""
+        if self.assumed_task and ("chosen" in tally.unused or _RATINGS & {*tally.columns.values()}):
+            raise UserError(
+                "The recipe does not say which trainer it is for, and its data has preferences. "
+                "Give --task to `gpudeck train --config`, or --set task=dpo to `gpudeck submit`.",
+                key="task",
+            )
 
     def check_gpu_memory(self, context: CheckContext, memory: int) -> None:
         memory_check.warn_unless_it_fits(self, self.arguments(context.python), context, memory)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from gpudeck.backends.protocol.backend import Recipe
@@ -27,10 +27,10 @@ _OTHER_NAMES = {
     **RENAMED,
     "hub_private_repo": "private",
     "hub_model_revision": "hub_revision",
-    "test_split_size": "eval_fraction",
 }
 # What TRL's scripts assume where gpudeck would assume something else.
 _LORA_DEFAULTS = {"lora_alpha": 32, "lora_dropout": 0.05, "lora_target_modules": "usual"}
+_HELD_OUT = ("eval_dataset", "eval_datasets", "dataset_eval_split", "eval_fraction", "eval_rows")
 _OF_ADAPTERS = ("lora_", "use_dora", "use_rslora")
 _OF_QLORA = ("bnb_4bit_", "use_bnb_nested_quant")
 _NOT_SUPPORTED = {
@@ -41,9 +41,7 @@ _NOT_SUPPORTED = {
 }
 
 
-def read_recipe(
-    path: str, given: Mapping[str, Any], spellings: Mapping[str, str], warn: Callable[[str], None]
-) -> Recipe:
+def read_recipe(path: str, given: Mapping[str, Any], spellings: Mapping[str, str]) -> Recipe:
     """Return the recipe's options under those that were `given`, as TRL's scripts read them."""
 
     def name_of(key: str) -> str:
@@ -71,7 +69,8 @@ def read_recipe(
     except (ValueError, TypeError, AttributeError) as error:
         raise document.error(f"A value has the wrong form: {error}.") from None
     if "task" not in both:
-        values["task"] = _task_of(document, both, warn)
+        task = _task_of(document, both)
+        values |= {"task": task} if task else {"assumed_task": True}
     output = values.pop("output", None)
     environment = tuple(f"{name}={value}" for name, value in variables.items())
     return Recipe({**values, **given}, output and text(output), environment)
@@ -83,7 +82,7 @@ def _drop_overridden(values: dict[str, Any], own: Mapping[str, Any]) -> None:
     groups = (
         {"warmup_ratio", "warmup_steps"},
         {"chat_template", "chat_template_path"},
-        {"eval_dataset", "eval_datasets", "dataset_eval_split", "eval_fraction"},
+        {*_HELD_OUT},
     )
     replaced.update(*(group for group in groups if not group.isdisjoint(own)))
     if "model" in own:
@@ -109,8 +108,7 @@ def _convert_mixtures(values: dict[str, Any], document: Section) -> None:
         entries = mixture.get("datasets")
         values["datasets"] = [{names.get(k, k): v for k, v in each.items()} for each in entries]
         values["mixture_seed"] = mixture.get("seed", 0)
-        if mixture.get("test_split_size"):
-            values["eval_fraction"] = mixture["test_split_size"]
+        values.setdefault("test_split_size", mixture.get("test_split_size"))
     elif mixer := values.pop("dataset_mixer", None):
         splits = values.pop("dataset_splits", ["train", "test"])
         values["datasets"] = [
@@ -121,6 +119,8 @@ def _convert_mixtures(values: dict[str, Any], document: Section) -> None:
         ]
         held_out = [split for split in splits if "train" not in split]
         values["eval_datasets"] = [{"path": p, "split": split} for p in mixer for split in held_out]
+    if size := values.pop("test_split_size", None):
+        values["eval_rows" if isinstance(size, int) else "eval_fraction"] = size
     if values.get("datasets"):  # TRL ignores these beside a mixture
         for key in ("dataset", "dataset_config", "dataset_train_split", "dataset_eval_split"):
             values.pop(key, None)
@@ -128,14 +128,13 @@ def _convert_mixtures(values: dict[str, Any], document: Section) -> None:
 
 def _settle_evaluation(values: dict[str, Any], both: Mapping[str, Any]) -> None:
     """Evaluate only if the recipe or the user asks to, and then by default on the test split."""
-    sources = ("eval_dataset", "eval_datasets", "dataset_eval_split", "eval_fraction")
-    users = any(key in both and key not in values for key in sources)
+    users = any(key in both and key not in values for key in _HELD_OUT)
     if both.get("eval_strategy", "no") in ("no", False) and not users:
         for key in ("dataset_eval_split", "eval_datasets"):
             values.pop(key, None)
         if "eval_strategy" not in both:
             values["eval_strategy"] = "no"
-    elif not any(both.get(key) for key in (*sources, "datasets")):
+    elif not any(both.get(key) for key in (*_HELD_OUT, "datasets")):
         values["dataset_eval_split"] = "test"
 
 
@@ -153,10 +152,12 @@ def _settle_adapter(values: dict[str, Any], both: Mapping[str, Any]) -> None:
     values |= {key: value for key, value in defaults.items() if key not in both}
 
 
-def _task_of(document: Section, values: Mapping[str, Any], warn: Callable[[str], None]) -> str:
-    """Tell the task, which TRL takes from the command, from the recipe's name or its keys."""
+def _task_of(document: Section, values: Mapping[str, Any]) -> str | None:
+    """Tell the task, which TRL takes from the command, from the recipe's keys or its names."""
     folder, name = os.path.split(os.path.abspath(document.path))
-    words = re.findall("[a-z]+", f"{name} {os.path.basename(folder)}".lower())
+    output = os.path.basename(str(document.get("output_dir", "")).rstrip("/"))
+    # In a name like zephyr-sft-dpo, the last step comes last.
+    words = re.findall("[a-z]+", f"{output} {os.path.basename(folder)} {name}".lower())[::-1]
     by_name = next((word for word in words if word in (*_TASKS, *_OTHER_TRAINERS)), None)
     if by_name in _OTHER_TRAINERS:
         raise UserError(
@@ -164,11 +165,6 @@ def _task_of(document: Section, values: Mapping[str, Any], warn: Callable[[str],
             f"If it is not, name its task: {', '.join(_TASKS)}.",
             key="task",
         )
-    by_keys = (task for task, keys in _SIGNS.items() if any(key in values for key in keys))
-    if task := next(by_keys, by_name):
-        return task
-    how = "Give --task to `gpudeck train --config`, or --set task=dpo to `gpudeck submit`."
-    if "beta" in values:
-        raise UserError(f"{document.path} may be for DPO, KTO or GRPO. {how}", key="task")
-    warn(f"{document.path} does not say which trainer it is for, so it gets SFT. {how}")
-    return "sft"
+    if "beta" in values and by_name not in ("kto", "grpo"):
+        by_name = "dpo"
+    return next((task for task, keys in _SIGNS.items() if values.keys() & keys), by_name)

@@ -86,6 +86,7 @@ def _preview(options: Options, given: Mapping[str, Any], folders: list[Path]) ->
 
     train = sample(held_out=False)
     about = train.read(options.train_parts(), options.max_train_samples)
+    options.confirm_task(train.report)
     facts = {"data": about | shown_examples(train.rows[:SHOWN_EXAMPLES], tokenizer)}
     if parts := options.eval_parts():
         held_out = sample(held_out=True)

@@ -29,6 +29,7 @@ from gpudeck.backends.train.preparation.row_maker import Row, RowMaker
 from gpudeck.backends.train.preparation.text_setup import Encoding, encoding_of, training_tokenizer
 from gpudeck.backends.train.preparation.token_cache import cached_table, shared_folder
 from gpudeck.common.errors import UserError
+from gpudeck.common.units import plural
 
 _TOKENIZER_FILES = ("*token*", "vocab*", "merges.txt", "*.model", "*.jinja", "tekken.json")
 
@@ -54,6 +55,7 @@ def prepare(
     train, report, about = builder.mixed(
         options.train_parts(), options.max_train_samples, encoding, seed
     )
+    options.confirm_task(report)
     about |= shown_examples(map(train.__getitem__, range(len(train))[:SHOWN_EXAMPLES]), tokenizer)
     facts, held_out = {"data": about}, None
     if parts := options.eval_parts():
@@ -61,7 +63,7 @@ def prepare(
         held_out, _, facts["eval_data"] = builder.mixed(
             parts, options.max_eval_samples, for_scores, seed
         )
-    elif options.eval_fraction:
+    elif options.evaluates:
         train, held_out = _hold_out(train, options, seed)
         about["held_out"] = len(held_out)
     if held_out is not None:
@@ -152,9 +154,12 @@ class _TableBuilder:
 
 
 def _hold_out(table: Any, options: Options, seed: int) -> tuple[Any, Any]:
-    count = max(1, round(len(table) * options.eval_fraction))
+    count = options.eval_rows or max(1, round(len(table) * options.eval_fraction))
     if count >= len(table):
-        raise UserError("The data has too few rows to hold any out.", key="eval_fraction")
+        raise UserError(
+            f"The data has {plural(len(table), 'row')}, which is too few to hold out {count:,}.",
+            key="eval_rows" if options.eval_rows else "eval_fraction",
+        )
     order = np.random.default_rng(seed).permutation(len(table))
     train, held_out = order[count:], order[:count][: options.max_eval_samples]
     return table.select(train, keep_in_memory=True), table.select(held_out, keep_in_memory=True)

@@ -256,7 +256,7 @@ def test_rows_that_are_left_out_are_counted_by_reason(read):
     rows = [good, {**good, "label": 0}, dict.fromkeys(good), {**dict.fromkeys(good), "id": 4}, 7]
     assert read(*rows, tally=tally, skip_bad_rows=True) == [{"prompt": "a", "completion": "b"}]
     assert (tally.rows, tally.used, list(tally.unused)) == (4, 1, ["id"])
-    assert tally.dropped == {"labelled as bad": 1, "empty": 1, "bad": 1}
+    assert tally.dropped == {"labelled as bad": 1, "empty": 1, "bad row": 1}
 
 
 def test_a_number_is_trained_on_as_it_was_written(tmp_path):

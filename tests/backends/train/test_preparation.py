@@ -56,7 +56,7 @@ def test_a_preview_needs_no_weights_and_says_what_training_says(model, prepared,
     (light / "model.safetensors").unlink()
     data = previewed(light, **values)["data"]
     assert (data["rows"], data["used"], data["cut"], data["sample"]) == (4, 2, 1, False)
-    assert data["dropped"] == {"no answer within max_length": 1, "bad rows": 1}
+    assert data["dropped"] == {"no answer within max_length": 1, "bad row": 1}
     assert data["unused_columns"] == ["id"] and "d.jsonl:4" in data["first_bad_row"]
     assert data["examples"][0]["trained"] == "b<|eot_id|>"
     assert data["examples"][0]["text"].endswith("<|end_header_id|>\n\nb<|eot_id|>")

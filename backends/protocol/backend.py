@@ -22,6 +22,8 @@ KINDS = ("train", "merge", "export", "eval")
 
 HUB_INPUTS = "hub inputs"  # their key in `CheckContext.memo`
 
+DRY_RUN = "dry run"  # a key of `CheckContext.memo`, there if no job will be queued
+
 
 @dataclass(frozen=True)
 class CheckContext:

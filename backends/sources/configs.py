@@ -10,7 +10,7 @@ from typing import Any
 
 from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.hub_models import HUB_TIMEOUT, Repo, cached_folder
-from gpudeck.backends.sources.locating import adapter_base, check_model, hub_id
+from gpudeck.backends.sources.locating import adapter_base, check_model, hub_id, lacks_only_weights
 from gpudeck.backends.weights.json_files import read_optional_json
 
 _MOST_BASES = 16
@@ -30,7 +30,9 @@ def _find(name: str, context: CheckContext) -> dict[str, Any] | None:
         folder: Path | None
         if context.pending(name):
             return None
-        if os.path.exists(context.path(name)):
+        if lacks_only_weights(context.path(name)):
+            folder = Path(context.path(name))
+        elif os.path.exists(context.path(name)):
             folder = check_model(name, context, key="model")
         elif not (repo := hub_id(name)):
             return None

@@ -97,6 +97,14 @@ def adapter_base(folder: Path) -> str | None:
     return f"{base}@{revision}" if revision and hub_id(base) else base
 
 
+def lacks_only_weights(path: str) -> bool:
+    """Say whether a folder has a model's config, and no weights."""
+    folder = Path(path)
+    return (folder / "config.json").is_file() and not (
+        has_weights(folder) or best_checkpoint(folder)
+    )
+
+
 def is_adapter(folder: Path) -> bool:
     return (folder / ADAPTER_CONFIG).is_file()
 

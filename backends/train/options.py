@@ -13,8 +13,8 @@ from gpudeck.backends.data.tally import Tally
 from gpudeck.backends.inference.model_options import modules_for
 from gpudeck.backends.outputs.destination import check_output
 from gpudeck.backends.protocol.asking import ask
-from gpudeck.backends.protocol.backend import CheckContext, Recipe
-from gpudeck.backends.sources.locating import check_model
+from gpudeck.backends.protocol.backend import DRY_RUN, CheckContext, Recipe
+from gpudeck.backends.sources.locating import check_model, lacks_only_weights
 from gpudeck.backends.train import memory_check, reward_functions
 from gpudeck.backends.train.arguments import translate
 from gpudeck.backends.train.declared_options import DeclaredOptions
@@ -87,7 +87,10 @@ class Options(DeclaredOptions):
             is_due = isinstance(path, str) and not context.pending(path)
             if is_due and not os.path.exists(path := context.path(str(path))):
                 raise UserError(f"{key}: {path} does not exist.", key=key, cause="missing_file")
-        check_model(self.model_name, context, key="model")
+        if DRY_RUN in context.memo and lacks_only_weights(context.path(self.model_name)):
+            warn_once(f"{self.model} has no weights, which training will need.")
+        else:
+            check_model(self.model_name, context, key="model")
         if self.reward_model:
             check_model(self.reward_model, context, key="reward_model")
         key = "datasets" if self.datasets else "dataset"

@@ -51,9 +51,11 @@ class Queuing:
         return Preview(options.cwd or "", options.gpus or 0, environment, tuple(warnings))
 
     def explain(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
+        from gpudeck.backends.protocol.backend import DRY_RUN
         from gpudeck.engine.submission.backends import explain_backend
 
         intake = self.intake()
+        intake.memo[DRY_RUN] = True
         specs = intake.check(_checked_drafts(drafts))
         return [
             explain_backend(spec, intake.environment(spec.options), intake.memo) for spec in specs

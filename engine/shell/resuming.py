@@ -61,7 +61,8 @@ def _passes_on(script: Script, number: int) -> bool:
     stages = [(s, p.context.function) for p in script.pipelines for s in p.stages if not s.is_block]
     commands = [s for s, _ in stages if script.is_work(s) and not script.function_of(s)]
     trainer = _surely_trains(commands)
-    receivers = [trainer] if trainer else commands
+    # A script that starts no program does the work itself.
+    receivers = [trainer] if trainer else commands or [s for s, _ in stages]
     while True:  # follow it through variables and functions, until it reaches no more of them
         known = len(variables) + sum(map(len, positional.values()))
         for stage, function in stages:

@@ -64,7 +64,8 @@ def test_a_transcript_longer_than_the_model_writes_is_a_bad_row(whisper, tmp_pat
     with pytest.raises(UserError, match=r"rows.jsonl:2: the transcript takes 17 tokens"):
         run_backend(kind, **job)
     run_backend(kind, **job, skip_bad_rows=True)
-    assert "Left out 1 bad row" in capsys.readouterr().err
+    said = {"eval": "Left out 1 bad row", "train": "Left out 1 row: bad row"}[kind]
+    assert said in capsys.readouterr().err
 
 
 def test_an_adapter_keeps_its_language_beside_other_generation_settings(whisper, tmp_path):
@@ -83,7 +84,7 @@ def test_an_adapter_keeps_its_language_beside_other_generation_settings(whisper,
 def validate(tmp_path, monkeypatch):
     """Check a segment of a file of 60 s in which each sample is its own time, and return it."""
     soundfile.write(tmp_path / "a.wav", [n / 100 for n in range(6000)], 100, subtype="FLOAT")
-    monkeypatch.setattr(speech, "read_examples", lambda source, limit, validate: validate)
+    monkeypatch.setattr(speech, "read_examples", lambda source, limit, validate, _: validate)
 
     def run(**segment):
         example = {"audio": {"path": tmp_path / "a.wav", "bytes": None, **segment}, "text": "hm"}

@@ -175,7 +175,6 @@ def test_the_users_sitecustomize_loads_and_none_of_their_modules_is_hidden(freez
 @pytest.mark.parametrize("change", ["edited", "deleted"])
 @pytest.mark.parametrize("layout", ["src", "."])  # a .pth file, and setuptools' import hook
 def test_an_editable_install_imports_the_snapshot(freeze, project, tmp_path, layout, change):
-    pytest.importorskip("setuptools", "64")
     table = f"packages=['lib'], package_dir={{'{'' if layout == 'src' else 'lib'}': 'src'}}"
     place = "src/lib" if layout == "src" else "src"
     files = {f"{place}/__init__.py": "", f"{place}/part.py": "VALUE = 'queued'"}

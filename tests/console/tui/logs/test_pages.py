@@ -24,6 +24,7 @@ def log(tmp_path_factory):
         pager.refresh()
         return pager
 
+    write.path = path
     yield write
     pagers.pop().file.close()
 
@@ -32,8 +33,8 @@ def texts(page):
     return [line.text.rstrip() for line in page.lines]
 
 
-def append(pager, data):
-    with open(pager.file.path, "ab") as file:
+def append(log, pager, data):
+    with open(log.path, "ab") as file:
         file.write(data)
     return pager.refresh()
 
@@ -82,7 +83,7 @@ def test_following_a_log_as_it_grows_ends_like_reading_it_whole(log, data, step)
     whole = log(data).tail()
     pager = log(b"")
     for start in range(0, len(data), step):
-        append(pager, data[start : start + step])
+        append(log, pager, data[start : start + step])
         pager.tail()
     assert pager.tail() == whole
 
@@ -99,19 +100,19 @@ def test_no_bytes_put_a_control_character_on_a_page(log, data):
 def test_a_log_that_is_cut_and_rewritten_is_read_afresh(log, new):
     pager = log(b"old one\nold two\n")
     pager.tail()
-    os.truncate(pager.file.path, 0)
-    assert append(pager, new)
+    os.truncate(log.path, 0)
+    assert append(log, pager, new)
     assert texts(pager.tail()) == [new.decode().strip()]
 
 
 def test_a_100_mb_line_shows_its_ends_and_is_scanned_once(log, monkeypatch):
     pager = log(b"before\nstart")
-    os.truncate(pager.file.path, 100 * 2**20)
-    append(pager, b"end")
+    os.truncate(log.path, 100 * 2**20)
+    append(log, pager, b"end")
     assert texts(pager.tail()) == ["before", "start … 100M left out … end"]
     read, sizes = pager.file.read, []
     monkeypatch.setattr(pager.file, "read", lambda a, b: sizes.append(b - a) or read(a, b))
-    append(pager, b"ing\nafter\n")
+    append(log, pager, b"ing\nafter\n")
     assert texts(pager.tail())[1:] == ["start … 100M left out … ending", "after"]
     assert sum(sizes) < 2**20
 

@@ -309,3 +309,15 @@ def test_simulated_and_real_jobs_never_mix(deck, gpus, nvml, monkeypatch):
     nvml("gpu")
     with pytest.raises(UserError, match="unfinished jobs on simulated GPUs"):
         deck.run(["true"])
+
+
+def test_the_deck_reads_logs_past_runs_and_its_own_health(deck):
+    assert deck.log(deck.run(["true"], hold=True)) is None
+    (job,) = deck.wait([deck.run("echo step 1 loss 2.5; echo step 2 loss 1.5")])
+    log = deck.log(job)
+    log.refresh()
+    assert log.read(0, log.size) == b"step 1 loss 2.5\nstep 2 loss 1.5\n"
+    assert [row["loss"] for row in deck.inspect(log.path).history] == [2.5, 1.5]
+    assert len(deck.jobs()) == 2
+    write_settings(gpus="some")
+    assert any(each.status == "fail" and "gpus" in each.detail for each in deck.doctor())

@@ -280,3 +280,10 @@ def test_a_live_trainer_is_summarised_as_it_records_itself(tmp_path):
     assert summary.best[:2] == ("eval_loss", state["best_metric"])
     assert summary.best.checkpoint == str(tmp_path / state["best_model_checkpoint"])
     assert summary.checkpoint == str(run.output / "checkpoint-12")
+
+
+def test_quoted_examples_are_not_read_as_metrics_or_errors(tmp_path):
+    run = Run(tmp_path)
+    run.write("step 1 loss 2.5\n  » step 900 loss 0.1\n  » RuntimeError: CUDA out of memory\n")
+    summary = run.finish(exit_code=1)
+    assert summary.metrics == {"loss": 2.5} and summary.diagnosis.cause != "cuda_oom"

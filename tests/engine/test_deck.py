@@ -319,5 +319,6 @@ def test_the_deck_reads_logs_past_runs_and_its_own_health(deck):
     assert log.read(0, log.size) == b"step 1 loss 2.5\nstep 2 loss 1.5\n"
     assert [row["loss"] for row in deck.inspect(log.path).history] == [2.5, 1.5]
     assert len(deck.jobs()) == 2
-    write_settings(gpus="some")
-    assert any(each.status == "fail" and "gpus" in each.detail for each in deck.doctor())
+    write_settings(venvs={"lost": "/no/such/venv"})
+    (finding,) = (each for each in type(deck)().doctor() if each.check == "settings")
+    assert "/no/such/venv" in finding.detail

@@ -286,4 +286,4 @@ def test_quoted_examples_are_not_read_as_metrics_or_errors(tmp_path):
     run = Run(tmp_path)
     run.write("step 1 loss 2.5\n  » step 900 loss 0.1\n  » RuntimeError: CUDA out of memory\n")
     summary = run.finish(exit_code=1)
-    assert summary.metrics == {"loss": 2.5} and summary.diagnosis.cause != "cuda_oom"
+    assert summary.metrics == {"loss": 2.5} and summary.diagnosis is None

@@ -13,10 +13,9 @@ from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 from gpudeck.backends.weights.checkpoint import Checkpoint, open_checkpoint
 from gpudeck.backends.weights.companion_files import copy_companions, tokenizer_folder
 from gpudeck.backends.weights.dtypes import DType, main_dtype
-from gpudeck.backends.weights.json_files import read_optional_json, write_json
+from gpudeck.backends.weights.stop_tokens import add_stop_tokens, stop_tokens
 from gpudeck.backends.weights.stream import write_model
 from gpudeck.backends.weights.tied_embeddings import find_token_tables, same_values, text_settings
-from gpudeck.backends.weights.vocabulary import read_vocabulary
 from gpudeck.common.errors import UserError
 
 
@@ -60,15 +59,8 @@ class Model:
 
     def write_companions(self, destination: Path, dtype: DType | None) -> None:
         """Write the config, generation config, tokenizer, chat template and processor."""
-        changes = self.config
-        copy_companions(
-            self.folders, destination, dtype=dtype or self.dtype, config_changes=changes
-        )
-        # A config beside an adapter may hold settings that only its training had.
-        config = read_optional_json(destination / "config.json")
-        kept = {key: value for key, value in config.items() if key in changes or key == "dtype"}
-        write_json(destination / "config.json", kept)
-        self._stop_at_new_eos(destination)
+        copy_companions(self.folders, destination, dtype=dtype or self.dtype, config=self.config)
+        add_stop_tokens(destination, stop_tokens(self.folders))
 
     @contextmanager
     def as_folder(self, scratch: Path) -> Iterator[Path]:
@@ -94,32 +86,3 @@ class Model:
         else:
             self.config |= text_settings(self.config, tie_word_embeddings=False)
             self.changed = True
-
-    def _stop_at_new_eos(self, destination: Path) -> None:
-        """Add an adapter's own end token to those that stop generation.
-
-        An adapter that taught a base to chat ends its turns with a token of its own.
-        """
-        if not self.adapters or not (eos := special_token(destination, "eos")):
-            return
-        if eos == special_token(self.base, "eos"):
-            return
-        generation = read_optional_json(destination / "generation_config.json")
-        stops = as_list(generation.get("eos_token_id", self.config.get("eos_token_id")))
-        if (token := read_vocabulary(destination).get(eos)) not in (None, *stops):
-            generation["eos_token_id"] = [token, *stops]
-            write_json(destination / "generation_config.json", generation)
-
-
-def special_token(folder: Path, role: str) -> str | None:
-    """Return the text of a tokenizer's bos, eos, unk or pad token."""
-    for name in ("tokenizer_config.json", "special_tokens_map.json"):
-        token = read_optional_json(folder / name).get(f"{role}_token")
-        if isinstance(token := token.get("content") if isinstance(token, dict) else token, str):
-            return token
-    return None
-
-
-def as_list(ids: object) -> list[int]:
-    """Return token ids as a list. A config gives one, several or none."""
-    return [token for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)]

@@ -8,6 +8,7 @@ from typing import Any
 from gpudeck.backends.merge.fields import Context, Fields
 from gpudeck.backends.merge.methods import METHODS
 from gpudeck.backends.merge.methods.method import BaseRole, Method
+from gpudeck.backends.merge.modules import NAMES, module_named
 from gpudeck.backends.merge.parameters import Scope, parse_setting
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source, Tokenizer, TokenRule
 from gpudeck.backends.merge.tokens.templates import parse_template
@@ -19,6 +20,7 @@ from gpudeck.common.units import plural
 KEYS = (
     *("merge_method", "base_model", "models", "slices", "modules", "parameters"),
     *("dtype", "out_dtype", "tokenizer", "tokenizer_source", "chat_template"),
+    *("config_source", "move_any_layers", "name", "stages"),
 )
 _SHARES = ("density", "select_topk")
 _DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32"}
@@ -28,22 +30,13 @@ def parse_config(document: Mapping[str, Any], context: Context) -> Recipe:
     """Check a mergekit config, and return its recipe."""
     top = Fields(document, context)
     top.expect(KEYS)
-    if "modules" in top.values:
-        raise top.error("'modules' is not supported. Use 'models', with filters.", "modules")
     method = top.need("merge_method", _method)
     base = top.get("base_model", context.model)
     scope = _scope(top, method, [*method.each, *method.shared])
-    if ("models" in top.values) == ("slices" in top.values):
-        raise top.error("give either 'models' or 'slices', to say what to merge.", "models")
-    if "models" in top.values:
-        slices = [_slice(top, "models", method, base, {}, scope)]
+    if "modules" in top.values:
+        slices = _modules(top, method, base, scope)
     else:
-        slices = []
-        for part in top.entries("slices"):
-            part.expect(("sources", "base_model", "parameters"))
-            own_base = part.get("base_model", context.model, base)
-            own_scope = _scope(part, method, [*method.each, *method.shared])
-            slices.append(_slice(part, "sources", method, own_base, own_scope, scope))
+        slices = _slices(top, method, base, {}, scope)
     return Recipe(
         method=method,
         slices=tuple(slices),
@@ -52,6 +45,8 @@ def parse_config(document: Mapping[str, Any], context: Context) -> Recipe:
         out_dtype=top.get("out_dtype", parse_dtype),
         tokenizer=_tokenizer(top, slices[0].base or slices[0].sources[0].model),
         chat_template=top.get("chat_template", parse_template),
+        config_source=top.get("config_source", context.model),
+        moves_any_layers=top.get("move_any_layers", flag, False),
         document=document,
     )
 
@@ -59,6 +54,43 @@ def parse_config(document: Mapping[str, Any], context: Context) -> Recipe:
 def parse_dtype(value: object) -> DType:
     name = text(value).strip().lower().removeprefix("torch.")
     return FLOATS[choice(*FLOATS)(_DTYPE_ALIASES.get(name, name))]
+
+
+def _modules(top: Fields, method: Method, base: Model | None, outer: Scope) -> list[Slice]:
+    """Return the slices of every module, the language model's first."""
+    if top.values.keys() & {"models", "slices"}:
+        raise top.error("with 'modules', put 'models' or 'slices' under each module.", "modules")
+    modules, found = top.mapping("modules"), {}
+    for key in modules.values:
+        if not (name := module_named(key)):
+            raise modules.error(f"there is no module '{key}'.{suggest(key, NAMES)}", key)
+        if name in found:
+            raise modules.error(f"'{key}' is the {name}, which is named twice. Keep one.", key)
+        (fields := modules.mapping(key)).expect(("models", "slices", "parameters"))
+        own = _scope(fields, method, [*method.each, *method.shared])
+        found[name] = [
+            part._replace(module=name) for part in _slices(fields, method, base, own, outer)
+        ]
+    if not found:
+        raise top.error("'modules' takes at least one module.", "modules")
+    return [part for name in sorted(found, key=NAMES.index) for part in found[name]]
+
+
+def _slices(
+    fields: Fields, method: Method, base: Model | None, shared: Scope, outer: Scope
+) -> list[Slice]:
+    """Return the slices that `models` or `slices` give. `shared` are their module's parameters."""
+    if ("models" in fields.values) == ("slices" in fields.values):
+        raise fields.error("give either 'models' or 'slices', to say what to merge.", "models")
+    if "models" in fields.values:
+        return [_slice(fields, "models", method, base, shared, outer)]
+    slices = []
+    for part in fields.entries("slices"):
+        part.expect(("sources", "base_model", "parameters"))
+        own_base = part.get("base_model", fields.context.model, base)
+        own = {**shared, **_scope(part, method, [*method.each, *method.shared])}
+        slices.append(_slice(part, "sources", method, own_base, own, outer))
+    return slices
 
 
 def _method(value: object) -> Method:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 from gpudeck.backends.merge.declared_options import MergeOptions
@@ -13,6 +14,7 @@ from gpudeck.backends.merge.operands import BETWEEN_PASSES, Operands
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.step import Step
 from gpudeck.backends.weights.dtypes import is_float
+from gpudeck.backends.weights.sentence_modules import WEIGHTS
 from gpudeck.backends.weights.stream import Reader, write_tensors
 from gpudeck.backends.weights.tensors import TensorInfo
 from gpudeck.backends.weights.thread_pool import NestedThreadPool, default_threads
@@ -27,8 +29,8 @@ _TOKEN_MEMORY = 60  # while vocabularies are lined up
 def write_weights(plan: Plan, folder: Path, device: Device, options: MergeOptions) -> None:
     """Merge every tensor of the plan into safetensors shards in `folder`."""
 
-    def reader_for(info: TensorInfo) -> Reader:
-        method, step = plan.steps[info.name]
+    def reader_for(inside: str, info: TensorInfo) -> Reader:
+        method, step = plan.steps[inside + info.name]
         if options.debug:
             sys.stderr.write(f"{describe(method, step)}\n")
         if not is_float(info.dtype) or not info.size:
@@ -43,7 +45,12 @@ def write_weights(plan: Plan, folder: Path, device: Device, options: MergeOption
     with NestedThreadPool(options.threads) as pool, warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a NaN is reported by name instead
         limit = options.max_shard_size
-        write_tensors(plan.tensors, reader_for, folder, pool, limit, device.slice_size)
+        for inside, tensors in plan.tensors_by_folder().items():
+            (folder / inside).mkdir(exist_ok=True)
+            for name in WEIGHTS:  # those that were copied with a module's settings
+                (folder / inside / name).unlink(missing_ok=True)
+            read = partial(reader_for, inside)
+            write_tensors(tensors, read, folder / inside, pool, limit, device.slice_size)
 
 
 def memory_needed(plan: Plan, *, threads: int | None, learning: bool) -> int:

@@ -21,10 +21,11 @@ class Context(NamedTuple):
     folders: tuple[str, ...]  # where a relative path may start: the job's folder, then the file's
     warn: Warn
     pending: Callable[[str], bool] = lambda name: False  # whether an earlier job will make it
+    stages: Collection[str] = ()  # the names of the config's earlier merges
 
     def locate(self, name: str) -> str:
         """Return a path that the job can open. A Hub id, or a path yet to exist, stays as given."""
-        for folder in self.folders:
+        for folder in () if name in self.stages else self.folders:
             if os.path.exists(path := os.path.join(folder, os.path.expanduser(name))):
                 return os.path.normpath(path)
         return name
@@ -50,7 +51,7 @@ class Fields:
 
     def __init__(self, values: Mapping[str, Any], context: Context, key: str | None = None) -> None:
         self.values = {name: value for name, value in values.items() if value is not None}
-        self.context = context
+        self.source, self.context = values, context
         self._section = values if isinstance(values, Section) else None
         self._key = key  # the job option that this mapping stands under
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from gpudeck.backends.merge.modules import TEXT, is_language, module_of, optional_part
 from gpudeck.backends.merge.recipe import Model
 from gpudeck.backends.merge.step import StoredTensor
-from gpudeck.backends.merge.tensor_names import translate
+from gpudeck.backends.merge.tensor_names import main_stack, place, stack_depths, translate
 from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.companion_files import tokenizer_folder
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
+from gpudeck.backends.weights.model_config import depth_of, language_settings
+from gpudeck.backends.weights.sentence_modules import has_weights, modules_home, read_modules
 from gpudeck.backends.weights.tensors import TensorInfo, TensorSource, spans
 from gpudeck.backends.weights.tied_embeddings import find_token_tables
 from gpudeck.backends.weights.vocabulary import input_embedding
@@ -35,7 +39,8 @@ class Weights(TensorSource, Protocol):
 Opener = Callable[[str], tuple[Path, Weights | None]]
 
 
-class Input(NamedTuple):
+@dataclass(frozen=True)
+class Input:
     """One opened model of a merge."""
 
     model: Model
@@ -51,6 +56,36 @@ class Input(NamedTuple):
     def tokenizer(self) -> Path | None:
         return tokenizer_folder(with_runs(self.folders))
 
+    @cached_property
+    def depths(self) -> dict[str, int]:
+        """Count the layers of each stack, without those that follow the last to draft tokens."""
+        depths = stack_depths(self.tensors)
+        main, declared = self.stack_of(TEXT), depth_of(self.config)
+        if main and declared and language_settings(self.config).get("num_nextn_predict_layers"):
+            depths[main] = min(depths[main], declared)
+        return depths
+
+    @cached_property
+    def optional_parts(self) -> set[str | None]:
+        return set(map(self.optional_part, self.tensors))
+
+    def depth_of(self, stack: str | None) -> int:
+        return self.depths.get(stack or "", 0)
+
+    def module_of(self, name: str) -> str:
+        return module_of(name, self.config)
+
+    def stack_of(self, module: str | None) -> str | None:
+        """Return the largest stack of layers in a module, or with None in the language model."""
+        modules = ((self.module_of(name), info) for name, info in self.infos.items())
+        return main_stack(i for m, i in modules if m == module or (not module and is_language(m)))
+
+    def optional_part(self, name: str) -> str | None:
+        """Return the part that a tensor is in, if a fine-tune may lack all of that part."""
+        if (at := place(name)) and at.layer >= self.depths.get(at.stack, at.layer + 1):
+            return "draft layers"
+        return optional_part(name, self.config)
+
 
 def fetch(name: str) -> tuple[Path, Weights | None]:
     """Download and open a model. This is the `Opener` of a running job."""
@@ -63,7 +98,7 @@ def open_inputs(models: Sequence[Model], opener: Opener = fetch) -> dict[Model, 
 
     A head is stored for all, or for none if all are tied.
     """
-    inputs = [_open(model, opener) for model in models]
+    inputs = [open_model(model, opener) for model in models]
     inputs[1:] = [_renamed(other, inputs[0]) for other in inputs[1:]]
     _settle_heads(inputs)
     _lend_embeddings(inputs[0], inputs[1:])
@@ -75,7 +110,8 @@ def folders_of(inputs: Mapping[Model, Input]) -> list[Path]:
     return [folder for entry in inputs.values() for folder in entry.folders]
 
 
-def _open(model: Model, opener: Opener) -> Input:
+def open_model(model: Model, opener: Opener) -> Input:
+    """Open one model, under its own names and with its adapters folded in."""
     folders = []
     if model.adapter:
         folders.append(opener(model.adapter)[0])
@@ -91,19 +127,35 @@ def _open(model: Model, opener: Opener) -> Input:
         from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 
         weights = FoldedModel(weights, adapter)
-    tensors = {
-        n: StoredTensor(info, partial(weights.read, n)) for n, info in weights.tensors.items()
-    }
+    tensors = _stored(weights, "")
+    if home := modules_home([*folders, folder]):
+        for _, path in read_modules(home):
+            tensors |= (
+                _stored(open_checkpoint(home / path), f"{path}/")
+                if has_weights(home / path)
+                else {}
+            )
     return Input(model, (*folders, folder), dict(weights.config), tensors)
+
+
+def _stored(source: TensorSource, subfolder: str) -> dict[str, StoredTensor]:
+    """Return a source's tensors. Those of a subfolder have it in their names, like `2_Dense/w`."""
+    return {
+        subfolder + name: StoredTensor(
+            info._replace(name=subfolder + name), partial(source.read, name)
+        )
+        for name, info in source.tensors.items()
+    }
 
 
 def _renamed(other: Input, primary: Input) -> Input:
     names = translate(other.tensors, primary.tensors)
-    return other._replace(
+    return replace(
+        other,
         tensors={
             names[name]: StoredTensor(info._replace(name=names[name]), read)
             for name, (info, read) in other.tensors.items()
-        }
+        },
     )
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import cache
+from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.devices import open_device
 from gpudeck.backends.merge.execute import write_weights
 from gpudeck.backends.merge.fields import Context
-from gpudeck.backends.merge.inputs import folders_of, open_inputs
+from gpudeck.backends.merge.inputs import Weights, fetch, folders_of, open_inputs, open_model
 from gpudeck.backends.merge.metadata import write_companions, write_record
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import building, require_space
@@ -23,27 +26,38 @@ from gpudeck.common.units import format_size, plural
 def run_job(options: MergeOptions) -> dict[str, Any]:
     """Run the merge, and upload it if that was asked for."""
     request = read_request(options, Context((os.getcwd(),), _warn))
-    inputs = [*request.recipe.names(), *options.dataset, *options.files()]
+    inputs = [*request.names(), *options.dataset, *options.files()]
     return with_upload(options, lambda: _merge(options, request, inputs), inputs=inputs)
 
 
 def _merge(options: MergeOptions, request: Request, names: list[str]) -> dict[str, Any]:
     stage("planning")
     device = open_device(options.device or "cpu")
-    inputs = open_inputs(request.recipe.models())
-    plan = request.plan(inputs, _warn)
-    with building(options, "merge", inputs=[*names, *folders_of(inputs)]) as folder:
-        require_space(str(options.output), plan.size)
-        if options.learn:
-            from gpudeck.backends.merge.adamerge.learning import learn
+    made: dict[str, Path] = {}  # the results of earlier stages
 
-            request = request._replace(lambdas=learn(options, plan, list(request.model_names)))
-            plan = request.plan(inputs, lambda message: None)
-        stage("merging")
-        write_weights(plan, folder, device, options)
+    @cache
+    def opener(name: str) -> tuple[Path, Weights | None]:
+        return fetch(str(made.get(name, name)))
+
+    every = [*request.stages.values(), request]
+    given = [m for each in every for m in each.recipe.models() if m.name not in request.stages]
+    sources = {model: open_model(model, opener) for model in given}
+    with building(options, "merge", inputs=[*names, *folders_of(sources)]) as folder:
+        for name, each in [*request.stages.items(), ("", request)]:
+            inputs = open_inputs(each.recipe.models(), opener)
+            plan = each.plan(inputs, _warn)
+            require_space(str(options.output), plan.size)
+            if options.learn:
+                from gpudeck.backends.merge.adamerge.learning import learn
+
+                request = each._replace(lambdas=learn(options, plan, list(each.model_names)))
+                plan = request.plan(inputs, lambda message: None)
+            made[name] = Path(mkdtemp(dir=folder.parent)) if name else folder
+            stage(f"merging {name}".strip())
+            write_companions(plan, made[name])
+            write_weights(plan, made[name], device, options)
         stage("saving")
-        write_companions(plan, folder)
-        write_record(options, request, plan, folder)
+        write_record(options, request, plan.recipe, sources, folder)
     count = plural(len(plan.steps), "tensor")
     print(f"Wrote {count}, {format_size(plan.size)}, to {options.output}", file=sys.stderr)
     result = {

@@ -8,19 +8,15 @@ from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
+from gpudeck.backends.merge.layer_settings import with_moved_layers
+from gpudeck.backends.merge.modules import TEXT
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source
-from gpudeck.backends.merge.tensor_names import (
-    main_stack,
-    natural_order,
-    pattern_of,
-    place,
-    stack_depths,
-)
+from gpudeck.backends.merge.tensor_names import natural_order, pattern_of, place
+from gpudeck.backends.weights.model_config import depth_of
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
 
-_BEFORE_THE_LAYERS = re.compile(r"embed(?!_out)|(^|\.)(wte|wpe|shared)\.")
-_DEPTH_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_BEFORE_THE_LAYERS = re.compile(r"^(?!mtp\.|.*\.\d+\.).*(embed(?!_out)|(^|\.)(wte|wpe|shared)\.)")
 
 
 class OutputSlot(NamedTuple):
@@ -33,48 +29,45 @@ class OutputSlot(NamedTuple):
 
 
 def lay_out(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> list[OutputSlot]:
-    """Return a slot for each output tensor, in the model's order."""
-    stack = main_stack(inputs[recipe.primary].infos.values())
-    first, last = recipe.slices[0], recipe.slices[-1]
-    slots = [slot for slot in _unsliced(first, inputs, stack) if _comes_first(slot.name)]
-    start = 0
-    for part in recipe.slices:
-        if part.sources[0].layers:
-            slots += _sliced(part, inputs, stack, start)
-            start += len(part.sources[0].layers)
-        else:
-            _check_whole(part, inputs, warn)
-    slots += [slot for slot in _unsliced(last, inputs, stack) if not _comes_first(slot.name)]
+    """Return a slot for each output tensor, module by module and in the model's order."""
+    slots = []
+    for module, parts in _slices_by_module(recipe, inputs).items():
+        stack = inputs[leading_source(parts[0]).model].stack_of(module)
+        slots += [s for s in _unsliced(parts[0], inputs, module, stack) if _comes_first(s.name)]
+        start = 0
+        for part in parts:
+            if part.sources[0].layers:
+                slots += _sliced(part, inputs, stack, start)
+                start += len(part.sources[0].layers)
+            else:
+                _check_depths(part, inputs, module)
+        rest = _unsliced(parts[-1], inputs, module, stack, start)
+        slots += [slot for slot in rest if not _comes_first(slot.name)]
     _check_stacking(slots, inputs, recipe.primary)
+    _warn_of_left_out(recipe, inputs, slots, warn)
     return slots
 
 
-def sliced_config(recipe: Recipe, inputs: Mapping[Model, Input]) -> dict[str, Any]:
-    """Return the primary model's config, with the depth and the per-layer lists of the slices."""
+def sliced_config(
+    recipe: Recipe, inputs: Mapping[Model, Input], config: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the config with the depth of the slices, and each layer's settings in its place."""
     primary = inputs[recipe.primary]
-    leaders = [leading_source(part) for part in recipe.slices]
-    layers = [(inputs[source.model], index) for source in leaders for index in source.layers or ()]
-    depth = stack_depths(primary.tensors).get(main_stack(primary.infos.values()) or "", 0)
-    if not layers or [index for _, index in layers] == list(range(depth)):
-        return primary.config
-    text = dict(_text_part(primary.config))
-    keys = [key for key in _DEPTH_KEYS if text.get(key) == depth]
-    if not keys or text.get("is_encoder_decoder"):
-        raise UserError(
-            f"Slices that move layers are not supported for {primary.model}: its config.json "
-            f"does not give one count for its {depth} layers. Use 'models'."
-        )
-    for key, value in text.items():
-        if isinstance(value, list) and len(value) == depth and "layer" in key:
-            lists = [(_text_part(entry.config).get(key) or value, i) for entry, i in layers]
-            text[key] = [values[index % len(values)] for values, index in lists]
-        elif isinstance(value, list) and value and re.search("layer_(ids|ind)|_layers$", key):
-            raise UserError(
-                f"Slices that move layers are not supported for {primary.model}: '{key}' in its "
-                "config.json names layers by number."
-            )
-    text |= dict.fromkeys(keys, len(layers))
-    return {**primary.config, "text_config": text} if "text_config" in primary.config else text
+    for module, parts in _slices_by_module(recipe, inputs).items():
+        leaders = map(leading_source, parts)
+        layers = [(inputs[s.model].config, index) for s in leaders for index in s.layers or ()]
+        stay = list(range(primary.depth_of(primary.stack_of(module))))
+        if not layers or [index for _, index in layers] == stay:
+            continue
+        try:
+            if module != TEXT:
+                raise ValueError(f"those of its {module} must stay in their places")
+            if depth_of(config) != len(stay):
+                raise ValueError(f"its config.json does not give one count for all {len(stay)}")
+            config = with_moved_layers(config, layers, any_family=recipe.moves_any_layers)
+        except ValueError as error:
+            raise UserError(f"The layers of {primary.model} cannot move so: {error}.") from None
+    return config
 
 
 def leading_source(part: Slice) -> Source:
@@ -82,8 +75,22 @@ def leading_source(part: Slice) -> Source:
     return next((source for source in part.sources if source.model == part.base), part.sources[0])
 
 
-def _text_part(config: dict[str, Any]) -> dict[str, Any]:
-    return config.get("text_config") or config
+def _slices_by_module(recipe: Recipe, inputs: Mapping[Model, Input]) -> dict[str, list[Slice]]:
+    """Return the slices that make each module.
+
+    Without `modules`, the layer ranges are those of the largest one, and the others come whole
+    from the first slice. With it, a module that is not named is copied.
+    """
+    primary, first = inputs[recipe.primary], recipe.slices[0]
+    present = dict.fromkeys(map(primary.module_of, primary.tensors))
+    if first.module is None:
+        whole = first._replace(sources=tuple(s._replace(layers=None) for s in first.sources))
+        main = primary.module_of(f"{primary.stack_of(None)}0.")
+        return {each: list(recipe.slices) if each == main else [whole] for each in present}
+    if absent := [part.module for part in recipe.slices if part.module not in present]:
+        raise UserError(f"{primary.model} has no module {absent[0]}. It has: {', '.join(present)}.")
+    copy = Slice((Source(primary.model, None, {}),), None, {}, is_copy=True)
+    return {each: [p for p in recipe.slices if p.module == each] or [copy] for each in present}
 
 
 def _comes_first(name: str) -> bool:
@@ -91,16 +98,27 @@ def _comes_first(name: str) -> bool:
 
 
 def _unsliced(
-    part: Slice, inputs: Mapping[Model, Input], stack: str | None
+    part: Slice, inputs: Mapping[Model, Input], module: str, stack: str | None, count: int = 0
 ) -> Iterator[OutputSlot]:
-    """Yield the tensors that no layer range applies to. Each other stack has its own gradient."""
-    names = sorted(inputs[leading_source(part).model].tensors, key=natural_order)
-    depths = stack_depths(names)
-    for name in names:
-        at = place(name)
-        if not (at and at.stack == stack and part.sources[0].layers):
-            depth = _depth(at.layer, depths[at.stack]) if at else 0.0
-            yield OutputSlot(name, part, depth, (name,) * len(part.sources))
+    """Yield the tensors that no layer range applies to. Each other stack has its own gradient.
+
+    Layers that draft tokens follow the `count` layers that the slices have made.
+    """
+    entry = inputs[leading_source(part).model]
+    for name in sorted(entry.tensors, key=natural_order):
+        if entry.module_of(name) != module:
+            continue
+        at, origins = place(name), (name,) * len(part.sources)
+        if not at or not entry.depth_of(at.stack):
+            yield OutputSlot(name, part, 0.0, origins)
+        elif (past := at.layer - entry.depth_of(at.stack)) >= 0:
+            origins = tuple(
+                at.name(inputs[s.model].depth_of(at.stack) + past) for s in part.sources
+            )
+            if count or not part.sources[0].layers:
+                yield OutputSlot(at.name(count + past) if count else name, part, 1.0, origins)
+        elif not (at.stack == stack and part.sources[0].layers):
+            yield OutputSlot(name, part, _depth(at.layer, entry.depth_of(at.stack)), origins)
 
 
 def _sliced(
@@ -108,8 +126,7 @@ def _sliced(
 ) -> Iterator[OutputSlot]:
     ranges = [source.layers or range(0) for source in part.sources]
     for source, layers in zip(part.sources, ranges, strict=True):
-        depth = stack_depths(inputs[source.model].tensors).get(stack or "", 0)
-        if layers.stop > depth:
+        if layers.stop > (depth := inputs[source.model].depth_of(stack)):
             raise UserError(
                 f"The layer_range [{layers.start}, {layers.stop}] does not fit {source.model}, "
                 f"which has {plural(depth, 'layer')}."
@@ -139,18 +156,26 @@ def _check_stacking(slots: list[OutputSlot], inputs: Mapping[Model, Input], prim
                 )
 
 
-def _check_whole(part: Slice, inputs: Mapping[Model, Input], warn: Warn) -> None:
+def _check_depths(part: Slice, inputs: Mapping[Model, Input], module: str) -> None:
     ours = inputs[leading_source(part).model]
-    depths = stack_depths(ours.tensors)
-    for other in (inputs[source.model] for source in part.sources):
-        for stack, depth in stack_depths(other.tensors).items():
-            if depth != depths.get(stack, depth):
+    for stack in (stack for stack in ours.depths if ours.module_of(f"{stack}0.") == module):
+        for other in (inputs[source.model] for source in part.sources):
+            if (depth := other.depth_of(stack)) not in (0, ours.depth_of(stack)):
                 raise UserError(
                     f"{other.model} has {plural(depth, 'layer')} in {stack}*, and {ours.model} "
-                    f"has {depths[stack]}. Use 'slices' to say which layers go together."
+                    f"has {ours.depth_of(stack)}. Use 'slices' to say which layers go together."
                 )
-        if extra := [name for name in other.tensors if name not in ours.tensors]:
+
+
+def _warn_of_left_out(
+    recipe: Recipe, inputs: Mapping[Model, Input], slots: list[OutputSlot], warn: Warn
+) -> None:
+    """Name what the merged models have and the result lacks, but for layers that were left out."""
+    kept, primary = {pattern_of(slot.name) for slot in slots}, inputs[recipe.primary]
+    kept |= set(map(pattern_of, primary.tensors))
+    for model in dict.fromkeys(source.model for part in recipe.slices for source in part.sources):
+        if extra := [name for name in inputs[model].tensors if pattern_of(name) not in kept]:
             warn(
-                f"{other.model} has {plural(len(extra), 'tensor')}, such as {extra[0]}, "
-                f"that {ours.model} lacks. The result will lack them too."
+                f"{model} has {plural(len(extra), 'tensor')}, such as {extra[0]}, "
+                f"that {primary.model} lacks. The result will lack them too."
             )

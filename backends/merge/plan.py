@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpudeck.backends.merge.agreement import agreed_config
+from gpudeck.backends.merge.embedding_models import choose_modules
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.layout import OutputSlot, lay_out, leading_source, sliced_config
@@ -14,9 +17,10 @@ from gpudeck.backends.merge.parameters import look_up
 from gpudeck.backends.merge.recipe import Model, Recipe, Source
 from gpudeck.backends.merge.step import Step, StoredTensor
 from gpudeck.backends.merge.tokens.alignment import Alignment, align
+from gpudeck.backends.merge.tokens.chat import Chat, plan_chat
+from gpudeck.backends.merge.tokens.settings import with_token_settings
 from gpudeck.backends.weights.dtypes import FLOAT32, FLOAT64, DType, is_float
 from gpudeck.backends.weights.tensors import TensorInfo
-from gpudeck.backends.weights.tied_embeddings import text_settings
 from gpudeck.common.errors import UserError
 
 
@@ -28,6 +32,8 @@ class Plan(NamedTuple):
     steps: dict[str, tuple[Method, Step]]
     config: dict[str, Any]
     alignment: Alignment
+    chat: Chat
+    modules_home: Path | None  # the folder whose sentence-transformers modules the result gets
 
     @property
     def tensors(self) -> list[TensorInfo]:
@@ -36,6 +42,14 @@ class Plan(NamedTuple):
     @property
     def size(self) -> int:
         return sum(info.nbytes for info in self.tensors)
+
+    def tensors_by_folder(self) -> dict[str, list[TensorInfo]]:
+        """Map each subfolder, like `2_Dense/`, to its tensors. The model's own come last."""
+        found: dict[str, list[TensorInfo]] = {}
+        for info in self.tensors:
+            name = info.name.rpartition("/")[2]
+            found.setdefault(info.name.removesuffix(name), []).append(info._replace(name=name))
+        return dict(sorted(found.items(), reverse=True))
 
 
 def make_plan(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> Plan:
@@ -46,10 +60,10 @@ def make_plan(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> Plan
     for part in sorted(recipe.filters()):
         if not any(part in name for name in steps):
             warn(f"The filter '{part}' is in no tensor's name, so its value is not used.")
-    config = sliced_config(recipe, inputs)
-    if alignment.rows is not None:
-        config = config | text_settings(config, vocab_size=alignment.rows)
-    return Plan(recipe, inputs, steps, config, alignment)
+    config = sliced_config(recipe, inputs, agreed_config(recipe, inputs, warn))
+    config = with_token_settings(config, recipe, alignment)
+    chat, modules = plan_chat(recipe, alignment, warn), choose_modules(recipe, inputs, warn)
+    return Plan(recipe, inputs, steps, config, alignment, chat, modules)
 
 
 def _step(slot: OutputSlot, recipe: Recipe, inputs: Mapping[Model, Input]) -> tuple[Method, Step]:
@@ -59,14 +73,20 @@ def _step(slot: OutputSlot, recipe: Recipe, inputs: Mapping[Model, Input]) -> tu
     output = ours.info._replace(name=slot.name)
     if not is_float(output.dtype):  # positions and counters: an average of them means nothing
         return COPY, Step(output, None, (ours,), {}, {}, None)
-    found = {m: _matching(inputs[m], name, ours.info, first.model) for m, name in origins.items()}
+    # A model that lacks a whole optional part, such as a draft head, leaves that part as it is.
+    optional = inputs[first.model].optional_part(origins[first.model])
+    lacking = {m for m in origins if optional and optional not in inputs[m].optional_parts}
+    found = {
+        model: ours if model in lacking else _matching(inputs[model], name, ours.info, first.model)
+        for model, name in origins.items()
+    }
     dtype = (
         recipe.out_dtype or recipe.dtype or _common_dtype({s.info.dtype for s in found.values()})
     )
     output = output._replace(dtype=dtype)
     has_base = part.base is not None and method.base.is_apart
     merged = [source for source in part.sources if not (has_base and source is first)]
-    if not merged:
+    if not merged or part.is_copy or (lacking and len(lacking) == len(origins) - 1):
         return COPY, Step(output, None, (ours,), {}, {}, recipe.dtype)
 
     def value(key: str, default: float | None, source: Source | None) -> float:

@@ -34,12 +34,19 @@ def check(options: MergeOptions, context: CheckContext) -> None:
     names: list[str] = []
     with suppress(_HeadersUnavailable):
         request = _request(options, context, context.warn)
-        names = request.recipe.names()
-        bases = request.recipe.bases()
+        names = request.names()
+        bases = {
+            k: v
+            for each in (request, *request.stages.values())
+            for k, v in each.recipe.bases().items()
+        }
         for name in names:
             check_model(name, context, key=_key_of(name, options), base=bases.get(name))
     check_output(options, context, "merge", inputs=[*names, *options.dataset, *options.files()])
     if names:
+        for stage in request.stages.values():
+            with suppress(_HeadersUnavailable):
+                _plan(stage._replace(stages=request.stages), context, context.warn, thorough=False)
         with suppress(_HeadersUnavailable):
             plan = _plan(request, context, context.warn, thorough=False)
             check_output(options, context, "merge", inputs=folders_of(plan.inputs))
@@ -58,17 +65,24 @@ def explain(options: MergeOptions, context: CheckContext) -> dict[str, Any]:
             facts["coefficients"] = request.lambdas.kind if request.lambdas else "to be learned"
         if base := recipe.slices[0].base:
             facts["base"] = str(base)
+        if request.stages:
+            facts["stages"] = {
+                name: each.recipe.method.name for name, each in request.stages.items()
+            }
         facts["models"] = [str(model) for model in recipe.models() if model != base]
+        if recipe.slices[0].module:
+            facts["modules"] = list(dict.fromkeys(part.module for part in recipe.slices))
         if recipe.slices[0].sources[0].layers:
             facts["slices"] = [
                 " with ".join(f"{m} [{r.start}, {r.stop}]" for m, r, _ in part.sources if r)
                 for part in recipe.slices
+                if part.sources[0].layers
             ]
         plan = _plan(request, context, lambda message: None, thorough=True)
     except _HeadersUnavailable as reason:
         return {**(facts or options.params()), "plan": f"made when the job starts: {reason}"}
     memory = memory_needed(plan, threads=options.threads, learning=bool(options.learn))
-    shards = plan_shards(plan.tensors, options.max_shard_size)
+    shards = plan_shards(plan.tensors_by_folder()[""], options.max_shard_size)
     return {
         **facts,
         "tensors": dict(Counter(method.name for method, _ in plan.steps.values())),
@@ -100,8 +114,8 @@ def _plan(request: Request, context: CheckContext, warn: Warn, *, thorough: bool
     """Plan the merge. Unless `thorough`, read only what is quick: local safetensors files."""
 
     def opener(name: str) -> tuple[Path, Weights | None]:
-        if context.pending(name):
-            raise _HeadersUnavailable(f"{name} comes from an earlier job")
+        if context.pending(name) or name in request.stages:
+            raise _HeadersUnavailable(f"{name} comes from an earlier job or stage")
         folder = check_model(name, context, key="model", base=request.recipe.bases().get(name))
         if folder is None:
             from gpudeck.backends.merge.hub_headers import open_hosted

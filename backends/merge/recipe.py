@@ -38,6 +38,8 @@ class Slice(NamedTuple):
     sources: tuple[Source, ...]
     base: Model | None
     scope: Scope
+    module: str | None = None  # the part of the model that it makes, if the config has `modules`
+    is_copy: bool = False  # whether its one source is taken as it is, whatever the method
 
 
 class TokenRule(NamedTuple):
@@ -67,6 +69,8 @@ class Recipe:
     out_dtype: DType | None = None
     tokenizer: Tokenizer | None = None
     chat_template: str | None = None
+    config_source: Model | None = None
+    moves_any_layers: bool = False
     document: Mapping[str, Any] = field(default_factory=dict)  # as a mergekit config
 
     @property
@@ -79,6 +83,7 @@ class Recipe:
         """Return every model that is read, the primary one first."""
         found: list[Model | None] = [self.primary]
         found += [source.model for part in self.slices for source in part.sources]
+        found.append(self.config_source)
         if self.tokenizer:
             found += [self.tokenizer.source, *(r.model for r in self.tokenizer.rules.values())]
         return [model for model in dict.fromkeys(found) if model]

@@ -16,6 +16,7 @@ from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.methods import METHODS
 from gpudeck.backends.merge.plan import Plan, make_plan
 from gpudeck.backends.merge.recipe import Model, Recipe
+from gpudeck.backends.merge.stages import parse_stages
 from gpudeck.backends.protocol.documents import load_section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import spellings
@@ -33,6 +34,12 @@ class Request(NamedTuple):
     recipe: Recipe
     lambdas: Lambdas | None = None
     model_names: Sequence[str] = ()  # for AdaMerge
+    stages: Mapping[str, Request] = {}  # earlier merges by name, each after those that it uses
+
+    def names(self) -> list[str]:
+        """Return the folders and Hub ids that all stages read."""
+        found = (name for each in (*self.stages.values(), self) for name in each.recipe.names())
+        return [name for name in dict.fromkeys(found) if name not in self.stages]
 
     def plan(self, inputs: Mapping[Model, Input], warn: Warn) -> Plan:
         recipe = self.recipe
@@ -70,7 +77,8 @@ def read_request(options: MergeOptions, context: Context) -> Request:
         document = {}
     else:
         raise UserError("Say what to merge: a mergekit config, or --model once for each model.")
-    return Request(parse_config(_overridden(document, options), context))
+    recipe, stages = parse_stages(_overridden(document, options), context)
+    return Request(recipe, stages={name: Request(each) for name, each in stages.items()})
 
 
 def _from_flags(options: MergeOptions, context: Context) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpudeck.backends.weights.tensors import TensorInfo
 
 _LAYER = re.compile(r"(.*?\.|)(\d+)(\..*|)")
+_STACK = re.compile(r"(layers?|blocks?|\bh)\.$")
 # Added to names by wrapper classes, DDP and torch.compile.
 _WRAPPERS = {"model", "base_model", "language_model", "transformer", "module", "_orig_mod"}
 _OLD_NORM = re.compile(r"(?<=LayerNorm\.)(gamma|beta)$")
@@ -36,11 +37,15 @@ def place(name: str) -> LayerPosition | None:
 
 
 def stack_depths(names: Iterable[str]) -> dict[str, int]:
-    """Count the layers of each numbered stack."""
-    depths: dict[str, int] = {}
+    """Count the layers of each stack. Numbers with gaps, as in `mlp.0` and `mlp.2`, make none."""
+    numbers = defaultdict(set)
     for found in filter(None, map(place, names)):
-        depths[found.stack] = max(depths.get(found.stack, 0), found.layer + 1)
-    return depths
+        numbers[found.stack].add(found.layer)
+    return {
+        stack: max(layers) + 1
+        for stack, layers in numbers.items()
+        if _STACK.search(stack) or len(layers) > max(layers)
+    }
 
 
 def main_stack(tensors: Iterable[TensorInfo]) -> str | None:
@@ -91,4 +96,5 @@ def pattern_of(name: str) -> str:
 
 def _core(pattern: str) -> tuple[str, ...]:
     pattern = _OLD_NORM.sub(lambda old: "weight" if old[0] == "gamma" else "bias", pattern)
+    pattern = pattern.replace("vision_tower.vision_model.", "vision_tower.")
     return tuple(part for part in pattern.split(".") if part not in _WRAPPERS)

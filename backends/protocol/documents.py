@@ -117,6 +117,17 @@ def _syntax_error(error: yaml.YAMLError, text: str, path: str) -> UserError:
     return UserError(f"{path}:{number + 1}: {error.problem}. {fix}")
 
 
+def _is_merge(document: Any) -> bool:
+    return isinstance(document, Section) and "merge_method" in document
+
+
+def _with_stages(merges: list[Section]) -> Section:
+    """Return the final merge of mergekit's multi-stage file, with the others as its `stages`."""
+    final = next((merge for merge in reversed(merges) if "name" not in merge), merges[-1])
+    final["stages"] = [merge for merge in merges if merge is not final]
+    return final
+
+
 def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
@@ -141,15 +152,15 @@ class _Builder:
         self._deepest = 0  # within the value that is being built
 
     def document(self) -> Any:
-        found = None
+        found: list[Any] = []
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 if parsed_value(value := self._value(event, 0)) is None:
                     continue
-                if found is not None:
+                if found and not (_is_merge(found[0]) and _is_merge(value)):
                     raise self._error(event, "a second document starts here; keep one per file.")
-                found = value
-        return found
+                found.append(value)
+        return _with_stages(found) if len(found) > 1 else next(iter(found), None)
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):

@@ -1,7 +1,9 @@
-"""The files that travel with weights: config, generation config, tokenizer and processor."""
+"""Copies the files that travel with weights: configs, tokenizer, templates and processors."""
 
 from __future__ import annotations
 
+import glob
+import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 from gpudeck.backends.weights.dtypes import DType
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
+from gpudeck.backends.weights.sentence_modules import LIST, SETTINGS, modules_home, read_modules
 from gpudeck.common.files import read_text
 from gpudeck.common.redaction import redacted
 
@@ -20,11 +23,12 @@ _TOKENIZER = (
     "added_tokens.json",
     "merges.txt",
     "normalizer.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/*.jinja",
 )
-_OTHERS = ("generation_config.json", "*processor_config.json")
+_NAMED = "additional_chat_templates"
+_OTHERS = (
+    *("generation_config.json", "*processor_config.json", "audio_tokenizer_config.json"),
+    *("feature_extractor_config.json", "LICENSE*", "NOTICE*"),
+)
 
 
 def copy_companions(
@@ -32,19 +36,27 @@ def copy_companions(
     destination: Path,
     *,
     dtype: DType | None = None,
-    config_changes: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
     tokenizer_from: Path | None = None,
+    modules_from: Path | None = None,
 ) -> None:
     """Copy all that a model needs besides its weights, each from the first folder that has it.
 
     For an adapter, pass its folder and then its base's. The tokenizer's files come from one
-    folder, never a mixture. config.json gets `dtype` and the top-level `config_changes`.
+    folder, never a mixture. `config` replaces the folders' own, and gets the `dtype`.
     The chat template ends up both in its `.jinja` file and in tokenizer_config.json.
     """
     for folder in reversed(folders):
         _copy(folder, _OTHERS, destination)
+        if any(read_optional_json(path).get("auto_map") for path in folder.glob("*r_config.json")):
+            _copy(folder, ["*process*.py", "feature_extraction*.py"], destination)
+    if home := modules_from or modules_home(folders):
+        inside = (f"{glob.escape(path)}/**/*" for _, path in read_modules(home))
+        _copy(home, [LIST, *SETTINGS, *inside], destination)
+        if re.search(r'"type":\s*"(?!sentence_transformers\.)', read_text(home / LIST)):
+            _copy(home, ["*.py"], destination)  # a step of its own
     if home := next((folder for folder in folders if (folder / "config.json").exists()), None):
-        config = {**read_optional_json(home / "config.json"), **(config_changes or {})}
+        config = dict(config or read_optional_json(home / "config.json"))
         # A config beside an adapter may describe the quantised base that it was trained on.
         config.pop("quantization_config", None)
         if "_name_or_path" in config:
@@ -58,8 +70,8 @@ def copy_companions(
         _copy(home, _TOKENIZER, destination)
         if read_optional_json(home / "tokenizer_config.json").get("auto_map"):
             _copy(home, ["tokenization*.py"], destination)
-        if template := template_above(folders, home) or chat_template(home):
-            set_chat_template(destination, template)
+        if source := template_folder(folders, home):
+            copy_templates(source, destination)
 
 
 def tokenizer_folder(folders: Iterable[Path]) -> Path | None:
@@ -80,27 +92,42 @@ def chat_template(folder: Path) -> str | None:
     return None
 
 
+def template_folder(folders: Sequence[Path], tokenizer: Path | None) -> Path | None:
+    """Return where a model's template is. An adapter may have one and no tokenizer of its own."""
+    above = folders[: folders.index(tokenizer)] if tokenizer in folders else ()
+    places = [*(folder for folder in above if not tokenizer_folder([folder])), tokenizer]
+    return next((folder for folder in places if folder and chat_template(folder)), None)
+
+
 def template_above(folders: Sequence[Path], tokenizer: Path) -> str | None:
     """Return the template of an adapter that has one, but uses the tokenizer of a folder below."""
-    above = folders[: folders.index(tokenizer)] if tokenizer in folders else ()
-    bare = (folder for folder in above if not tokenizer_folder([folder]))
-    return next(filter(None, map(chat_template, bare)), None)
+    found = template_folder(folders, tokenizer)
+    return chat_template(found) if found and found != tokenizer else None
 
 
-def set_chat_template(folder: Path, template: str) -> None:
-    """Store the default template where both new and old loaders look for it."""
+def copy_templates(source: Path, destination: Path) -> None:
+    """Give a folder all the templates of another, in place of its own."""
+    listed = read_optional_json(source / "tokenizer_config.json").get("chat_template")
+    named = _named(listed) if isinstance(listed, list) else {}
+    named |= {path.stem: read_text(path) for path in sorted(source.glob(f"{_NAMED}/*.jinja"))}
+    set_chat_template(destination, chat_template(source) or "", named)
+    if (source / "chat_template.json").exists():  # a processor's may differ from the tokenizer's
+        _copy(source, ["chat_template.json"], destination)
+
+
+def set_chat_template(folder: Path, template: str, others: Mapping[str, str] = {}) -> None:
+    """Store a folder's templates where both new and old loaders look for them."""
+    named = {**others, "default": template}
     (folder / "chat_template.jinja").write_text(template, encoding="utf-8")
+    (folder / "chat_template.json").unlink(missing_ok=True)
+    shutil.rmtree(folder / _NAMED, ignore_errors=True)
+    for key, text in named.items():
+        if key != "default" and Path(key).name == key:
+            (folder / _NAMED).mkdir(exist_ok=True)
+            (folder / _NAMED / f"{key}.jinja").write_text(text, encoding="utf-8")
+    listed = [{"name": key, "template": text} for key, text in named.items()]
     config = read_optional_json(folder / "tokenizer_config.json")
-    present = config.get("chat_template")
-    config["chat_template"] = template
-    if isinstance(present, list):
-        named = {**_named(present), "default": template}
-        config["chat_template"] = [{"name": key, "template": text} for key, text in named.items()]
-        # Once a .jinja file exists, transformers looks for the others beside it only.
-        (others := folder / "additional_chat_templates").mkdir(exist_ok=True)
-        for key, text in named.items():
-            if key != "default" and Path(key).name == key:
-                (others / f"{key}.jinja").write_text(text, encoding="utf-8")
+    config["chat_template"] = listed if len(named) > 1 else template
     write_json(folder / "tokenizer_config.json", config)
 
 
@@ -111,7 +138,7 @@ def _named(templates: list[Any]) -> dict[str, str]:
 def _copy(folder: Path, patterns: Iterable[str], destination: Path) -> None:
     for path in {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}:
         target = destination / path.relative_to(folder)
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target)
 
 

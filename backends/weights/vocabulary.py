@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,19 @@ def read_vocabulary(folder: Path) -> dict[str, int]:
     return {token: index for batch in token_batches(folder) for token, index in batch.items()}
 
 
+def find_tokens(folder: Path, wanted: Iterable[str | int]) -> dict[str, int]:
+    """Map those of these tokens that exist, each given by its text or its id, to their ids."""
+    missing, found = dict.fromkeys(wanted), {}
+    # Special tokens are nearly always among the added ones, which are quick to read.
+    for batch in chain([_added_ids(folder / "tokenizer.json")], token_batches(folder)):
+        for token, index in batch.items():
+            if (token in missing or index in missing) and token not in found:
+                found[token] = index
+        if all(each in found or each in found.values() for each in missing):
+            break
+    return found
+
+
 def token_batches(folder: Path) -> Iterator[dict[str, int]]:
     """Yield the vocabulary in parts, none of them empty. Of a token's ids, the last counts."""
     path = folder / "tokenizer.json"
@@ -47,7 +61,11 @@ def _fast_tokens(path: Path) -> Iterator[dict[str, int]]:
     for piece in vocabulary_pieces(path):
         yield _numbered((entry[0] for entry in piece), count) if isinstance(piece, list) else piece
         count += len(piece)
-    yield {token["content"]: token["id"] for token in added_tokens(path)}
+    yield _added_ids(path)
+
+
+def _added_ids(path: Path) -> dict[str, int]:
+    return {token["content"]: token["id"] for token in added_tokens(path)}
 
 
 def _slow_tokens(folder: Path) -> dict[str, int]:

@@ -13,11 +13,12 @@ from gpudeck.backends.export.gguf.modelfile import modelfile
 from gpudeck.backends.export.gguf.settings import Unsupported, read_settings
 from gpudeck.backends.export.gguf.vocabulary import read_tokenizer
 from gpudeck.backends.export.gguf.writer import choose_types, stored_size, write_gguf
-from gpudeck.backends.export.model import Model, special_token
+from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.programs import find_converter, find_program, run_program
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.weights.companion_files import chat_template, template_above
 from gpudeck.backends.weights.json_files import read_optional_json
+from gpudeck.backends.weights.stop_tokens import special_token
 from gpudeck.common.errors import UserError
 
 _BY_CONVERTER = ("f32", "f16", "bf16", "q8_0")

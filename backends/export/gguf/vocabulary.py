@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from gguf import TokenType
 
 from gpudeck.backends.export.gguf.settings import Unsupported
-from gpudeck.backends.export.model import as_list, special_token
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.backends.weights.json_files import read_optional_json
+from gpudeck.backends.weights.stop_tokens import as_list, special_token
 from gpudeck.common.errors import UserError
 
 _WORDS = (

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
+from gpudeck.backends.merge.modules import is_language
 from gpudeck.backends.merge.recipe import Model, Recipe, TokenRule
 from gpudeck.backends.merge.step import StoredTensor
 from gpudeck.backends.merge.tensor_names import place
@@ -21,11 +23,12 @@ from gpudeck.backends.merge.tokens.vocabularies import (
     read_vocabularies,
 )
 from gpudeck.backends.weights.tensors import Array
-from gpudeck.backends.weights.vocabulary import input_embedding
+from gpudeck.backends.weights.vocabulary import find_tokens, input_embedding
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
 
 _HEAD = re.compile(r"lm_head\.(weight|bias)|embed_out|proj_out|predictions\.(bias|decoder)|vocab_")
+_DRAFT_TABLE = re.compile(r"\d\.(embed_tokens|shared_head\.head)\.weight$")
 
 
 class Alignment(NamedTuple):
@@ -35,6 +38,11 @@ class Alignment(NamedTuple):
     tokenizer: Path | None  # the folder whose tokenizer the result gets
     added: Mapping[str, tuple[int, Path]] = {}  # tokens on top of it: their id and their home
     rows: int | None = None  # if the tables were rebuilt
+
+    def ids_of(self, tokens: Sequence[str]) -> dict[str, int]:
+        """Map those of these tokens that the result has to their ids."""
+        found = find_tokens(self.tokenizer, tokens) if self.tokenizer and tokens else {}
+        return found | {token: self.added[token][0] for token in tokens if token in self.added}
 
 
 def align(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> Alignment:
@@ -174,7 +182,10 @@ def _aligned(entry: Input, entries: list[Input], have: int, picks: Array, rows: 
         shape = stored.info.shape
         # Where the vocabulary is as large as the hidden size, only the name can tell.
         by_token = name == embedding.name or _HEAD.search(name) or have != embedding.row_size
-        if place(name) or have not in shape or not by_token or re.search("pos|wpe", name):
+        is_inner = "/" in name or not is_language(entry.module_of(name)) or bool(place(name))
+        if _DRAFT_TABLE.search(name):
+            by_token, is_inner = True, False
+        if is_inner or have not in shape or not by_token or re.search("pos|wpe", name):
             continue
         widths = {other.tensors[name].info.shape[1:] for other in entries if name in other.tensors}
         if shape[0] == have and len(widths) > 1:
@@ -191,4 +202,4 @@ def _aligned(entry: Input, entries: list[Input], have: int, picks: Array, rows: 
         reader = AlignedRows(tables, picks, stored.info.size // have)
         resized = (*shape[:-1], rows) if flat else (rows, *shape[1:])
         tensors[name] = StoredTensor(stored.info._replace(shape=resized), reader.read)
-    return entry._replace(tensors=tensors)
+    return replace(entry, tensors=tensors)

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
-
-from gpudeck.backends.weights.companion_files import chat_template
 from gpudeck.common.options import text
 
 
@@ -66,11 +61,3 @@ def parse_template(value: object) -> str:
     if template != "auto" and "{" not in template:
         raise ValueError(f"'{given}' is not auto, {', '.join(NAMED)} or a Jinja template")
     return template
-
-
-def choose_template(template: str | None, tokenizers: Iterable[Path]) -> str | None:
-    """Return the template to set, or None to leave it. `auto` is the one most inputs have."""
-    if template != "auto":
-        return template
-    votes = Counter(filter(None, map(chat_template, tokenizers)))
-    return max(votes, key=votes.__getitem__, default=None)

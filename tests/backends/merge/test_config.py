@@ -69,7 +69,10 @@ def test_stacked_slices_are_renumbered_and_the_config_follows(tmp_path, family, 
     ):
         np.testing.assert_array_equal(result[name], expected)
     config = read_json(out / "config.json")
-    assert (config["num_hidden_layers"], config["layer_types"]) == (4, ["x", "y", "y", "z"])
+    assert (config["num_hidden_layers"], config["layer_types"]) == (
+        4,
+        ["x", "y", *["full_attention"] * 2],
+    )
 
 
 def test_slices_that_cannot_work_are_refused(tmp_path, family, out):
@@ -114,7 +117,7 @@ models:
         ("0.5", "[{filtr: mlp, value: 1}]", r":5: .*may have a 'filter'"),
         ("0.5", "-1", r"density is a share from 0 to 1"),
         ("weight: 1", "weight: [{filter: mlp, value: 1}]", r"No filter gives 'weight' of"),
-        ("models:", "modules:", r":3: 'modules' is not supported"),
+        ("models:", "modules:", r":3: 'modules' takes 'name: value' lines"),
         ("models:", "dtype: int8\nmodels:", r":3: .*'int8' is not one of"),
         ("models:", "chat_template: vicuna\nmodels:", r":3: .*'vicuna' is not auto"),
         ("models:", "slices: []\nmodels:", r"either 'models' or 'slices'"),

@@ -112,9 +112,11 @@ def test_an_adapter_is_folded_into_its_own_base_or_the_one_before_the_plus(
 
 
 def test_the_config_keeps_no_local_path_and_no_quantisation_from_training(tmp_path, family, out):
-    save_adapter(tmp_path / "lora", family.a)
+    save_adapter(tmp_path / "lora", base := save_model(tmp_path / "base", family.weights.a))
     stale = {"_name_or_path": "/home/u1/base", "quantization_config": {"load_in_4bit": True}}
     write_json(tmp_path / "lora" / "config.json", stale)
+    own = read_json(f"{base}/config.json") | {"_name_or_path": "/home/u1/base"}
+    write_json(f"{base}/config.json", own)
     merge(out, model=tmp_path / "lora")
     config = read_json(out / "config.json")
     assert config["_name_or_path"] == "base" and "quantization_config" not in config

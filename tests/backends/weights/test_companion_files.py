@@ -16,8 +16,8 @@ def model(tmp_path):
 def test_what_a_model_needs_travels_and_training_leftovers_do_not(model):
     for name in ("preprocessor_config.json", "trainer_state.json", "train.py"):
         write_json(model / name, {})
-    write_json(model / "config.json", {"torch_dtype": "float32", "text_config": {"dtype": None}})
-    copy_companions([model], out := model.with_name("out"), dtype=FLOAT16, config_changes={"n": 1})
+    config = {"torch_dtype": "float32", "text_config": {"dtype": None}, "n": 1}
+    copy_companions([model], out := model.with_name("out"), dtype=FLOAT16, config=config)
     assert {path.stem for path in out.iterdir()} == {
         *("config", "generation_config", "preprocessor_config"),
         *("tokenizer", "tokenizer_config", "chat_template"),

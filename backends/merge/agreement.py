@@ -1,0 +1,176 @@
+"""Compares the configs of a merge's models, since equal shapes need not mean the same."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gpudeck.backends.merge.fields import Warn
+from gpudeck.backends.merge.inputs import Input
+from gpudeck.backends.merge.layer_settings import PLACED, settings_by_layer
+from gpudeck.backends.merge.layout import leading_source
+from gpudeck.backends.merge.modules import is_language
+from gpudeck.backends.merge.recipe import Model, Recipe
+from gpudeck.backends.weights.model_config import (
+    family_of,
+    is_part,
+    language_settings,
+    with_language_settings,
+)
+from gpudeck.common.errors import UserError
+
+_ALIKE = dict.fromkeys(("mistral", "ministral", "ministral3"), "llama")  # they compute the same
+# These decide what each row of a weight stands for.
+_FIXED = re.compile(r"(^|_)heads?(_kv)?$|head_dim$|^d_kv$|lora_rank$|^multi_query$")
+# People merge models that differ in these, and one value serves the weights of both.
+_CHOSEN = re.compile(
+    r"rope|rotary|position_embeddings$|^n_(positions|ctx)$|seq_len|sliding_window|eps(ilon)?$"
+    r"|experts_per_tok|softcapping|_max_length$"
+)
+# These are about training, generating, tokens or bookkeeping.
+_NO_MATTER = re.compile(
+    r"^_|dropout|drop(_|$)|^init|_token_(ids?|index)$|vocab_size|dtype$|version$|^output_|^mask_"
+    r"|^unsloth|_coef$|jitter|^tie_|^use_(cache|bfloat16)|^(auto_map|architectures|model_type)$"
+    r"|checkpointing|^(pretraining_tp|ep_size|return_dict|torchscript|tf_legacy_loss|label2id)$"
+    r"|^(problem_type|finetuning_task|task_specific_params|tokenizer_class|prefix|pruned_heads)$"
+    r"|^chunk_size_feed|_implementation$|(predict|mtp|mtp_num_hidden)_layers$|spec_augment"
+    r"|^(do_sample|temperature|top_[kp]|typical_p|(max|min)_length|early_stopping|output_scores)$"
+    r"|^num_(beam|return)|_penalty$|ngram_size$|^(bad_words|forced_decoder)_ids$|suppress_tokens$"
+    r"|^(remove_invalid_values|transformers\.js_config|name_or_path|bos|eos)$"
+)
+_USUAL = {"rope_theta": 1e4, "rope_type": "default", "partial_rotary_factor": 1}
+_HOW = "To take another model's settings, give --config-source MODEL."
+
+
+def agreed_config(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> dict[str, Any]:
+    """Return the primary model's config, with the settings of the `config_source` if any.
+
+    It raises where the weights cannot be merged, and warns where one value was taken of several.
+    """
+    chosen = inputs[recipe.config_source or recipe.primary]
+    for other, language in _contributors(recipe, inputs):
+        if other.config and chosen.config and other.model != chosen.model:
+            _compare(chosen, other, language, warn, is_settled=bool(recipe.config_source))
+    for part in recipe.slices:
+        first = leading_source(part)
+        kinds = {s.model: _kinds(inputs[s.model].config, s.layers) for s in part.sources}
+        if odd := next((m for m, found in kinds.items() if found != kinds[first.model]), None):
+            warn(
+                f"{first.model} and {odd} have other kinds of attention (layer_types) in layers "
+                f"that are merged. The result has those of {first.model}."
+            )
+    return _with_settings_of(inputs[recipe.primary].config, chosen.config)
+
+
+def _contributors(recipe: Recipe, inputs: Mapping[Model, Input]) -> Iterator[tuple[Input, bool]]:
+    """Yield each model whose weights are used, and whether for its language model or the rest."""
+    pairs = {
+        (source.model, language): None
+        for part in recipe.slices
+        for source in part.sources
+        for language in ([is_language(part.module)] if part.module else [True, False])
+    }
+    return ((inputs[model], language) for model, language in {(recipe.primary, True): None} | pairs)
+
+
+def _compare(ours: Input, theirs: Input, language: bool, warn: Warn, *, is_settled: bool) -> None:
+    both = f"{ours.model} and {theirs.model}"
+    families = [family_of(entry.config) for entry in (ours, theirs)]
+    if language and all(families) and len({_ALIKE.get(name, name) for name in families}) > 1:
+        raise UserError(
+            f"{both} have the model_type {families[0]} and {families[1]}, so their weights do not "
+            "mean the same. Merge models of one architecture."
+        )
+    first, second = (_settings(entry.config, language) for entry in (ours, theirs))
+    parts = {key.rpartition(".")[0] for key in first} & {key.rpartition(".")[0] for key in second}
+    chosen, unknown = [], []
+    for path in dict.fromkeys([*first, *second]):
+        part, _, key = path.rpartition(".")
+        a, b = (each.get(path, _USUAL.get(key)) for each in (first, second))
+        if a == b or not (a or b) or part not in parts:
+            continue
+        said = f"{path} ({_shown(a)} and {_shown(b)})"
+        is_gelu = all("gelu" in str(value) for value in (a, b))  # its variants barely differ
+        if None in (a, b) and not (key.startswith("rope") or key == "sliding_window"):
+            unknown.append(path)  # the default that stands for it is not in the file
+        elif _CHOSEN.search(key) or is_gelu:
+            chosen.append(said)
+        elif _FIXED.search(key):
+            raise UserError(
+                f"{both} differ in {said}, so their weights do not mean the same. "
+                "Merge models of one architecture."
+            )
+        elif not is_settled:
+            raise UserError(
+                f"{both} differ in {said}, so their weights may not mean the same. If they do, "
+                "say whose settings the result gets, with --config-source MODEL."
+            )
+    if chosen and not is_settled:
+        warn(
+            f"{both} differ in {', '.join(chosen)}. "
+            f"The result has the values of {ours.model}. {_HOW}"
+        )
+    if (unknown := [path for path in unknown if not _FIXED.search(path)]) and not is_settled:
+        warn(
+            f"Only one of {both} sets {', '.join(unknown)}. "
+            f"The result has the config of {ours.model}."
+        )
+
+
+def _settings(config: Mapping[str, Any], language: bool) -> dict[str, Any]:
+    """Return the settings that decide what a model computes, in one form for all versions."""
+    if language:
+        return _comparable(language_settings(config))
+    parts = ((k, v) for k, v in config.items() if is_part(k, v) and k != "text_config")
+    return {f"{name}.{key}": v for name, part in parts for key, v in _comparable(part).items()}
+
+
+def _comparable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    found = {key: value for key, value in settings.items() if _matters(key)}
+    rope = {**(found.pop("rope_scaling", None) or {}), **(found.pop("rope_parameters", None) or {})}
+    local = (rope.pop("sliding_attention", None) or {}).get("rope_theta")
+    rope |= rope.pop("full_attention", None) or {}
+    if kind := rope.pop("type", None):
+        rope.setdefault("rope_type", kind)
+    for key, value in rope.items():
+        is_own = "rope" in key or "rotary" in key
+        found[key if is_own else f"rope_{key}"] = "default" if value == "mrope" else value
+    if local:
+        found["rope_local_base_freq"] = local
+    if found.pop("use_sliding_window", True) is False:
+        found.pop("sliding_window", None)
+    if all(str(label).startswith("LABEL_") for label in (found.get("id2label") or {}).values()):
+        found.pop("id2label", None)
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def _matters(key: str) -> bool:
+    return not (key in PLACED or _NO_MATTER.search(key))
+
+
+def _kinds(config: Mapping[str, Any], layers: range | None) -> list[tuple[int, str]]:
+    """Return the place and kind of each of these layers that has no full attention."""
+    kinds = settings_by_layer(config).get("layer_types", [])
+    kinds = kinds[layers.start : layers.stop] if layers else kinds
+    return [(n, kind) for n, kind in enumerate(kinds) if kind != "full_attention"]
+
+
+def _with_settings_of(config: dict[str, Any], source: Mapping[str, Any]) -> dict[str, Any]:
+    if source is config:
+        return config
+    theirs = {key: value for key, value in language_settings(source).items() if _matters(key)}
+    # A multimodal model has settings outside its language model, which a text model's cannot undo.
+    own = config.get("text_config") or config
+    gone = [k for k, v in own.items() if _matters(k) and k not in theirs and not is_part(k, v)]
+    changed = with_language_settings(config, theirs, without=gone)
+    for name, part in source.items():
+        if is_part(name, part) and name != "text_config" and is_part(name, config.get(name)):
+            changed[name] = _with_settings_of(config[name], part)
+    return changed
+
+
+def _shown(value: object) -> str:
+    text = "none" if value is None else json.dumps(value).removesuffix(".0")
+    return text if len(text) <= 60 else f"{text[:59]}…"

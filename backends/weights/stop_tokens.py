@@ -1,0 +1,71 @@
+"""Finds the tokens with which models end their replies, and has a result stop at them all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gpudeck.backends.weights.companion_files import chat_template, tokenizer_folder
+from gpudeck.backends.weights.json_files import read_optional_json, write_json
+from gpudeck.backends.weights.model_config import generates, language_settings
+from gpudeck.backends.weights.vocabulary import find_tokens
+
+# These end a turn in every template that has them.
+_TURN_ENDS = (
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>"),
+    *("[|endofturn|]", "<|END_OF_TURN_TOKEN|>"),
+)
+_STARTS = ("bos_token_id", "pad_token_id", "decoder_start_token_id")
+
+
+def stop_tokens(folders: Sequence[Path]) -> list[str]:
+    """Return the texts at which a model stops. Its adapters' folders come before its own."""
+    if not (home := tokenizer_folder(folders)):
+        return []
+    ids = _stop_ids(folders)
+    texts = {index: token for token, index in find_tokens(home, ids).items()}
+    found = [special_token(home, "eos"), *map(texts.get, ids)]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def turn_ends(template: str | None) -> list[str]:
+    """Return the well-known tokens with which this template ends a turn."""
+    return [token for token in _TURN_ENDS if token in (template or "")]
+
+
+def add_stop_tokens(folder: Path, inherited: Iterable[str]) -> None:
+    """Have a written model stop at these tokens, at its tokenizer's and at its template's."""
+    config = read_optional_json(folder / "config.json")
+    if not (generates(config) and tokenizer_folder([folder])):
+        return
+    wanted = [special_token(folder, "eos"), *turn_ends(chat_template(folder)), *inherited]
+    present, found = _stop_ids([folder]), find_tokens(folder, filter(None, wanted))
+    if new := [index for index in found.values() if index not in present]:
+        settings, path = language_settings(config), folder / "generation_config.json"
+        # Once this file exists, loaders no longer look for these in the config.
+        starts = {key: settings[key] for key in _STARTS if settings.get(key) is not None}
+        write_json(path, (read_optional_json(path) or starts) | {"eos_token_id": [*new, *present]})
+
+
+def special_token(folder: Path, role: str) -> str | None:
+    """Return the text of a tokenizer's bos, eos, unk or pad token."""
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        token = read_optional_json(folder / name).get(f"{role}_token")
+        if isinstance(token := token.get("content") if isinstance(token, dict) else token, str):
+            return token
+    return None
+
+
+def as_list(ids: object) -> list[int]:
+    """Return token ids as a list. A config gives one, several or none."""
+    return [token for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)]
+
+
+def _stop_ids(folders: Sequence[Path]) -> list[int]:
+    for name in ("generation_config.json", "config.json"):
+        for saved in (read_optional_json(folder / name) for folder in folders):
+            if ids := as_list(
+                saved.get("eos_token_id", language_settings(saved).get("eos_token_id"))
+            ):
+                return ids
+    return []

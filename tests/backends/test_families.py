@@ -1,0 +1,148 @@
+"""Every family through every operation. The table in docs/models.md is what must come of each."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from gpudeck.backends.merge import layer_settings
+from gpudeck.common.errors import UserError
+from tests.support.exports import export
+from tests.support.families import (
+    DEEPSEEK,
+    DEPTH,
+    EXPERTS,
+    FAMILIES,
+    PLAIN,
+    TEXT,
+    assert_same_outputs,
+    load_whole,
+    outputs,
+    save_random,
+    with_layers,
+)
+from tests.support.merging import merge
+from tests.support.weights import read_json, write_json
+
+pytestmark = pytest.mark.slow
+SHUFFLE = [0, 0, 2, 1, 3]
+
+
+def restack(output, model, order):
+    slices = [{"sources": [{"model": model, "layer_range": [n, n + 1]}]} for n in order]
+    merge(output, method="passthrough", slices=slices)
+
+
+def merged(first, second, output):
+    merge(output, model=[first, second], weight=[1, 3])
+    model = load_whole(first)
+    for own, other in zip(model.parameters(), load_whole(second).parameters(), strict=True):
+        own.data = (own + 3 * other) / 4
+    assert_same_outputs(output, outputs(model))
+
+
+def sliced(first, second, output):
+    restack(output, first, range(DEPTH))
+    assert_same_outputs(output, outputs(load_whole(first)))
+
+
+def shuffled(first, second, output):
+    restack(output, first, SHUFFLE)
+    assert_same_outputs(output, outputs(with_layers(load_whole(first), SHUFFLE)))
+
+
+def folded(first, second, output):
+    import peft
+    import torch
+
+    model = load_whole(first)
+    before = outputs(model)
+    experts = [name for name, w in model.named_parameters() if ".experts." in name and w.ndim == 3]
+    linear = [name for name, m in model.named_modules() if type(m) is torch.nn.Linear]
+    linear = [name for name in linear if re.search(r"\.\d+\.", name)]
+    config = peft.LoraConfig(
+        r=4, lora_alpha=2, init_lora_weights=False, target_modules=linear, target_parameters=experts
+    )
+    adapted = peft.get_peft_model(model, config).eval()
+    adapted.save_pretrained(adapter := output.with_name("adapter"))
+    export(adapter, output)
+    assert (outputs(adapted) - before).abs().max() > 0.1 * before.std()
+    assert_same_outputs(output, outputs(adapted))
+
+
+OPERATIONS = {"Merge": merged, "Slices in place": sliced, "Moved layers": shuffled, "LoRA": folded}
+
+
+def manuals_table():
+    lines = (Path(__file__).parents[2] / "docs/models.md").read_text().splitlines()
+    start = next(n for n, line in enumerate(lines) if line.startswith("| Family |"))
+    head, _, *rows = (
+        line.strip("| ").split(" | ") for line in lines[start : lines.index("", start)]
+    )
+    return {name: dict(zip(head[1:], cells, strict=True)) for name, *cells in rows}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_result_is_the_whole_model_or_it_is_refused(tmp_path, family):
+    pair = [save_random(tmp_path / str(seed), *FAMILIES[family], seed) for seed in (0, 1)]
+    found = {}
+    for name, operation in OPERATIONS.items():
+        try:
+            found[name] = operation(*pair, output := tmp_path / name) or "yes"
+        except UserError as error:
+            found[name] = "refused"
+            assert str(pair[0]) in str(error) and not output.exists()
+        else:
+            kept = (path.relative_to(pair[0]) for path in pair[0].rglob("*.j*"))
+            assert [path for path in kept if not (output / path).exists()] == []
+    assert found == manuals_table()[family]
+
+
+_OLD = ("gpt2", "gptj", "gpt_bigcode", "gpt_neox", "opt", "falcon", "bloom", "mamba", "mamba2")
+_ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "mpnet")
+_SLIDES = {"use_sliding_window": True, "max_window_layers": 2}
+_LINEAR = {f"linear_{side}_head_dim": 16 for side in ("key", "value")} | {"head_dim": 32}
+_LINEAR |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "full_attention_interval": 2}
+_SHARED = EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 32}
+SETTINGS = {
+    **dict.fromkeys(("qwen2", "qwen3"), _SLIDES),
+    **dict.fromkeys(("gemma3", "cohere2"), {"sliding_window_pattern": 2}),
+    **dict.fromkeys(("deepseek_v2", "deepseek_v3", "glm4_moe"), DEEPSEEK),
+    **dict.fromkeys(("qwen3_next", "qwen3_5", "qwen3_5_moe"), _LINEAR | _SHARED),
+    "qwen2_moe": _SLIDES | _SHARED | {"decoder_sparse_step": 2},
+    "qwen3_moe": _SHARED | {"mlp_only_layers": [1]},
+    "olmoe": _SHARED,
+    "gpt_oss": {"num_local_experts": 4},
+    "gemma4": {"hidden_size_per_layer_input": 0, "global_head_dim": 32},
+    "smollm3": {"use_sliding_window": True, "no_rope_layer_interval": 2},
+    "gptj": {"rotary_dim": 8},
+    "opt": {"word_embed_proj_dim": 64, "ffn_dim": 96},
+    "mamba2": {"num_heads": 8, "head_dim": 16, "n_groups": 1, "chunk_size": 16},
+}
+
+
+@pytest.mark.parametrize("family", sorted({*layer_settings.FAMILIES} - {"vit"}))
+def test_a_layer_computes_the_same_in_another_place(tmp_path, family):
+    """The config leaves each layer's settings to be implied, as published ones often do."""
+    from transformers.models.auto.modeling_auto import (
+        MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    )
+
+    kinds = (
+        MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        if family in _ENCODERS
+        else MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    )
+    sizes = PLAIN if family in (*_OLD, *_ENCODERS) else TEXT | {"sliding_window": 4}
+    own = SETTINGS.get(family, {})
+    model = save_random(tmp_path / "m", kinds.get(f"{family}_text") or kinds[family], sizes | own)
+    expected = outputs(with_layers(load_whole(model), SHUFFLE))
+    lists = ("layer_types", "no_rope_layers")
+    implied = {k: v for k, v in read_json(model / "config.json").items() if k not in lists}
+    write_json(
+        model / "config.json",
+        implied | {k: v for k, v in own.items() if k.endswith(("pattern", "interval"))},
+    )
+    restack(tmp_path / "out", model, SHUFFLE)
+    assert_same_outputs(tmp_path / "out", expected)

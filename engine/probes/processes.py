@@ -138,11 +138,10 @@ def memory_shared_away(pid: int) -> int:
     return _ask_psutil(pid, rss_less_pss) or 0
 
 
-def reads_a_pipe(pid: int) -> bool:
-    """Return whether a process's standard input is a pipe."""
-    with suppress(OSError):
-        return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
-    return False
+def catches(pid: int, number: int) -> bool:
+    """Return whether a process has a handler for this signal."""
+    mask = _read(pid, "status").partition(b"\nSigCgt:")[2].split()[:1]
+    return bool(mask and int(mask[0], 16) >> (number - 1) & 1)
 
 
 def is_gpudecks_own(pid: int) -> bool:

@@ -217,6 +217,7 @@ class Supervisor:
             wake_at = look_at
             if self._kill_at is not None:
                 wake_at = now + 0.05
+                self._tree.advance_termination()
                 if now >= self._kill_at:
                     self._tree.send(signal.SIGKILL)
             elif self._options.time and not stopwatch.paused:
@@ -287,9 +288,9 @@ class Supervisor:
     def _terminate(self) -> None:
         if self._tree.wait_status is None and self._site.send_sigterm():
             return
-        # An interactive shell ignores SIGTERM, and a stopped process must run to handle it.
+        # An interactive shell ignores SIGTERM.
         hang_up = [signal.SIGHUP] if self._on_terminal else []
-        self._tree.terminate(signal.SIGTERM, *hang_up, signal.SIGCONT)
+        self._tree.terminate(signal.SIGTERM, *hang_up)
 
     def _end_tree(self, grace: float) -> None:
         if self._kill_at is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import time
 from collections.abc import Sequence
 
@@ -17,10 +16,9 @@ from gpudeck.engine.probes.processes import (
     is_gpudecks_own,
     memory_shared_away,
     read_process,
-    reads_a_pipe,
     token_of,
 )
-from gpudeck.engine.probes.programs import FILTERS
+from gpudeck.engine.supervisor.termination import Termination
 
 
 class ProcessTree:
@@ -31,6 +29,8 @@ class ProcessTree:
         self.wait_status: int | None = None  # its status, once it has ended
         self.late_statuses: dict[int, int] = {}  # by pid, of those that outlived their parent
         self._unrelated: set[int] = set()
+        self._termination: Termination | None = None
+        self._terminated: set[int] = set()  # the pids whose end is our doing
 
     def members(self, *, thorough: bool = False) -> list[Process]:
         """Return the job's living processes.
@@ -56,7 +56,14 @@ class ProcessTree:
 
     def terminate(self, *signals: int) -> None:
         """Ask the job to end, by these signals."""
-        send_to_workers(self.members(thorough=True), *signals)
+        members = self.members(thorough=True)
+        self._terminated = {process.pid for process in members}
+        self._termination = Termination(members, *signals)
+
+    def advance_termination(self) -> None:
+        """Look after the pipes of a job that was asked to end."""
+        if self._termination and not self._termination.is_over:
+            self._termination.advance(self.members())
 
     def reap(self) -> bool:
         """Collect exit statuses, and say whether any process of the job is left."""
@@ -74,20 +81,11 @@ class ProcessTree:
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 if reaped[0] == self.main_pid and self.wait_status is None:
                     self.wait_status = reaped[1]
-                elif reaped[1]:
+                elif reaped[1] and reaped[0] not in self._terminated:
                     self.late_statuses[reaped[0]] = reaped[1]
         except ChildProcessError:
             return False
         return True
-
-
-def send_to_workers(processes: Sequence[Process], *signals: int) -> None:
-    """Signal all but the likes of `tee`, whose end would break the pipe of a job that is saving."""
-    filters = {p.pid for p in processes if p.name in FILTERS and reads_a_pipe(p.pid)}
-    for number in signals:
-        for process in processes:
-            if process.pid not in filters or number in (signal.SIGCONT, signal.SIGKILL):
-                process.send(number)
 
 
 def survivors(token: str, first: str | None) -> list[Process]:

@@ -25,6 +25,7 @@ RELEASE = "39de963"  # 0.1.0
         ("engine.probes.nvml", "main"),  # so do those in allocations
         ("engine.targets.slurm.batch", "main"),  # queued batch scripts name it
         ("engine.experiments.swift.__main__", "run"),  # stored commands name it
+        ("engine.shell.helper", "main"),  # running shell scripts start it
         ("backends.protocol.documents", "parse"),  # a running backend loads it at its very end
     ],
 )

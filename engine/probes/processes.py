@@ -140,8 +140,11 @@ def memory_shared_away(pid: int) -> int:
 
 def catches(pid: int, number: int) -> bool:
     """Return whether a process has a handler for this signal."""
-    mask = _read(pid, "status").partition(b"\nSigCgt:")[2].split()[:1]
-    return bool(mask and int(mask[0], 16) >> (number - 1) & 1)
+    return _is_in_mask(pid, b"SigCgt", number)
+
+
+def ignores(pid: int, number: int) -> bool:
+    return _is_in_mask(pid, b"SigIgn", number)
 
 
 def is_gpudecks_own(pid: int) -> bool:
@@ -192,6 +195,11 @@ def _ask_psutil(pid: int, question: Callable[[psutil.Process], _T]) -> _T | None
     # The last three are what psutil raises where a sandbox's /proc lacks a file or a field.
     except (psutil.Error, OSError, AttributeError, RuntimeError, ValueError):
         return None
+
+
+def _is_in_mask(pid: int, name: bytes, number: int) -> bool:
+    mask = _read(pid, "status").partition(b"\n" + name + b":")[2].split()[:1]
+    return bool(mask and int(mask[0], 16) >> (number - 1) & 1)
 
 
 def _read(pid: int, name: str) -> bytes:

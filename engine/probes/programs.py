@@ -38,6 +38,13 @@ _WRAPPERS = {
     "ionice": ("-c", "-n"),
     "stdbuf": ("-i", "-o", "-e"),
 }
+# These start a command on this machine too, but in their own way.
+_RUNNERS = {
+    "xargs": ("-a", "-d", "-E", "-I", "-L", "-n", "-P", "-s"),
+    "flock": ("-w", "-E"),
+    **dict.fromkeys(("conda", "mamba", "micromamba"), ("-n", "-p", "--name", "--prefix")),
+    **dict.fromkeys(("uv", "poetry", "pixi"), ("-e", "-p", "--python", "--with", "--extra")),
+}
 # After these, the next word is not a program that runs in this folder and with this PATH.
 _OPAQUE_OPTION = re.compile(r"env -(-?$|[iCS]|-ch|-ig|-sp)|command -[vV]|exec -")
 _MONITOR = re.compile(
@@ -78,6 +85,21 @@ def program_index(words: Sequence[str]) -> int:
     return 0
 
 
+def command_index(words: Sequence[str]) -> int:
+    """Return the index of the real program, also past `xargs`, `find -exec` and `conda run`."""
+    index, name = program_index(words), program(words)
+    if name == "find" and "-exec" in words:
+        after = list(words).index("-exec") + 1
+    elif name in ("xargs", "flock") or (name in _RUNNERS and "run" in words[index + 1 : index + 2]):
+        after = index + (1 if name in ("xargs", "flock") else 2)
+        while after < len(words) and words[after].startswith("-"):
+            after += 2 if words[after] in _RUNNERS[name] else 1
+        after += name == "flock"  # its file
+    else:
+        return index
+    return after + command_index(words[after:]) if after < len(words) else index
+
+
 def program(words: Sequence[str]) -> str:
     """Return the name of the real program, without its folder."""
     return os.path.basename(words[program_index(words)]) if words else ""
@@ -115,6 +137,18 @@ def does_the_work(words: Sequence[str]) -> bool:
             return True
     # It may also follow a wrapper with options of its own, as in `timeout 2h python train.py`.
     return any(is_python(word) or word in _LAUNCHERS for word in words)
+
+
+def runs_a_project(words: Sequence[str]) -> bool:
+    """Say whether the words start a launcher, a script or a module, and not a tool's own probe."""
+    if is_utility(words):
+        return False
+    name, *arguments = words[program_index(words) :]
+    if is_python(name) and arguments[:1] == ["-m"]:
+        return arguments[1:2] != ["pip"]
+    names = [name, *arguments] if is_python(name) or name in SHELLS or "$" in name else [name]
+    is_script = any(word.rstrip('"').endswith((".py", ".sh")) for word in names)
+    return is_script or os.path.basename(name) in _LAUNCHERS
 
 
 def shell_call(words: Sequence[str]) -> ShellCall | None:

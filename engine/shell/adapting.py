@@ -1,7 +1,7 @@
 """Adapts a job's command so that its pipelines are checked and its snapshot's code runs.
 
-It covers the command's own shell text, and the shell script that is the job's command. Scripts
-that those start in turn run as they are.
+The command's own shell text, and the shell script that is the job's command, are adapted before
+the job starts. The scripts that those start in turn are adapted by our helper, as each one starts.
 """
 
 from __future__ import annotations
@@ -16,17 +16,21 @@ from contextlib import suppress
 from gpudeck.common.files import open_regular
 from gpudeck.engine.jobs.commands import LONGEST_ARGUMENT, which
 from gpudeck.engine.probes import programs
-from gpudeck.engine.shell import background, hooking, pipelines, syntax
+from gpudeck.engine.probes.git import SHELL_SCRIPTS
+from gpudeck.engine.shell import background, hooking, killing, nesting, pipelines, syntax
+from gpudeck.engine.shell.scope import Scope, lines_of, new_key
 from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 
 _LONGEST_SCRIPT = 1 << 20
-_MAY_MATTER = re.compile(r"[|&/]|sh\b")  # spares a plain command the loading of the parser
+_WARNINGS = "warnings"
 # Bash lets us set its call stack only if it finds these variables in its environment.
 _STACK = ("BASH_SOURCE", "BASH_LINENO", "FUNCNAME")
 _SET_STACK = f'export -n {" ".join(_STACK)}; BASH_SOURCE=("$0") BASH_LINENO=(0) FUNCNAME=(main); '
-_OWN_PATH = re.compile(r"\s*\$\{?(BASH_SOURCE(\[(0|-1)\])?)($|[}%#:/-])")
+_OWN_PATH = re.compile(r"\s*\$\{?(BASH_SOURCE(?:\[(0|-1)\])?)($|[}%#:/-])")
+_ZSH_OWN_PATH = re.compile(r"\$\{?0|%[xN]")
+_RUNS_OTHERWISE = re.compile(r"-[a-zA-Z]*[nvi][a-zA-Z]*")  # it only checks, echoes or interacts
 _LOGIN = re.compile(r"-[a-z]*l[a-z]*|--login")
 _WRITES_NO_SCRIPT = frozenset(
     ("", "tee", "cat", "ls", "exit", *programs.SET_UP, *programs.REPORTERS)
@@ -41,10 +45,11 @@ class Adapter:
     ) -> None:
         self._folder, self._environment, self._frozen = folder, environment, frozen
         self.warnings: list[str] = []  # for the log, about what could not be checked
+        self._adapted_calls: dict[str, str] = {}  # the key of each, by the text that it now has
 
     def command(self, command: Sequence[str], cwd: str, shell: bool) -> list[str]:
         """Return the words to run in the command's place. `shell` says it is a shell string."""
-        words = list(command)
+        words, scope = list(command), Scope(self._folder, self._folder, cwd)
         if shell and programs.program(words) not in programs.SHELLS:
             is_fish = programs.program(words) == "fish"  # csh itself counts a failed stage
             return [*words[:-1], pipelines.checked_in_fish(words[-1])] if is_fish else words
@@ -53,37 +58,107 @@ class Adapter:
             self._frozen.notice(words)
             hooked = f"PYTHONPATH={self._frozen.hook}:"
             words[:start] = [re.sub("^PYTHONPATH=", lambda _: hooked, w) for w in words[:start]]
+        return self._adapted_words(words, scope, cwd)
+
+    def inner_command(self, words: list[str], scope: Scope) -> list[str]:
+        """Return the words to run in place of those with which a running script starts another."""
         call = programs.shell_call(words)
+        if call and any(map(_RUNS_OTHERWISE.fullmatch, words[1 : call.position])):
+            return words
+        if not call:
+            path = which(words[0], "", self._environment)
+            if not path or (source := _read_script(path)) is None:
+                return words
+            runner = _interpreter(source, path) if source.startswith("#!") else [scope.shell]
+            if programs.program(runner) not in programs.SHELLS:
+                return words
+            as_typed = words if source.startswith("#!") else [*runner, path, *words[1:]]
+            words = [*runner, path, *words[1:]]
+            adapted = self.inner_command(words, scope) if programs.shell_call(words) else words
+            return as_typed if adapted == words else adapted
+        if not call.inline:
+            name = words[call.position]
+            is_own = scope.is_own and nesting.is_own(name, scope.project)
+            scope = scope._replace(is_own=is_own, name=name)
+        return self._adapted_words(list(words), scope.entered(os.getpid()), None)
+
+    def sourced(self, name: str, scope: Scope) -> str:
+        """Return the path of the file to source in place of this one."""
+        folders = [] if "/" in name else self._environment.get("PATH", "").split(":")
+        dialect = self._dialect(scope.shell)
+        folders += [""] if "/" in name or dialect in ("bash", "zsh") else []
+        path = next(filter(os.path.isfile, (os.path.join(each, name) for each in folders)), None)
+        if not path or (source := _read_script(path)) is None:
+            return name
+        if dialect == "zsh" and _ZSH_OWN_PATH.search(source):
+            return name  # a copy could not find its neighbours
+        is_own = scope.is_own and nesting.is_own(path, scope.project)
+        scope = scope._replace(is_own=is_own).entered(os.getpid())
+        if (text := self._adapted_text(source, scope.shell, scope, None)) == source:
+            return name
+        variable = f"_gpudeck_{new_key()}"
+        if dialect == "bash" and (own := _with_own_path(text, variable, ("0",))) != text:
+            text = f"{variable}={shlex.quote(path)}; {own}"
+        with open(copy := f"{scope.folder}/{os.path.basename(path)}", "wb") as file:
+            file.write(os.fsencode(text))
+        return copy
+
+    def evaluated(self, text: str, scope: Scope) -> str:
+        """Return the text to give to `eval` in place of this."""
+        return self._adapted_text(text, scope.shell, scope.entered(os.getpid()), None)
+
+    def keep_warnings(self) -> None:
+        """Leave the warnings for the supervisor, since a script's output may be its data."""
+        with open(f"{self._folder}/{_WARNINGS}", "a") as file:
+            file.writelines(f"{warning}\n" for warning in self.warnings)
+
+    def _adapted_words(self, words: list[str], scope: Scope, cwd: str | None) -> list[str]:
+        start, call = programs.program_index(words), programs.shell_call(words)
         if call and call.inline:
-            text = self._adapted_text(words[call.position], words[start], cwd)
+            text = self._adapted_text(words[call.position], words[start], scope, cwd)
             if len(os.fsencode(text)) > LONGEST_ARGUMENT:
                 text = self._from_file(text)
             words[call.position] = text
-        elif replacement := self._script_replacement(words, cwd):
+        elif replacement := self._script_replacement(words, scope, cwd or ""):
             count, new = replacement
             words[start : start + count] = new
         return words
 
-    def _adapted_text(self, text: str, shell: str, cwd: str | None) -> str:
+    def _adapted_text(self, text: str, shell: str, scope: Scope, cwd: str | None) -> str:
         """Adapt shell text. With `cwd` it is the job's command, and may start the job's script."""
-        if not (self._frozen or _MAY_MATTER.search(text)):
+        if not (self._frozen or nesting.MAY_MATTER.search(text)):
             return text
         original, dialect = text, self._dialect(shell)
+        scope = scope._replace(shell=which(shell, "", self._environment) or shell)
         if self._frozen:
             hooking.notice(Script(text, dialect), self._frozen)
         if cwd is not None:
-            text = self._with_adapted_script(Script(text, dialect), cwd)
+            text = self._with_adapted_script(Script(text, dialect), scope, cwd)
         if self._frozen:
             text = hooking.hooked(Script(text, dialect), self._frozen.hook, self._environment)
-        script = Script(text, dialect)
-        edits = [*pipelines.checks(script, self._folder), *background.checks(script, self._folder)]
-        text = syntax.edited(text, edits)
+        script = Script(text, dialect, scope.tested)
+        text, what = self._checked(script, scope), scope.name or "the job's shell text"
         if text != original and not self._is_valid(text, shell):
-            self._warn("The job's shell text runs as it is")
+            self._warn(f"No check could be added to {what}")
             return original
-        if lines := script.unchecked_lines():
-            self._warn(f"Line {lines[0]} of the job's shell text cannot be checked")
+        if scope.is_own and (lines := script.unchecked_lines()):
+            self._warn(f"Line {lines[0]} of {what} cannot be checked")
         return text
+
+    def _checked(self, script: Script, scope: Scope) -> str:
+        """Return the script's text with our checks in it."""
+        calls = nesting.Calls(script, scope, self._adapted_calls)
+        edits = [
+            *calls.opening,
+            *pipelines.checks(script, scope),
+            *calls.closing,
+            *background.checks(script, scope, shares_its_shell=calls.shares_its_shell),
+            *calls.inner,
+        ]
+        if not (edits or scope.is_own or scope.name.endswith(SHELL_SCRIPTS)):
+            return script.text
+        text = syntax.edited(script.text, [*edits, *killing.edits(script, scope)])
+        return killing.functions(script, scope, self._environment) + text
 
     def _warn(self, what: str) -> None:
         self.warnings.append(f"{what}, so a failure in a pipeline or after `&` may go unnoticed.")
@@ -92,7 +167,7 @@ class Adapter:
         """Return the name of the shell's real program, since `sh` may be bash."""
         return os.path.basename(os.path.realpath(which(shell, "", self._environment) or shell))
 
-    def _with_adapted_script(self, script: Script, cwd: str) -> str:
+    def _with_adapted_script(self, script: Script, scope: Scope, cwd: str) -> str:
         """Adapt the script of the first real command. A later one may not be written yet."""
         for pipeline in script.pipelines:
             stage = pipeline.stages[0]
@@ -105,19 +180,24 @@ class Adapter:
                 continue
             start, call = programs.program_index(words), programs.shell_call(words)
             name = os.path.basename(words[call.position if call else start]) if words else ""
-            may_be_written = name in script.between(0, stage.start)
-            if may_be_written or (replacement := self._script_replacement(words, cwd)) is None:
+            if name in script.between(0, stage.start):  # it may be written first
+                break
+            inner = scope._replace(key=new_key()).entered(0)
+            if (replacement := self._script_replacement(words, inner, cwd)) is None:
                 break
             count, new = replacement
+            self._adapted_calls[shlex.join(new)] = inner.key
             place = stage.words[start].start, stage.words[start + count - 1].end
             return syntax.edited(script.text, [Edit(*place, shlex.join(new))])
         return script.text
 
-    def _script_replacement(self, words: Sequence[str], cwd: str) -> tuple[int, list[str]] | None:
+    def _script_replacement(
+        self, words: Sequence[str], scope: Scope, cwd: str
+    ) -> tuple[int, list[str]] | None:
         """Return how many words from the program on to replace, and with which, to run a script."""
         start, call = programs.program_index(words), programs.shell_call(words)
         if call and call.inline:
-            inner = self._adapted_text(words[call.position], words[start], cwd)
+            inner = self._adapted_text(words[call.position], words[start], scope, cwd)
             literal = not any(re.search(r"[$`]", word) for word in words[start : call.position + 1])
             changed = literal and inner != words[call.position]
             replacement = [*words[start : call.position], inner]
@@ -140,7 +220,7 @@ class Adapter:
             is_python = copy and programs.is_python(programs.program(runner))
             moved = is_python and _interpreter(_read_script(path) or "", name) != runner
             return (count, [*runner, name]) if moved else None
-        text = self._adapted_text(source, runner[programs.program_index(runner)], None)
+        text = self._adapted_text(source, runner[programs.program_index(runner)], scope, None)
         if text == source and not copy:
             return None
         if self._frozen and copy:
@@ -160,7 +240,7 @@ class Adapter:
         # Start-up files would run before the call stack is set, and could not find themselves.
         starts_up = self._environment.get("BASH_ENV") or any(map(_LOGIN.fullmatch, words[first:]))
         if starts_up or self._dialect(words[first - 1]) != "bash":
-            return [*words, "-c", self._from_file(_with_own_path(text))]
+            return [*words, "-c", self._from_file(_with_own_path(text, "0", ("0", "-1")))]
         words[first - 1 : first - 1] = ["/usr/bin/env", *(f"{name}=" for name in _STACK)]
         return [*words, "-c", _SET_STACK + self._from_file(text)]
 
@@ -185,15 +265,26 @@ class Adapter:
         return False
 
 
-def _with_own_path(text: str) -> str:
-    """Return the text with `$0` where it asks `BASH_SOURCE` for its own path."""
+def kept_warnings(folder: str) -> list[str]:
+    """Return what could not be checked in the scripts that the job started as it ran."""
+    return list(dict.fromkeys(lines_of(f"{folder}/{_WARNINGS}")))
+
+
+def _with_own_path(text: str, variable: str, indices: Sequence[str]) -> str:
+    """Return the text with this variable where it asks `BASH_SOURCE` for one of these entries."""
     uses = ((word.start, _OWN_PATH.match(word.text)) for word in syntax.expansions(text))
-    edits = [Edit(at + found.start(1), at + found.end(1), "0") for at, found in uses if found]
+    edits = [
+        Edit(at + found.start(1), at + found.end(1), variable)
+        for at, found in uses
+        if found and (found[2] or "0") in indices
+    ]
     return syntax.edited(text, edits)
 
 
 def _read_script(path: str) -> str | None:
     """Return the file's text, unless it is unreadable, binary or too long."""
+    if not os.path.isfile(path):  # to open a pipe would disturb its writer
+        return None
     with suppress(OSError), open_regular(path) as file:
         if b"\0" not in (data := file.read(256)):
             data += file.read(_LONGEST_SCRIPT)

@@ -9,12 +9,11 @@ from __future__ import annotations
 
 import glob
 import os
-import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 
-from gpudeck.engine.shell import syntax
-from gpudeck.engine.shell.pipelines import KILLED, SIGPIPE, STOPPED, case_pattern
+from gpudeck.engine.shell import killed, syntax
+from gpudeck.engine.shell.pipelines import SIGPIPE, case_pattern
+from gpudeck.engine.shell.scope import Scope, lines_of, notes_below
 from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit, Launch, Stage
 
@@ -27,15 +26,20 @@ _NOT_A_CHILD = 127
 _VARIABLES = "_gpudeck_flags _gpudeck_list _gpudeck_pid _gpudeck_status _gpudeck_result"
 
 
-def checks(script: Script, folder: str) -> Iterator[Edit]:
-    """Yield the edits that check the script's launches. They keep their notes in `folder`."""
-    launches = [launch for launch in script.launches if _is_work(script, launch)]
-    if not launches:
+def checks(script: Script, scope: Scope, *, shares_its_shell: bool) -> Iterator[Edit]:
+    """Yield the edits that check the script's launches, and those of text that shares its shell."""
+    launches = [
+        launch
+        for launch in script.launches
+        if _is_work(script, launch)
+        and (scope.is_own or any(map(script.is_plainly_work, script.within(launch))))
+    ]
+    if not (launches or (shares_its_shell and scope.is_own)):
         return
     lone_commands = [pipeline for pipeline in script.pipelines if len(pipeline.stages) == 1]
-    waits_by_pid = any(pipeline.stages[0].waits_by_pid for pipeline in lone_commands)
-    pids = f'{shlex.quote(f"{folder}/{_STARTED}")}-"{_SHELL_PID}"'
-    note = _note_failure(script, folder, waits_by_pid=waits_by_pid)
+    waits_by_pid = shares_its_shell or any(p.stages[0].waits_by_pid for p in lone_commands)
+    pids = f'{scope.shared_note(_STARTED)}-"{_SHELL_PID}"'
+    note = _note_failure(scope, waits_by_pid=waits_by_pid)
     collect = _collect_ended(pids, note)
 
     for launch in launches:
@@ -46,41 +50,35 @@ def checks(script: Script, folder: str) -> Iterator[Edit]:
             # zsh complains of a pid that the script has already waited for.
             yield from _before(command, f"{_wait_for_all(pids, note, quietly=waits_by_pid)} &&")
         elif command.waits_by_pid and script.is_handled(pipeline):
-            yield from _before(command, f"{_note_tested(script, command, folder)};")
+            yield from _before(command, f"{_note_tested(script, command, scope)};")
         elif _ends_the_shell(command):
             yield from _before(command, f"{collect};")
     for start, end in syntax.subshells(script.text):
         if any(start < launch.after <= end for launch in launches):
             is_ended = script.between(start, end).rstrip(" \t").endswith(("\n", "&", ";"))
             yield Edit(end, end, f"{'' if is_ended else ';'} {collect} ")
-    if syntax.ends_cleanly(script.text):
+    if not scope.is_sourced and syntax.ends_cleanly(script.text):
         end = len(os.fsencode(script.text))
         yield Edit(end, end, f"\n\n{collect}")
 
 
 def failure(folder: str) -> int | None:
     """Return the status of background work whose failure the script's shell saw and dropped."""
-    if not os.path.exists(path := f"{folder}/{_FAILED}"):
-        return None
     # `wait` gives the status of only the last pid that it is told.
-    tested = {line.rpartition(" ")[2] for line in _lines(f"{folder}/{_TESTED}")}
-    for line in _lines(path) or ["unknown"]:  # it is empty if the disk was full
-        pid, _, status = line.partition(" ")
-        if pid not in tested:
-            return int(status or 1)
+    excused = {line.rpartition(" ")[2] for line in lines_of(f"{folder}/{_TESTED}")}
+    excused |= set(map(str, killed.pids(folder)))
+    for path in notes_below(folder, _FAILED):
+        for line in lines_of(path) or ["unknown"]:  # it is empty if the disk was full
+            pid, _, status = line.partition(" ")
+            if pid not in excused:
+                return int(status or 1)
     return None
 
 
 def started(folder: str) -> set[int]:
     """Return the pids of the work that the script started and did not wait for."""
     paths = glob.glob(f"{glob.escape(folder)}/{_STARTED}-*")
-    return {int(line) for path in paths for line in _lines(path) if line.isdigit()}
-
-
-def _lines(path: str) -> list[str]:
-    with suppress(FileNotFoundError), open(path, errors="replace") as file:
-        return file.read().splitlines()
-    return []
+    return {int(line) for path in paths for line in lines_of(path) if line.isdigit()}
 
 
 def _before(command: Stage, text: str) -> Iterator[Edit]:
@@ -108,24 +106,22 @@ def _is_work(script: Script, launch: Launch) -> bool:
     )
 
 
-def _note_failure(script: Script, folder: str, *, waits_by_pid: bool) -> str:
+def _note_failure(scope: Scope, *, waits_by_pid: bool) -> str:
     """Return text that notes the pid and status in our variables, if that is a failure."""
-    harmless = [0, SIGPIPE, *STOPPED]
-    if script.sends_sigkill:
-        harmless.append(KILLED)
+    harmless = [0, SIGPIPE]
     if waits_by_pid:
         harmless.append(_NOT_A_CHILD)
-    path = shlex.quote(f"{folder}/{_FAILED}")
+    path = scope.note(_FAILED)
     return (
         f"case $_gpudeck_status in {case_pattern(harmless)}) ;; "
         f'*) echo "$_gpudeck_pid $_gpudeck_status" >>{path} || :;; esac'
     )
 
 
-def _note_tested(script: Script, wait: Stage, folder: str) -> str:
+def _note_tested(script: Script, wait: Stage, scope: Scope) -> str:
     """Return text that notes the words of this `wait`, as the shell expands them."""
     words = script.between(wait.words[0].start, wait.words[-1].end)
-    return f"( echo {words} >>{shlex.quote(f'{folder}/{_TESTED}')} ) 2>/dev/null || :"
+    return f"( echo {words} >>{scope.shared_note(_TESTED)} ) 2>/dev/null || :"
 
 
 def _wait_for_all(pids: str, note: str, *, quietly: bool) -> str:

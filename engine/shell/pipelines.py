@@ -8,24 +8,23 @@ positional parameters, so that they touch none of the script's variables.
 
 from __future__ import annotations
 
-import glob
-import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
 
 from gpudeck.engine.probes import programs
+from gpudeck.engine.shell.killed import WRAPPERS
+from gpudeck.engine.shell.killing import was_killed
+from gpudeck.engine.shell.scope import Scope, lines_of, new_key, notes_below
 from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit, Pipeline, Stage
 
-SIGPIPE, KILLED = 141, 137
-STOPPED = (129, 130, 143)  # how a script ends what it started in the background
+SIGPIPE = 141
 _INTERRUPTED = (138, 140)  # how `wait` ends when a trap takes SIGUSR1 or SIGUSR2
 # How Python, Rust and xargs end when they find their pipe closed, in place of by SIGPIPE.
 _BROKEN_PIPE = (1, 120, 101, 123, 125)
 _FAILED = "pipeline-failed"
 _STAGE_STATUSES = {"bash": '"${PIPESTATUS[@]}"', "zsh": '"${pipestatus[@]}"'}
-_HIDES_ERRORS = re.compile(r"[2&]> */dev/null|> */dev/null +2>&1")
 _STOPS_READING = re.compile(
     r"head( |$)|(z|e|f|)(grep|rg) (.* )?(-[a-zA-Z]*[qml]|--(quiet|silent|max-count))"
     r"|sed .*(\d|\b)[qQ]\b|[gm]?awk .*\bexit\b",
@@ -33,12 +32,13 @@ _STOPS_READING = re.compile(
 )
 
 
-def checks(script: Script, folder: str) -> Iterator[Edit]:
-    """Yield the edits that check the script's pipelines. They keep their notes in `folder`."""
+def checks(script: Script, scope: Scope) -> Iterator[Edit]:
+    """Yield the edits that check the script's pipelines."""
     guarded = _guarded_work(script)
     for pipeline in script.pipelines:
-        if _needs_a_check(script, pipeline) or pipeline in guarded:
-            yield from _PipelineCheck(script, pipeline, folder).edits()
+        counts = scope.is_own or script.is_plainly_work(pipeline)
+        if counts and (_needs_a_check(script, pipeline) or pipeline in guarded):
+            yield from _PipelineCheck(script, pipeline, scope).edits()
 
 
 def checked_in_fish(text: str) -> str:
@@ -50,9 +50,8 @@ def checked_in_fish(text: str) -> str:
 
 def failure(folder: str) -> int | None:
     """Return the status of a stage whose failure nothing in the job took into account."""
-    for path in sorted(glob.glob(f"{glob.escape(folder)}/{_FAILED}*")):
-        with open(path) as file:
-            return int(file.readline() or 1)  # it is empty if the disk was full
+    for path in notes_below(folder, _FAILED):
+        return int((lines_of(path) or ["1"])[0])  # it is empty if the disk was full
     return None
 
 
@@ -84,31 +83,31 @@ def _guarded_work(script: Script) -> list[Pipeline]:
 class _PipelineCheck:
     """Writes the shell text that checks one pipeline."""
 
-    def __init__(self, script: Script, pipeline: Pipeline, folder: str) -> None:
-        self._script, self._pipeline = script, pipeline
-        key = os.urandom(4).hex()
-        self._to_return = shlex.quote(f"{folder}/pipeline-{key}")  # a failure, for its status
-        self._closed = shlex.quote(f"{folder}/closed-{key}")  # a reader has had enough
+    def __init__(self, script: Script, pipeline: Pipeline, scope: Scope) -> None:
+        self._script, self._pipeline, self._scope = script, pipeline, scope
+        key = new_key()
+        self._to_return = scope.note(f"pipeline-{key}")  # a failure, for its status
+        self._closed = scope.note(f"closed-{key}")  # a reader has had enough
         self._is_retried = script.is_retried(pipeline)
         own = f"-{key}" if self._is_retried else ""  # since a later success takes it back
-        self._failed = shlex.quote(f"{folder}/{_FAILED}{own}")
+        self._failed = scope.note(f"{_FAILED}{own}")
         self._is_launch = script.is_launch(pipeline)
         self._is_handled = script.is_handled(pipeline) and not self._is_launch
         # A command after it would change `$!` or `PIPESTATUS`.
         self._has_verdict = not (self._is_launch or script.stages_are_read(pipeline))
         self._early_reader = max(
-            (n for n, stage in enumerate(pipeline.stages) if _stops_reading(stage)), default=0
+            (n for n, stage in enumerate(pipeline.stages) if stops_reading(stage)), default=0
         )
 
     def edits(self) -> Iterator[Edit]:
         """Yield the edits that note each stage's failure, and return it after the pipeline."""
         script, pipeline = self._script, self._pipeline
-        if self._is_launch and script.signals_its_jobs and script.sends_sigkill:
-            return  # no subshell can pass that signal on
         *feeders, last = pipeline.stages
         # Only a subshell around a stage can tell whether it ended before its reader did.
         statuses = _STAGE_STATUSES.get(script.dialect)
         wraps = not (statuses and self._has_verdict) or self._early_reader > 0
+        if not feeders and last.waits_by_pid:  # the check gets what it waited for in their place
+            statuses = f"- {script.between(last.words[-1].start, last.words[-1].end)}"
         if self._has_verdict:
             yield Edit(pipeline.start, pipeline.start, "{ ")
         stage_checks = []
@@ -151,7 +150,16 @@ class _PipelineCheck:
             return ""
         harmless = case_pattern(self._harmless_statuses(stage))
         writes = "; ".join(f'echo "{status}" >>{note}' for note in notes)
-        return f"case {status} in {harmless}) ;; *) {writes};; esac; "
+        otherwise = f"{self._is_excused(stage)} || {{ {writes}; }}"
+        return f"case {status} in {harmless}) ;; *) {otherwise};; esac; "
+
+    def _is_excused(self, stage: Stage) -> str:
+        """Return a test of whether the script ended the stage, or a trap interrupted its `wait`."""
+        if stage.waits_by_pid:
+            # Bash still knows a job's status afterwards, and the check of its launch will ask.
+            words = '"$@"' if self._script.dialect != "bash" or "%" not in stage.texts[-1] else ""
+            return 'kill -0 "${3-}" || ' + was_killed(self._scope, f"wait {words}")
+        return was_killed(self._scope, "stage" if self._is_launch else 'stage "$$"')
 
     def _is_expected_to_fail(self, stage: Stage) -> bool:
         """Say whether the stage only asks something, and the script hides its errors."""
@@ -159,12 +167,10 @@ class _PipelineCheck:
             return False
         is_work = programs.does_the_work(stage.texts) or self._script.function_of(stage)
         only_asks = self._pipeline.context.substituted or not is_work
-        return only_asks and _HIDES_ERRORS.search(self._script.source(stage)) is not None
+        return only_asks and self._script.hides_errors(stage)
 
     def _harmless_statuses(self, stage: Stage) -> list[int]:
         statuses = [0, SIGPIPE, *self._script.statuses_for_no(stage)]
-        if self._pipeline.context.background or stage.waits_by_pid:
-            statuses += [*STOPPED, KILLED] if self._script.sends_sigkill else STOPPED
         if stage.waits_by_pid:
             statuses += _INTERRUPTED
         return statuses
@@ -180,21 +186,20 @@ class _PipelineCheck:
             set_up, at_exit = f"command -p rm -f {self._closed}; ", f"{at_exit}: >>{self._closed}; "
         if not at_exit:
             return
-        if stage.words and script.dialect in _STAGE_STATUSES and not script.function_of(stage):
+        is_command = stage.words and not script.function_of(stage)
+        if is_command and script.dialect in _STAGE_STATUSES:
             set_up += "trap - ERR; "  # it would write into the pipe
+        if is_command and self._is_launch:  # `kill $(jobs -p)` would reach only the subshell
+            set_up += f"/bin/sh -c 'echo $PPID' >>{self._scope.shared_note(WRAPPERS)} || :; "
         trap = shlex.quote(f'{{ set -- "$?"; set +e; {at_exit}exit "$1"; }} 2>/dev/null')
         before, after = f"( {{ {set_up}trap {trap} EXIT; }} 2>/dev/null; ", " )"
-        if index == 0 and self._is_launch and script.signals_its_jobs:
-            # The signal comes to the subshell, which must pass it on.
-            before += "{ "
-            after = ' & { trap \'kill "$!"; exit 143\' TERM HUP; wait "$!"; } 2>/dev/null; } )'
         if is_last:  # bash would run an ERR trap for the subshell, and again for the pipeline
             before, after = f"{{ {before}", f"{after} && :; }}"
         yield Edit(stage.start, stage.start, before)
         yield Edit(stage.end, stage.end, after)
 
 
-def _stops_reading(stage: Stage) -> bool:
+def stops_reading(stage: Stage) -> bool:
     """Say whether the stage may end before its input does, and so close the pipe."""
     arguments = stage.texts[programs.program_index(stage.texts) + 1 :]
     return bool(_STOPS_READING.match(" ".join([programs.program(stage.texts), *arguments])))

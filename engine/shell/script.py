@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from bisect import bisect_left
+from collections.abc import Collection
 from functools import cached_property
 
 from gpudeck.engine.probes import programs
@@ -16,16 +17,17 @@ _STAGE_STATUSES = re.compile(r"\$\{?pipestatus", re.IGNORECASE)
 _STATUS = re.compile(r"\$\{?(\?|pipestatus)", re.IGNORECASE)
 _PRINTS = re.compile(r"(echo|printf)\b")
 _ASSIGNMENT = re.compile(r"(?:(?:local|declare|export) +)?(\w+)=\S+")
-_KILL = r"^[^#\n]*\bp?kill\b"
-_SIGKILL = re.compile(rf"{_KILL} +-(s +)?(9|(SIG)?KILL)\b", re.MULTILINE)
-_JOBS = re.compile(rf"^[^#\n]*\bjobs +-\w*p|{_KILL}.* (%|-P)", re.MULTILINE)
+_HIDES_ERRORS = re.compile(r"[2&]> */dev/null|> */dev/null +2>&1")
 
 
 class Script:
-    """A script is shell text, for the shell whose program has the name `dialect`."""
+    """A script is shell text, for the shell whose program has the name `dialect`.
 
-    def __init__(self, text: str, dialect: str = "sh") -> None:
-        self.text, self.dialect = text, dialect
+    `tested` has the commands whose status is tested by other text that runs in the same shell.
+    """
+
+    def __init__(self, text: str, dialect: str = "sh", tested: Collection[str] = ()) -> None:
+        self.text, self.dialect, self._tested_elsewhere = text, dialect, set(tested)
         self.pipelines = syntax.pipelines(text)
         self.launches = syntax.launches(text)
         self._bytes = os.fsencode(text)
@@ -46,6 +48,22 @@ class Script:
             for pipeline in self.pipelines[first:last]
             if pipeline.end <= part.end and not pipeline.context.substituted
         ]
+
+    def defines(self, function: str) -> bool:
+        return function in self._functions
+
+    def hides_errors(self, stage: Stage) -> bool:
+        return _HIDES_ERRORS.search(self.source(stage)) is not None
+
+    def is_plainly_work(self, pipeline: Pipeline) -> bool:
+        """Say whether it is work even in a tool's script, where many a probe is meant to fail."""
+        stages = [stage for stage in pipeline.stages if not self.hides_errors(stage)]
+        is_logged = any(programs.program(stage.texts) == "tee" for stage in pipeline.stages[1:])
+        return not pipeline.context.substituted and any(
+            programs.runs_a_project(stage.texts)
+            or (is_logged and (stage.is_block or programs.does_the_work(stage.texts)))
+            for stage in stages
+        )
 
     def function_of(self, stage: Stage) -> str:
         """Return the name of the script's function that the stage calls, if it calls one."""
@@ -109,6 +127,7 @@ class Script:
         calls = [(self.function_of(p.stages[-1]), p) for p in self.pipelines]
         calls = [(name, pipeline) for name, pipeline in calls if name]
         found = {name for name, pipeline in calls if self._is_tested(pipeline)}
+        found |= self._tested_elsewhere & self._functions
         while (
             more := {n for n, p in calls if self._is_result(p) and p.context.function in found}
             - found
@@ -117,26 +136,19 @@ class Script:
         return found
 
     @cached_property
-    def sends_sigkill(self) -> bool:
-        return bool(_SIGKILL.search(self.text))
-
-    @cached_property
-    def signals_its_jobs(self) -> bool:
-        """Say whether it signals the first stage of what it launched, as `kill $(jobs -p)` does."""
-        return bool(_JOBS.search(self.text))
+    def tested_commands(self) -> tuple[str, ...]:
+        """Return the commands whose status is tested, which may be a sourced file's functions."""
+        found = {programs.program(p.stages[-1].texts) for p in self.pipelines if self.is_handled(p)}
+        return tuple((found | self._tested_elsewhere) - {""})
 
     def unchecked_lines(self) -> list[int]:
         """Return the numbers of the lines with pipelines or launches that cannot be checked."""
-        lines = [
+        return [
             line
             for line, source in syntax.unparsed_parts(self.text)
             if re.search(r"(?<![|&<>])[|&](?![|&>])", source)
             and (not source.startswith("`") or programs.does_the_work(source.strip("`").split()))
         ]
-        if self.sends_sigkill and self.signals_its_jobs:
-            piped = (p for p in self.pipelines if len(p.stages) > 1 and self.is_launch(p))
-            lines += [self._bytes.count(b"\n", 0, pipeline.start) + 1 for pipeline in piped]
-        return sorted(lines)
 
     def _is_tested(self, pipeline: Pipeline) -> bool:
         leaves = re.fullmatch(r"(exit|return)( 0)?|continue", self._on_success(pipeline))

@@ -23,7 +23,7 @@ from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills
 from gpudeck.engine.readers.failures.diagnosis import Ending
-from gpudeck.engine.shell import background, pipelines
+from gpudeck.engine.shell import adapting, background, killed, pipelines
 from gpudeck.engine.snapshots.changes import ChangeTracker
 from gpudeck.engine.supervisor.background_work import BackgroundWork
 from gpudeck.engine.supervisor.invocation import Invocation
@@ -102,6 +102,8 @@ class Supervisor:
         self._watch(sleeper, observer)
         if self._relay and self._relay.close():
             self._folder.say("Part of this log is missing, as its disk was full for a while.")
+        for warning in adapting.kept_warnings(self._folder.scratch):
+            self._folder.say(warning)
 
         assert self._tree.wait_status is not None
         child.returncode = os.waitstatus_to_exitcode(self._tree.wait_status)
@@ -155,7 +157,9 @@ class Supervisor:
             return code, None
         if status := background.failure(scratch):
             return status, f"A command in the background ended with status {status}."
-        if found := self._leftovers.failure(self._tree.late_statuses, background.started(scratch)):
+        excused = killed.pids(scratch)
+        late = {pid: s for pid, s in self._tree.late_statuses.items() if pid not in excused}
+        if found := self._leftovers.failure(late, background.started(scratch)):
             name, code = found
             how = f"status {code}" if code > 0 else f"signal {-code}"
             return code, f"{name}, which was left running in the background, ended with {how}."

@@ -14,7 +14,7 @@ from gpudeck.engine.probes.programs import FILTERS, SHELLS, is_helper
 IDLE_CPU = 0.05  # of one core
 _IDLE_BYTES = 100_000  # a second
 _STARTERS = (*SHELLS, "uv", "conda")  # these do nothing but run other programs
-_ENDED_ON_PURPOSE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)
+_DISMISSED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # how a program ends its own workers
 
 
 class BackgroundWork:
@@ -86,7 +86,8 @@ class BackgroundWork:
         for pid, status in statuses.items():
             code = os.waitstatus_to_exitcode(status)
             number = -code if code < 0 else code - 128
-            if code and (pid in self._names or pid in started) and number not in _ENDED_ON_PURPOSE:
+            counts = pid in started or (pid in self._names and number not in _DISMISSED)
+            if code and counts and number != signal.SIGPIPE:
                 return self._names.get(pid, "A command"), code
         return None
 

@@ -1,36 +1,13 @@
-import os
 import shutil
-import subprocess
 import sys
 
 import pytest
 
-from gpudeck.engine.shell import background, pipelines
-from gpudeck.engine.shell.adapting import Adapter
 from tests.support.decks import log_of
 from tests.support.projects import write_files
+from tests.support.shells import CRASH, assert_as_in_the_shell, outcome
 
-CRASH = "sh -c 'echo step; exit 3'"
 FLOOD = f"{sys.executable} -c 'for i in range(200000): print(i)' 2>errors"
-
-
-@pytest.fixture(params=["bash", "dash", "zsh"])
-def shell(request):
-    return shutil.which(request.param) or pytest.skip(f"{request.param} is not installed")
-
-
-def outcome(command, folder):
-    """Return the job's exit code and output, as its supervisor would find them."""
-    (scratch := folder / "it's scratch").mkdir()
-    adapted = Adapter(str(scratch), os.environ, None).command(command, str(folder), False)
-    done = subprocess.run(adapted, cwd=folder, capture_output=True, text=True, timeout=60)
-    hidden = pipelines.failure(str(scratch)) or background.failure(str(scratch))
-    return done.returncode or hidden or 0, done.stdout + done.stderr
-
-
-def assert_as_in_the_shell(command, folder):
-    plain = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
-    assert outcome(command, folder) == (plain.returncode, plain.stdout + plain.stderr)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +175,6 @@ def test_the_script_that_is_the_command_is_checked_too(shell, tmp_path, how):
     write_files({tmp_path / "job.sh": f'#!{shell}\necho "$(basename "$0") $1"\n{CRASH} | cat\n'})
     line = how.format(shell=shell)
     assert outcome(line.split(), tmp_path) == (3, "job.sh a\nstep\n")
-    shutil.rmtree(tmp_path / "it's scratch")
     assert outcome([shell, "-c", f"cd . && echo start >log && {line}"], tmp_path) == (
         3,
         "job.sh a\nstep\n",

@@ -22,7 +22,8 @@ UP = "until [ -e up ]; do sleep 0.02; done"
 
 
 def dies_of(number):
-    return f"sh -c 'kill -{number} $$'"
+    code = f"import os; open('up', 'w'); os.kill(os.getpid(), {number})"
+    return f'{sys.executable} -c "{code}"'
 
 
 def with_server(folder, text):
@@ -74,16 +75,16 @@ def test_a_server_may_be_named_by_its_job(shell, tmp_path, launch):
     "text",
     [
         "{trainer} & wait",
-        "sleep 9 & m=$!; {trainer} & sleep 0.2; kill -{number} $m; wait",
-        "sleep 9 & m=$!; {trainer} 2>&1 | tee log & sleep 0.2; kill -{number} $m; wait",
+        "sleep 9 & m=$!; {trainer} & {dead}; kill -{number} $m; wait",
+        "sleep 9 & m=$!; {trainer} 2>&1 | tee log & {dead}; kill -{number} $m; wait",
         "sleep 9 & m=$!; {trainer} & t=$!; wait $t; kill -{number} $m",
         "sleep 9 & m=$!; kill -{number} $m; {trainer} & wait %%; true",
-        "sleep 9 & {trainer} | cat & sleep 0.2; pkill -{number} -P $$; wait",
-        "{trainer} & t=$!; sleep 0.2; kill -{number} $t; wait",
+        "sleep 9 & {trainer} | cat & {dead}; pkill -{number} -P $$; wait",
+        "{trainer} & t=$!; {dead}; kill -{number} $t; wait",
     ],
 )
 def test_a_trainer_that_something_else_kills_fails_the_job(shell, tmp_path, text, number):
-    text = text.format(trainer=dies_of(number), number=number)
+    text = text.format(trainer=dies_of(number), number=number, dead=f"{UP}; sleep 0.2")
     assert outcome([shell, "-c", text], tmp_path)[0] == 128 + number
 
 

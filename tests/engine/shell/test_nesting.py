@@ -116,7 +116,7 @@ PROBES = f"""
         "f=./sets.sh; . $f; . ./missing.sh 2>/dev/null",
         'a="x  y"; eval "b=\\$a"; eval echo \'"$b"\' "|" cat; eval "c=1;" "echo \\$c"',
         "./missing.sh 2>/dev/null; echo $?; ./sets.sh 2>/dev/null; echo $?",
-        "echo sets.sh | xargs grep -c sh; find . -name sets.sh -exec sh {} \\;",
+        "echo place.sh | xargs grep -c sh; find . -name sets.sh -exec sh {} \\;",
         "sh flood.sh | head -1",
         "export LC_ALL= LC_CTYPE= LANG=C; sh environment.sh",
         "sh pid.sh >pid & wait; [ $(cat pid) = $! ] && echo same",

@@ -81,6 +81,7 @@ class Scope(NamedTuple):
 
     @classmethod
     def load(cls, root: str, key: str) -> Scope:
+        """Return the scope that `helper_within` saved under this key."""
         with open(f"{root}/{_SAVED}{key}") as file:
             return cls(**json.load(file))
 

@@ -1,13 +1,16 @@
 """A job that is stopped can save, whatever its trainer's pipes lead to."""
 
 import gzip
+import os
+import signal
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.decks import wait_until, write_settings
+from gpudeck.engine.probes.processes import read_process
+from tests.support.decks import reason_with, started, wait_until, write_settings
 from tests.support.projects import write_files
 
 PYTHON = sys.executable
@@ -78,6 +81,17 @@ def test_the_trainer_saves_and_its_reader_gets_the_last_line(deck, line):
 )
 def test_the_trainer_saves_though_its_reader_has_gone(deck, line):
     assert stop_once_ready(deck, line) < 20 and Path("saved").exists()
+
+
+def test_the_daemon_stops_a_job_in_the_same_way_once_its_supervisor_has_died(deck):
+    write_files(FILES)
+    job = started(deck, deck.run(["bash", "-c", f"{TRAIN} | gzip >log.gz"]))
+    wait_until(Path("ready").exists)
+    os.kill(read_process(job.pid).parent, signal.SIGKILL)
+    reason_with(deck, job, "supervisor died")
+    deck.cancel(job)
+    deck.wait(job)
+    assert gzip.decompress(Path("log.gz").read_bytes()).endswith(b"saving\n")
 
 
 def test_a_reader_that_outlasts_its_input_is_asked_to_end_too(deck):

@@ -10,6 +10,7 @@ import inspect
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -97,6 +98,18 @@ class ChatTemplate:
             if self.tokenizer.decode([token]).strip():
                 return int(token) if token in special else None
         return None
+
+    @property
+    def ends_turns(self) -> bool:
+        """Say whether a model can stop in this template, as a special token follows its answer."""
+        turns: list[Turn] = [
+            {"role": "user", "content": "Hi"},
+            {"role": "assistant", "content": "zq0z"},
+        ]
+        with suppress(ValueError):
+            after = self.unchecked(turns, {}).partition("zq0z")[2]
+            return any(token in after for token in self.tokenizer.get_added_vocab())
+        return True
 
     def _apply(self, messages: list[dict[str, Any]], example: Example, **options: Any) -> Any:
         values = example.get("template_values", {})

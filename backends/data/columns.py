@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpudeck.backends.data.conversation import read_turns
-from gpudeck.backends.data.shapes import SHAPES, Example, Shape
+from gpudeck.backends.data.shapes import ASKED, SHAPES, Example, Shape
 from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.data.values import from_json, is_empty, strings_in
 from gpudeck.common.errors import suggest
@@ -32,9 +32,14 @@ _DEFINED = {
     *("chat_template_kwargs", "kto_tag", "weight", "loss_scale", *_MEDIA),
     *(name for role in ("messages", "system", "tools") for name in _NAMES[role]),
 }
-# Those of them that an option can name. Whoever names the columns has chosen among these.
-_CHOICES = {"text", "prompt", "question", "query", "instruction", "input"}
-_CHOICES |= {*_NAMES["completion"], *_NAMES["messages"]}
+_REQUESTS = {"prompt", "question", "query", "problem", "instruction", "input"}
+_WHOLES = {"text", *_NAMES["messages"]}
+# Whoever names the column of a role has chosen it over these.
+_RIVALS = {
+    **dict.fromkeys(("text", "messages"), _WHOLES | _REQUESTS | {*_NAMES["completion"]}),
+    **dict.fromkeys(("completion", "chosen"), _WHOLES | {*_NAMES["completion"]}),
+    "prompt": _WHOLES | (_REQUESTS - {"instruction", "input"}),
+}
 _PAIRS = "Expected chosen and rejected. Name yours with --chosen-column and --rejected-column"
 _ADVICE = {
     "lm": "Expected text; prompt and completion; messages; or instruction and output. Name yours "
@@ -70,7 +75,8 @@ class ColumnLayout(NamedTuple):
                 stands_elsewhere or (role == "prompt" and "chosen" in by_role)
             ):
                 raise ValueError(f"'{self.columns[role]}' is empty")
-        example = self.shape.rewrite(by_role)
+        is_question = _plain(self.columns.get("prompt", "")) in ("question", "problem")
+        example = self.shape.rewrite(by_role | ({ASKED: True} if is_question else {}))
         if left_over := [name for name in self.defined if not is_empty(from_json(values[name]))]:
             self._require_repeated(values, left_over, example)
         return example
@@ -117,12 +123,21 @@ def find_layout(names: Iterable[str], source: DataSource) -> ColumnLayout:
             raise ValueError(f"there is no column '{column}'.{suggest(column, present)}")
         named[role] = column if column in names else present[_plain(column)]
     for shape in SHAPES[source.task]:
-        columns = _fill_roles(shape, named, present)
-        if {*shape.needs, *named} <= columns.keys():
+        own = {_role_in(shape, role, column): column for role, column in named.items()}
+        columns = _fill_roles(shape, own, present)
+        if {*shape.needs, *own} <= columns.keys():
             unused = [name for name in names if name not in columns.values() and name.strip()]
             defined = [n for n in unused if present[_plain(n)] == n and _is_defined(n, source)]
             return ColumnLayout(shape, columns, unused, defined)
     raise ValueError(f"the columns are {', '.join(present) or 'none'}. {_ADVICE[source.task]}")
+
+
+def _role_in(shape: Shape, role: str, column: str) -> str:
+    """Return what a shape calls a role that the user has named, as Alpaca has words of its own."""
+    if role == "prompt" and _plain(column) in ("instruction", "query"):
+        return _plain(column) if _plain(column) in shape.needs else role
+    words = ("output", "response") if role == "completion" else ()
+    return next((word for word in words if word in shape.needs), role)
 
 
 def _fill_roles(shape: Shape, named: dict[str, str], present: dict[str, str]) -> dict[str, str]:
@@ -144,9 +159,10 @@ def _is_defined(name: str, source: DataSource) -> bool:
     if source.task == "asr":
         return False
     if source.task == "grpo":  # its reward functions get every column
-        return key in _MEDIA
-    chose = source.columns.keys() & {"text", "prompt", "completion", "messages", "chosen"}
-    return key in _DEFINED and not (chose and key in _CHOICES)
+        is_defined = key in (*_MEDIA, *_REQUESTS, "documents")
+    else:
+        is_defined = key in _DEFINED
+    return is_defined and not any(key in _RIVALS.get(role, ()) for role in source.columns)
 
 
 def _texts(value: Any) -> list[str]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, Literal, TypedDict
 
 from gpudeck.backends.data.values import as_text, as_truth, from_json, is_empty, require_shallow
@@ -53,6 +54,10 @@ _CALL_ROLES = ("function_call", "tool_call")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _WEIGHTS = ("weight", "loss", "loss_scale", "train", "training")
 _UNSUPPORTED = ("image", "images", "audio", "audios", "video", "videos", "parts", "train_detail")
+_RESPONSE = re.compile(r"<tool_response>\s*(.*?)\s*</tool_response>", re.DOTALL)
+_WRAPPED = re.compile(
+    r"(\s*<tool_response>((?!</tool_response>).)*</tool_response>)+\s*", re.DOTALL
+)
 
 
 def read_turns(value: Any) -> list[Turn]:
@@ -66,7 +71,7 @@ def read_turns(value: Any) -> list[Turn]:
         for fields in _split_exchange(from_json(message)):
             _add_message(turns, fields, f"message {number}")
     _link_results(turns)
-    return turns
+    return _with_results_in_order(turns)
 
 
 def read_history(value: Any) -> list[Turn]:
@@ -136,6 +141,9 @@ def _add_message(turns: list[Turn], fields: dict[str, Any], what: str) -> None:
         turn["content"] = as_text(content, "content")
     if fields:
         _read_fields(turn, fields, what)
+    if turn["role"] == "tool" and _WRAPPED.fullmatch(turn["content"]):  # templates add these tags
+        *earlier, turn["content"] = _RESPONSE.findall(turn["content"])
+        results += [{"role": "tool", "content": text} for text in earlier]
     turns += results
     if not (turn["content"].strip() or "calls" in turn or "reasoning" in turn):
         if turn["role"] == "system" or results:
@@ -261,3 +269,15 @@ def _link_results(turns: list[Turn]) -> None:
             call_id = turn.setdefault("call_id", next(by_name, next(iter(unanswered))))
             if call_id in unanswered:
                 turn.setdefault("name", unanswered.pop(call_id))
+
+
+def _with_results_in_order(turns: list[Turn]) -> list[Turn]:
+    """Put tools' results in the order of their calls, as most templates show no ids."""
+    ordered: list[Turn] = []
+    for are_results, run in groupby(turns, lambda turn: turn["role"] == "tool"):
+        group = list(run)
+        calls = [call["id"] for call in ordered[-1].get("calls", ())] if ordered else []
+        if are_results and all(turn.get("call_id") in calls for turn in group):
+            group.sort(key=lambda turn: calls.index(turn["call_id"]))
+        ordered += group
+    return ordered

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from gpudeck.backends.data.dataset_card import files_by_split
 from gpudeck.backends.data.files import FORMATS, READERS, suffix, without_suffix
 from gpudeck.backends.data.source import DataSource
-from gpudeck.backends.data.splits import choose_split, splits_named_in
+from gpudeck.backends.data.splits import choose_split, has_word, slices, splits_named_in
 from gpudeck.backends.data.text_files import COMPRESSED
 from gpudeck.common.errors import UserError, suggest
 
@@ -19,6 +22,7 @@ _UNREAD = (
     *(".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".avro", ".orc", ".xml", ".h5", ".db", ".sqlite"),
     *(".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".br", *COMPRESSED),
 )
+_LISTED = 6
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|notice|citation|requirements)\.txt|dataset_infos?\.json", re.I
 )
@@ -57,7 +61,30 @@ def data_files(source: DataSource) -> list[str]:
             f"{unnamed[0]} lies beside {os.path.basename(splits[split][0])}, but its name gives "
             "no split. Put train or test in its name, move it away, or name the file to read."
         )
+    # With both dev.jsonl and validation.jsonl, each name stands for its own file.
+    for wanted in () if split == "train" else source.splits:
+        if exact := [p for p in splits[split] if has_word(os.path.relpath(p, folder), wanted)]:
+            return _readable(exact)
     return _readable(splits[split])
+
+
+def describe_files(source: DataSource) -> str | None:
+    """Say which of a folder's files are read and which are not, if it has more than one."""
+    if not os.path.isdir(source.name) or is_saved(source.name) or source.task == "asr":
+        return None
+    wholes = (replace(source, splits=(part.split, *source.splits[1:])) for part in slices(source))
+    read = dict.fromkeys(path for whole in wholes for path in data_files(whole))
+    others = [path for path in _candidates(source.name, source.task) if path not in read]
+    if len(read) + len(others) == 1:
+        return None
+
+    def listed(paths: Collection[str]) -> str:
+        names = [os.path.relpath(path, source.name) for path in islice(paths, _LISTED)]
+        return ", ".join(names) + (
+            f" and {len(paths) - _LISTED} more" if len(paths) > _LISTED else ""
+        )
+
+    return f"Files: {listed(read)}." + (f" Not read: {listed(others)}." if others else "")
 
 
 def _single_file(source: DataSource) -> str:

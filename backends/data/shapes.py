@@ -49,7 +49,9 @@ class Shape(NamedTuple):
 
 # Roles that only a chat has. With a column for any of them, plain text becomes turns.
 _CHAT_ROLES = ("system", "history", "tools", "chat_template_kwargs")
+ASKED = "is a question"  # stands among a row's values if its prompt is one that a user asks
 _REQUEST_ROLES = ("instruction", "query", "prompt", "input", "context")
+_SURELY_REPEATED = 32  # characters
 _AROUND_A_REQUEST = (*_CHAT_ROLES, "input", "context")
 
 
@@ -76,32 +78,47 @@ def _as_turns(value: Any, role: str) -> list[Turn]:
 
 
 def _request(row: Values) -> str | list[Turn]:
-    """Return what is asked: messages, or the text of each column that holds a part of it."""
-    given = [role for role in _REQUEST_ROLES if not is_empty(row.get(role))]
-    if "messages" in row and not is_empty(row["messages"]):
-        return read_turns(row["messages"])
-    if given and _is_turns(row[given[0]]):
-        return read_turns(row[given[0]])
+    """Return what is asked: text or messages, followed by any further input and context."""
+    given = [role for role in ("messages", *_REQUEST_ROLES) if not is_empty(row.get(role))]
+    turns = []
+    if given and (given[0] == "messages" or _is_turns(row[given[0]])):
+        turns = read_turns(row[given.pop(0)])
     parts: list[str] = []
     for role in given:
         listed = role == "context" and isinstance(row[role], list)
         for part in (as_text(each, role) for each in (row[role] if listed else [row[role]])):
-            if role in ("instruction", "input") and "instruction" in row:
-                parts.append(part)  # Alpaca's two are always both used
-            elif not any(part in earlier for earlier in parts):
+            earlier = (*parts, *(turn["content"] for turn in turns))
+            # A short text can occur in the prompt by chance, and Alpaca's two are always both used.
+            may_repeat = len(part) >= _SURELY_REPEATED and not (
+                role == "input" and "instruction" in row
+            )
+            if not (may_repeat and any(part in each for each in earlier)):
                 parts.append(part)
-    return "\n\n".join(parts)
+    if not turns:
+        return "\n\n".join(parts)
+    if parts:
+        if not (asking := [turn for turn in turns if turn["role"] == "user"]):
+            raise ValueError(f"the '{given[0]}' has no message of the user's to follow")
+        asking[-1]["content"] = "\n\n".join([asking[-1]["content"], *parts])
+    return turns
 
 
 def _is_chat(row: Values, *parts: Any) -> bool:
-    marks = (*_CHAT_ROLES, "instruction", "query")
+    marks = (*_CHAT_ROLES, "instruction", "query", ASKED)
     return any(role in row for role in marks) or any(map(_is_turns, parts))
 
 
 def _with_setting(row: Values, turns: list[Turn]) -> list[Turn]:
     """Put the row's system prompt and its history before the turns."""
     own = turns[:1] if turns and turns[0]["role"] == "system" else []
-    system = [] if is_empty(row.get("system")) else _as_turns(row["system"], "system")
+    given = row.get("system")
+    if (
+        isinstance(given, list)
+        and given
+        and all(isinstance(p, dict) and "type" in p for p in given)
+    ):
+        given = [{"role": "system", "content": given}]  # Anthropic's blocks of text
+    system = [] if is_empty(given) else _as_turns(given, "system")
     if own and system and own[0]["content"].strip() != system[0]["content"].strip():
         raise ValueError("the system column and the first message differ. Keep one of them")
     return [*(own or system), *read_history(row.get("history")), *turns[len(own) :]]
@@ -132,7 +149,12 @@ def _require_answer(turns: list[Turn], what: str) -> list[Turn]:
 
 def _chat(row: Values) -> Example:
     turns = _require_answer(read_turns(row["messages"]), "")
-    return {"messages": _with_setting(row, turns), **_shared_parts(row)}
+    example: Example = {"messages": _with_setting(row, turns), **_shared_parts(row)}
+    # Hermes's rows list their tools in the system prompt too, and a template would repeat them.
+    opening = example["messages"][0]["content"].partition("<tools>")[2]
+    if all(tool["function"]["name"] in opening for tool in example.get("tools", ())):
+        example.pop("tools", None)
+    return example
 
 
 def _last_answer(row: Values) -> Example:
@@ -146,7 +168,9 @@ def _last_answer(row: Values) -> Example:
 def _exchange(row: Values) -> Example:
     request = _request(row)
     answer = next(row[role] for role in ("completion", "output", "response") if role in row)
-    if not _is_chat(row, request, answer):
+    if isinstance(request, str) and isinstance(answer, str) and _is_chat(row):
+        answer = [{"role": "assistant", "content": answer}]  # even if its text is JSON of messages
+    if not _is_chat(row, request, None if isinstance(answer, str) else answer):
         return {"prompt": request, "completion": as_text(answer, "answer"), **_shared_parts(row)}
     prompt, completion = _request_turns(request), _as_turns(answer, "assistant")
     if completion[0]["role"] in ("system", "user"):  # the answer repeats the prompt
@@ -181,6 +205,8 @@ def _preference(row: Values) -> Example:
             at = min(common_length(chosen, rejected), len(chosen) - 1, len(rejected) - 1)
             at -= chosen[:at].endswith(" ")  # a space belongs to the word that follows it
             request, chosen, rejected = chosen[:at], chosen[at:], rejected[at:]
+        elif all(each.startswith(str(request)) and each != request for each in (chosen, rejected)):
+            chosen, rejected = chosen[len(request) :], rejected[len(request) :]
         return {"prompt": request, "chosen": chosen, "rejected": rejected, **_shared_parts(row)}
     prompt = _request_turns(request)
     chosen, rejected = _as_turns(chosen, "assistant"), _as_turns(rejected, "assistant")
@@ -224,6 +250,11 @@ def _only_chosen(shape: Shape) -> Shape:
         example = shape.rewrite(row)
         example["completion"] = example.pop("chosen")
         del example["rejected"]
+        if isinstance(shared := example["prompt"], str) and not _request(row):
+            # Two whole texts may part within the answer, which starts after the last speaker.
+            start = len("".join(shared.rpartition("Assistant:")[:2]))
+            example["prompt"] = shared[:start]
+            example["completion"] = shared[start:] + example["completion"]
         return example
 
     return shape._replace(rewrite=rewrite)

@@ -18,8 +18,10 @@ _SPLIT_OF = {
     word + ending: split
     for split, words in _WORDS.items()
     for word in words
-    for ending in ("", "set", "data")
+    for ending in ("", "set", "data", "split")
 }
+# A longer word that ends in "test" names that split, as in gsm8ktest, unless it is one of these.
+_ENGLISH = re.compile(r"(la|con|pro|at|de|grea|fas|shor|smar|ligh|brigh|hot|cu|sof|swee)test")
 _SLICE = re.compile(r"\s*([\w.-]+)\s*(?:\[\s*(-?[\d_]+%?)?\s*:\s*(-?[\d_]+%?)?\s*\])?\s*")
 
 
@@ -74,7 +76,12 @@ def splits_named_in(path: str, wanted: Collection[str]) -> list[str]:
             and f" {' '.join(_words(name))} " in f" {' '.join(words)} "
         ):
             return [name]
+    words = ["test" if w.endswith("test") and not _ENGLISH.fullmatch(w) else w for w in words]
     return list(dict.fromkeys(_SPLIT_OF[word] for word in words if word in _SPLIT_OF))
+
+
+def has_word(path: str, word: str) -> bool:
+    return word.lower() in _words(path)
 
 
 def choose_split(source: DataSource, present: Collection[str]) -> str | None:

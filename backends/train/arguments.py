@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from gpudeck.backends.protocol.documents import parse
 from gpudeck.backends.train.idle_arguments import PART_LIMITS, RETIRED, effective
 from gpudeck.backends.train.signatures import Argument
 from gpudeck.common.errors import UserError, suggest
@@ -113,6 +114,8 @@ def _typed(value: Any, argument: Argument) -> Any:
         return word
     if isinstance(value, str) and value.startswith(("{", "[")) and types & {"dict", "list"}:
         return json.loads(value)
+    if isinstance(value, str) and "," in value and "list" in types:
+        return [parse(word.strip(), "the command line") for word in value.split(",")]
     if isinstance(value, list | tuple):
         if "list" in types:
             return list(value)

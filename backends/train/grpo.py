@@ -24,6 +24,9 @@ def build(setup: ModelSetup, data: PreparedData) -> ResumableTrainer:
     options, about = setup.options, data.facts["data"]
     columns = [*about["columns"], *about["unused_columns"]]
     rewards: list[Any] = [load_reward(spec, columns) for spec in options.reward]
+    if scored := data.facts.get("eval_data"):
+        for spec in options.reward:
+            load_reward(spec, [*scored["columns"], *scored["unused_columns"]])
     tokenizers = [None] * len(rewards)
     if options.reward_model:  # first, as TRL's recipes give their reward_weights in that order
         folders = model_folders(options.reward_model)

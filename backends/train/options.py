@@ -21,7 +21,7 @@ from gpudeck.backends.train.declared_options import DeclaredOptions
 from gpudeck.backends.train.option_conflicts import refuse_idle_options
 from gpudeck.backends.train.sample_prompts import read_prompts
 from gpudeck.backends.train.settings import BATCH_KEYS, TRAIN_BATCH
-from gpudeck.backends.train.signatures import trainer_arguments
+from gpudeck.backends.train.signatures import trainer_arguments, trainer_knows
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import spellings
 
@@ -65,6 +65,12 @@ class Options(DeclaredOptions):
             raise UserError("KTO needs a batch of 2 or more.", key=TRAIN_BATCH)
         if arguments.get("packing_strategy") == "ffd":  # its name in older recipes
             arguments["packing_strategy"] = "bfd"
+        losses = arguments.get("loss_type") or []
+        for loss in [losses] if isinstance(losses, str) else losses:
+            if "${" not in str(loss) and not trainer_knows(python, self.method, str(loss)):
+                raise UserError(
+                    f"loss_type: TRL has no loss '{loss}' for this task.", key="loss_type"
+                )
         refuse_idle_options(self, arguments)
         return arguments
 
@@ -97,12 +103,13 @@ class Options(DeclaredOptions):
         tallies = [check_source(context, part.source, key) for part in self.train_parts()]
         for tally in filter(None, tallies):
             self.confirm_task(tally)
-        for part in self.eval_parts():
-            key = "eval_dataset" if self.eval_dataset else "dataset_eval_split"
-            check_source(context, part.source, "eval_datasets" if self.eval_datasets else key)
+        key = "eval_dataset" if self.eval_dataset else "dataset_eval_split"
+        key = "eval_datasets" if self.eval_datasets else key
+        held_out = [check_source(context, part.source, key) for part in self.eval_parts()]
         if self.sample_prompts and not context.pending(self.sample_prompts):
             read_prompts(context.path(self.sample_prompts))
-        self._check_rewards(context, tallies)
+        for group in filter(None, (tallies, held_out)):
+            self._check_rewards(context, group)
         check_output(self, context, "train", inputs=self.inputs(), in_place=True)
 
     def confirm_task(self, tally: Tally) -> None:

@@ -13,6 +13,7 @@ import subprocess
 import sys
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
 _COMMON = ("transformers/trainer_utils.py", "transformers/training_args.py")
@@ -64,6 +65,19 @@ def trainer_arguments(python: str, task: str) -> dict[str, Argument] | None:
         for node in definition.body
         if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
     }
+
+
+@cache
+def trainer_knows(python: str, task: str, word: str) -> bool:
+    """Say whether TRL's code for a task has this word as a value. If it cannot be read, it may."""
+    try:
+        folder = Path(_origins(python).get("trl") or "").parent / "trainer"
+        source = b"".join(
+            (folder / f"{task}_{part}.py").read_bytes() for part in ("trainer", "config")
+        )
+    except OSError:
+        return True
+    return os.fsencode(f'"{word}"') in source
 
 
 @cache

@@ -19,6 +19,7 @@ from gpudeck.backends.inference.loading import model_folders
 from gpudeck.backends.outputs.cards import write_card
 from gpudeck.backends.outputs.manifest import read_record
 from gpudeck.backends.outputs.staging import STAGING
+from gpudeck.backends.protocol.requirements import require
 from gpudeck.backends.sources.checkpoints import STATE, checkpoint_step, has_weights
 from gpudeck.backends.train import deepspeed_zero, reporting
 from gpudeck.backends.train.allocator import keep_freed_memory
@@ -48,6 +49,8 @@ def train(options: Options) -> dict[str, Any]:
     given = with_batches(options.arguments(), record.get("batches", {}), options.task)
     checkpoint = resume_point(output, given.pop("resume_from_checkpoint", None))
     given.pop("enable_jit_checkpoint", None)  # every run saves at SIGTERM
+    if given.get("use_liger_kernel"):  # the Trainer would find out only after loading the model
+        require("train", {"liger_kernel": ""})
     # Each method is a module with the `Config` that it takes and a `build` for its trainer.
     method = import_module(f"gpudeck.backends.train.{options.method}")
     chosen = settings(given, task=options.method, evaluates=options.evaluates, hardware=_hardware())
@@ -189,6 +192,12 @@ def _as_user_errors() -> Iterator[None]:
         yield
     except (ValueError, NotImplementedError) as error:
         raise UserError(f"The trainer refuses these settings: {error}") from None
+    except ImportError as error:
+        raise UserError(
+            f"These settings need a package that is missing: {str(error).strip()} Install it, or "
+            "turn off what asks for it, such as --attn-implementation.",
+            cause="missing_module",
+        ) from None
     except torch.OutOfMemoryError:
         raise UserError(
             "CUDA ran out of memory while the model was loaded. Use --qlora, --dtype bfloat16 or "

@@ -12,6 +12,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from itertools import islice
 
 from gpudeck.backends.data.examples import LocatedExample, read_examples
+from gpudeck.backends.data.folders import describe_files
 from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.train.preparation.data_report import DataReport
 from gpudeck.backends.train.preparation.row_maker import Outcome, Row, RowMaker
@@ -20,6 +21,14 @@ from gpudeck.common.errors import UserError
 _CHUNK = 256  # the examples that a process is given at a time
 _Made = tuple[str, Outcome | str]  # an example's place, and its outcome or its fault
 _forked: list[RowMaker] = []  # how forked processes get the maker, which cannot be pickled
+_NEVER_STOPS = (
+    "The chat template does not end a turn with a special token of this tokenizer's, so the model "
+    "will not learn to stop. Give --chat-template-path a model, whose tokens are then added."
+)
+
+
+class HasWeights(Exception):
+    """Raised at a chat that weighs its turns, whose file is meant for an assistant-only loss."""
 
 
 def text_rows(
@@ -41,6 +50,8 @@ def text_rows(
             report.is_chat = "messages" in found.example or isinstance(
                 found.example.get("prompt"), list
             )
+            if not maker.encoding.assistant_only and _has_weights(found):
+                raise HasWeights
             yield found
             if enough(found):
                 return
@@ -59,7 +70,13 @@ def text_rows(
         if outcome.row is not None:
             any_row = True
             yield outcome.row
-    report.notes |= maker.encoder.notes
+    if (
+        report.is_chat
+        and maker.encoding.method != "reward"
+        and not maker.encoder.template.ends_turns
+    ):
+        report.notes[_NEVER_STOPS] = None
+    report.notes |= dict.fromkeys(filter(None, [describe_files(source)])) | maker.encoder.notes
     if not any_row:
         raise _nothing_left(source, report, maker.encoding.max_length)
 
@@ -71,6 +88,10 @@ def speech_rows(clips: Iterator[LocatedExample]) -> Iterator[Row]:
         identity = clip["bytes"] or os.fsencode(f"{clip['path']} {clip.get('offset')}")
         key = int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest(), "big", signed=True)
         yield {"audio": clip, "text": example["text"], "key": key}
+
+
+def _has_weights(found: LocatedExample) -> bool:
+    return any("trained" in turn for turn in found.example.get("messages", ()))
 
 
 def _nothing_left(source: DataSource, report: DataReport, limit: int | None) -> UserError:

@@ -18,7 +18,7 @@ from gpudeck.backends.train.preparation.data_report import (
     DataReport,
     shown_examples,
 )
-from gpudeck.backends.train.preparation.making import speech_rows, text_rows
+from gpudeck.backends.train.preparation.making import HasWeights, speech_rows, text_rows
 from gpudeck.backends.train.preparation.row_maker import Row, RowMaker
 from gpudeck.backends.train.preparation.text_setup import encoding_of, training_tokenizer
 from gpudeck.common.errors import UserError
@@ -39,14 +39,22 @@ class _Sample:
     def read(self, parts: list[Part], limit: int | None) -> dict[str, Any]:
         """Read an equal share of the sample from each part, and return the facts."""
         for part in parts:
-            own = DataReport()
-            self.rows += self._rows(part, limit, own, len(parts))
+            try:
+                rows = list(self._rows(part, limit, own := DataReport(), len(parts), self._maker))
+            except HasWeights:
+                assert self._maker
+                encoding = replace(self._maker.encoding, assistant_only=True)
+                maker = RowMaker(self._maker.encoder.tokenizer, encoding)
+                rows = list(self._rows(part, limit, own := DataReport(), len(parts), maker))
+            self.rows += rows
             self.report.add(own)
         max_length = self._maker.encoding.max_length if self._maker else None
         facts = self.report.facts((part.source.name for part in parts), max_length)
         return facts | {"sample": self.is_partial}
 
-    def _rows(self, part: Part, limit: int | None, report: DataReport, among: int) -> Iterator[Row]:
+    def _rows(
+        self, part: Part, limit: int | None, report: DataReport, among: int, maker: RowMaker | None
+    ) -> Iterator[Row]:
         source, most, size = replace(part.source, streamed=True), SAMPLE_ROWS // among, 0
 
         def enough(found: LocatedExample) -> bool:
@@ -57,8 +65,8 @@ class _Sample:
             self.is_partial |= stops
             return stops
 
-        if self._maker:
-            yield from text_rows(source, limit, self._maker, report, enough=enough)
+        if maker:
+            yield from text_rows(source, limit, maker, report, enough=enough)
             return
         check = transcript_check(self._folders, self._options)
         yield from speech_rows(read_clips(source, min(limit or most, most), check, report))

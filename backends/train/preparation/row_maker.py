@@ -112,6 +112,8 @@ class RowMaker:
     def _answers(self, example: Example, names: tuple[str, ...]) -> Outcome:
         """Return the prompt and these answers to it, each within its limit and together too."""
         how, whole = self.encoding, dict(example)
+        if not example["prompt"]:
+            raise ValueError("the answers have no prompt. Name its column with --prompt-column")
         prompt, answers = self.encoder.answers(example, [whole[name] for name in names])
         length = len(prompt) + max(map(len, answers))
         prompt = prompt[-(how.max_prompt_length or 0) :]

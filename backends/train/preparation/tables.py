@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from gpudeck.backends.train.preparation.data_report import (
     DataReport,
     shown_examples,
 )
-from gpudeck.backends.train.preparation.making import speech_rows, text_rows
+from gpudeck.backends.train.preparation.making import HasWeights, speech_rows, text_rows
 from gpudeck.backends.train.preparation.row_maker import Row, RowMaker
 from gpudeck.backends.train.preparation.text_setup import Encoding, encoding_of, training_tokenizer
 from gpudeck.backends.train.preparation.token_cache import cached_table, shared_folder
@@ -135,7 +136,10 @@ class _TableBuilder:
         key = _digest(source, limit, encoding, content, "" if is_speech else self._what_encodes())
         # Clips are not copied, so their table is cheap and would not notice that they changed.
         folder = self._scratch if is_speech else shared_folder() or self._scratch
-        path, report, reused = cached_table(folder, key, rows)
+        try:
+            path, report, reused = cached_table(folder, key, rows)
+        except HasWeights:
+            return self._table(source, limit, replace(encoding, assistant_only=True))
         # The library writes what it derives from a table beside it, which must not be the cache.
         with suppress(FileExistsError):
             (self._scratch / path.name).symlink_to(path)

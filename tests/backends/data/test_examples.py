@@ -107,7 +107,14 @@ def test_any_text_survives_a_csv_file(tmp_path_factory, texts):
     ("task", "row", "example"),
     [
         ("lm", {"id": 1, "text": "Hi"}, {"text": "Hi"}),
-        ("lm", {"question": "Hi", "answer": 4}, {"prompt": "Hi", "completion": "4"}),
+        (
+            "lm",
+            {"question": "Hi", "answer": 4},
+            {
+                "prompt": [{"role": "user", "content": "Hi"}],
+                "completion": [{"role": "assistant", "content": "4"}],
+            },
+        ),
         ("lm", {"messages": [USER, ASSISTANT]}, {"messages": [USER, ASSISTANT]}),
         ("lm", {"messages": json.dumps([USER, ASSISTANT])}, {"messages": [USER, ASSISTANT]}),
         (

@@ -1,6 +1,7 @@
 import pytest
 
 from gpudeck.backends.data.examples import read_examples
+from gpudeck.backends.data.folders import describe_files
 from gpudeck.backends.data.source import DataSource
 from gpudeck.common.errors import UserError
 from tests.support.tiny import write_rows
@@ -24,6 +25,8 @@ def read(tmp_path):
         "testSet",
         "MyTestData",
         "testset",
+        "gsm8ktest",
+        "valsplit",
         "held_out",
         "holdout-2",
         "Testing/a",
@@ -52,6 +55,13 @@ def test_a_file_that_looks_held_out_is_not_trained_on(read, tmp_path, name):
 def test_no_data_file_is_passed_over_in_silence(read, other, message):
     with pytest.raises(UserError, match=message):
         read("train.jsonl", other)
+
+
+def test_a_split_is_the_file_of_that_very_name_and_the_others_are_named(read, tmp_path):
+    assert read("train.jsonl", "test.jsonl", "holdout.jsonl", split="holdout") == ["holdout.jsonl"]
+    assert read(split="train+test") == ["train.jsonl", "test.jsonl"]
+    said = describe_files(DataSource(str(tmp_path)))
+    assert said == "Files: train.jsonl. Not read: holdout.jsonl, test.jsonl."
 
 
 def test_a_split_may_have_a_name_of_its_own(read):

@@ -150,7 +150,37 @@ def test_each_format_of_tool_call_becomes_the_same_conversation(read, row):
         (
             "lm",
             {"question": "Who?", "context": "Ann.", "answer": True},
-            {"prompt": "Who?\n\nAnn.", "completion": "true"},
+            {"prompt": [turn("user", "Who?\n\nAnn.")], "completion": [turn("assistant", "true")]},
+        ),
+        (
+            "lm",
+            {"prompt": "Even? Say 1 or 0.", "input": "1", "completion": " 0"},
+            {"prompt": "Even? Say 1 or 0.\n\n1", "completion": " 0"},
+        ),
+        (
+            "lm",
+            {"prompt": [S, U], "context": "Ann.", "completion": [A]},
+            {"prompt": [S, turn("user", "Hi\n\nAnn.")], "completion": [A]},
+        ),
+        (
+            "lm",
+            {"instruction": "Hi", "output": json.dumps([U, A])},
+            {"prompt": [U], "completion": [turn("assistant", json.dumps([U, A]))]},
+        ),
+        (
+            "lm",
+            {"system": [{"type": "text", "text": "Be kind"}], "messages": [U, A]},
+            {"messages": [S, U, A]},
+        ),
+        (
+            "lm",
+            {"chosen": "Human: Hi\nAssistant: No, sir", "rejected": "Human: Hi\nAssistant: No!"},
+            {"prompt": "Human: Hi\nAssistant:", "completion": " No, sir"},
+        ),
+        (
+            "dpo",
+            {"prompt": "Hi:", "chosen": "Hi: yes", "rejected": "Hi: no"},
+            {"prompt": "Hi:", "chosen": " yes", "rejected": " no"},
         ),
         (
             "lm",
@@ -274,3 +304,36 @@ def test_a_table_does_not_give_a_call_the_arguments_of_others(tmp_path, kind):
     (table.to_parquet if kind == "parquet" else table.save_to_disk)(path)
     found = [each.example["messages"][1]["calls"][0] for each in read_examples(DataSource(path))]
     assert [call["arguments"] for call in found] == [{"a": 0.3}, {"b": "x"}]
+
+
+@pytest.mark.parametrize("named", [{}, {"prompt": "instruction"}])
+def test_naming_a_column_keeps_the_rest_of_an_alpaca_row(read, named):
+    row = {"instruction": "Translate", "input": "cat", "reply": "Hello"}
+    found = read(row, columns={"completion": "reply", **named})
+    assert found == [{"prompt": [turn("user", "Translate\n\ncat")], "completion": [A]}]
+
+
+@pytest.mark.parametrize(
+    ("row", "fields"),
+    [
+        ({"ask": "Translate", "input": "cat", "output": "chat"}, {"columns": {"prompt": "ask"}}),
+        ({"instruction": "Solve it.", "question": "1+1?"}, {"task": "grpo"}),
+    ],
+)
+def test_half_a_prompt_is_never_left_out(read, row, fields):
+    with pytest.raises(UserError, match="would leave out"):
+        read(row, **fields)
+
+
+def test_results_follow_the_order_of_their_calls(read):
+    calls = [{"id": name, "function": CALL} for name in "ab"]
+    results = [turn("tool", name, tool_call_id=name) for name in "ba"]
+    (found,) = read({"messages": [U, turn("assistant", tool_calls=calls), *results, A]})
+    assert [each["content"] for each in found["messages"][2:4]] == ["a", "b"]
+
+
+def test_what_a_template_adds_is_not_there_twice(read):
+    system = turn("system", f"Use <tools>{json.dumps(TOOLS)}</tools>")
+    wrapped = turn("tool", "<tool_response>\n1\n</tool_response>\n<tool_response>2</tool_response>")
+    found = read({"messages": [system, U, A, wrapped, A2], "tools": TOOLS})
+    assert found == [{"messages": [system, U, A, turn("tool", "1"), turn("tool", "2"), A2]}]

@@ -122,3 +122,10 @@ def test_shrinking_the_batch_keeps_the_examples_in_a_step_and_ends_at_one(batch,
         assert smaller[TRAIN_BATCH] * smaller[ACCUMULATION] == batch * accumulation
         current = smaller
     assert current[TRAIN_BATCH] == 1
+
+
+def test_a_list_may_have_commas_and_a_loss_must_exist():
+    found = arguments(task="dpo", loss_type="sigmoid,sft", loss_weights="1, 0.5")
+    assert (found["loss_type"], found["loss_weights"]) == (["sigmoid", "sft"], [1, 0.5])
+    with pytest.raises(UserError, match="no loss 'sigmod'"):
+        arguments(task="dpo", loss_type="sigmod")

@@ -192,3 +192,28 @@ def test_a_model_is_saved_with_the_token_that_ends_its_turn(model, tmp_path, lor
     end = AutoTokenizer.from_pretrained(model).convert_tokens_to_ids("<|eot_id|>")
     for folder in tmp_path / "out", tmp_path / "out/checkpoint-1":
         assert end in json.loads((folder / "generation_config.json").read_text())["eos_token_id"]
+
+
+def test_one_weighted_chat_makes_its_whole_file_the_assistants(model, prepared, tmp_path):
+    rows = [chat("a", "b"), chat("c", "d")]
+    rows[1]["messages"][1]["weight"] = 1
+    path = write_rows(tmp_path / "d.jsonl", rows)
+    for facts in previewed(model, dataset=path), prepared(dataset=path).facts:
+        assert [each["trained"] for each in facts["data"]["examples"]] == [
+            "b<|eot_id|>",
+            "d<|eot_id|>",
+        ]
+        assert facts["data"]["rows"] == 2
+
+
+def test_a_template_in_which_the_model_cannot_stop_is_pointed_out(model, tmp_path):
+    path = write_rows(tmp_path / "d.jsonl", [chat("a", "b")])
+    assert previewed(model, dataset=path)["data"]["notes"] == []
+    (note,) = previewed(model, dataset=path, chat_template=trl_template("gemma"))["data"]["notes"]
+    assert "will not learn to stop" in note
+
+
+def test_preferences_between_answers_to_nothing_are_refused(prepared, tmp_path):
+    path = write_rows(tmp_path / "d.jsonl", [{"title": "Hi", "chosen": "Yes", "rejected": "No"}])
+    with pytest.raises(UserError, match="have no prompt"):
+        prepared(dataset=path, task="dpo")

@@ -11,10 +11,16 @@ from tests.support.tiny import write_rows
 
 @pytest.fixture
 def check(model, tmp_path):
-    def check(source, spec="r.py:score"):
+    def check(source, spec="r.py:score", **more):
         (tmp_path / "r.py").write_text(source)
         write_rows(tmp_path / "d.jsonl", [{"prompt": "1+1", "solution": "2"}])
-        values = {"model": str(model), "dataset": "d.jsonl", "task": "grpo", "reward": [spec]}
+        values = {
+            "model": str(model),
+            "dataset": "d.jsonl",
+            "task": "grpo",
+            "reward": [spec],
+            **more,
+        }
         build(Options, values).check(CheckContext(str(tmp_path), sys.executable))
 
     return check
@@ -45,3 +51,9 @@ def test_a_plain_function_is_checked_without_running_its_file(check, tmp_path):
     assert not (tmp_path / "ran").exists()
     check("open('ran', 'w')\nprint('hello')\nscore = lambda completions, **kwargs: []")
     assert (tmp_path / "ran").exists()
+
+
+def test_held_out_data_needs_the_functions_columns_too(check, tmp_path):
+    held_out = write_rows(tmp_path / "e.jsonl", [{"prompt": "2+2"}])
+    with pytest.raises(UserError, match="needs 'solution'"):
+        check("def score(completions, solution, **kwargs): ...", eval_dataset=held_out)

@@ -253,3 +253,11 @@ def test_a_gpu_trains_in_mixed_precision(recipe):
     run_backend("train", **recipe, processes=1)
     args = torch.load(recipe["output"] / "training_args.bin", weights_only=False)
     assert not args.use_cpu and args.bf16 == (torch.cuda.get_device_capability()[0] >= 8)
+
+
+@pytest.mark.parametrize(
+    "asked", [{"attn_implementation": "flash_attention_2"}, {"use_liger_kernel": True}]
+)
+def test_a_missing_kernel_is_named_with_its_fix(recipe, asked):
+    with pytest.raises(UserError, match=r"(?i)flash|liger"):
+        run_backend("train", **recipe, **asked)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from gpudeck.engine.actions.control import Warn, report_refusals
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs.checkpoint_owners import forget_removed
+from gpudeck.engine.jobs.checkpoint_owners import before_deleting_logs
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.timeline import forget_removed
 from gpudeck.engine.model.state import ENDED
 from gpudeck.engine.snapshots.old_trees import old_trees
 from gpudeck.engine.store.queries import FINISHED, Reader, in_ids
@@ -51,6 +52,7 @@ def remove(store: Store, ids: Sequence[int], warn: Warn) -> list[int]:
 
     records, refusals = store.write(forget)
     report_refusals(refusals, bool(records), warn)
+    before_deleting_logs(store.deck, lambda since: records)
     for record in records:
         _delete_folder(store.deck, record, warn)
     if records:
@@ -88,6 +90,12 @@ def collect_garbage(store: Store, older_than: float, *, dry_run: bool = False) -
     files = [f"{top}/{name}" for s in snapshots for top, _, names in os.walk(s) for name in names]
     freed = Freed(len(logs), len(snapshots), sum(map(os.path.getsize, logs + files)))
     if not dry_run:
+        before_deleting_logs(
+            store.deck,
+            lambda since: store.read(
+                lambda reader: reader.records(f"{old} AND ended_at >= ?", since)
+            ),
+        )
         for path in logs:
             os.unlink(path)
         for path in snapshots:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder, DeckIdentity
-from gpudeck.engine.jobs import venvs
+from gpudeck.engine.jobs import timeline, venvs
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
 from gpudeck.engine.jobs.masking import note_secrets
@@ -128,8 +128,9 @@ class Supervisor:
         )
         if changes:
             changes.tell()
-        owners.register()
+        timeline.register(self._deck, record)
         child = self._spawn(invocation)
+        owners.begin()
         self._stopwatch, self._tree.main_pid = Stopwatch(), child.pid
         observer = Observer(
             record,
@@ -137,7 +138,7 @@ class Supervisor:
             self._settings,
             earlier,
             secrets,
-            wrote=owners.wrote,
+            owners=owners,
             changes=changes,
         )
         observer.begin(child.pid, invocation.command)

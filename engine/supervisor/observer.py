@@ -11,16 +11,16 @@ from typing import Any
 from gpudeck.common.secrets import Secrets
 from gpudeck.common.units import format_duration, format_size
 from gpudeck.engine.jobs import provenance
-from gpudeck.engine.jobs.checkpoint_owners import output_of
+from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.path_claims import output_of
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.usage import UsageWriter
 from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.probes.processes import TICKS, Process, read_process
 from gpudeck.engine.readers.failures.diagnosis import Ending
-from gpudeck.engine.readers.files.checkpoints import Checkpoint
 from gpudeck.engine.readers.summary.run_reader import RunReader
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.snapshots.changes import ChangeTracker
@@ -58,11 +58,11 @@ class Observer:
         earlier: RunSummary | None,
         secrets: Secrets,
         *,
-        wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
+        owners: CheckpointOwners | None = None,
         changes: ChangeTracker | None = None,
     ) -> None:
         self._record, self._folder, self._settings = record, folder, settings
-        self._mask, self._changes = secrets.mask, changes
+        self._mask, self._owners, self._changes = secrets.mask, owners, changes
         options, started = record.spec.options, record.attempt.started_at
         self.status = Status(started)
         self.notice: str | None = None  # what the supervisor is waiting for
@@ -90,7 +90,7 @@ class Observer:
                 patterns=settings.patterns,
                 started_at=started,
                 earlier=earlier,
-                wrote=wrote,
+                wrote=owners.wrote if owners else lambda checkpoint: True,
                 may_skim=record.spec.experiment.prune is None,  # it is ranked while it runs
             )
             self._keep_summary(self._reader.summary)
@@ -159,13 +159,17 @@ class Observer:
                     self._reader.finish(**ending._asdict())
                     self._keep_summary(self._reader.summary)
 
+        def judge_checkpoints() -> None:
+            if self._owners and self._reader:
+                self._owners.finish(self._reader.folder.scan.checkpoints, self._summary.checkpoint)
+
         def compare_files() -> None:
             if self._changes:
                 diverged = self._summary.diagnosis is not None
                 self._changes.finish(succeeded=ending.exit_code == 0 and not diverged)
                 self._write_facts()
 
-        self._thread.start(lambda: self._guarded(read_rest, compare_files))
+        self._thread.start(lambda: self._guarded(read_rest, judge_checkpoints, compare_files))
         self._guarded(self._usage.flush)
         self.status = self.status._replace(memory=None)
 

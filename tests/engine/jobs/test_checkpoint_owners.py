@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.decks import UNTIL_GO, in_state, log_of, logged, started
+from tests.support.decks import UNTIL_GO, gpudeck, in_state, log_of, logged, started
 from tests.support.projects import printed, write_files
 
 
@@ -106,8 +106,7 @@ def test_a_checkpoint_far_beyond_the_steps_that_it_reported_is_not_resumed(deck,
 
 def test_a_checkpoint_that_a_lost_attempt_never_reported_is_found(deck):
     lost = started(deck, job(deck, f"{UNTIL_GO}; echo a >out/ckpt-7.pt"))
-    supervisor = int(Path(f"/proc/{lost.pid}/stat").read_text().split()[3])
-    os.kill(supervisor, signal.SIGKILL)
+    kill_supervisor(lost)
     Path("go").touch()
     in_state(deck, lost, "lost")
     assert retried(deck, lost) == ["from ckpt-7.pt"]
@@ -122,6 +121,69 @@ def test_the_newest_is_found_among_many_samples_and_deep_down(deck):
     """
     write_files({"train.sh": script})
     assert retried(deck, job(deck, "sh train.sh")) == ["from ckpt-300.pt"]
+
+
+def kill_supervisor(running):
+    os.kill(int(Path(f"/proc/{running.pid}/stat").read_text().split()[3]), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("forget", [("rm", 2), ("gc", "--older-than", "0")])
+@pytest.mark.parametrize("when", ["ended", "running", "lost"])
+@pytest.mark.parametrize("output", ["out", None])
+def test_a_rivals_checkpoint_stays_its_own_once_it_is_deleted(deck, forget, when, output):
+    ours = started(deck, job(deck, f"echo a >out/ckpt-1.pt; echo ready; {UNTIL_GO}"))
+    logged(deck, ours, "ready")
+    if when == "lost":
+        kill_supervisor(ours)
+    theirs = "sleep 0.05; d=ou; echo b >${d}t/ckpt-9.pt; echo saved ${d}t/ckpt-9.pt"
+    deck.wait(deck.run(theirs, output=output, gpus=0))
+    if when == "running":
+        gpudeck(*forget)
+    Path("go").touch()
+    deck.wait(ours)
+    if when != "running":
+        gpudeck(*forget)
+    assert retried(deck, ours) == ["from ckpt-1.pt"]
+
+
+def test_its_own_checkpoint_stays_its_own_once_the_logs_and_its_rival_are_deleted(deck):
+    other = started(deck, deck.run(UNTIL_GO, output="out", gpus=0))
+    (failed,) = deck.wait(job(deck, "echo a >out/ckpt-1.pt; echo saved out/ckpt-1.pt"))
+    deck.wait(deck.cancel(other))
+    gpudeck("gc", "--older-than", "0")
+    deck.remove(other)
+    assert retried(deck, failed) == ["from ckpt-1.pt"]
+
+
+WAYS_TO_SAVE = [
+    "echo a >out/last.ckpt; echo saved out/last.ckpt",
+    "echo Saving to out/last.ckpt; sleep 0.2; echo a >out/last.ckpt",
+    """echo a >out/last.ckpt; echo '{"checkpoint": "out/last.ckpt"}' >>$GPUDECK_EVENTS""",
+]
+
+
+@pytest.mark.parametrize("save", WAYS_TO_SAVE)
+def test_a_checkpoint_that_a_rival_silently_wrote_over_is_not_resumed(deck, save):
+    ending = "echo the last is out/last.ckpt"
+    failed = started(deck, job(deck, f"{save}; echo ready; {UNTIL_GO}; {ending}"))
+    logged(deck, failed, "ready")
+    deck.wait(deck.run("sleep 0.2; echo b >out/last.ckpt", output="out", gpus=0))
+    Path("go").touch()
+    assert retried(deck, failed) == ["from "]
+
+
+@pytest.mark.parametrize("save", WAYS_TO_SAVE)
+def test_a_checkpoint_that_it_saved_again_beside_a_silent_rival_is_resumed(deck, save):
+    other = started(deck, deck.run(UNTIL_GO, output="out", gpus=0))
+    failed = job(deck, f"{save}; echo on; sleep 1.2; {save}; echo on")
+    assert retried(deck, failed) == ["from last.ckpt"]
+    deck.cancel(other)
+
+
+def test_a_checkpoint_that_was_replaced_by_a_copy_as_old_as_the_job_is_not_resumed(deck):
+    (failed,) = deck.wait(job(deck, "echo b >theirs; sleep 0.05; echo a >out/last.ckpt"))
+    deck.wait(deck.run("cp -p theirs out/last.ckpt"))
+    assert retried(deck, failed) == ["from "]
 
 
 def test_removing_jobs_leaves_no_links_to_them(deck):

@@ -86,6 +86,7 @@ class _File:
     ) -> None:
         self.environment, self.gpus, self.budget = environment, gpus, budget
         self.variables, self.folder = experiment.variables, experiment.folder
+        self.path = os.path.realpath(experiment.top.path)
         self.group = self._top_level(experiment, "group", stem_of(experiment.top), label)
         self.root = absolute(self._top_level(experiment, "output", "runs", o.text), self.folder)
         self.named = {d.name: [_Job(self, d, p) for p in d.points()] for d in experiment.jobs}
@@ -182,7 +183,9 @@ class _Job:
                 folder=self.file.folder,
                 sweep=definition.name if self.point else None,
                 params=resolve_parameters(fill_all(dict(self.point), scope)),
-                experiment=ExperimentFacts(prune=self._pruning(scope)),
+                experiment=ExperimentFacts(
+                    prune=self._pruning(scope), file=self.file.path if self.point else None
+                ),
                 locate=definition.locate,
             )
             links = tuple(self._links)

@@ -20,6 +20,7 @@ class ExperimentFacts(NamedTuple):
     prune: Mapping[str, Any] | None = None  # the options of its sweep's `PruneRule`
     pool: str | None = None  # shared by the runs that pruning compares with one another
     swift: SwiftTask | None = None
+    file: str | None = None  # the real path of the file that has its sweep
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value is not None}

@@ -11,6 +11,7 @@ from gpudeck.engine.experiments.pruning import Pruner
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.runtime.cancel_requests import CancelRequests
 from gpudeck.engine.runtime.notifier import Notifier
+from gpudeck.engine.runtime.sweep_marks import SweepMarks
 from gpudeck.engine.settings.config_file import (
     Settings,
     last_settings,
@@ -32,7 +33,7 @@ class Dispatcher:
         self._store = Store(deck, warn=_log)
         self._before_targets: list[DaemonStep] = [CancelRequests(), Pruner(deck)]
         self._target_steps: dict[str, DaemonStep] = {}  # each starts when it is first needed
-        self._after_targets: list[DaemonStep] = [Notifier(deck)]
+        self._after_targets: list[DaemonStep] = [SweepMarks(), Notifier(deck)]
         self._checked = False
 
     def run_pass(self) -> tuple[float | None, str | None]:

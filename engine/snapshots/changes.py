@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import zlib
@@ -11,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from gpudeck.engine.jobs.folder import AttemptFolder, read_json
+from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.processes import Process
@@ -23,25 +22,20 @@ from gpudeck.engine.snapshots.copies import (
     watched_files,
 )
 from gpudeck.engine.snapshots.frozen_code import FrozenCode, HookNote
+from gpudeck.engine.snapshots.inputs import Inputs
 
 _BEFORE_THE_START = 5000  # files; the rest are looked at when the job has ended
 _MOST_RECORDED = 1000
-_PROSE = (".md", ".rst", ".tex", ".ipynb", ".gitignore")
 _TABLES = (".csv", ".tsv", ".jsonl", ".txt", ".log", ".db", ".sqlite")
 _GONE = "gone"
 
 
 class ChangeTracker:
-    """Compares the project with the snapshot, before one attempt starts and after it ends.
-
-    The first point of a sweep to succeed leaves what it found in the snapshot, where the others
-    compare it with their own.
-    """
+    """Compares the project with the snapshot, before one attempt starts and after it ends."""
 
     def __init__(self, record: Record, folder: AttemptFolder, frozen: FrozenCode) -> None:
         self._record, self._folder, self._frozen = record, folder, frozen
         sweep = zlib.crc32(os.fsencode(f"{record.spec.options.group}/{record.spec.sweep}"))
-        self._first = f"{frozen.snapshot}/first-{sweep:08x}.json"
         if record.spec.sweep:
             frozen.share_outputs(f"{frozen.snapshot}/outputs-{sweep:08x}")
         files = islice(watched_files(frozen.snapshot), _BEFORE_THE_START)
@@ -59,7 +53,7 @@ class ChangeTracker:
         self._frozen.inspect(processes)
         return len(self._frozen.unhooked) > known
 
-    def finish(self, succeeded: bool) -> None:
+    def finish(self) -> None:
         """Look at every file again, and at what the hook noted."""
         self._notes = self._frozen.notes()
         self._read_live = self._noted("read")
@@ -71,37 +65,15 @@ class ChangeTracker:
                 self._changed_at[file.name] = self._changed(file.name)
             elif version != self._before.get(file.name):
                 self._during.append(file.name)
-        if succeeded and self._record.spec.sweep and not os.path.exists(self._first):
-            own = f"{self._first}.{self._record.id}"
-            with suppress(OSError):
-                with open(own, "w") as written:
-                    json.dump({"job": self._record.id, "files": self._before}, written)
-                with suppress(FileExistsError):
-                    os.link(own, self._first)
-                os.unlink(own)
+        if self._record.spec.sweep:
+            self._inputs().save(self._folder)
 
     def mark(self) -> str | None:
-        """Return the words that set this run apart in a list, if anything does."""
+        """Return the words that set this run apart in a list, whatever its siblings ran with."""
         if stale := self._perhaps_stale():
-            return f"ran {_listed(stale, 2)} as queued, though it changed while the job ran"
-        is_point = bool(self._record.spec.sweep)
-        outputs = self._frozen.outputs() if is_point else set()
-
-        def inputs(names: Iterable[str]) -> list[str]:
-            return [name for name in names if name not in outputs and self._may_be_read(name)]
-
-        changed = inputs(self._during or ()) if is_point else []
-        unsure = [name for name in changed if name.endswith(INPUTS) or name in self._read_live]
-        if is_point and (first := read_json(self._first)):
-            ours, theirs = self._before, first["files"]
-            differing = (name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
-            if names := inputs(name for name in differing if name not in unsure):
-                other = (
-                    "its first attempt" if first["job"] == self._record.id else f"#{first['job']}"
-                )
-                return f"ran with another {_listed(names, 2)} than {other}"
-        if unsure:
-            return f"may have run with another {_listed(unsure, 2)}, which changed while it ran"
+            return f"ran {listed(stale, 2)} as queued, though it changed while the job ran"
+        if unsure := self._unsure():
+            return f"may have run with another {listed(unsure, 2)}, which changed while it ran"
         if self._frozen.unhooked and any(name.endswith(".py") for name in self._before):
             return "ran the live code, which was edited after it was queued"
         return None
@@ -118,16 +90,16 @@ class ChangeTracker:
                 for line in self._frozen.unhooked
             ),
             frozen
-            and f"Edited since submit: {_listed(frozen)}. What is imported or run as a script is "
+            and f"Edited since submit: {listed(frozen)}. What is imported or run as a script is "
             "as it was queued, and `gpudeck retry --fresh` takes the present code.",
             (names := self._noted("unlisted"))
-            and f"Added since submit, and left out of its package's listing: {_listed(names)}.",
+            and f"Added since submit, and left out of its package's listing: {listed(names)}.",
             (names := self._perhaps_stale())
-            and f"Changed while the job ran, and then loaded as it was queued: {_listed(names)}. "
+            and f"Changed while the job ran, and then loaded as it was queued: {listed(names)}. "
             "If the job itself writes that, queue it with --no-snapshot.",
-            live and f"Changed since submit, and read as it is now: {_listed(live)}.",
+            live and f"Changed since submit, and read as it is now: {listed(live)}.",
             (names := {name for name in during if not self._is_frozen(name)})
-            and f"Changed while the job ran: {_listed(names)}.",
+            and f"Changed while the job ran: {listed(names)}.",
         ]
         for note in notes:
             if isinstance(note, str) and note not in self._said:
@@ -173,11 +145,39 @@ class ChangeTracker:
     def _live(self, versions: dict[str, str]) -> dict[str, str]:
         return {name: version for name, version in versions.items() if not self._is_frozen(name)}
 
-    def _may_be_read(self, name: str) -> bool:
-        """Say whether the point may have read this live. Prose and its results do not count."""
-        table = name.endswith(_TABLES) or (looks_like_results(name) and name.endswith(".json"))
-        added = table and (self._during is None or name in self._during)
-        return not (name.endswith(_PROSE) or added or self._is_frozen(name))
+    def _added_to(self) -> set[str]:
+        """Return the files that changed while it ran, and look like a place for results."""
+        return {
+            name
+            for name in self._during or ()
+            if name.endswith(_TABLES) or (looks_like_results(name) and name.endswith(".json"))
+        }
+
+    def _unsure(self) -> list[str]:
+        """List the configs that changed while a point ran, by no point's doing."""
+        if not (self._record.spec.sweep and self._during):
+            return []
+        changed = set(self._during) - self._frozen.outputs() - self._added_to()
+        configs = (name for name in changed if name.endswith(INPUTS) or name in self._read_live)
+        return [name for name in configs if not self._is_frozen(name)]
+
+    def _inputs(self) -> Inputs:
+        frozen = self._frozen
+        scripts = (os.path.relpath(path, frozen.root) for path in frozen.scripts)
+        edited = (name for name in self._before if not name.endswith(".py"))
+        return Inputs(
+            frozen.snapshot,
+            changed=self._before,
+            outputs=sorted(frozen.outputs()),
+            ignored=[
+                *scripts,
+                *filter(self._is_frozen, edited),
+                *self._added_to(),
+                *self._unsure(),
+            ],
+            live_source=sorted(self._read_live),
+            all_source_live=bool(frozen.unhooked),
+        )
 
     def _version(self, file: WatchedFile) -> str | None:
         """Return what tells this content from any other, or None if it is as at submit."""
@@ -205,7 +205,8 @@ def _is_only_python(command: Sequence[str]) -> bool:
     return programs.is_python(program := programs.program(command)) or program == "torchrun"
 
 
-def _listed(names: Iterable[str], most: int = 10) -> str:
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """Write the first few names in order, and count the rest."""
     ordered: Sequence[str] = sorted(set(names))
     more = f" and {len(ordered) - most:,} more" if len(ordered) > most else ""
     return ", ".join(ordered[:most]) + more

@@ -44,6 +44,7 @@ _SUCCESSOR = (
     " AND jobs.ended_at IS NOT NULL"
     " AND (b.ended_at IS NULL OR (b.attempt > 0 AND b.ended_at > jobs.ended_at)))"
 )
+NOT_REPLACED = f"(key IS NULL OR {_SUCCESSOR} IS NULL)"
 
 
 def waiting_for(parents: Iterable[int]) -> str:
@@ -110,7 +111,7 @@ class Reader:
         """Return SQL for the jobs that failed, were lost or diverged, and are not replaced."""
         wrong = (in_states(("failed", "lost")), in_ids(self.diverged()))
         found = " UNION ALL ".join(f"SELECT id FROM jobs WHERE {part}" for part in wrong)
-        return f"id IN ({found}) AND (key IS NULL OR {_SUCCESSOR} IS NULL)"
+        return f"id IN ({found}) AND {NOT_REPLACED}"
 
     def counts(self, states: Iterable[State], since: float) -> dict[str, int]:
         """Count the jobs in each state that had not ended by this time, and the diverged ones."""

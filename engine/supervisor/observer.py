@@ -165,8 +165,7 @@ class Observer:
 
         def compare_files() -> None:
             if self._changes:
-                diverged = self._summary.diagnosis is not None
-                self._changes.finish(succeeded=ending.exit_code == 0 and not diverged)
+                self._changes.finish()
                 self._write_facts()
 
         self._thread.start(lambda: self._guarded(read_rest, judge_checkpoints, compare_files))

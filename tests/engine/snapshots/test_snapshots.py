@@ -120,6 +120,79 @@ def test_a_point_that_ran_with_another_config_than_its_siblings_is_marked(deck, 
         assert gpudeck(*command).stdout.count(mark) == 1
 
 
+STUDY = 'jobs: {{fit: {{run: "cat c.yaml; test ! -e fail-${{n}}", sweep: {{n: {}}}}}}}'
+OTHER_CONFIG = "ran with another c.yaml than #{}"
+
+
+def marks(deck):
+    deck.wait()
+    return {row.id: row.note for row in deck.report() if row.note}
+
+
+@pytest.mark.parametrize("collected", [False, True])
+def test_a_point_that_is_added_after_a_config_was_edited_is_marked(deck, project, collected):
+    commit({"c.yaml": "lr: 1", "study.yaml": STUDY.format([1, 2])})
+    run(deck, "study.yaml")
+    commit({"study.yaml": STUDY.format([1, 2, 3]), "main.py": "edited", "new.yaml": ""})
+    run(deck, "study.yaml")
+    assert marks(deck) == {}
+    if collected:
+        gpudeck("gc", "--older-than", "0")
+    commit({"c.yaml": "lr: 2", "study.yaml": STUDY.format([1, 2, 3, 4])})
+    run(deck, "study.yaml")
+    assert marks(deck) == {
+        4: OTHER_CONFIG.format(min(deck.jobs(), key=lambda job: job.ended_at).id)
+    }
+    assert gpudeck("ls").stdout.count("ran with another c.yaml") == 1
+
+
+@pytest.mark.parametrize("again", [["submit", "study.yaml"], ["retry", "--fresh", "2"]])
+def test_a_failed_point_that_runs_again_with_another_config_is_marked(deck, project, again):
+    commit({"c.yaml": "lr: 1", "study.yaml": STUDY.format([1, 2]), "fail-2": ""})
+    gpudeck("submit", "study.yaml")
+    deck.wait()
+    os.rename("fail-2", "../fail-2")
+    write_files({"c.yaml": "lr: 2"})
+    gpudeck(*again)
+    assert marks(deck) == {deck.jobs("fit-n2")[-1].id: OTHER_CONFIG.format(1)}
+
+
+def test_marks_follow_the_results_that_stand_as_points_run_again(deck, project):
+    commit({"c.yaml": "lr: 1"})
+    sweep("--lock", "one", "--shell", "cat c.yaml # ${n}")
+    finish(deck)
+    write_files({"c.yaml": "lr: 2"})
+    expected = [{1: 2}, {1: 3, 2: 3}, {}]
+    for job, firsts in enumerate(expected, 1):
+        deck.retry(job, fresh=True)
+        assert marks(deck) == {n: OTHER_CONFIG.format(firsts[n]) for n in firsts}
+
+
+def test_a_whole_sweep_that_runs_again_or_anew_with_another_config_is_not_marked(deck, project):
+    commit({"c.yaml": "lr: 1", "study.yaml": STUDY.format([1, 2])})
+    for config in ("lr: 1", "lr: 2"):
+        write_files({"c.yaml": config})
+        gpudeck("submit", "--force", "study.yaml")
+        sweep("--", "echo", "${n}", points="1,2")
+        assert {job.reason for job in finish(deck)} == {None}
+
+
+def test_a_point_is_compared_with_one_that_the_first_release_ran(deck, project):
+    commit({"c.yaml": "lr: 1"})
+    sweep("--shell", "cat c.yaml # ${n}")
+    deck.wait(deck.release(1))
+    (snapshot,) = Path(deck.folder.snapshots).iterdir()
+    attempt = JobFolder(deck.folder, 1).attempt(1)
+    for path in (snapshot / "watched.jsonl", attempt.file("watched.jsonl"), attempt.file("inputs")):
+        os.unlink(path)
+    shutil.rmtree(attempt.scratch)
+    shutil.copy2("c.yaml", snapshot / "files")
+    deck.wait(deck.release(2))
+    write_files({"c.yaml": "lr: 2"})
+    finish(deck)
+    assert marks(deck) == {3: OTHER_CONFIG.format(1)}
+
+
 def test_points_that_all_read_what_an_earlier_job_wrote_are_not_marked(deck, project):
     commit({"train.csv": "dirty"})
     write("""

@@ -53,9 +53,20 @@ class Listing:
         recent: bool = False,
         other_hosts: bool = False,
     ) -> Iterator[Job]:
+        return map(job_view, self.found(jobs, state, group, recent, other_hosts))
+
+    def found(
+        self,
+        jobs: Sequence[Refs],
+        state: States = None,
+        group: str | None = None,
+        recent: bool = False,
+        other_hosts: bool = False,
+    ) -> Iterator[FoundJob]:
+        """Yield each job that matches, with the place that it was found in."""
         where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts)
         here = (FoundJob(self._folder, record) for record in self.find.each(where))
-        return map(job_view, chain(here, elsewhere))
+        return chain(here, elsewhere)
 
     def rows(
         self,

@@ -1,6 +1,6 @@
 """What is understood of a run from the things that it writes. What is unknown is None."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.strict_json import read_number
@@ -83,6 +83,8 @@ class RunSummary(NamedTuple):
     links: Mapping[str, str] = {}
     result: Mapping[str, Any] | None = None
     checkpoint_time: float | None = None  # when it was saved, by its disk's clock
+    # The least and the most of each metric that came with no step, and so is in no history.
+    stepless: Mapping[str, Sequence[float]] = {}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -105,6 +107,7 @@ class RunSummary(NamedTuple):
             links=data.get("links") or {},
             result=data.get("result"),
             checkpoint_time=data.get("checkpoint_time"),
+            stepless=data.get("stepless") or {},
         )
 
 

@@ -8,13 +8,17 @@ from collections.abc import Iterator, Sequence
 from gpudeck.common.errors import suggest
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values
+from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.lookup.job_ref import JobRef, Refs, flatten_refs
+from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing, States
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.options import metric_choice
+from gpudeck.engine.model.report import Row
 from gpudeck.engine.readers.metrics.best import parse_select
 from gpudeck.engine.readers.metrics.names import find_name
 from gpudeck.engine.reports.comparison import Report, compare
+from gpudeck.engine.reports.selected_best import best_by
 from gpudeck.engine.store.queries import Reader
 
 
@@ -36,9 +40,13 @@ def report(
     shown = set()
 
     def jobs() -> Iterator[Job]:
-        for job in listing.jobs([named] if refs else (), state, group):
+        for found in listing.found([named] if refs else (), state, group):
+            job = job_view(found)
             if replaced_too or by_id or job.host or job.id not in replaced:
                 shown.add(job.id)
+                if chosen and job.kind != "eval":
+                    best = best_by(chosen, job, JobFolder(found.deck, job.id))
+                    job = job._replace(best=best or job.best)
                 yield job
 
     def scorers() -> Iterator[Job]:
@@ -48,8 +56,12 @@ def report(
     runs = compare(jobs(), scorers, time.time(), chosen)
     if not (chosen and runs):
         return runs
-    names = dict.fromkeys(name for run in runs for name in (*run.metrics, *run.scores))
+    names = dict.fromkeys(name for run in runs for name in _metric_names(run))
     if not find_name(chosen.metric, names):
         hint = suggest(chosen.metric, names)
         context.warn(f"No run has the metric '{chosen.metric}', so they are not ranked.{hint}")
     return runs
+
+
+def _metric_names(run: Row) -> list[str]:
+    return [*run.metrics, *run.scores, *filter(None, [run.best and run.best.metric])]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpudeck.engine.model.run import Best
 from gpudeck.engine.readers.metrics.names import evaluation_loss, find_name, usual_mode
-from gpudeck.engine.readers.metrics.series import agree, combine
+from gpudeck.engine.readers.metrics.series import Points, agree, combine
 from gpudeck.engine.readers.metrics.source_metrics import SourceMetrics
 
 
@@ -36,13 +36,18 @@ def best_of(sources: Sequence[SourceMetrics], select: Select | None) -> Best | N
     name = find_name(select.metric, names) if select else evaluation_loss(names)
     if name is None:
         return None
-    mode = select.mode if select else "min"
-    pick = min if mode == "min" else max
     points = combine(each.candidates[name] for each in sources if name in each.candidates)
+    stepless = [value for each in sources for value in each.unplaced.get(name, ())]
+    return best_among(name, select.mode if select else "min", points, stepless)
+
+
+def best_among(name: str, mode: str, points: Points, stepless: Sequence[float]) -> Best | None:
+    """Return the best of a metric's points or, if it has none, of its values with no step."""
+    pick = min if mode == "min" else max
     if steps := [step for step, value in points.items() if math.isfinite(value)]:
         step = pick(steps, key=points.__getitem__)
         return Best(name, points[step], step, mode=mode)
-    values = [value for each in sources for value in each.unplaced.get(name, ())]
+    values = [value for value in stepless if math.isfinite(value)]
     return Best(name, pick(values), mode=mode) if values else None
 
 

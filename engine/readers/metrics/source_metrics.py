@@ -63,7 +63,7 @@ class SourceMetrics:
             return
         for name, value in metrics.items():
             self.latest[name] = NO_STEP if step is None else step, value
-            if is_held_out(name) or words(name) == self._selected:
+            if step is None or is_held_out(name) or words(name) == self._selected:
                 self._keep(name, step, value)
         self._check_divergence(step, metrics, line)
         if keep and step is not None:

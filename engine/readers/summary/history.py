@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from gpudeck.common import strict_json
@@ -70,7 +70,29 @@ class AttemptHistory:
 
 
 def rows_of(attempts: Iterable[AttemptHistory]) -> list[Row]:
-    """Return one row per step from a job's attempts, given oldest first.
+    """Return one row per step from a job's attempts, given oldest first."""
+    rows: dict[int, Row] = {}
+    for name, points in _joined(attempts).items():
+        for step, value in points.items():
+            rows.setdefault(step, {"step": step})[name] = value
+    return [rows[step] for step in sorted(rows)]
+
+
+def read_series(paths: Iterable[str], wanted: Callable[[str], bool]) -> dict[str, Points]:
+    """Read the loss and the wanted metrics from a job's history files, given oldest first."""
+
+    def read(path: str) -> AttemptHistory:
+        attempt = AttemptHistory()
+        with suppress(OSError), open(path, "rb") as file:
+            for line in file:
+                _add_line(attempt, line, lambda name: name == "loss" or wanted(name))
+        return attempt
+
+    return _joined(map(read, paths))
+
+
+def _joined(attempts: Iterable[AttemptHistory]) -> dict[str, Points]:
+    """Return each metric's points over a job's attempts, given oldest first.
 
     Each attempt replaces what earlier ones logged from the step where it took over.
     """
@@ -88,11 +110,7 @@ def rows_of(attempts: Iterable[AttemptHistory]) -> list[Row]:
                     add_point(kept, step, value)
             else:
                 whole[name] = points
-    rows: dict[int, Row] = {}
-    for name, points in whole.items():
-        for step, value in points.items():
-            rows.setdefault(step, {"step": step})[name] = value
-    return [rows[step] for step in sorted(rows)]
+    return whole
 
 
 class HistoryTail:
@@ -124,11 +142,15 @@ class HistoryTail:
         return changed
 
 
-def _add_line(attempt: AttemptHistory, line: bytes) -> bool:
+def _add_line(
+    attempt: AttemptHistory, line: bytes, wanted: Callable[[str], bool] = lambda name: True
+) -> bool:
     record = json_record(line)
     step, source = as_count(record.pop("step", None)), record.pop(_SOURCE, SOURCES[0])
     if step is None or source not in SOURCES:
         return False
-    values = ((name, strict_json.read_number(value)) for name, value in record.items())
+    values = (
+        (name, strict_json.read_number(value)) for name, value in record.items() if wanted(name)
+    )
     attempt.add(source, step, {name: value for name, value in values if value is not None})
     return True

@@ -192,6 +192,11 @@ class RunReader:
             checkpoint_time=saved_at(checkpoint) if checkpoint else None,
             links={**self._earlier.links, **self.log.facts.links, **self.events.links},
             result=self.events.result,
+            stepless={
+                name: list(ends)
+                for source in reversed(self._sources)
+                for name, ends in source.unplaced.items()
+            },
         )
 
     def _stage(self) -> str | None:

@@ -74,7 +74,7 @@ def test_each_further_job_takes_little_memory_in_any_list_or_report(deck, monkey
                 tracemalloc.stop()
 
     forms = (f"report --format {form}" for form in ("table", "md", "csv", "json"))
-    lines = ["ls --json", "wait --json", *forms]
+    lines = ["ls --json", "wait --json", "report --select loss:max", *forms]
     monkeypatch.setattr("gpudeck.engine.lookup.selection._PAGE", 5)
     add_runs(deck, 10)
     for line in lines:  # so that their modules are imported

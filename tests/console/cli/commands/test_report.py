@@ -49,6 +49,29 @@ def test_runs_come_best_first_with_only_the_parameters_that_differ(deck, gpus):
     assert (sheet[0]["best_eval_loss"], float(sheet[0]["final_grad_norm"])) == ("0.3", 1)
 
 
+@pytest.mark.parametrize("queued_with", [None, "val_acc:max", "val_acc:min"])
+@pytest.mark.parametrize("line", ["step $i/3 loss 1.0 val_acc $value", "val_acc: $value"])
+def test_runs_are_ranked_by_their_best_of_the_selected_metric(deck, queued_with, line):
+    for name, values in (("peak", "0.5 0.9 0.6"), ("last", "0.4 0.7 0.75"), ("dip", "0.8 0.1 0.7")):
+        script = f'i=0; for value in {values}; do i=$((i + 1)); echo "{line}"; done'
+        deck.run(script, name=name, select=queued_with)
+    deck.wait()
+
+    def ranked(select):
+        return [(row.name, row.best.value) for row in deck.report(select=select)]
+
+    assert ranked("val_acc:max") == [("peak", 0.9), ("dip", 0.8), ("last", 0.75)]
+    assert ranked("acc:min") == [("dip", 0.1), ("last", 0.4), ("peak", 0.5)]
+
+
+def test_the_selected_best_spans_attempts_without_the_steps_that_were_run_again(deck):
+    first = "for v in 1,0.7 2,0.1 3,0.9; do echo step ${v%,*}/3 loss 1 val_acc ${v#*,}; done; false"
+    second = "echo step 2/3 loss 1 val_acc 0.2; echo step 3/3 loss 1 val_acc 0.3"
+    deck.wait(deck.run(f"if [ $GPUDECK_ATTEMPT = 1 ]; then {first}; else {second}; fi", retries=1))
+    (row,) = deck.report(select="val_acc:max")
+    assert (row.best.value, row.best.step, row.metrics["val_acc"]) == (0.7, 1, 0.3)
+
+
 def test_a_job_that_was_replaced_is_left_out_unless_asked_for(deck):
     write(FIT, "fit.sh")
     run(deck, write(SWEEP), set={"first": 0.5})

@@ -23,6 +23,7 @@ from gpudeck.engine.snapshots.copies import (
 )
 from gpudeck.engine.snapshots.frozen_code import FrozenCode, HookNote
 from gpudeck.engine.snapshots.inputs import Inputs
+from gpudeck.engine.snapshots.live_copies import LiveCopies
 
 _BEFORE_THE_START = 5000  # files; the rest are looked at when the job has ended
 _MOST_RECORDED = 1000
@@ -41,17 +42,21 @@ class ChangeTracker:
         files = islice(watched_files(frozen.snapshot), _BEFORE_THE_START)
         self._before = {file.name: version for file in files if (version := self._version(file))}
         self._changed_at = {name: self._changed(name) for name in self._before}
-        self._notes: set[HookNote] = set()  # read once the attempt has ended
+        self._notes: set[HookNote] = set()
         self._read_live: set[str] = set()  # source that was read as a plain file
+        self._copied: set[str] = set()  # edited source of which the job ran a copy
         self._during: list[str] | None = None  # known once the attempt has ended
+        self._copies = LiveCopies(frozen)
         self._said: set[str] = set()
         self._said_frozen: set[str] = set()
 
     def inspect(self, processes: Sequence[Process]) -> bool:
-        """Look for running Pythons that lack the hook, and say whether there are new ones."""
-        known = len(self._frozen.unhooked)
+        """Look for Pythons that run the live code or a copy of it, and say whether any is new."""
+        known = len(self._frozen.unhooked) + len(self._copied)
         self._frozen.inspect(processes)
-        return len(self._frozen.unhooked) > known
+        if self._before:
+            self._copied |= self._copies.find(self._frozen.notes(), self._before)
+        return len(self._frozen.unhooked) + len(self._copied) > known
 
     def finish(self) -> None:
         """Look at every file again, and at what the hook noted."""
@@ -65,6 +70,7 @@ class ChangeTracker:
                 self._changed_at[file.name] = self._changed(file.name)
             elif version != self._before.get(file.name):
                 self._during.append(file.name)
+        self._copied |= self._copies.find(self._notes, [*self._before, *self._during])
         if self._record.spec.sweep:
             self._inputs().save(self._folder)
 
@@ -72,6 +78,8 @@ class ChangeTracker:
         """Return the words that set this run apart in a list, whatever its siblings ran with."""
         if stale := self._perhaps_stale():
             return f"ran {listed(stale, 2)} as queued, though it changed while the job ran"
+        if self._copied:
+            return f"ran a copy of {listed(self._copied, 2)} as edited after it was queued"
         if unsure := self._unsure():
             return f"may have run with another {listed(unsure, 2)}, which changed while it ran"
         if self._frozen.unhooked and any(name.endswith(".py") for name in self._before):
@@ -90,8 +98,10 @@ class ChangeTracker:
                 for line in self._frozen.unhooked
             ),
             frozen
-            and f"Edited since submit: {listed(frozen)}. What is imported or run as a script is "
+            and f"Edited since submit: {listed(frozen)}. What is imported or run from there is "
             "as it was queued, and `gpudeck retry --fresh` takes the present code.",
+            self._copied
+            and f"Copied as it is now, and run from that copy: {listed(self._copied)}.",
             (names := self._noted("unlisted"))
             and f"Added since submit, and left out of its package's listing: {listed(names)}.",
             (names := self._perhaps_stale())
@@ -125,14 +135,16 @@ class ChangeTracker:
         return {
             note.name
             for note in self._notes
-            if note.kind == "replaced" and note.changed_at != self._changed_at.get(note.name)
+            if note.kind == "replaced" and note.stamp != self._changed_at.get(note.name)
         }
 
     def _is_frozen(self, name: str) -> bool:
         path = f"{self._frozen.root}/{name}"
         if path in self._frozen.scripts:
             return True
-        if self._frozen.unhooked or name in self._read_live or self._frozen.was_written(name):
+        if self._frozen.unhooked or self._frozen.was_written(name):
+            return False
+        if name in self._read_live or name in self._copied:
             return False
         if (copy := self._frozen.copy_of(path)) is None:
             return False

@@ -48,9 +48,11 @@ _MOST_NOTICED = 5
 class HookNote(NamedTuple):
     """Holds one thing that the hook saw a Python of the job do."""
 
-    kind: str  # "read", "wrote" or "unlisted" a file, "replaced" it by its copy, or "started"
+    # It "read", "wrote" or "unlisted" a file, "replaced" it by its copy, "ran" source that is newer
+    # than the snapshot, or "started" a program.
+    kind: str
     name: str
-    changed_at: int  # of a replaced file: its ctime in nanoseconds
+    stamp: int  # a replaced file's ctime in nanoseconds, or the checksum of the source that it ran
 
 
 class FrozenCode:
@@ -153,8 +155,8 @@ def _notes_in(path: str) -> set[HookNote]:
     with suppress(OSError), open(path, "rb") as file:
         for entry in set(file.read().split(b"\0")[:-1]):
             with suppress(ValueError):  # a full disk cut it short
-                kind, changed_at, name = os.fsdecode(entry).split(" ", 2)
-                notes.add(HookNote(kind, name, int(changed_at)))
+                kind, stamp, name = os.fsdecode(entry).split(" ", 2)
+                notes.add(HookNote(kind, name, int(stamp)))
     return notes
 
 

@@ -33,6 +33,7 @@ _MOST_OUTPUTS = 1000
 _ARCHIVERS = ("shutil", "tarfile", "zipfile", "filecmp", "wandb", "mlflow", "comet_ml", "clearml")
 
 _root = _files = ""
+_taken = 0.0  # when the snapshot was taken
 _inputs: tuple[str, ...] = ()
 _folders: dict[str, str | None] = {}
 _loaded: set[str | None] = set()  # the copies that are this process's code
@@ -42,8 +43,12 @@ _noted: set[str] = set()
 
 def install(root: str, files: str, inputs: tuple[str, ...]) -> None:
     """Serve the code under `root` from its copy in `files`. `inputs` are the configs' suffixes."""
-    global _root, _files, _inputs
+    global _root, _files, _inputs, _taken
     _root, _files, _inputs = root, files, (".py", *inputs)
+    try:
+        _taken = os.path.getmtime(f"{files}/../git.json")
+    except OSError:
+        _taken = 0.0
     _io.open_code = io.open_code = _open_frozen
     _imports.SourceFileLoader.get_code = _get_frozen_code
     sys.path_hooks.insert(0, _finder_for)
@@ -108,8 +113,8 @@ def _notice_reading(path: str, reader: object) -> None:
         _note("read", copy[len(_files) + 1 :])
 
 
-def _note(kind: str, name: str, changed_at: int = 0, notes: str = _NOTES) -> None:
-    if (note := f"{kind} {changed_at} {name}\0") not in _noted:
+def _note(kind: str, name: str, stamp: int = 0, notes: str = _NOTES) -> None:
+    if (note := f"{kind} {stamp} {name}\0") not in _noted:
         _noted.add(note)
         try:
             with open(notes, "ab") as file:
@@ -164,7 +169,27 @@ def _load(path: str) -> str | None:
         touched = (live.st_size, live.st_mtime_ns) != (frozen.st_size, frozen.st_mtime_ns)
         if touched and _read(copy) != _read(path):
             _note("replaced", copy[len(_files) + 1 :], live.st_ctime_ns)
+    elif isinstance(path, str) and path.endswith(".py"):
+        _notice_new_source(path)
     return copy
+
+
+def _notice_new_source(path: str) -> None:
+    """Note source that was made after the snapshot, as it may be a copy of the live code."""
+    _, installed, module = path.rpartition("-packages/")
+    if installed and not any(os.path.exists(f"{_files}/{at}{module}") for at in ("", "src/")):
+        return
+    try:
+        is_new = os.path.getctime(path) >= _taken
+    except (OSError, ValueError):
+        return
+    if is_new and (text := _read(path)):
+        _note("ran", os.path.abspath(path), checksum(text))
+
+
+def checksum(text: bytes) -> int:
+    """Return a number that tells texts apart, and is the same in every Python."""
+    return int.from_bytes(text, "little") % 1_000_000_000_000_000_003
 
 
 def _read(path: str, size: int = -1) -> bytes | None:

@@ -369,6 +369,32 @@ def test_frozen_text_that_is_loaded_after_an_unexplained_change_marks_the_run(de
     assert gpudeck("report").stdout.count(mark) == 3
 
 
+@pytest.mark.parametrize(
+    "copy_and_run",
+    [
+        "cp -r pkg show.py out/; cd out; PYTHON show.py",
+        "cp -p pkg/part.py out/backup.py; PYTHON out/backup.py; rm -r out",
+        "sed s/ed/ED/ pkg/part.py >out/part.py; PYTHON out/part.py",
+        "tar c pkg | tar xC out; cd out; PYTHON -m pkg.part",
+    ],
+)
+def test_edited_code_that_a_job_copies_and_runs_is_not_said_to_be_as_queued(
+    deck, project, copy_and_run
+):
+    commit({"show.py": "import pkg.part", "pkg/__init__.py": "", "pkg/part.py": "print('queued')"})
+    line = "mkdir -p out; " + copy_and_run.replace("PYTHON", PYTHON)
+    deck.wait(deck.run(line, snapshot=True))
+    shutil.rmtree("out", ignore_errors=True)
+    deck.run(line, snapshot=True, hold=True)
+    write_files({"pkg/part.py": "print('edited')", "main.py": "print('unused')"})
+    unedited, job = finish(deck)
+    assert (unedited.reason, printed(deck, job)[0].lower()) == (None, "edited")
+    assert job.reason == "ran a copy of pkg/part.py as edited after it was queued"
+    assert job.provenance["snapshot"]["edited_but_frozen"] == ["main.py"]
+    assert job.provenance["snapshot"]["changed_since_submit"] == ["pkg/part.py"]
+    assert "run from that copy: pkg/part.py." in log_of(deck, job)
+
+
 SLOW_START = "import os, time\nprint('up')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
 
 

@@ -15,6 +15,7 @@ from gpudeck.engine.jobs.shell_environment import HOOK_FOLDER
 from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.processes import Process, command_of, variable_of
 from gpudeck.engine.snapshots.copies import INPUTS, written_by_shell
+from gpudeck.engine.snapshots.spare import SpareCopy
 
 with open(os.path.join(os.path.dirname(__file__), "hook.py")) as _file:
     _HOOK = _file.read()  # now, as an upgrade may replace it while the launcher lives
@@ -26,9 +27,9 @@ import os, sys
 def start():
     if sys.version_info >= (3, 8):
         import _gpudeck_snapshot
-        _gpudeck_snapshot.install({root!a}, {files!a}, {inputs!a})
-    here = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != here]
+        _gpudeck_snapshot.install({root!a}, {places!a}, {inputs!a})
+    hooks = [os.path.dirname(__file__)] + [hook for hook, _ in {places!a}]
+    sys.path[:] = [entry for entry in sys.path if entry not in hooks]
     ours = sys.modules.pop("sitecustomize")
     try:
         import sitecustomize
@@ -58,9 +59,12 @@ class HookNote(NamedTuple):
 class FrozenCode:
     """Gives one attempt its snapshot's code, through a hook that it writes in `folder`."""
 
-    def __init__(self, root: str, snapshot: str, folder: str) -> None:
-        self.root, self.snapshot = root, snapshot
-        self.hook = f"{folder}/{HOOK_FOLDER}"
+    def __init__(
+        self, root: str, snapshot: str, folder: str, spare: SpareCopy | None = None
+    ) -> None:
+        self.root, self.snapshot, self._spare = root, snapshot, spare
+        self._folder = f"{folder}/{HOOK_FOLDER}"
+        self.hook = f"{self._folder}:{spare.hook}" if spare else self._folder  # for a PYTHONPATH
         self.scripts: set[str] = set()  # the shell scripts that run from their copies
         self.unhooked: list[str] = []  # the commands that run the live code
         self._looked_at: set[tuple[int, int]] = set()
@@ -70,17 +74,29 @@ class FrozenCode:
         if not os.path.isdir(files := f"{self.snapshot}/files"):
             message = "The job's snapshot is gone. Use `gpudeck retry --fresh`."
             raise UserError(message, cause="missing_file")
-        os.makedirs(self.hook, 0o700, exist_ok=True)
-        sitecustomize = _SITECUSTOMIZE.format(root=self.root, files=files, inputs=INPUTS)
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        places = [(self._folder, files)]
+        if self._spare:
+            places.append((self._spare.hook, self._spare.files))
+        sitecustomize = _SITECUSTOMIZE.format(root=self.root, places=places, inputs=INPUTS)
         for name, text in (("_gpudeck_snapshot", _HOOK), ("sitecustomize", sitecustomize)):
-            with open(f"{self.hook}/{name}.py", "w") as file:
+            with open(f"{self._folder}/{name}.py", "w") as file:
                 file.write(text)
         for name in written_by_shell(self.snapshot):
             if self.copy_of(f"{self.root}/{name}"):
-                os.makedirs(f"{self.hook}/written/{name}", exist_ok=True)
+                os.makedirs(f"{self._folder}/written/{name}", exist_ok=True)
         environment["PYTHONPATH"] = ":".join(
             filter(None, (self.hook, environment.get("PYTHONPATH")))
         )
+
+    def keep_spare(self) -> None:
+        """Start to make the copy from which the job goes on if the state folder is deleted."""
+        if self._spare:
+            self._spare.fill(self._folder, self.snapshot)
+
+    def discard_spare(self) -> None:
+        if self._spare:
+            self._spare.discard()
 
     def copy_of(self, path: str) -> str | None:
         """Return the snapshot's copy of a file, or None if it has none."""
@@ -90,21 +106,21 @@ class FrozenCode:
 
     def was_written(self, name: str) -> bool:
         """Say whether the job itself writes this source file, which makes it live."""
-        return os.path.isdir(f"{self.hook}/written/{name}")
+        return os.path.isdir(f"{self._folder}/written/{name}")
 
     def share_outputs(self, path: str) -> None:
         """Have the hook note what the job writes in this file, as its siblings' hooks do."""
         with suppress(OSError):
-            os.symlink(path, f"{self.hook}/outputs")
+            os.symlink(path, f"{self._folder}/outputs")
 
     def outputs(self) -> set[str]:
         """Return the files that the job, or one of its siblings, is known to write."""
-        noted = (note.name for note in _notes_in(f"{self.hook}/outputs"))
+        noted = (note.name for note in _notes_in(f"{self._folder}/outputs"))
         return {*noted, *written_by_shell(self.snapshot)}
 
     def notes(self) -> set[HookNote]:
         """Return what the hook has seen the job's Pythons do."""
-        return _notes_in(f"{self.hook}/notes")
+        return _notes_in(f"{self._folder}/notes")
 
     def notice(self, words: Sequence[str]) -> None:
         """Note a command if its words show that it starts Python without the hook."""
@@ -129,7 +145,7 @@ class FrozenCode:
             words = command_of(process.pid)  # read last: it is empty once the process has ended
             # A process that sets its own title overwrites both.
             if len(words) > 1 and programs.is_python(words[0]):
-                lacks = self.hook not in path.split(":") or _ignores_hook(words)
+                lacks = self._folder not in path.split(":") or _ignores_hook(words)
                 if lacks and self._runs_project_code(process.pid, words):
                     self._note(words)
 

@@ -16,6 +16,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType, TracebackType
     from typing import Any
@@ -25,30 +26,37 @@ _imports: Any = sys.modules["_frozen_importlib_external"]
 _open_code = _io.open_code
 _get_code = _imports.SourceFileLoader.get_code
 _LOADERS = _imports._get_supported_file_loaders()
-_WRITTEN = os.path.dirname(__file__) + "/written"  # an empty folder for each source the job wrote
-_NOTES = os.path.dirname(__file__) + "/notes"  # what the job did, for the supervisor
-_OUTPUTS = os.path.dirname(__file__) + "/outputs"  # notes of what any point of its sweep wrote
+# In the hook's folder:
+_WRITTEN = "written"  # an empty folder for each source the job wrote
+_NOTES = "notes"  # what the job did, for the supervisor
+_OUTPUTS = "outputs"  # notes of what any point of its sweep wrote
 _MOST_OUTPUTS = 1000
 # These read source only to keep a copy of it.
 _ARCHIVERS = ("shutil", "tarfile", "zipfile", "filecmp", "wandb", "mlflow", "comet_ml", "clearml")
 
-_root = _files = ""
+_root = _hook = _files = ""
+_spares: list[tuple[str, str]] = []  # the same two folders, for when the state folder is deleted
 _taken = 0.0  # when the snapshot was taken
 _inputs: tuple[str, ...] = ()
-_folders: dict[str, str | None] = {}
+_folders: dict[str, str | None] = {}  # the path under the root of each that may have a copy
 _loaded: set[str | None] = set()  # the copies that are this process's code
 _looked_at: dict[str, str] = {}  # of those, the real path of each that it also read as a file
 _noted: set[str] = set()
 
 
-def install(root: str, files: str, inputs: tuple[str, ...]) -> None:
-    """Serve the code under `root` from its copy in `files`. `inputs` are the configs' suffixes."""
-    global _root, _files, _inputs, _taken
-    _root, _files, _inputs = root, files, (".py", *inputs)
+def install(root: str, places: list[tuple[str, str]], inputs: tuple[str, ...]) -> None:
+    """Serve the code under `root` from its copy. `inputs` are the configs' suffixes.
+
+    Each of `places` is a hook's folder and a folder of copies. Any after the first is a spare.
+    """
+    global _root, _hook, _files, _spares, _inputs, _taken
+    _root, _inputs = root, (".py", *inputs)
+    (_hook, _files), *_spares = places
+    _in_snapshot("", os.path.isdir)
     try:
-        _taken = os.path.getmtime(f"{files}/../git.json")
+        _taken = os.path.getmtime(f"{os.path.dirname(_files)}/git.json")
     except OSError:
-        _taken = 0.0
+        _taken = os.path.getmtime(__file__)
     _io.open_code = io.open_code = _open_frozen
     _imports.SourceFileLoader.get_code = _get_frozen_code
     sys.path_hooks.insert(0, _finder_for)
@@ -97,7 +105,8 @@ def _notice_writing(path: str) -> None:
     if not path.endswith(_inputs) or not (name := _name_of(path)):
         return
     if _copy_of(path):
-        os.makedirs(f"{_WRITTEN}/{name}", exist_ok=True)
+        for hook in filter(os.path.isdir, (_hook, *(hook for hook, _ in _spares))):
+            os.makedirs(f"{hook}/{_WRITTEN}/{name}", exist_ok=True)
     # A job may make a great many new files, and those were not watched.
     if path.endswith(".py") or (len(_noted) < _MOST_OUTPUTS and os.path.exists(path)):
         _note("wrote", name, notes=_OUTPUTS)
@@ -117,7 +126,7 @@ def _note(kind: str, name: str, stamp: int = 0, notes: str = _NOTES) -> None:
     if (note := f"{kind} {stamp} {name}\0") not in _noted:
         _noted.add(note)
         try:
-            with open(notes, "ab") as file:
+            with open(f"{_hook}/{notes}", "ab") as file:
                 file.write(os.fsencode(note))
         except OSError:
             return
@@ -137,10 +146,24 @@ def _folder_copy(folder: str) -> str | None:
         return None
     if folder not in _folders:
         real = os.path.realpath(folder)
-        copy = _files + real[len(_root) :]
-        inside = (real + "/").startswith(_root + "/")
-        _folders[folder] = copy if inside and os.path.isdir(copy) else None
-    return _folders[folder]
+        _folders[folder] = real[len(_root) :] if (real + "/").startswith(_root + "/") else None
+    if (part := _folders[folder]) is None:
+        return None
+    if (copy := _in_snapshot(part, os.path.isdir)) is None:
+        _folders[folder] = None
+    return copy
+
+
+def _in_snapshot(part: str, exists: Callable[[str], bool]) -> str | None:
+    """Return the copy of a path under the root, and turn to a spare if only that still has it."""
+    global _hook, _files
+    if exists(_files + part):
+        return _files + part
+    for hook, files in _spares:
+        if files != _files and exists(files + part):
+            _hook, _files = hook, files
+            return files + part
+    return None
 
 
 def _copy_of(path: object) -> str | None:
@@ -149,9 +172,9 @@ def _copy_of(path: object) -> str | None:
         return None
     folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
     copies = _folder_copy(folder)
-    if not (copies and os.path.isfile(copy := f"{copies}/{name}")):
+    if not (copies and (copy := _in_snapshot(f"{copies[len(_files) :]}/{name}", os.path.isfile))):
         return None
-    if os.path.isdir(_WRITTEN + copy[len(_files) :]):
+    if os.path.isdir(f"{_hook}/{_WRITTEN}{copy[len(_files) :]}"):
         return None
     # A snapshot of 0.1.0 has copies of data too.
     is_code = name.endswith(".py") or os.path.exists(f"{_files}/../watched.jsonl")
@@ -183,6 +206,8 @@ def _notice_new_source(path: str) -> None:
         is_new = os.path.getctime(path) >= _taken
     except (OSError, ValueError):
         return
+    if is_new and _name_of(path) and not _in_snapshot("", os.path.isdir):
+        raise ImportError(f"{path} changed after the job was queued, and its snapshot is gone.")
     if is_new and (text := _read(path)):
         _note("ran", os.path.abspath(path), checksum(text))
 
@@ -233,7 +258,14 @@ class _FrozenFinder(_imports.FileFinder):  # type: ignore[misc]
 
     def __init__(self, path: str, copies: str) -> None:
         super().__init__(path, *_LOADERS)
-        self.copies = _imports.FileFinder(copies, (_imports.SourceFileLoader, [".py"]))
+        self._copies = _source_finder(copies)
+
+    @property
+    def copies(self) -> Any:
+        """The finder of the folder's copies, wherever those are by now."""
+        if (folder := _folder_copy(self.path)) and folder != self._copies.path:
+            self._copies = _source_finder(folder)
+        return self._copies
 
     def find_spec(self, name: str, target: ModuleType | None = None) -> ModuleSpec | None:
         live: ModuleSpec | None = super().find_spec(name, target)
@@ -250,7 +282,11 @@ class _FrozenFinder(_imports.FileFinder):  # type: ignore[misc]
         return live
 
     def _real(self, copy: str) -> str:
-        return os.path.join(self.path, copy[len(self.copies.path) + 1 :])
+        return os.path.join(self.path, copy[len(self._copies.path) + 1 :])
+
+
+def _source_finder(folder: str) -> Any:
+    return _imports.FileFinder(folder, (_imports.SourceFileLoader, [".py"]))
 
 
 def _spec_at(name: str, path: str) -> ModuleSpec:
@@ -337,8 +373,8 @@ def _leave_out(source: str) -> bool:
     uncopied = _read(f"{_files}/../uncopied")
     if uncopied is None or os.fsencode(name) in uncopied.split(b"\0"):
         return False
-    generated = os.fsencode(f"wrote 0 {name}") in (_read(_OUTPUTS) or b"").split(b"\0")
-    if generated or os.path.getctime(source) >= os.path.getmtime(__file__):
+    generated = os.fsencode(f"wrote 0 {name}") in (_read(f"{_hook}/{_OUTPUTS}") or b"").split(b"\0")
+    if generated or os.path.getctime(source) >= os.path.getmtime(f"{_hook}/{__name__}.py"):
         return False  # the job made it, or may have
     _note("unlisted", name)
     return True

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
@@ -73,6 +73,7 @@ class Supervisor:
         self._relay: LogRelay | None = None
         self._step: int | None = None  # when the leftovers were last looked at
         self._stopwatch = Stopwatch()
+        self._at_the_end = ExitStack()
         self._stopped: str | None = None
         self._kill_at: float | None = None
 
@@ -82,7 +83,8 @@ class Supervisor:
         if not self._folder.claim(processes.own_identity()):
             return None
         self._stopped = self._stop_request(self._folder.requests())
-        result = Status(time.time()) if self._stopped else self._run_job(sleeper)
+        with self._at_the_end:
+            result = Status(time.time()) if self._stopped else self._run_job(sleeper)
         result = self._site.final_result(result._replace(time=time.time(), stopped=self._stopped))
         while self._open_deck.exists():
             try:
@@ -131,6 +133,9 @@ class Supervisor:
         timeline.register(self._deck, record)
         child = self._spawn(invocation)
         owners.begin()
+        if frozen := invocation.frozen:
+            frozen.keep_spare()
+            self._at_the_end.callback(frozen.discard_spare)
         self._stopwatch, self._tree.main_pid = Stopwatch(), child.pid
         observer = Observer(
             record,

@@ -25,6 +25,7 @@ from gpudeck.engine.shell.adapting import Adapter
 from gpudeck.engine.shell.resuming import resumed
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 from gpudeck.engine.snapshots.old_trees import old_trees
+from gpudeck.engine.snapshots.spare import SpareCopy
 
 PORTS = range(20000, 29000)  # below the ephemeral ports, and torchrun's default
 
@@ -93,7 +94,7 @@ def prepare(
     if spec.snapshot:
         for attempt, tree in old_trees(deck, record).items():
             folder.say(f"Attempt {attempt} left files in {tree}. They stay there.")
-        frozen = FrozenCode(*spec.snapshot, folder.scratch)
+        frozen = FrozenCode(*spec.snapshot, folder.scratch, SpareCopy.of(deck, record))
         frozen.install(environment)
     adapted = command
     if spec.backend is None:

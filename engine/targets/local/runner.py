@@ -26,6 +26,7 @@ from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot
 from gpudeck.engine.scheduling.occupancy import Occupancy, holder_of
 from gpudeck.engine.scheduling.scheduler import schedule
+from gpudeck.engine.snapshots.spare import SpareCopy
 from gpudeck.engine.store.endings import end_attempt
 from gpudeck.engine.store.queries import in_states
 from gpudeck.engine.supervisor.launcher import Launcher
@@ -140,6 +141,8 @@ class LocalRunner(DaemonStep):
         arrived = self._occupancy.arrived
         intruded = any(arrived.get(uuid, 0) > attempt.started_at for uuid in attempt.uuids)
         end_attempt(this.store, record, result, intruded=intruded)
+        if spare := SpareCopy.of(self._deck, record):  # a supervisor that was killed leaves it
+            this.afterwards.append(spare.discard)
         self._occupancy.release(attempt.uuids, result.time)
         return True
 

@@ -44,6 +44,16 @@ def freeze(deck, project, tmp_path):
     return take
 
 
+def test_edited_code_is_refused_once_the_snapshot_is_gone_and_has_no_spare(deck, freeze, python):
+    delete = f"import shutil; shutil.rmtree({deck.folder.snapshots!r})"
+    run = freeze(
+        {"late.py": "", "same.py": "print('same')", "run.py": f"{delete}; import same, late"}
+    )
+    write_files({"late.py": "print('edited')"})
+    said = run(python, "run.py", code=1)
+    assert said.startswith("same\n") and "late.py changed after the job was queued" in said
+
+
 def spoil():
     for path in Path().rglob("*.py"):
         if "venv" not in path.parts:

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -9,7 +10,16 @@ import pytest
 from gpudeck import UserError
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.store.store import Store
-from tests.support.decks import UNTIL_GO, gpudeck, gpudeck_json, log_of, logged, write_settings
+from tests.support.decks import (
+    UNTIL_GO,
+    gpudeck,
+    gpudeck_json,
+    log_of,
+    logged,
+    started,
+    wait_until,
+    write_settings,
+)
 from tests.support.experiments import run, write
 from tests.support.projects import commit, finish, git, printed, write_files
 
@@ -396,6 +406,32 @@ def test_edited_code_that_a_job_copies_and_runs_is_not_said_to_be_as_queued(
 
 
 SLOW_START = "import os, time\nprint('up')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
+
+
+def spares(deck):
+    return list(Path(deck.folder.runtime()).glob("spare-*/files"))
+
+
+def test_a_job_keeps_its_frozen_code_when_the_state_folder_is_deleted(deck, project):
+    made = "open('made.py', 'w').write('print(\"made\")')\n"
+    commit({"train.py": f"{made}{SLOW_START}import main, made, pkg.gone", "made.py": ""})
+    commit({"pkg/gone.py": "print('kept')"})
+    deck.run(f"{PYTHON} train.py >said; {PYTHON} main.py >>said 2>&1", snapshot=True)
+    wait_until(lambda: spares(deck) and Path("said").exists() and Path("said").read_text())
+    write_files({"main.py": "print('edited')"})
+    shutil.rmtree("pkg")
+    shutil.rmtree(shutil.move(deck.folder.home, "../gone"), ignore_errors=True)
+    Path("go").touch()
+    wait_until(lambda: not spares(deck))
+    assert Path("said").read_text().split() == ["up", "queued", "made", "kept", "queued"]
+
+
+def test_the_spare_code_goes_when_a_job_ends_without_its_supervisor(deck, project):
+    job = started(deck, deck.run(UNTIL_GO, snapshot=True))
+    wait_until(lambda: spares(deck))
+    os.kill(int(Path(f"/proc/{job.pid}/stat").read_text().split()[3]), signal.SIGKILL)
+    Path("go").touch()
+    assert deck.wait()[0].state == "lost" and wait_until(lambda: not spares(deck))
 
 
 def test_an_edit_while_a_job_of_python_alone_runs_is_the_users(deck, project):

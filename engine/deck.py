@@ -306,11 +306,13 @@ class Deck:
 
         return system_memory()
 
-    def uses_slurm(self) -> bool:
+    def uses_cluster(self) -> bool:
         """Say whether jobs go to a cluster by default, or some are on their way to one."""
         from gpudeck.engine.lookup.places import uses_cluster
 
         return uses_cluster(self._context)
+
+    uses_slurm = uses_cluster  # the name that 0.1.0 released
 
     def cluster(self, *, wait: float = 0) -> Cluster:
         """Return the cluster's GPUs as last seen, waiting up to `wait` for a recent look."""

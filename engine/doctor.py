@@ -172,5 +172,5 @@ def _extras(deck: CheckedDeck) -> Iterator[Verdict]:
 
 
 def _cluster(deck: CheckedDeck) -> Iterator[Verdict]:
-    for target in reversed(TARGETS.values()):
+    for target in TARGETS.values():
         yield from target.doctor(deck.settings, lambda: bool(deck.gpu_report().gpus))

@@ -132,7 +132,7 @@ class Monitor:
 
     def _fetch_machine(self) -> tuple[GpuReport, SystemMemory, Cluster | None]:
         deck = self._deck
-        return deck.gpu_report(), deck.memory(), deck.cluster() if deck.uses_slurm() else None
+        return deck.gpu_report(), deck.memory(), deck.cluster() if deck.uses_cluster() else None
 
     def _take_machine(self, machine: tuple[GpuReport, SystemMemory, Cluster | None]) -> None:
         self.gpus, self.memory, self.cluster = machine

@@ -13,7 +13,7 @@ from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.gpus import GpuProbe
 from gpudeck.engine.scheduling.occupancy import Occupancy, holder_of, with_holders
 from gpudeck.engine.settings.config_file import Settings
-from gpudeck.engine.store.queries import UNFINISHED, Reader, in_states
+from gpudeck.engine.store.queries import FOR_CLUSTER, UNFINISHED, Reader, in_states
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.wake import running_daemon
 from gpudeck.engine.watchers import mark_watched
@@ -72,5 +72,4 @@ def _simulation_and_jobs(store: Reader) -> tuple[str, list[Record]]:
     """
     ours = os.environ.get("GPUDECK_SIMULATE", "")
     simulate = store.fact("simulate", ours) if store.any(UNFINISHED) else ours
-    records = store.records(in_states(STARTED))
-    return simulate, [record for record in records if record.spec.is_local]
+    return simulate, store.records(f"{in_states(STARTED)} AND ({FOR_CLUSTER}) IS NOT 1")

@@ -19,7 +19,7 @@ from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
 from gpudeck.engine.targets.base import Checker, Target
-from gpudeck.engine.targets.table import target_named
+from gpudeck.engine.targets.table import TARGETS, target_named
 from gpudeck.engine.wake import ensure_daemon, replace_limited_daemon
 
 if TYPE_CHECKING:
@@ -62,6 +62,11 @@ class Intake:
             except UserError as error:
                 raise self._fit_to_show(error, draft) from None
         return specs
+
+    def other_targets_hint(self) -> str | None:
+        """Return the first hint that a target has for the submitter's shell."""
+        hints = (target.hint(self.submitter.environment) for target in TARGETS.values())
+        return next(filter(None, hints), None)
 
     def queue(self, specs: Sequence[Spec]) -> list[Record]:
         """Store the jobs, all or none, and wake the daemon."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
 
     from gpudeck.engine.daemon_step import DaemonStep
     from gpudeck.engine.home import DeckFolder
@@ -40,6 +40,9 @@ class SubmitContext(Protocol):
     def environment(self, options: JobOptions) -> dict[str, str]:
         """Return the variables that a job with these options would get."""
 
+    def other_targets_hint(self) -> str | None:
+        """Return the first `hint` that a target has for the submitter's shell."""
+
     def queue(self, specs: list[Spec]) -> list[Record]:
         """Store checked jobs, and wake the daemon."""
 
@@ -65,6 +68,9 @@ class Target(Protocol):
 
     def checker(self, context: SubmitContext) -> Checker:
         """Return the checker for one submission."""
+
+    def hint(self, environment: Mapping[str, str]) -> str | None:
+        """Tell a user with no GPUs how to run jobs here, if a shell like this one could."""
 
     def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
         """Say whether the daemon should start this target's step."""

@@ -14,7 +14,7 @@ import pytest
 from gpudeck import Deck, UserError
 from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.targets.local.checks import SLURM_HINT
+from gpudeck.engine.targets.slurm.target import SLURM_HINT
 
 GPUDECK = [sys.executable, "-m", "gpudeck"]
 UNTIL_GO = "while [ ! -e go ]; do sleep 0.05; done"  # a job that ends when the test says so

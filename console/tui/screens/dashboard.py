@@ -69,7 +69,7 @@ class Dashboard(JobActionsScreen):
         ]
         self._places: dict[str, Region] = {}
         self._zoomed = False
-        self._node: Node | None = None  # where the job in view runs, on Slurm
+        self._node: Node | None = None  # where the job in view runs, on a cluster
         self._awaited: Job | None = None  # a new job, for the cursor to go to once it is listed
         self._settling = self.set_timer(_SETTLE, pause=True)
         self._runs = CurveReader(self.app.deck)

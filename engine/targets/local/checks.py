@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
-from gpudeck.engine.home import allocation_id
-from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.scheduling.feasibility import check_gpus, check_host
@@ -20,19 +18,14 @@ from gpudeck.engine.targets.local.inventory import Inventory, remember_inventory
 if TYPE_CHECKING:
     from gpudeck.engine.model.gpu import GpuReport
 
-SLURM_HINT = (
-    "This machine has Slurm and no GPUs. To run jobs on the cluster, pass --target slurm, "
-    "or put `target: slurm` in the settings."
-)
-
 
 class LocalChecker:
     """The `Checker` of jobs for this machine."""
 
     def __init__(self, context: SubmitContext) -> None:
         self._store, self._settings, self._warn = context.store, context.settings, context.warn
-        self._environment = environment = context.submitter.environment
-        self._simulate = environment.get("GPUDECK_SIMULATE", "")
+        self._other_targets_hint = context.other_targets_hint
+        self._simulate = context.submitter.environment.get("GPUDECK_SIMULATE", "")
         self._inventory: Inventory | None = None
         self._probed: GpuReport | None = None
         self._possible: set[Demand] = set()
@@ -93,8 +86,8 @@ class LocalChecker:
                 if self._probed:
                     raise
                 self._check_gpus(demand, self._probe())  # the machine may have changed
-        elif not (self._possible or self._ran_locally()) and self._on_login_node():
-            self._warn(SLURM_HINT)
+        elif not (self._possible or self._ran_locally()) and (hint := self._login_node_hint()):
+            self._warn(hint)
         self._possible.add(demand)
 
     def admit(self, store: Transaction) -> None:
@@ -128,17 +121,17 @@ class LocalChecker:
             self._warn(f"{inventory.problem} The job will wait for that.")
         else:
             problem = inventory.problem
-            if not inventory.slots and self._on_login_node():
-                problem = f"{problem} {SLURM_HINT}"
+            if not inventory.slots and (hint := self._login_node_hint()):
+                problem = f"{problem} {hint}"
             check_gpus(demand, inventory.slots, self._settings.gpus, problem)
 
     def _ran_locally(self) -> bool:
         return bool(self._store.read(lambda store: store.fact("ran_locally")))
 
-    def _on_login_node(self) -> bool:
-        outside = not allocation_id(self._environment)
-        has_slurm = outside and bool(which("sbatch", "/", self._environment))
-        return has_slurm and not (self._known().slots or self._known().broken)
+    def _login_node_hint(self) -> str | None:
+        """Return where else jobs could run, if this machine has no GPUs."""
+        hint = self._other_targets_hint()
+        return hint if hint and not (self._known().slots or self._known().broken) else None
 
     def _known(self) -> Inventory:
         self._inventory = self._inventory or self._store.read(self._stored) or self._probe()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
 
     from gpudeck.engine.daemon_step import DaemonStep
     from gpudeck.engine.home import DeckFolder
@@ -27,6 +27,9 @@ class LocalTarget:
 
         return LocalChecker(context)
 
+    def hint(self, environment: Mapping[str, str]) -> None:
+        """Return nothing, as jobs run here unless they ask for another place."""
+
     def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
         return True  # it also samples the GPUs for consoles
 
@@ -47,12 +50,8 @@ class LocalTarget:
         return run_on_terminal(context, spec, say)
 
     def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
-        from shutil import which
-
-        from gpudeck.engine.targets.local.checks import SLURM_HINT
-
-        if settings.runs_locally and which("sbatch") and not has_gpus():
-            yield "warning", "jobs would run on this machine", SLURM_HINT
+        """Find nothing, as `doctor` checks this machine for every kind of target."""
+        return iter(())
 
     def cluster(self, store: Store, wait: float) -> None:
         """Return nothing, as one machine has no nodes."""

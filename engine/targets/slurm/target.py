@@ -7,11 +7,12 @@ import time
 from typing import TYPE_CHECKING
 
 from gpudeck.common.errors import UserError
+from gpudeck.engine.home import allocation_id
 from gpudeck.engine.store.queries import FOR_CLUSTER
 from gpudeck.engine.targets.slurm.paths import unmanaged_list
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
 
     from gpudeck.engine.daemon_step import DaemonStep
     from gpudeck.engine.home import DeckFolder
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
     from gpudeck.engine.targets.base import Checker, SubmitContext
     from gpudeck.engine.targets.job_source import JobSource
 
+SLURM_HINT = (
+    "This machine has Slurm and no GPUs. To run jobs on the cluster, pass --target slurm, "
+    "or put `target: slurm` in the settings."
+)
+
 
 class SlurmTarget:
     """The `Target` whose jobs are handed to Slurm, and supervised in their allocations."""
@@ -34,6 +40,12 @@ class SlurmTarget:
         from gpudeck.engine.targets.slurm.checks import SlurmChecker
 
         return SlurmChecker(context)
+
+    def hint(self, environment: Mapping[str, str]) -> str | None:
+        from gpudeck.engine.jobs.commands import which
+
+        on_login_node = not allocation_id(environment) and which("sbatch", "/", environment)
+        return SLURM_HINT if on_login_node else None
 
     def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
         from gpudeck.engine.watchers import is_watched
@@ -74,9 +86,13 @@ class SlurmTarget:
         exec_srun(context, spec)
 
     def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
+        from shutil import which
+
         from gpudeck.engine.targets.slurm.checks import try_targets
 
-        return try_targets(settings)
+        if settings.runs_locally and which("sbatch") and not has_gpus():
+            yield "warning", "jobs would run on this machine", SLURM_HINT
+        yield from try_targets(settings)
 
     def cluster(self, store: Store, wait: float) -> Cluster:
         from gpudeck.engine.targets.slurm.overview import watch

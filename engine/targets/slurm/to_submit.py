@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.transitions import job_list
+from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.script import resources
@@ -30,7 +31,9 @@ def submission_digest(record: Record, config: SlurmConfig) -> str:
     """Return a checksum that changes when the job would have to be submitted differently."""
     spec = record.spec
     facts = spec.options.target, resources(spec.options, config), spec.needs, spec.submitter
-    return f"{zlib.crc32(ascii(facts).encode()):08x}"
+    # Queued jobs have this stored, so it keeps the name that 0.1.0 had for a dependency.
+    text = ascii(facts).replace(f"{Dependency.__name__}(", "Need(")
+    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def nice_values(records: Mapping[int, Record]) -> dict[int, int]:

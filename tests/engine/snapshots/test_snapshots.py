@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -9,7 +10,16 @@ import pytest
 from gpudeck import UserError
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.store.store import Store
-from tests.support.decks import UNTIL_GO, gpudeck, gpudeck_json, log_of, logged, write_settings
+from tests.support.decks import (
+    UNTIL_GO,
+    gpudeck,
+    gpudeck_json,
+    log_of,
+    logged,
+    started,
+    wait_until,
+    write_settings,
+)
 from tests.support.experiments import run, write
 from tests.support.projects import commit, finish, git, printed, write_files
 
@@ -118,6 +128,79 @@ def test_a_point_that_ran_with_another_config_than_its_siblings_is_marked(deck, 
     assert "config.yaml" in gpudeck("show", 3).stdout.partition("Changed since")[2]
     for command in (["ls"], ["report"], ["report", "--format", "csv"], ["report", "--json"]):
         assert gpudeck(*command).stdout.count(mark) == 1
+
+
+STUDY = 'jobs: {{fit: {{run: "cat c.yaml; test ! -e fail-${{n}}", sweep: {{n: {}}}}}}}'
+OTHER_CONFIG = "ran with another c.yaml than #{}"
+
+
+def marks(deck):
+    deck.wait()
+    return {row.id: row.note for row in deck.report() if row.note}
+
+
+@pytest.mark.parametrize("collected", [False, True])
+def test_a_point_that_is_added_after_a_config_was_edited_is_marked(deck, project, collected):
+    commit({"c.yaml": "lr: 1", "study.yaml": STUDY.format([1, 2])})
+    run(deck, "study.yaml")
+    commit({"study.yaml": STUDY.format([1, 2, 3]), "main.py": "edited", "new.yaml": ""})
+    run(deck, "study.yaml")
+    assert marks(deck) == {}
+    if collected:
+        gpudeck("gc", "--older-than", "0")
+    commit({"c.yaml": "lr: 2", "study.yaml": STUDY.format([1, 2, 3, 4])})
+    run(deck, "study.yaml")
+    assert marks(deck) == {
+        4: OTHER_CONFIG.format(min(deck.jobs(), key=lambda job: job.ended_at).id)
+    }
+    assert gpudeck("ls").stdout.count("ran with another c.yaml") == 1
+
+
+@pytest.mark.parametrize("again", [["submit", "study.yaml"], ["retry", "--fresh", "2"]])
+def test_a_failed_point_that_runs_again_with_another_config_is_marked(deck, project, again):
+    commit({"c.yaml": "lr: 1", "study.yaml": STUDY.format([1, 2]), "fail-2": ""})
+    gpudeck("submit", "study.yaml")
+    deck.wait()
+    os.rename("fail-2", "../fail-2")
+    write_files({"c.yaml": "lr: 2"})
+    gpudeck(*again)
+    assert marks(deck) == {deck.jobs("fit-n2")[-1].id: OTHER_CONFIG.format(1)}
+
+
+def test_marks_follow_the_results_that_stand_as_points_run_again(deck, project):
+    commit({"c.yaml": "lr: 1"})
+    sweep("--lock", "one", "--shell", "cat c.yaml # ${n}")
+    finish(deck)
+    write_files({"c.yaml": "lr: 2"})
+    expected = [{1: 2}, {1: 3, 2: 3}, {}]
+    for job, firsts in enumerate(expected, 1):
+        deck.retry(job, fresh=True)
+        assert marks(deck) == {n: OTHER_CONFIG.format(firsts[n]) for n in firsts}
+
+
+def test_a_whole_sweep_that_runs_again_or_anew_with_another_config_is_not_marked(deck, project):
+    commit({"c.yaml": "lr: 1", "study.yaml": STUDY.format([1, 2])})
+    for config in ("lr: 1", "lr: 2"):
+        write_files({"c.yaml": config})
+        gpudeck("submit", "--force", "study.yaml")
+        sweep("--", "echo", "${n}", points="1,2")
+        assert {job.reason for job in finish(deck)} == {None}
+
+
+def test_a_point_is_compared_with_one_that_the_first_release_ran(deck, project):
+    commit({"c.yaml": "lr: 1"})
+    sweep("--shell", "cat c.yaml # ${n}")
+    deck.wait(deck.release(1))
+    (snapshot,) = Path(deck.folder.snapshots).iterdir()
+    attempt = JobFolder(deck.folder, 1).attempt(1)
+    for path in (snapshot / "watched.jsonl", attempt.file("watched.jsonl"), attempt.file("inputs")):
+        os.unlink(path)
+    shutil.rmtree(attempt.scratch)
+    shutil.copy2("c.yaml", snapshot / "files")
+    deck.wait(deck.release(2))
+    write_files({"c.yaml": "lr: 2"})
+    finish(deck)
+    assert marks(deck) == {3: OTHER_CONFIG.format(1)}
 
 
 def test_points_that_all_read_what_an_earlier_job_wrote_are_not_marked(deck, project):
@@ -296,7 +379,59 @@ def test_frozen_text_that_is_loaded_after_an_unexplained_change_marks_the_run(de
     assert gpudeck("report").stdout.count(mark) == 3
 
 
+@pytest.mark.parametrize(
+    "copy_and_run",
+    [
+        "cp -r pkg show.py out/; cd out; PYTHON show.py",
+        "cp -p pkg/part.py out/backup.py; PYTHON out/backup.py; rm -r out",
+        "sed s/ed/ED/ pkg/part.py >out/part.py; PYTHON out/part.py",
+        "tar c pkg | tar xC out; cd out; PYTHON -m pkg.part",
+    ],
+)
+def test_edited_code_that_a_job_copies_and_runs_is_not_said_to_be_as_queued(
+    deck, project, copy_and_run
+):
+    commit({"show.py": "import pkg.part", "pkg/__init__.py": "", "pkg/part.py": "print('queued')"})
+    line = "mkdir -p out; " + copy_and_run.replace("PYTHON", PYTHON)
+    deck.wait(deck.run(line, snapshot=True))
+    shutil.rmtree("out", ignore_errors=True)
+    deck.run(line, snapshot=True, hold=True)
+    write_files({"pkg/part.py": "print('edited')", "main.py": "print('unused')"})
+    unedited, job = finish(deck)
+    assert (unedited.reason, printed(deck, job)[0].lower()) == (None, "edited")
+    assert job.reason == "ran a copy of pkg/part.py as edited after it was queued"
+    assert job.provenance["snapshot"]["edited_but_frozen"] == ["main.py"]
+    assert job.provenance["snapshot"]["changed_since_submit"] == ["pkg/part.py"]
+    assert "run from that copy: pkg/part.py." in log_of(deck, job)
+
+
 SLOW_START = "import os, time\nprint('up')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
+
+
+def spares(deck):
+    return list(Path(deck.folder.runtime()).glob("spare-*/files"))
+
+
+def test_a_job_keeps_its_frozen_code_when_the_state_folder_is_deleted(deck, project):
+    made = "open('made.py', 'w').write('print(\"made\")')\n"
+    commit({"train.py": f"{made}{SLOW_START}import main, made, pkg.gone", "made.py": ""})
+    commit({"pkg/gone.py": "print('kept')"})
+    deck.run(f"{PYTHON} train.py >said; {PYTHON} main.py >>said 2>&1", snapshot=True)
+    wait_until(lambda: spares(deck) and Path("said").exists() and Path("said").read_text())
+    write_files({"main.py": "print('edited')"})
+    shutil.rmtree("pkg")
+    shutil.rmtree(shutil.move(deck.folder.home, "../gone"), ignore_errors=True)
+    Path("go").touch()
+    wait_until(lambda: not spares(deck))
+    assert Path("said").read_text().split() == ["up", "queued", "made", "kept", "queued"]
+
+
+def test_the_spare_code_goes_when_a_job_ends_without_its_supervisor(deck, project):
+    job = started(deck, deck.run(UNTIL_GO, snapshot=True))
+    wait_until(lambda: spares(deck))
+    os.kill(int(Path(f"/proc/{job.pid}/stat").read_text().split()[3]), signal.SIGKILL)
+    Path("go").touch()
+    assert deck.wait()[0].state == "lost" and wait_until(lambda: not spares(deck))
 
 
 def test_an_edit_while_a_job_of_python_alone_runs_is_the_users(deck, project):

@@ -8,12 +8,12 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder, DeckIdentity
-from gpudeck.engine.jobs import venvs
+from gpudeck.engine.jobs import timeline, venvs
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
 from gpudeck.engine.jobs.masking import note_secrets
@@ -23,7 +23,7 @@ from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.limits import oom_kills
 from gpudeck.engine.readers.failures.diagnosis import Ending
-from gpudeck.engine.shell import background, pipelines
+from gpudeck.engine.shell import adapting, background, killed, pipelines
 from gpudeck.engine.snapshots.changes import ChangeTracker
 from gpudeck.engine.supervisor.background_work import BackgroundWork
 from gpudeck.engine.supervisor.invocation import Invocation
@@ -73,6 +73,7 @@ class Supervisor:
         self._relay: LogRelay | None = None
         self._step: int | None = None  # when the leftovers were last looked at
         self._stopwatch = Stopwatch()
+        self._at_the_end = ExitStack()
         self._stopped: str | None = None
         self._kill_at: float | None = None
 
@@ -82,7 +83,8 @@ class Supervisor:
         if not self._folder.claim(processes.own_identity()):
             return None
         self._stopped = self._stop_request(self._folder.requests())
-        result = Status(time.time()) if self._stopped else self._run_job(sleeper)
+        with self._at_the_end:
+            result = Status(time.time()) if self._stopped else self._run_job(sleeper)
         result = self._site.final_result(result._replace(time=time.time(), stopped=self._stopped))
         while self._open_deck.exists():
             try:
@@ -102,6 +104,8 @@ class Supervisor:
         self._watch(sleeper, observer)
         if self._relay and self._relay.close():
             self._folder.say("Part of this log is missing, as its disk was full for a while.")
+        for warning in adapting.kept_warnings(self._folder.scratch):
+            self._folder.say(warning)
 
         assert self._tree.wait_status is not None
         child.returncode = os.waitstatus_to_exitcode(self._tree.wait_status)
@@ -128,8 +132,12 @@ class Supervisor:
         )
         if changes:
             changes.tell()
-        owners.register()
+        timeline.register(self._deck, record)
         child = self._spawn(invocation)
+        owners.begin()
+        if frozen := invocation.frozen:
+            frozen.keep_spare()
+            self._at_the_end.callback(frozen.discard_spare)
         self._stopwatch, self._tree.main_pid = Stopwatch(), child.pid
         observer = Observer(
             record,
@@ -137,7 +145,7 @@ class Supervisor:
             self._settings,
             earlier,
             secrets,
-            wrote=owners.wrote,
+            owners=owners,
             changes=changes,
         )
         observer.begin(child.pid, invocation.command)
@@ -155,7 +163,9 @@ class Supervisor:
             return code, None
         if status := background.failure(scratch):
             return status, f"A command in the background ended with status {status}."
-        if found := self._leftovers.failure(self._tree.late_statuses, background.started(scratch)):
+        excused = killed.pids(scratch)
+        late = {pid: s for pid, s in self._tree.late_statuses.items() if pid not in excused}
+        if found := self._leftovers.failure(late, background.started(scratch)):
             name, code = found
             how = f"status {code}" if code > 0 else f"signal {-code}"
             return code, f"{name}, which was left running in the background, ended with {how}."
@@ -217,6 +227,7 @@ class Supervisor:
             wake_at = look_at
             if self._kill_at is not None:
                 wake_at = now + 0.05
+                self._tree.advance_termination()
                 if now >= self._kill_at:
                     self._tree.send(signal.SIGKILL)
             elif self._options.time and not stopwatch.paused:
@@ -287,9 +298,9 @@ class Supervisor:
     def _terminate(self) -> None:
         if self._tree.wait_status is None and self._site.send_sigterm():
             return
-        # An interactive shell ignores SIGTERM, and a stopped process must run to handle it.
+        # An interactive shell ignores SIGTERM.
         hang_up = [signal.SIGHUP] if self._on_terminal else []
-        self._tree.terminate(signal.SIGTERM, *hang_up, signal.SIGCONT)
+        self._tree.terminate(signal.SIGTERM, *hang_up)
 
     def _end_tree(self, grace: float) -> None:
         if self._kill_at is None:

@@ -50,6 +50,12 @@ class TensorSource(Protocol):
         """
 
 
+class ConfiguredSource(TensorSource, Protocol):
+    """A `TensorSource` with its model's config."""
+
+    config: dict[str, Any]
+
+
 def read_tensor(source: TensorSource, name: str) -> Array:
     """Return a whole tensor, with its shape."""
     info = source.tensors[name]

@@ -18,7 +18,6 @@ _UNFOLDABLE = (
     "arrow_config",
     "kasa_config",
     "layer_replication",
-    "target_parameters",
     "use_bdlora",
     "use_qalora",
 )
@@ -36,6 +35,7 @@ _ENDINGS = {
     "lora_magnitude_vector.weight": ("weight", "magnitude"),
     "token_adapter.trainable_tokens_delta": ("weight", "tokens"),
 }
+_COPIED = re.compile(r"\.modules_to_save(\.default)?(?=\.)")
 _WRAPPED = re.compile(r"(\.token_adapter)?\.(base_layer|original_module)(?=\.)")
 
 
@@ -51,10 +51,16 @@ class Edit:
     magnitude: str | None = None  # DoRA's
     shift: str | None = None  # B's bias
     tokens: str | None = None  # new rows for the trainable tokens
+    parameter: str | None = None  # its loaded name, where `target_parameters` chose it
+    transposed: bool = False  # whether B·A is the transpose of each matrix of such a parameter
 
 
 class Adapter:
-    """An opened LoRA adapter: its config, its tensors, and its `Edit` of each base tensor."""
+    """An opened LoRA adapter: its config, its tensors, and its `Edit` of each base tensor.
+
+    A LoRA on a parameter is saved without the parameter's name. Here it is listed as if it were on
+    a weight, behind one `.base_layer` for each LoRA around it; `parameters.py` names it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -73,16 +79,17 @@ class Adapter:
         if not self.edits:
             raise UserError(f"{folder} holds an adapter with no tensors. Save it again.")
 
-    def scale(self, module: str) -> float:
-        """Return the factor that B·A is multiplied by."""
-        down = self.edits.get(f"{module}.weight", Edit(module)).down
-        rank = self._setting("r", "rank_pattern", module)
-        if down is None or not rank or self.file.tensors[down].shape[:1] != (rank,):
+    def scale(self, edit: Edit, matrices: int = 1) -> float:
+        """Return the factor that B·A is multiplied by, in a tensor of so many matrices."""
+        key = edit.parameter or edit.module
+        down = edit.down or self.edits.get(f"{edit.module}.weight", edit).down
+        rank = self._setting("r", "rank_pattern", key)
+        if down is None or not rank or self.file.tensors[down].shape[:1] != (rank * matrices,):
             raise UserError(
-                f"{self._config_path} gives {module} rank {rank:g}, which its tensors do not "
-                "have. Use the config that was saved with them."
+                f"{self._config_path} gives {key} rank {rank:g}, which its tensors do not "
+                "have. Use the config that was saved with them, and the base that it names."
             )
-        alpha = self._setting("lora_alpha", "alpha_pattern", module)
+        alpha = self._setting("lora_alpha", "alpha_pattern", key)
         return alpha / (math.sqrt(rank) if self.config.get("use_rslora") else rank)
 
     def token_ids(self, module: str) -> list[int]:
@@ -122,7 +129,8 @@ def _meaning(saved: str) -> tuple[str, str]:
     """Return the tensor of the model that a saved one bears on, and its field of `Edit`."""
     for ending, (parameter, part) in _ENDINGS.items():
         if saved.endswith(f".{ending}"):
-            return _WRAPPED.sub("", f"{saved.removesuffix(ending)}{parameter}"), part
+            name = f"{saved.removesuffix(ending)}{parameter}"
+            return name if part in ("down", "up") else _WRAPPED.sub("", name), part
     if _WRAPPED.search(saved):
         return _WRAPPED.sub("", saved), "beneath"
-    return saved.replace(".modules_to_save.", "."), "whole"
+    return _COPIED.sub("", saved), "whole"

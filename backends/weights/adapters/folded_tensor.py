@@ -58,7 +58,7 @@ class FoldedTensor:
         self.shape = shape
         self._base, self._adapter, self._edit = base, adapter, edit
         self._transposed, self._recent = transposed, recent
-        self._scale = adapter.scale(edit.module) if edit.up or edit.shift else 0.0
+        self._scale = adapter.scale(edit) if edit.up or edit.shift else 0.0
         self._token_ids = np.array(adapter.token_ids(edit.module) if edit.tokens else [], int)
         self._column_norms: Array | None = None
         self._lock = threading.Lock()

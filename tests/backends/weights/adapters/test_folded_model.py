@@ -213,8 +213,10 @@ def test_the_wrong_base_is_refused(other, message, bases, tmp_path):
     ],
 )
 def test_names_match_across_the_prefixes_that_transformers_changes(loaded, stored):
-    assert NameMatcher([stored, "visual.blocks.0.q.weight"]).find(loaded) == stored
+    assert NameMatcher([stored, "visual.blocks.0.q.weight"], {}).find(loaded) == stored
 
 
 def test_a_name_that_could_be_either_of_two_matches_neither():
-    assert NameMatcher(["encoder.fc.0.weight", "decoder.fc.0.weight"]).find("fc.0.weight") is None
+    assert (
+        NameMatcher(["encoder.fc.0.weight", "decoder.fc.0.weight"], {}).find("fc.0.weight") is None
+    )

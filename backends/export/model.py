@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpudeck.backends.sources.checkpoints import with_runs
-from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
+from gpudeck.backends.sources.locating import fetch_model, is_adapter
+from gpudeck.backends.sources.unquantised_bases import foldable_base
 from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 from gpudeck.backends.weights.checkpoint import Checkpoint, open_checkpoint
 from gpudeck.backends.weights.companion_files import copy_companions, tokenizer_folder
 from gpudeck.backends.weights.dtypes import DType, main_dtype
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
+from gpudeck.backends.weights.shared_tensors import untying
 from gpudeck.backends.weights.stream import write_model
-from gpudeck.backends.weights.tied_embeddings import find_token_tables, same_values, text_settings
+from gpudeck.backends.weights.tensors import Array
+from gpudeck.backends.weights.tied_embeddings import find_token_tables, same_values
 from gpudeck.backends.weights.vocabulary import read_vocabulary
 from gpudeck.common.errors import UserError
 
@@ -24,10 +28,11 @@ def find_layers(
     name: str, base: str | None, fetch: Callable[[str], Path] = fetch_model
 ) -> dict[str, Path]:
     """Map each adapter's name to its folder, outermost first, and last the model beneath them."""
+    fetch = cache(fetch)
     layers = {name: (folder := fetch(name))}
     if base and not is_adapter(folder):
         raise UserError(f"--base is for an adapter, and {folder} is not one.", key="base")
-    while name := base or adapter_base(folder) or "":
+    while name := base or foldable_base(folder, fetch) or "":
         folder, base = fetch(name), None
         if folder in layers.values():
             raise UserError(f"The adapter {folder} is its own base. Name the real one with --base.")
@@ -41,7 +46,8 @@ class Model:
     def __init__(self, layers: dict[str, Path]) -> None:
         self.layers = layers
         *self.adapters, self.base = layers.values()
-        weights: Checkpoint | FoldedModel = open_checkpoint(self.base)
+        stored = open_checkpoint(self.base)
+        weights: Checkpoint | FoldedModel = stored
         if not weights.config:
             raise UserError(
                 f"{self.base} has no config.json. Copy it there from the model's base.",
@@ -49,14 +55,17 @@ class Model:
             )
         for adapter in reversed(self.adapters):
             weights = FoldedModel(weights, adapter)
-        self.read = weights.read
+        self._weights = weights
         self.config = dict(weights.config)
         self.tensors = dict(weights.tensors)
         self.dtype = main_dtype(self.tensors.values())
-        self.changed = bool(self.adapters)
+        self.changed = bool(self.adapters) or stored.dequantised
         self._settle_tie()
         self.folders = with_runs(layers.values())
         self.tokenizer = tokenizer_folder(self.folders)
+
+    def read(self, name: str, start: int, stop: int) -> Array:
+        return self._weights.read(name, start, stop)
 
     def write_companions(self, destination: Path, dtype: DType | None) -> None:
         """Write the config, generation config, tokenizer, chat template and processor."""
@@ -92,7 +101,7 @@ class Model:
         if same_values(self, tables.embedding, tables.head):
             del self.tensors[tables.head]
         else:
-            self.config |= text_settings(self.config, tie_word_embeddings=False)
+            self.config |= untying(self.config)
             self.changed = True
 
     def _stop_at_new_eos(self, destination: Path) -> None:

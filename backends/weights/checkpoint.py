@@ -7,49 +7,86 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpudeck.backends.weights.dtypes import is_float
+from gpudeck.backends.weights.dtypes import FLOAT8, FLOATS, is_float, main_dtype
+from gpudeck.backends.weights.float8 import (
+    RUNTIME_SCALES,
+    SCALE_ENDINGS,
+    ScaledTensor,
+    block_sizes,
+    is_plain_float8,
+)
 from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.backends.weights.safetensors_file import SafetensorsFile, quantised_error
 from gpudeck.backends.weights.tensors import Array, TensorInfo, TensorSource
 from gpudeck.common.errors import UserError
 
 _NAMES = ("model.safetensors", "pytorch_model.bin")  # in transformers' order of preference
-_PACKED = (".qweight", ".weight_packed", ".absmax", ".SCB")
+_QUANTISATION = ("quantization_config", "compression_config")
+_OF_QUANTISERS = (
+    *(".qweight", ".weight_packed", ".absmax", ".SCB", "_scale_inv", ".weight_scale"),
+    *(".weight_scale_2", ".weight_zero_point", ".pre_quant_scale", ".weight_g_idx"),
+)
+_INDICES = ("_ids", "_index", "indices")
 _RECOMPUTED = re.compile(r"rotary_emb\.inv_freq$|(attn|attention)\.masked_bias$")
 _CAUSAL_MASK = re.compile(r"(attn|attention)\.bias$")
 
 
 class Checkpoint:
-    """A `TensorSource` over weights files, with the `folder` and parsed `config` beside them."""
+    """A `TensorSource` over weights files, with the `folder` and parsed `config` beside them.
+
+    FP8 weights are shown in the model's floating dtype, without their scales, and are read as
+    float32. `dequantised` says whether there are any.
+    """
 
     def __init__(self, files: Sequence[Path], config: dict[str, Any]) -> None:
         self.folder = files[0].parent
-        self.config = config
+        self.config = _unquantised(config)
         self.tensors: dict[str, TensorInfo] = {}
         self._homes: dict[str, TensorSource] = {}
+        self._scaled: dict[str, ScaledTensor] = {}
         for path in files:
-            file = open_file(path)
+            file = open_file(path, float8=True)
             for name, info in file.tensors.items():
                 if is_recomputed(info):
                     continue
                 if name in self.tensors:
                     raise UserError(f"{path} holds {name}, and so does another shard beside it.")
-                packed = name.endswith(".weight") and len(info.shape) > 1
-                if name.endswith(_PACKED) or (packed and not is_float(info.dtype)):
-                    raise quantised_error(self.folder, f"{name} is stored as {info.dtype.name}")
                 self.tensors[name], self._homes[name] = info, file
+        self._attach_scales(block_sizes(_quantisation(config) or {}))
+        self.dequantised = bool(self._scaled)
+        for info in self.tensors.values():
+            if not _is_plain(info):
+                raise quantised_error(self.folder, f"{info.name} is stored as {info.dtype.name}")
 
     def read(self, name: str, start: int, stop: int) -> Array:
+        if name in self._scaled:
+            return self._scaled[name].read(start, stop)
         return self._homes[name].read(name, start, stop)
+
+    def _attach_scales(self, blocks: list[tuple[int, int]]) -> None:
+        for info in [info for info in self.tensors.values() if info.dtype in FLOAT8.values()]:
+            names = [info.name + end for end in SCALE_ENDINGS if info.name + end in self.tensors]
+            if len(names) != 1:
+                raise quantised_error(self.folder, f"{info.name} is FP8, and has no known scale")
+            scales = self._homes[names[0]], self.tensors.pop(names[0])
+            values = self._homes[info.name], info
+            self._scaled[info.name] = ScaledTensor(self.folder, values, scales, blocks)
+        if not self._scaled:
+            return
+        self.tensors = {n: i for n, i in self.tensors.items() if not n.endswith(RUNTIME_SCALES)}
+        stated = FLOATS.get(str(self.config.get("dtype") or self.config.get("torch_dtype")))
+        dtype = main_dtype(self.tensors.values()) if stated is None else stated
+        self.tensors |= {name: self.tensors[name]._replace(dtype=dtype) for name in self._scaled}
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
     """Open a model's folder, or one weights file, reading only headers.
 
     A missing, truncated, malformed or quantised file, or a Git LFS pointer, is a UserError.
+    FP8 with its scales does not count as quantised.
     Files close when the checkpoint is dropped. Without a config.json, `config` is empty.
     """
-    config = read_config(path if path.is_dir() else path.parent)
+    config = _stored_config(path if path.is_dir() else path.parent)
     checkpoint = Checkpoint(weight_files(path), config)
     if not checkpoint.tensors:
         raise UserError(f"{path} holds no tensors.")
@@ -57,11 +94,45 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """Return a folder's config.json, empty if it has none. Raise for a quantised model."""
+    """Return a folder's config.json, empty if it has none, as it is for unquantised weights.
+
+    Raise for a model that is quantised to other than FP8.
+    """
+    return _unquantised(_stored_config(folder))
+
+
+def _stored_config(folder: Path) -> dict[str, Any]:
     config = read_optional_json(folder / "config.json")
-    if config.get("quantization_config"):
+    if (settings := _quantisation(config)) and not is_plain_float8(settings):
         raise quantised_error(folder, "its config.json has a quantization_config")
     return config
+
+
+def _quantisation(config: dict[str, Any]) -> Any:
+    """Return a config's settings of quantisation, which may be in those of its text part."""
+    text = config.get("text_config")
+    parts = (config, text) if isinstance(text, dict) else (config,)
+    return next(filter(None, (part.get(key) for part in parts for key in _QUANTISATION)), None)
+
+
+def _unquantised(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _unquantised(value) if key == "text_config" and isinstance(value, dict) else value
+        for key, value in config.items()
+        if key not in _QUANTISATION
+    }
+
+
+def _is_plain(info: TensorInfo) -> bool:
+    """Say whether a tensor holds weights as numbers, or else indices, counts or a mask."""
+    if info.name.endswith(_OF_QUANTISERS):
+        return False
+    if is_float(info.dtype):
+        return True
+    if info.name.endswith(".weight") and len(info.shape) > 1:
+        return False
+    indices = info.dtype.name == "int32" and (len(info.shape) < 2 or info.name.endswith(_INDICES))
+    return indices or info.dtype.name in ("int64", "bool")
 
 
 def is_recomputed(info: TensorInfo) -> bool:
@@ -73,10 +144,10 @@ def is_recomputed(info: TensorInfo) -> bool:
     return bool(mask or _RECOMPUTED.search(info.name))
 
 
-def open_file(path: Path) -> TensorSource:
+def open_file(path: Path, *, float8: bool = False) -> TensorSource:
     """Open one safetensors or pickled file alone, such as an adapter's."""
     if path.suffix == ".safetensors":
-        return SafetensorsFile(path)
+        return SafetensorsFile(path, float8=float8)
     from gpudeck.backends.weights.torch_file import TorchFile
 
     return TorchFile(path)

@@ -41,6 +41,10 @@ STORED: dict[str, DType] = {
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 
+# FP8 codes are opaque, and only `float8.py` reads them.
+FLOAT8_E4M3: DType = np.dtype([("e4m3", np.uint8)])
+FLOAT8: dict[str, DType] = {"F8_E4M3": FLOAT8_E4M3, "F8_E5M2": np.dtype([("e5m2", np.uint8)])}
+
 _INFINITY_BITS = {BFLOAT16: 0x7F80, FLOAT16: 0x7C00}
 _ROUND = {BFLOAT16: half_precision.round_bfloat16, FLOAT16: half_precision.round_float16}
 _SAFE_SQUARE = 60_000.0**2  # float16 ends at 65,504

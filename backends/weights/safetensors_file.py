@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from gpudeck.backends.weights.dtypes import STORED
+from gpudeck.backends.weights.dtypes import FLOAT8, STORED
 from gpudeck.backends.weights.tensors import Array, TensorInfo
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
@@ -23,11 +23,13 @@ _AGAIN = "Download or copy it again."
 class SafetensorsFile:
     """A `TensorSource` over one safetensors file.
 
-    It reads with pread, as mapped pages would count as our memory.
+    It reads with pread, as mapped pages would count as our memory. FP8 tensors are refused,
+    unless `float8` says that the caller will apply their scales.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, float8: bool = False) -> None:
         self.path = path
+        self._dtypes = STORED | FLOAT8 if float8 else STORED
         self._fd = open_weights(path)
         weakref.finalize(self, os.close, self._fd)
         self.tensors: dict[str, TensorInfo] = {}
@@ -70,13 +72,13 @@ class SafetensorsFile:
         """Describe a tensor, refusing what the format allows and we cannot use."""
         if not name.isprintable():
             raise self._invalid(f"the entry for {name[:200]!r} is malformed")
-        if code.startswith(("F4", "F6_", "F8_")):
+        if code not in self._dtypes and code.startswith(("F4", "F6_", "F8_")):
             raise quantised_error(self.path, f"{name} is stored as {code!r}")
-        if code not in STORED:
+        if code not in self._dtypes:
             raise self._invalid(f"{name} has the unsupported dtype {code!r}")
         if len(shape) > _MAX_AXES or any(length >= _MAX_LENGTH for length in shape):
             raise self._invalid(f"the shape of {name} is malformed")
-        return TensorInfo(name, shape, STORED[code])
+        return TensorInfo(name, shape, self._dtypes[code])
 
     def _explain(self, error: SafetensorError) -> UserError:
         """Restate the library's refusal, which names neither the file nor a fix."""

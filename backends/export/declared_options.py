@@ -17,6 +17,7 @@ from gpudeck.common.units import parse_size
 _DTYPES = {"fp32": "float32", "fp16": "float16", "half": "float16"} | {
     short: name for name, short in formats.GGUF_FLOATS.items()
 }
+_RANK = 32
 _QUANTS = (*formats.GGUF_DIRECT, *formats.GGUF_BY_QUANTIZER)
 
 
@@ -44,7 +45,15 @@ class ExportOptions(DataOptions, HubOptions):
         positional=True,
     )
     base: str | None = option(
-        text, "An adapter's base, in place of the one that it names", metavar="MODEL"
+        text,
+        "An adapter's base, in place of the one that it names; or the base to extract against",
+        metavar="MODEL",
+    )
+    extract_lora: bool = option(
+        flag, "Write the LoRA adapter that comes closest to the difference from --base", False
+    )
+    rank: int | None = option(
+        at_least(1), f"The extracted adapter's rank (default: {_RANK})", metavar="R"
     )
     format: str | None = option(
         choice("safetensors", "gguf"),
@@ -103,6 +112,15 @@ class ExportOptions(DataOptions, HubOptions):
         return self.quant_bits or formats.QUANT_BITS[self.quant_method or "bnb"][0]
 
     @property
+    def lora_rank(self) -> int:
+        return self.rank or _RANK
+
+    @property
+    def adapter_base(self) -> str | None:
+        """Return the base that replaces an adapter's own. An extraction's base does not."""
+        return None if self.extract_lora else self.base
+
+    @property
     def title(self) -> str:
         name = os.path.basename(os.path.normpath(self.output or "model"))
         return name[: -len(".gguf")] if self.one_file else name
@@ -150,6 +168,17 @@ class ExportOptions(DataOptions, HubOptions):
         method, widths = self.quant_method, formats.QUANT_BITS.get(self.quant_method or "", ())
         if not self.model:
             key, problem = "model", "Name the model: gpudeck export MODEL --output PATH"
+        elif self.rank and not self.extract_lora:
+            key, problem = "rank", "--rank is for --extract-lora. Add that, or leave it out."
+        elif self.extract_lora and not self.base:
+            key = "extract_lora"
+            problem = "--extract-lora needs the model that this one was trained from: --base MODEL"
+        elif self.extract_lora and (self.gguf or method or self.verify):
+            key = "extract_lora"
+            problem = (
+                "--extract-lora writes a PEFT adapter in a folder, and reports its own error as "
+                "'kept'. Leave out GGUF, quantisation and --verify."
+            )
         elif self.gguf and (method or self.quant_bits):
             key = "quant_method" if method else "quant_bits"
             problem = "A GGUF file is quantised with --quant, such as q8_0 or q4_k_m."

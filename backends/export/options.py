@@ -13,6 +13,7 @@ from gpudeck.backends.export.programs import find_converter, find_program
 from gpudeck.backends.outputs.destination import check_output
 from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.locating import adapter_base, cached_model, check_model, is_adapter
+from gpudeck.backends.sources.unquantised_bases import published_original
 from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
 
@@ -26,10 +27,17 @@ class Options(ExportOptions):
         folder = self._local_folder(str(self.model), context)
         inputs: list[Any] = [*self.inputs, *filter(None, [folder])]
         if folder and is_adapter(folder):
-            folder = self._local_folder(self.base or str(adapter_base(folder)), context)
+            named = self.adapter_base or str(adapter_base(folder))
+            folder = self._local_folder(published_original(named) or named, context)
             inputs += filter(None, [folder])
-        elif folder and self.base:
-            raise UserError(f"--base is for an adapter, and {folder} is not one.", key="base")
+        elif folder and self.adapter_base:
+            raise UserError(
+                f"--base is for an adapter, and {folder} is not one. To make one, add "
+                "--extract-lora.",
+                key="base",
+            )
+        if self.extract_lora:
+            inputs += filter(None, [self._local_folder(str(self.base), context)])
         check_output(self, context, "export", inputs=inputs, file=self.one_file)
         if source := self.calibration():
             check_source(context, source, "dataset")
@@ -53,7 +61,8 @@ class Options(ExportOptions):
     def explain(self, context: CheckContext) -> dict[str, Any]:
         from gpudeck.backends.export.plan import describe_local
 
-        facts = {**self.params(), "format": "gguf" if self.gguf else "safetensors"}
+        stored = "gguf" if self.gguf else "safetensors"
+        facts = {**self.params(), "format": "lora" if self.extract_lora else stored}
         converter = self.converter and context.path(self.converter)
         located = replace(self, converter=converter)
         return facts | describe_local(located, lambda name: self._local_folder(name, context))
@@ -61,5 +70,5 @@ class Options(ExportOptions):
     def _local_folder(self, name: str, context: CheckContext) -> Path | None:
         """Check a model, and return its folder unless that must be downloaded or made first."""
         key = "base" if name == self.base else "model"
-        folder = check_model(name, context, key=key, base=self.base)
+        folder = check_model(name, context, key=key, base=self.adapter_base)
         return folder or (None if context.pending(name) else cached_model(name))

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from gpudeck.backends.export.declared_options import ExportOptions
 from gpudeck.backends.export.model import Model, find_layers
+from gpudeck.backends.sources.locating import fetch_model, is_adapter
+from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
 
 
@@ -24,8 +26,28 @@ class Exporter(Protocol):
         """Fill the folder, and return what a runtime is to load: the folder, or a file in it."""
 
 
-def choose_exporter(model: Model, options: ExportOptions) -> Exporter:
+def open_models(
+    options: ExportOptions, fetch: Callable[[str], Path] = fetch_model
+) -> tuple[Model, Model | None]:
+    """Open the model to export and, for an extraction, the base to compare it with."""
+    model = Model(find_layers(str(options.model), options.adapter_base, fetch))
+    if not options.extract_lora:
+        return model, None
+    if is_adapter(folder := fetch(str(options.base))):
+        raise UserError(
+            f"PEFT loads an adapter onto a whole model, and {folder} is an adapter. Export it "
+            "first, and name the result with --base.",
+            key="base",
+        )
+    return model, Model({str(options.base): folder})
+
+
+def choose_exporter(model: Model, options: ExportOptions, base: Model | None = None) -> Exporter:
     """Return the exporter for the format that the options ask for."""
+    if base:
+        from gpudeck.backends.export.extraction.exporter import AdapterExporter
+
+        return AdapterExporter(model, base, options)
     if options.gguf:
         from gpudeck.backends.export.gguf.exporter import GgufExporter
 
@@ -42,11 +64,11 @@ def choose_exporter(model: Model, options: ExportOptions) -> Exporter:
 def describe(model: Model, exporter: Exporter) -> dict[str, Any]:
     """Return the facts about an export that both its result and its dry run show."""
     return {
-        **exporter.facts,
         "source": str(next(iter(model.layers.values()))),
         "base": str(model.base) if model.adapters else None,
         "model_type": model.config.get("model_type"),
         "parameters": sum(info.size for info in model.tensors.values()),
+        **exporter.facts,
     }
 
 
@@ -61,8 +83,9 @@ def describe_local(
         raise LookupError
 
     try:
-        model = Model(find_layers(str(options.model), options.base, local_folder))
+        model, base = open_models(options, local_folder)
     except LookupError:
         return {}
-    exporter = choose_exporter(model, options)
-    return {**describe(model, exporter), "size": f"about {format_size(exporter.size)}"}
+    exporter = choose_exporter(model, options, base)
+    bound = "at most" if base else "about"
+    return {**describe(model, exporter), "size": f"{bound} {format_size(exporter.size)}"}

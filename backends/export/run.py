@@ -32,13 +32,12 @@ def run(options: ExportOptions) -> dict[str, Any]:
 
 
 def _export(options: ExportOptions) -> dict[str, Any]:
-    from gpudeck.backends.export.model import Model, find_layers
-    from gpudeck.backends.export.plan import choose_exporter, describe
+    from gpudeck.backends.export.plan import choose_exporter, describe, open_models
 
     stage("planning")
-    model = Model(find_layers(str(options.model), options.base))
-    exporter = choose_exporter(model, options)
-    inputs = [*options.inputs, *map(str, model.layers.values())]
+    model, base = open_models(options)
+    exporter = choose_exporter(model, options, base)
+    inputs = [*options.inputs, *map(str, (model.layers | (base.layers if base else {})).values())]
     scores: dict[str, float] = {}
     with building(options, "export", inputs=inputs, file=options.one_file) as new:
         output = Path(str(options.output))

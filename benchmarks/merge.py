@@ -100,7 +100,10 @@ def _beside_the_floor(bench: Bench, family: list[Path]) -> list[Row]:
             _evict(family)
             uncached[name].append(run(1).seconds)
     from_disk = {name: median(times) for name, times in uncached.items()}
-    return [*_floor_rows("the page cache", **cached), *_floor_rows("the disk", **from_disk)]
+    return [
+        *_floor_rows("the page cache", None, **cached),
+        *_floor_rows("the disk", 1.2, **from_disk),
+    ]
 
 
 def _evict(family: list[Path]) -> None:
@@ -109,14 +112,14 @@ def _evict(family: list[Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _floor_rows(source: str, floor: float, **merges: float) -> list[Row]:
+def _floor_rows(source: str, target: float | None, floor: float, **merges: float) -> list[Row]:
     return [
         Row(
             f"{name} against the floor, from {source}",
             f"{seconds:.2f} s, {seconds / floor:.2f} times",
             f"reading and writing {floor:.2f} s",
-            "1.5 times at most",
-            seconds <= 1.5 * floor,
+            f"{target} times at most" if target else "",
+            seconds <= target * floor if target else None,
         )
         for name, seconds in merges.items()
     ]

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gpudeck.backends.merge.inputs import Weights, fetch
+from gpudeck.backends.merge.inputs import fetch
 from gpudeck.backends.sources.checkpoints import has_weights
 from gpudeck.backends.sources.locating import fetch_model, hub_id, is_adapter
 from gpudeck.backends.weights.checkpoint import is_recomputed, open_checkpoint, read_config
 from gpudeck.backends.weights.dtypes import STORED
-from gpudeck.backends.weights.tensors import Array, TensorInfo
+from gpudeck.backends.weights.tensors import Array, ConfiguredSource, TensorInfo
 from gpudeck.common.errors import UserError
 
 
@@ -26,7 +26,7 @@ class _ShapesOnly:
         return np.zeros(stop - start, self.tensors[name].dtype)
 
 
-def open_hosted(name: str) -> tuple[Path, Weights | None] | None:
+def open_hosted(name: str) -> tuple[Path, ConfiguredSource | None] | None:
     """Open a Hub model from its headers. Return None if the Hub cannot give them alone."""
     from huggingface_hub import get_safetensors_metadata
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adap
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.companion_files import tokenizer_folder
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
+from gpudeck.backends.weights.experts import with_experts_as
 from gpudeck.backends.weights.model_config import depth_of, language_settings
 from gpudeck.backends.weights.sentence_modules import has_weights, modules_home, read_modules
-from gpudeck.backends.weights.tensors import TensorInfo, TensorSource, spans
+from gpudeck.backends.weights.tensors import ConfiguredSource, TensorInfo, TensorSource, spans
 from gpudeck.backends.weights.tied_embeddings import find_token_tables
 from gpudeck.backends.weights.vocabulary import input_embedding
 from gpudeck.common.errors import UserError
@@ -29,14 +30,8 @@ from gpudeck.common.errors import UserError
 _MOST_ADAPTERS = 8  # on top of each other; more means that they name each other as bases
 
 
-class Weights(TensorSource, Protocol):
-    """A `TensorSource` with its model's config."""
-
-    config: dict[str, Any]
-
-
 # From a folder or Hub id: its folder, and its weights unless it is an adapter.
-Opener = Callable[[str], tuple[Path, Weights | None]]
+Opener = Callable[[str], tuple[Path, ConfiguredSource | None]]
 
 
 @dataclass(frozen=True)
@@ -47,6 +42,7 @@ class Input:
     folders: tuple[Path, ...]  # adapters first, the plain model last
     config: dict[str, Any]
     tensors: dict[str, StoredTensor]
+    weights: ConfiguredSource  # as they were opened
 
     @property
     def infos(self) -> dict[str, TensorInfo]:
@@ -87,7 +83,7 @@ class Input:
         return optional_part(name, self.config)
 
 
-def fetch(name: str) -> tuple[Path, Weights | None]:
+def fetch(name: str) -> tuple[Path, ConfiguredSource | None]:
     """Download and open a model. This is the `Opener` of a running job."""
     folder = fetch_model(name)
     return folder, None if is_adapter(folder) else open_checkpoint(folder)
@@ -98,8 +94,9 @@ def open_inputs(models: Sequence[Model], opener: Opener = fetch) -> dict[Model, 
 
     A head is stored for all, or for none if all are tied.
     """
-    inputs = [open_model(model, opener) for model in models]
-    inputs[1:] = [_renamed(other, inputs[0]) for other in inputs[1:]]
+    primary = open_model(models[0], opener)
+    others = (open_model(model, opener, like=primary.weights) for model in models[1:])
+    inputs = [primary, *(_renamed(other, primary) for other in others)]
     _settle_heads(inputs)
     _lend_embeddings(inputs[0], inputs[1:])
     return {entry.model: entry for entry in inputs}
@@ -110,8 +107,8 @@ def folders_of(inputs: Mapping[Model, Input]) -> list[Path]:
     return [folder for entry in inputs.values() for folder in entry.folders]
 
 
-def open_model(model: Model, opener: Opener) -> Input:
-    """Open one model, under its own names and with its adapters folded in."""
+def open_model(model: Model, opener: Opener, like: ConfiguredSource | None = None) -> Input:
+    """Open one model with its adapters folded in, and its experts stored `like` another's."""
     folders = []
     if model.adapter:
         folders.append(opener(model.adapter)[0])
@@ -127,6 +124,7 @@ def open_model(model: Model, opener: Opener) -> Input:
         from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 
         weights = FoldedModel(weights, adapter)
+    weights = with_experts_as(weights, like) if like else weights
     tensors = _stored(weights, "")
     if home := modules_home([*folders, folder]):
         for _, path in read_modules(home):
@@ -135,7 +133,7 @@ def open_model(model: Model, opener: Opener) -> Input:
                 if has_weights(home / path)
                 else {}
             )
-    return Input(model, (*folders, folder), dict(weights.config), tensors)
+    return Input(model, (*folders, folder), dict(weights.config), tensors, weights)
 
 
 def _stored(source: TensorSource, subfolder: str) -> dict[str, StoredTensor]:

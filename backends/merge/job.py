@@ -13,13 +13,14 @@ from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.devices import open_device
 from gpudeck.backends.merge.execute import write_weights
 from gpudeck.backends.merge.fields import Context
-from gpudeck.backends.merge.inputs import Weights, fetch, folders_of, open_inputs, open_model
+from gpudeck.backends.merge.inputs import fetch, folders_of, open_inputs, open_model
 from gpudeck.backends.merge.metadata import write_companions, write_record
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import building, require_space
 from gpudeck.backends.outputs.upload import with_upload
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.weights.dtypes import main_dtype
+from gpudeck.backends.weights.tensors import ConfiguredSource
 from gpudeck.common.units import format_size, plural
 
 
@@ -36,7 +37,7 @@ def _merge(options: MergeOptions, request: Request, names: list[str]) -> dict[st
     made: dict[str, Path] = {}  # the results of earlier stages
 
     @cache
-    def opener(name: str) -> tuple[Path, Weights | None]:
+    def opener(name: str) -> tuple[Path, ConfiguredSource | None]:
         return fetch(str(made.get(name, name)))
 
     every = [*request.stages.values(), request]

@@ -12,7 +12,7 @@ from gpudeck.backends.data.examples import check_source
 from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.execute import describe, memory_needed
 from gpudeck.backends.merge.fields import Context, Warn
-from gpudeck.backends.merge.inputs import Weights, folders_of, open_inputs
+from gpudeck.backends.merge.inputs import folders_of, open_inputs
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import check_output, require_space
@@ -21,6 +21,7 @@ from gpudeck.backends.sources.locating import check_model, is_adapter
 from gpudeck.backends.weights.checkpoint import open_checkpoint, weight_files
 from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.backends.weights.shards import plan_shards
+from gpudeck.backends.weights.tensors import ConfiguredSource
 
 
 class _HeadersUnavailable(Exception):
@@ -113,7 +114,7 @@ def _key_of(name: str, options: MergeOptions) -> str:
 def _plan(request: Request, context: CheckContext, warn: Warn, *, thorough: bool) -> Plan:
     """Plan the merge. Unless `thorough`, read only what is quick: local safetensors files."""
 
-    def opener(name: str) -> tuple[Path, Weights | None]:
+    def opener(name: str) -> tuple[Path, ConfiguredSource | None]:
         if context.pending(name) or name in request.stages:
             raise _HeadersUnavailable(f"{name} comes from an earlier job or stage")
         folder = check_model(name, context, key="model", base=request.recipe.bases().get(name))

@@ -1,13 +1,18 @@
-"""Finds the tokens with which models end their replies, and has a result stop at them all."""
+"""Finds the tokens with which models end their texts, and has a result know them all."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from gpudeck.backends.weights.companion_files import chat_template, tokenizer_folder
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
-from gpudeck.backends.weights.model_config import generates, language_settings
+from gpudeck.backends.weights.model_config import (
+    generates,
+    language_settings,
+    with_language_settings,
+)
 from gpudeck.backends.weights.vocabulary import find_tokens
 
 # These end a turn in every template that has them.
@@ -36,7 +41,10 @@ def turn_ends(template: str | None) -> list[str]:
 def add_stop_tokens(folder: Path, inherited: Iterable[str]) -> None:
     """Have a written model stop at these tokens, at its tokenizer's and at its template's."""
     config = read_optional_json(folder / "config.json")
-    if not (generates(config) and tokenizer_folder([folder])):
+    if not tokenizer_folder([folder]):
+        return
+    if not generates(config):
+        _add_padding(folder, config)
         return
     wanted = [special_token(folder, "eos"), *turn_ends(chat_template(folder)), *inherited]
     present, found = _stop_ids([folder]), find_tokens(folder, filter(None, wanted))
@@ -59,6 +67,16 @@ def special_token(folder: Path, role: str) -> str | None:
 def as_list(ids: object) -> list[int]:
     """Return token ids as a list. A config gives one, several or none."""
     return [token for token in (ids if isinstance(ids, list) else [ids]) if isinstance(token, int)]
+
+
+def _add_padding(folder: Path, config: dict[str, Any]) -> None:
+    """Tell a classifier where a padded text ends, as it reads its score at the last token."""
+    is_classifier = "ForSequenceClassification" in str(config.get("architectures"))
+    if is_classifier and language_settings(config).get("pad_token_id") is None:
+        for index in find_tokens(folder, filter(None, [special_token(folder, "pad")])).values():
+            write_json(
+                folder / "config.json", with_language_settings(config, {"pad_token_id": index})
+            )
 
 
 def _stop_ids(folders: Sequence[Path]) -> list[int]:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
+from gpudeck.backends.weights.model_config import generates
 from gpudeck.backends.weights.tensors import TensorInfo, TensorSource, spans
 from gpudeck.backends.weights.vocabulary import input_embedding
 
 _HEADS = {"gpt_neox": "embed_out.weight", "whisper": "proj_out.weight"}
-_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
 class TokenTables(NamedTuple):
@@ -31,8 +31,7 @@ def find_token_tables(
 ) -> TokenTables | None:
     """Name a model's embedding and head. Return None for an encoder or a classifier."""
     embedding = input_embedding(tensors)
-    generates = all(str(name).endswith(_GENERATORS) for name in config.get("architectures") or ())
-    if embedding is None or not generates:
+    if embedding is None or (config.get("architectures") and not generates(config)):
         return None
     usual = _HEADS.get(str(config.get("model_type")), "lm_head.weight")
     stored = next((name for name in tensors if name.endswith((usual, "lm_head.weight"))), None)

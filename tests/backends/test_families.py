@@ -22,7 +22,7 @@ from tests.support.families import (
     with_layers,
 )
 from tests.support.merging import merge
-from tests.support.weights import read_json, write_json
+from tests.support.weights import load_weights, read_json, write_json
 
 pytestmark = pytest.mark.slow
 SHUFFLE = [0, 0, 2, 1, 3]
@@ -106,7 +106,7 @@ _LINEAR |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "full_attent
 _SHARED = EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 32}
 SETTINGS = {
     **dict.fromkeys(("qwen2", "qwen3"), _SLIDES),
-    **dict.fromkeys(("gemma3", "cohere2"), {"sliding_window_pattern": 2}),
+    **{family: {"sliding_window_pattern": 2} for family in ("gemma3", "cohere2")},
     **dict.fromkeys(("deepseek_v2", "deepseek_v3", "glm4_moe"), DEEPSEEK),
     **dict.fromkeys(("qwen3_next", "qwen3_5", "qwen3_5_moe"), _LINEAR | _SHARED),
     "qwen2_moe": _SLIDES | _SHARED | {"decoder_sparse_step": 2},
@@ -146,3 +146,15 @@ def test_a_layer_computes_the_same_in_another_place(tmp_path, family):
     )
     restack(tmp_path / "out", model, SHUFFLE)
     assert_same_outputs(tmp_path / "out", expected)
+
+
+@pytest.mark.parametrize("family", ["Qwen3-MoE", "Mixtral", "DeepSeek-V3", "Gemma 3", "ViT"])
+@pytest.mark.parametrize("turned", [0, 1])
+def test_models_merge_though_one_is_stored_as_it_is_loaded(tmp_path, family, turned):
+    pair = [save_random(tmp_path / str(seed), *FAMILIES[family], seed) for seed in (0, 1)]
+    model = load_whole(pair[turned])
+    for weight in model.parameters():  # their file is about to be replaced
+        weight.data = weight.data.clone()
+    model.save_pretrained(pair[turned], save_original_format=False)
+    assert load_weights(pair[0]).keys() != load_weights(pair[1]).keys()
+    merged(*pair, tmp_path / "out")

@@ -304,3 +304,11 @@ def test_stages_that_do_not_lead_to_one_model_are_refused(out, tmp_path, stages,
     (tmp_path / "multi.yml").write_text(yaml.safe_dump_all(stages))
     with pytest.raises(UserError, match=rf"multi.yml:\d+: .*{message}"):
         merge(out, config=tmp_path / "multi.yml")
+
+
+def test_a_classifier_knows_its_padding(saved, out):
+    model = saved("a", architectures=["LlamaForSequenceClassification"])
+    own = read_json(model / "tokenizer_config.json")
+    write_json(model / "tokenizer_config.json", own | {"pad_token": "</s>"})
+    merge(out, model=model)
+    assert read_json(out / "config.json")["pad_token_id"] == 2

@@ -65,8 +65,9 @@ class ExportOptions(DataOptions, HubOptions):
     )
     quant: str | None = option(_quant, f"The GGUF type: {', '.join(_QUANTS)}", metavar="Q")
     converter: str | None = option(
-        text, "llama.cpp's convert_hf_to_gguf.py, for other families of model", metavar="PATH"
+        text, "llama.cpp's convert_hf_to_gguf.py, in place of the installed one", metavar="PATH"
     )
+    text_only: bool = option(flag, "Leave the image or audio encoder out of a GGUF export", False)
     quant_method: str | None = option(
         choice(*formats.QUANT_BITS),
         "Quantise the safetensors",
@@ -155,6 +156,8 @@ class ExportOptions(DataOptions, HubOptions):
             problem = "A GGUF file is quantised with --quant, such as q8_0 or q4_k_m."
         elif not self.gguf and self.quant:
             key, problem = "quant", "--quant is for GGUF; safetensors take --quant-method."
+        elif not self.gguf and self.text_only:
+            key, problem = "text_only", "--text-only is for GGUF; safetensors keep every weight."
         elif not self.gguf and self.one_file:
             key, problem = "output", "Safetensors go in a folder, and this output ends in .gguf."
         elif self.quant and self.dtype and formats.GGUF_FLOATS[self.dtype] != self.quant:

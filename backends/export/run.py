@@ -15,7 +15,7 @@ from gpudeck.backends.outputs.file_stamps import stamp
 from gpudeck.backends.outputs.manifest import read_record, update_record
 from gpudeck.backends.outputs.set_aside import replace_file
 from gpudeck.backends.outputs.upload import with_upload
-from gpudeck.backends.outputs.upload_files import card_beside
+from gpudeck.backends.outputs.upload_files import card_beside, projector_beside
 from gpudeck.backends.protocol.events import emit
 from gpudeck.backends.protocol.stages import stage
 from gpudeck.common.units import format_size
@@ -49,7 +49,7 @@ def _export(options: ExportOptions) -> dict[str, Any]:
             from gpudeck.backends.export.verify.verifier import Verifier
 
             stage("reading the source's answers")
-            verifier = Verifier(model)
+            verifier = Verifier(model, gguf=options.gguf)
         stage("writing")
         written = exporter.write(folder, new.parent)
         if options.verify:
@@ -86,12 +86,15 @@ def _export(options: ExportOptions) -> dict[str, Any]:
 
 
 def _place_beside(folder: Path, file: Path) -> dict[str, str | None]:
-    """Put the card and the Modelfile beside a lone file, and return their stamps."""
+    """Put the card, the Modelfile and any projector beside a lone file, and return their stamps."""
     from gpudeck.backends.export.gguf.modelfile import modelfile_beside
 
-    file = file.resolve()
+    projector, file = projector_beside(file).name, file.resolve()
+    places = {"README.md": card_beside(file), "Modelfile": modelfile_beside(file)}
+    if (folder / projector).exists():
+        places[projector] = file.with_name(projector)
     earlier, written = read_record(file).get("beside", {}), {}
-    for name, place in ("README.md", card_beside(file)), ("Modelfile", modelfile_beside(file)):
+    for name, place in places.items():
         written[name] = stamp(folder / name)
         replace_file(folder / name, place, earlier.get(name))
     return written

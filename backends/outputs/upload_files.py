@@ -26,6 +26,11 @@ def card_beside(file: Path) -> Path:
     return file.with_name(f"{file.name}.md")
 
 
+def projector_beside(file: Path) -> Path:
+    """Return where the image or audio encoder of a GGUF file goes."""
+    return file.with_name(f"mmproj-{file.name}")
+
+
 def files_to_send(output: Path) -> dict[str, Path]:
     """Return the files that the job wrote, by their names in the repository.
 
@@ -33,6 +38,8 @@ def files_to_send(output: Path) -> dict[str, Path]:
     """
     if not output.is_dir():
         files = {output.name: output, "README.md": card_beside(output)}
+        if (projector := projector_beside(output)).name in read_record(output).get("beside", ()):
+            files[projector.name] = projector
     else:
         names = written_files(output) if "written" in read_record(output) else files_in(output)
         files = {name: output / name for name in names if not name.startswith(_STAYS_HERE)}

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Installs conda-forge's CPU builds of llama.cpp and Ollama in .tools, for the tests that run
 # exported GGUF files. Each has a folder of its own, as their copies of ggml clash.
+# It also installs llama.cpp's converter there, which runs in .venv.
 set -euo pipefail
-tools=$(cd "$(dirname "$0")/../.." && pwd)/.tools
+root=$(cd "$(dirname "$0")/../.." && pwd)
+tools=$root/.tools
 
 install() {
     local package=$1 program=$2 conda
@@ -17,3 +19,4 @@ install() {
 
 install llama.cpp llama-server
 install ollama ollama
+"$root/.venv/bin/python" -m gpudeck.backends.export.gguf.install "$tools/converter"

@@ -47,8 +47,8 @@ FLAGS = {
         debug lambdas-path= model-config= learn= objective= epochs|num-train-epochs=
         learning-rate|lr= initial-lambda= data-fraction= batch-size= max-length=""",
     "export": f"""{BACKEND} {HUB} model|ckpt-dir= base= format= dtype|torch-dtype= max-shard-size=
-        quant= converter= quant-method= quant-bits= calibration-samples|quant-n-samples=
-        max-length= verify""",
+        quant= converter= text-only quant-method= quant-bits=
+        calibration-samples|quant-n-samples= max-length= verify""",
     "eval": f"""{BACKEND} {MODEL} dataset|dataset-name= split|dataset-split= task= tasks=
         num-fewshot= include-path= limit|max-samples= batch-size|per-device-eval-batch-size=
         max-length|max-seq-length=""",

@@ -1,4 +1,4 @@
-"""Exports one GGUF file and its Modelfile, by our own writer or by llama.cpp's converter."""
+"""Exports a GGUF file and its Modelfile, by our own writer or by llama.cpp's converter."""
 
 from __future__ import annotations
 
@@ -8,23 +8,23 @@ from typing import Any
 
 from gpudeck.backends.export import formats
 from gpudeck.backends.export.declared_options import ExportOptions
-from gpudeck.backends.export.gguf.layout import EMBEDDING, lay_out
+from gpudeck.backends.export.gguf.added_tokens import AddedTokens
+from gpudeck.backends.export.gguf.chat import read_chat
+from gpudeck.backends.export.gguf.converted import Converter, has_encoder
+from gpudeck.backends.export.gguf.direct import DirectWriter
+from gpudeck.backends.export.gguf.known_settings import Unsupported
 from gpudeck.backends.export.gguf.modelfile import modelfile
-from gpudeck.backends.export.gguf.settings import Unsupported, read_settings
-from gpudeck.backends.export.gguf.vocabulary import read_tokenizer
-from gpudeck.backends.export.gguf.writer import choose_types, stored_size, write_gguf
-from gpudeck.backends.export.model import Model, special_token
+from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.programs import find_converter, find_program, run_program
+from gpudeck.backends.export.verify.in_llama_cpp import check_loads, server_at_hand
+from gpudeck.backends.export.verify.pooling import predicts_tokens
+from gpudeck.backends.outputs.upload_files import projector_beside
 from gpudeck.backends.protocol.stages import stage
-from gpudeck.backends.weights.companion_files import chat_template, template_above
-from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.common.errors import UserError
-
-_BY_CONVERTER = ("f32", "f16", "bf16", "q8_0")
 
 
 class GgufExporter:
-    """An `Exporter` that writes one GGUF file and its Modelfile."""
+    """An `Exporter` that writes a GGUF file, one more for any encoder, and their Modelfile."""
 
     def __init__(self, model: Model, options: ExportOptions) -> None:
         if model.tokenizer is None:
@@ -33,79 +33,84 @@ class GgufExporter:
                 "Copy the base model's tokenizer files there.",
                 cause="missing_file",
             )
-        self._model, self._tokenizer, self._title = model, model.tokenizer, options.title
-        self._template = template_above(model.folders, model.tokenizer) or chat_template(
-            model.tokenizer
-        )
-        generations = (
-            read_optional_json(folder / "generation_config.json") for folder in model.folders
-        )
-        self._generation: dict[str, Any] = next(filter(None, generations), {})
-        self._tokens = {
-            f"{role}_token": special_token(model.tokenizer, role) or "" for role in ("bos", "eos")
-        }
-        self._stops = [stop] if (stop := self._tokens["eos_token"]) else []
-        self._converter: list[str] = []
+        self._model, self._options = model, options
+        self._chat, added = read_chat(model), AddedTokens(model.tokenizer)
+        added.check_template(self._chat)
+        parts = model, model.tokenizer, self._chat, added, options.title
+        self._maker: DirectWriter | Converter
+        self._unknown = ""  # why our own writer will not do
         try:
-            self._plan()
+            self._maker = DirectWriter(*parts)
         except Unsupported as error:
-            self._converter = find_converter(options.converter, str(error))
+            self._unknown = str(error)
+            self._maker = Converter(find_converter(options.converter, self._unknown), *parts)
             print(f"{error} Using llama.cpp's converter.", file=sys.stderr)
 
         quant = self.precision = options.gguf_type
-        direct = quant in (_BY_CONVERTER if self._converter else formats.GGUF_DIRECT)
+        direct = quant in self._maker.types
         half = "bf16" if model.dtype.name == "bfloat16" else "f16"
         self._written_type = quant if direct else half  # what is written before any llama-quantize
+        self._quantizer = None if direct else find_program("llama-quantize")
         self._name = Path(options.output or "").name if options.one_file else f"model-{quant}.gguf"
-        self.facts = {"format": "gguf", "quant": quant}
+        self.facts: dict[str, Any] = {"format": "gguf", "quant": quant}
+        if self._unknown and has_encoder(model):
+            if options.text_only:
+                print("The image or audio encoder is left out, as asked.", file=sys.stderr)
+            else:
+                self.facts["projector"] = projector_beside(Path(self._name)).name
         self.tags = ["gguf"]
-        self.size = self._size(quant if direct else "q8_0")
-        self.scratch_size = 0 if direct else self._size(self._written_type)
-        if self._converter and model.changed:
+        self.size = self._maker.size(quant if direct else "q8_0")
+        self.scratch_size = 0 if direct else self._maker.size(self._written_type)
+        if self._unknown and model.changed:
             self.scratch_size += sum(info.nbytes for info in model.tensors.values())
 
     def write(self, folder: Path, scratch: Path) -> Path:
-        file, quant = folder / self._name, self.precision
-        quantizer = None if self._written_type == quant else find_program("llama-quantize")
-        first = scratch / "unquantised.gguf" if quantizer else file
-        if self._converter:
-            with self._model.as_folder(scratch) as plain:
-                flags = ["--outtype", self._written_type, "--model-name", self._title]
-                run_program("The converter", [*self._converter, plain, "--outfile", first, *flags])
-            if not first.is_file():
-                raise UserError("The converter wrote no file.", cause="exception")
+        file = folder / self._name
+        projector = folder / self.facts["projector"] if "projector" in self.facts else None
+        first = scratch / "unquantised.gguf" if self._quantizer else file
+        if isinstance(self._maker, Converter):
+            self._maker.write(first, self._written_type, scratch, projector)
+            self._check_conversion(first, embeds=bool(self._maker.pooling))
         else:
-            write_gguf(first, self._architecture, self._values, self._tensors, self._written_type)
-        if quantizer:
+            self._maker.write(first, self._written_type)
+        if self._quantizer:
             stage("quantising")
-            run_program("llama-quantize", [quantizer, first, file, quant.upper()])
+            run_program("llama-quantize", [self._quantizer, first, file, self.precision.upper()])
             first.unlink()
-        text = modelfile(file.name, self._template, self._tokens, self._stops, self._generation)
+        check_loads(file, projector)
+        files = [path.name for path in (file, projector) if path]
+        text = modelfile(files, self._chat, self._maker.metadata)
         (folder / "Modelfile").write_text(text, encoding="utf-8")
+        if projector:
+            print(f"The encoder is in {projector.name}, for --mmproj.", file=sys.stderr)
         return file
 
-    def _plan(self) -> None:
-        config = self._model.config
-        if config.get("model_type") not in formats.GGUF_FAMILIES:
-            raise Unsupported(formats.unknown_family(config.get("model_type")))
-        settings = read_settings(config)
-        self._architecture, self._tensors = settings.architecture, lay_out(self._model, settings)
-        rows = next(tensor.shape[0] for tensor in self._tensors if tensor.name == EMBEDDING)
-        vocabulary = read_tokenizer(self._tokenizer, rows, [self._generation, config])
-        self._stops = vocabulary.stops
-        if vocabulary.values["add_bos_token"]:
-            self._tokens["added_bos"] = self._tokens["bos_token"]
-        self._values = {
-            "general.type": "model",
-            "general.name": self._title,
-            f"{settings.architecture}.vocab_size": rows,
-            **{f"{settings.architecture}.{key}": v for key, v in settings.values.items()},
-            **{f"tokenizer.ggml.{key}": v for key, v in vocabulary.values.items()},
-            **({"tokenizer.chat_template": self._template} if self._template else {}),
-        }
+    def _check_conversion(self, file: Path, *, embeds: bool) -> None:
+        """Verify a model of one of our families that was handed over.
 
-    def _size(self, quant: str) -> int:
-        if self._converter:
-            width = {"f32": 4, "q8_0": 1.1}.get(quant, 2)
-            return int(width * sum(info.size for info in self._model.tensors.values()))
-        return sum(map(stored_size, self._tensors, choose_types(self._tensors, quant)))
+        The converter takes any model of a family that it knows, and passes over a setting that it
+        does not, so only a comparison shows whether the setting was honoured.
+        """
+        config = self._model.config
+        if config.get("model_type") not in formats.GGUF_FAMILIES or self._options.verify:
+            return
+        if not (embeds or predicts_tokens(config)):
+            return
+        if not server_at_hand():
+            print(
+                "Warning: The converter passes over what it does not know, so the file may not be "
+                "the same model. With llama-server on the path, the two are compared.",
+                file=sys.stderr,
+            )
+            return
+        from gpudeck.backends.export.verify.verifier import Verifier
+
+        stage("comparing with the source")
+        try:
+            Verifier(self._model, gguf=True).check(file, self._written_type)
+        except UserError as error:
+            raise UserError(
+                f"{error}\nThe model went to the converter for this reason: {self._unknown} "
+                "If that can be done without, take it out of the model's files.",
+                cause=error.cause,
+            ) from None

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import gguf
 import numpy as np
 
-from gpudeck.backends.export.gguf.settings import Settings, Unsupported
+from gpudeck.backends.export.gguf.known_settings import Unsupported
+from gpudeck.backends.export.gguf.settings import Settings
 from gpudeck.backends.weights.tensors import Array, TensorSource, read_tensor
 from gpudeck.common.errors import UserError
 
@@ -28,8 +29,8 @@ class Tensor(NamedTuple):
     multiple: int  # a reader's slices start and end at multiples of this many values
 
 
-def lay_out(model: TensorSource, settings: Settings) -> list[Tensor]:
-    """Return the model's tensors as llama.cpp names and orders them."""
+def lay_out(model: TensorSource, settings: Settings, *, tied: bool | None) -> list[Tensor]:
+    """Return the model's tensors as llama.cpp names and orders them. `tied` is as in its config."""
     family, layers = settings.architecture, settings.values["block_count"]
     kind = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
     names = gguf.get_tensor_name_map(kind, layers)
@@ -46,6 +47,11 @@ def lay_out(model: TensorSource, settings: Settings) -> list[Tensor]:
         raise Unsupported("GGUF export found no token embeddings in the model.")
     if f"blk.{layers - 1}.attn_norm.weight" not in tensors:
         raise UserError(f"The model's config.json gives it {layers} layers, and it has fewer.")
+    if tied is False and HEAD not in tensors:  # llama.cpp would take the embedding for it
+        raise UserError(
+            "The model has no head, and its config.json says that the head is not its embedding. "
+            "Save it as a causal language model, or correct tie_word_embeddings."
+        )
     if family == "gptneox" and HEAD not in tensors:  # the one family that llama.cpp cannot tie
         tensors[HEAD] = tensors[EMBEDDING]._replace(name=HEAD)
     if (factors := settings.rope_factors) is not None:

@@ -4,44 +4,34 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-Render = Callable[[Sequence[str]], str]  # a chat with these roles, to which a reply is due
+from gpudeck.backends.export.gguf.chat import SAMPLERS, Chat
+from gpudeck.backends.export.gguf.rendering import SLOT, Render, renderer
 
 _HEADING = "# Written by gpudeck. Load it with: ollama create NAME -f THIS_FILE\n"
-_SAMPLING = {
-    "temperature": "temperature",
-    "top_k": "top_k",
-    "top_p": "top_p",
-    "min_p": "min_p",
-    "repetition_penalty": "repeat_penalty",
-}
-_SLOT = "\ue000"  # stands for a message's text
 
 
-def modelfile(
-    file: str,
-    template: str | None,
-    tokens: Mapping[str, str],
-    stops: Sequence[str],
-    generation: Mapping[str, Any],
-) -> str:
-    """Return the text of a Modelfile for this GGUF file.
-
-    `tokens` has bos_token and eos_token, and as `added_bos` one that Ollama adds by itself.
-    """
-    lines = [_from(file)]
+def modelfile(files: Sequence[str], chat: Chat, metadata: Mapping[str, Any]) -> str:
+    """Return the text of a Modelfile for a GGUF file with this metadata, and any projector."""
+    lines = [_from(file) for file in files]
+    template, tokens = chat.templates.get("default"), dict(chat.tokens)
+    by_default = metadata.get("tokenizer.ggml.model") == "llama"  # which means SentencePiece
+    if metadata.get("tokenizer.ggml.add_bos_token", by_default):
+        texts = metadata.get("tokenizer.ggml.tokens", [])
+        first = metadata.get("tokenizer.ggml.bos_token_id", len(texts))
+        tokens["added_bos"] = texts[first] if first < len(texts) else tokens["bos_token"]
     if template and (translated := go_template(template, tokens)):
         lines.append(f'TEMPLATE """{translated}"""')
     elif template:
         lines.append("# The chat template has no simple Go form, so Ollama picks its nearest own.")
-    lines += [f'PARAMETER stop "{stop}"' for stop in stops if not re.search(r'["\n]', stop)]
-    for key, name in _SAMPLING.items():
-        if isinstance(value := generation.get(key), int | float):
-            lines.append(f"PARAMETER {name} {value}")
+    for stop in dict.fromkeys([*chat.stops.values(), *chat.stop_strings]):
+        if '"' not in stop:  # a Modelfile has no way to escape one
+            lines.append(f'PARAMETER stop "{stop}"')
+    lines += [f"PARAMETER {SAMPLERS[key].in_ollama} {v}" for key, v in chat.sampling.items()]
     return _HEADING + "\n".join(lines) + "\n"
 
 
@@ -58,23 +48,21 @@ def go_template(template: str, tokens: Mapping[str, str]) -> str | None:
 
     Return None if that does not reproduce other chats. Tools and reasoning are not translated.
     """
-    from jinja2 import TemplateError
-
-    with suppress(TemplateError, ValueError, TypeError):
-        return _translate(_renderer(template, tokens))
+    with suppress(ValueError):
+        return _translate(renderer(template, tokens))
     return None
 
 
 def _translate(render: Render) -> str | None:
-    opening, to_reply, to_user, closing = render(["user", "assistant", "user"]).split(_SLOT)
-    longer = render(["user", "assistant"] * 2 + ["user"]).split(_SLOT)
+    opening, to_reply, to_user, closing = render(["user", "assistant", "user"]).split(SLOT)
+    longer = render(["user", "assistant"] * 2 + ["user"]).split(SLOT)
     if longer != [opening, *[to_reply, to_user] * 2, closing]:
         return None
-    if render(["user"]).split(_SLOT) != [opening, closing]:
+    if render(["user"]).split(SLOT) != [opening, closing]:
         return None
     start = _literal(opening)
     with suppress(ValueError):  # many templates refuse a system message, or drop it
-        before, after, *rest = render(["system", "user", "assistant", "user"]).split(_SLOT)
+        before, after, *rest = render(["system", "user", "assistant", "user"]).split(SLOT)
         if rest == [to_reply, to_user, closing]:
             system = f"{_literal(before)}{{{{ .System }}}}{_literal(after)}"
             start = f"{{{{ if .System }}}}{system}{{{{ else }}}}{start}{{{{ end }}}}"
@@ -92,29 +80,6 @@ def _translate(render: Render) -> str | None:
         f"{{{{ if not ({last}) }}}}{_literal(to_user)}{{{{ end }}}}"
         "{{ end }}{{ end }}"
     )
-
-
-def _renderer(template: str, tokens: Mapping[str, str]) -> Render:
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    def refuse(message: str) -> None:
-        raise ValueError(message)
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    # transformers' own tag marks the text that is trained on, and adds none.
-    template = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", template)
-    compiled = environment.from_string(re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", template))
-
-    def render(roles: Sequence[str]) -> str:
-        messages = [{"role": role, "content": _SLOT} for role in roles]
-        text = compiled.render(
-            messages=messages, add_generation_prompt=True, raise_exception=refuse, **tokens
-        )
-        return text.removeprefix(tokens.get("added_bos", ""))
-
-    return render
 
 
 def _literal(text: str) -> str:

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpudeck.backends.export.gguf.known_settings import (
+    Config,
+    Unsupported,
+    check_keys,
+    check_rope_keys,
+    expect,
+)
 from gpudeck.backends.weights.tensors import Array
 from gpudeck.common.errors import UserError
 
-Config = Mapping[str, Any]
-
 _GELUS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
-
-
-class Unsupported(UserError):
-    """Raised for a model that our own writer cannot express, and llama.cpp's converter may."""
+# What transformers takes for a key that a config leaves out, where that is not as for Llama.
+_DEFAULTS: dict[str, Config] = {
+    "mistral": {"sliding_window": 4096, "num_key_value_heads": 8},
+    "qwen2": {"sliding_window": 4096},
+    "qwen3": {"sliding_window": 4096, "head_dim": 128},
+    "smollm3": {"rope_theta": 2e6, "num_key_value_heads": 4},
+}
 
 
 class Settings(NamedTuple):
@@ -31,7 +38,9 @@ class Settings(NamedTuple):
 
 def read_settings(config: Config) -> Settings:
     """Translate a config.json. Raise Unsupported if llama.cpp would compute it another way."""
+    check_keys(config)
     family = config["model_type"]
+    config = {**_DEFAULTS.get(family, {}), **config}
     try:
         if family == "gpt2":
             return _gpt2(config)
@@ -44,12 +53,16 @@ def read_settings(config: Config) -> Settings:
 
 def _llama_like(config: Config) -> Settings:
     family = config["model_type"]
-    _expect(config, hidden_act=("silu", "swish"))
-    if family == "qwen3":
-        _expect(config, attention_bias=(False,))
+    expect(config, hidden_act=("silu", "swish"))
+    expect(_rope_parameters(config), partial_rotary_factor=(1,))
+    if family in ("qwen3", "smollm3"):
+        expect(config, attention_bias=(False,), mlp_bias=(False,))
+    for kind in config.get("layer_types") or ():
+        expect({"layer_types": kind}, layer_types=("full_attention", "sliding_attention"))
     if family == "smollm3":  # llama.cpp leaves every fourth layer without rotation
         layers = range(int(config["num_hidden_layers"]))
-        _expect(config, no_rope_layers=([int(layer % 4 != 3) for layer in layers],))
+        expect(config, no_rope_layers=([int(layer % 4 != 3) for layer in layers],))
+        expect(config, no_rope_layer_interval=(4,))
     values = _sizes(config)
     heads = values["attention.head_count"]
     head_size = int(config.get("head_dim") or values["embedding_length"] // heads)
@@ -70,13 +83,11 @@ def _llama_like(config: Config) -> Settings:
 
 
 def _gpt_neox(config: Config) -> Settings:
-    _expect(config, hidden_act=_GELUS, attention_bias=(True,))
+    expect(config, hidden_act=_GELUS, attention_bias=(True,))
     values = _sizes(config)
     head_size = values["embedding_length"] // values["attention.head_count"]
     share = _rope_parameters(config).get("partial_rotary_factor") or config.get("rotary_pct", 0.25)
-    rope, factors = _rope(config, int(head_size * float(share)))
-    if factors is not None:
-        raise Unsupported("GGUF export supports llama3 rotary scaling only for Llama.")
+    rope, _ = _rope(config, int(head_size * float(share)))
     values |= {
         "attention.layer_norm_epsilon": float(config.get("layer_norm_eps", 1e-5)),
         "use_parallel_residual": bool(config.get("use_parallel_residual", True)),
@@ -85,7 +96,7 @@ def _gpt_neox(config: Config) -> Settings:
 
 
 def _gpt2(config: Config) -> Settings:
-    _expect(
+    expect(
         config,
         activation_function=_GELUS,
         scale_attn_weights=(True,),
@@ -118,6 +129,7 @@ def _rope_parameters(config: Config) -> dict[str, Any]:
     theta = config.get("rope_theta", config.get("rotary_emb_base", 10_000))
     return {
         "rope_theta": theta,
+        "partial_rotary_factor": config.get("partial_rotary_factor"),
         **(config.get("rope_scaling") or config.get("rope_parameters") or {}),
     }
 
@@ -125,34 +137,23 @@ def _rope_parameters(config: Config) -> dict[str, Any]:
 def _rope(config: Config, rotated: int) -> tuple[dict[str, Any], Array | None]:
     rope = _rope_parameters(config)
     kind, theta = rope.get("rope_type", rope.get("type", "default")), float(rope["rope_theta"])
+    check_rope_keys(kind, rope)
     values: dict[str, Any] = {"rope.dimension_count": rotated, "rope.freq_base": theta}
-    if kind == "llama3" and config["model_type"] in ("llama", "mistral", "gpt_neox"):
+    if kind == "llama3" and config["model_type"] in ("llama", "mistral"):
         turns = rope["original_max_position_embeddings"] / (
             2 * math.pi * theta ** (np.arange(0, rotated, 2) / rotated)
         )
         # Fast frequencies are kept, slow ones are slowed by the factor, and between is a ramp.
         kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
         return values, (1 / (kept + (1 - kept) / rope["factor"])).astype(np.float32)
+    if kind == "yarn" and rope.get("factor") is None:
+        raise Unsupported("GGUF export supports yarn rotary scaling only with its factor.")
     if kind in ("linear", "yarn"):
         values |= {"rope.scaling.type": kind, "rope.scaling.factor": float(rope["factor"])}
     elif kind != "default":
-        raise Unsupported(
-            f"GGUF export does not support '{kind}' rotary scaling for this model. "
-            "It supports linear, yarn, and llama3 for Llama."
-        )
+        raise Unsupported("GGUF export supports llama3 rotary scaling only for Llama.")
     if kind == "yarn":
-        _expect(rope, attention_factor=(), mscale=(), beta_fast=(32,), beta_slow=(1,))
+        expect(rope, beta_fast=(32,), beta_slow=(1,), truncate=(True,))
         original = rope.get("original_max_position_embeddings") or config["max_position_embeddings"]
         values["rope.scaling.original_context_length"] = int(original)
     return values, None
-
-
-def _expect(config: Config, **allowed: tuple[object, ...]) -> None:
-    """Refuse a setting that llama.cpp would silently compute another way."""
-    for key, choices in allowed.items():
-        if config.get(key) not in (None, *choices):
-            supported = ", ".join(map(str, choices)) or "only its default"
-            raise Unsupported(
-                f"GGUF export does not support {key}={config[key]} for this model. "
-                f"It supports {supported}."
-            )

@@ -1,4 +1,4 @@
-"""Streams tensors into a GGUF file. The gguf package writes the header and quantises."""
+"""Streams tensors into a GGUF file. The gguf package quantises all but `q8_0`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
+from gpudeck.backends.export.gguf.header import ALIGNMENT, Placed, new_header
 from gpudeck.backends.export.gguf.layout import EMBEDDING, HEAD, Reader, Tensor
 from gpudeck.backends.protocol.events import emit
-from gpudeck.backends.weights.dtypes import BFLOAT16, FLOAT16, FLOAT32, convert
-from gpudeck.backends.weights.tensors import Span, spans
+from gpudeck.backends.weights.dtypes import BFLOAT16, FLOAT16, FLOAT32, cast, convert
+from gpudeck.backends.weights.tensors import Array, Span, spans
 from gpudeck.backends.weights.thread_pool import NestedThreadPool
 
 _FLOATS = {Type.F32: FLOAT32, Type.F16: FLOAT16, Type.BF16: BFLOAT16}
 _BATCH = 16  # slices that are made side by side before they are written in order
+_Q8_BLOCK = np.dtype([("scale", np.float16), ("values", "V32")])
+_ALMOST_HALF = np.nextafter(np.float32(0.5), np.float32(0)).view(np.uint32)
 
 
 def choose_types(tensors: Sequence[Tensor], quant: str) -> list[Type]:
@@ -45,43 +48,34 @@ def stored_size(tensor: Tensor, kind: Type) -> int:
 
 
 def write_gguf(
-    path: Path, architecture: str, values: Mapping[str, Any], tensors: Sequence[Tensor], quant: str
+    path: Path, values: Mapping[str, Any], tensors: Sequence[Tensor], quant: str
 ) -> None:
     """Write a GGUF file, and report progress as events, in MiB."""
     planned = list(zip(tensors, choose_types(tensors, quant), strict=True))
-    header = gguf.GGUFWriter(path, architecture)
-    header.add_file_type(
-        gguf.LlamaFileType["ALL_F32" if quant == "f32" else f"MOSTLY_{quant.upper()}"]
-    )
-    header.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    for key, value in values.items():
-        if type(value) is int:
-            header.add_uint32(key, value)
-        elif value != []:
-            header.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    placed, total = [], 0
     for tensor, kind in planned:
-        header.add_tensor_info(tensor.name, tensor.shape, FLOAT32, stored_size(tensor, kind), kind)
-    try:
-        header.write_header_to_file()
-        header.write_kv_data_to_file()
-        header.write_ti_data_to_file()
-    finally:
-        header.close()
-
-    total, done = sum(stored_size(*entry) for entry in planned), 0
-    with path.open("ab") as file, NestedThreadPool() as pool:
+        placed.append(Placed(tensor.name, tensor.shape, kind, total))
+        total += stored_size(tensor, kind)
+        total += -total % ALIGNMENT
+    file_type = gguf.LlamaFileType["ALL_F32" if quant == "f32" else f"MOSTLY_{quant.upper()}"]
+    described = {
+        "general.file_type": int(file_type),
+        "general.quantization_version": gguf.GGML_QUANT_VERSION,
+    }
+    with path.open("wb") as file, NestedThreadPool() as pool:
+        start = file.write(new_header({**values, **described}, placed))
         for tensor, kind in planned:
-            header.write_padding(file, file.tell())
             encode = partial(_encode, tensor.name, tensor.open(), kind)
             slices = spans(math.prod(tensor.shape), multiple=tensor.multiple)
             for first in range(0, len(slices), _BATCH):
                 file.writelines(pool.map(encode, slices[first : first + _BATCH]))
-            done += stored_size(tensor, kind)
-            emit(step=-(-done >> 20), total=-(-total >> 20))
-        header.write_padding(file, file.tell())
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            emit(step=-(-(file.tell() - start) >> 20), total=-(-total >> 20))
 
 
 def _encode(name: str, read: Reader, kind: Type, span: Span) -> memoryview:
+    if kind == Type.Q8_0:
+        return _eight_bits(name, cast(read(*span), FLOAT32)).view(np.uint8).data
     values = convert(read(*span), _FLOATS.get(kind, FLOAT32), name)
     if kind not in _FLOATS:
         convert(np.abs(values).max(keepdims=True), FLOAT16, name)  # a block's scale is a float16
@@ -89,3 +83,25 @@ def _encode(name: str, read: Reader, kind: Type, span: Span) -> memoryview:
             # As one row, since the package works through sixteen rows at a time.
             values = gguf.quantize(values.reshape(1, -1), kind)
     return values.reshape(-1).view(np.uint8).data
+
+
+def _eight_bits(name: str, values: Array) -> Array:
+    """Return `q8_0` blocks with the bytes that llama.cpp makes, in few passes over the values."""
+    # As integers, the magnitudes keep their order, and a NaN is the largest.
+    bits = values.view(np.uint32) & np.uint32(0x7FFFFFFF)
+    largest = np.maximum.reduceat(bits, np.arange(0, bits.size, 32)).view(np.float32)
+    convert(largest.view(np.uint32).max(keepdims=True).view(np.float32), FLOAT16, name)
+    scales = largest / np.float32(127)
+    with np.errstate(divide="ignore", over="ignore"):
+        inverses = 1 / scales
+    inverses[np.isinf(inverses)] = 0
+    scaled = np.repeat(inverses, 32)
+    scaled *= values
+    # Adding almost a half with the value's sign, and cutting, rounds ties away from zero.
+    np.bitwise_and(scaled.view(np.uint32), np.uint32(0x80000000), out=bits)
+    bits |= _ALMOST_HALF
+    scaled += bits.view(np.float32)
+    blocks = np.empty(scales.size, _Q8_BLOCK)
+    blocks["scale"] = scales
+    blocks["values"] = scaled.astype(np.int8).view(_Q8_BLOCK["values"])
+    return blocks

@@ -7,9 +7,10 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,10 +20,19 @@ import numpy as np
 
 from gpudeck.backends.export.programs import find_program
 from gpudeck.backends.export.verify.agreement import TOP, Prediction
+from gpudeck.backends.protocol.stages import stage
+from gpudeck.backends.weights.tensors import Array
 from gpudeck.backends.weights.thread_pool import default_threads
 from gpudeck.common.errors import UserError
 
 TIMEOUT = 1800  # seconds for a large model to load, or to answer
+
+# Settings go by the environment, where a release that lacks one passes over it. A flag would fail.
+_ALWAYS = {"CTX_SIZE": "512", "N_PARALLEL": "1", "JINJA": "0", "CHAT_TEMPLATE": "chatml"}
+# The file is on trial, not the runtime's own savings.
+_EXACT = {"CACHE_TYPE_K": "f32", "CACHE_TYPE_V": "f32", "FLASH_ATTN": "off"}
+# Mapping the file is enough, with no copy of it on a GPU or in memory.
+_LIGHT = {"N_GPU_LAYERS": "0", "DEVICE": "none", "MMPROJ_OFFLOAD": "0", "REPACK": "0"}
 
 
 class LlamaServer:
@@ -37,6 +47,10 @@ class LlamaServer:
     def predict(self, prompts: Sequence[list[int]]) -> list[Prediction]:
         """Return the prediction at each position of each prompt."""
         return [self._next(ids[:end]) for ids in prompts for end in range(1, len(ids) + 1)]
+
+    def embed(self, ids: list[int]) -> Array:
+        """Return a row for each token, or one row where the file pools them."""
+        return np.array(self.ask("/embedding", {"content": ids})[0]["embedding"])
 
     def ask(self, path: str, request: object = None) -> Any:
         with closing(HTTPConnection("localhost")) as connection:
@@ -60,18 +74,38 @@ class LlamaServer:
         return Prediction(*(np.array([token[key] for token in top]) for key in ("id", "logprob")))
 
 
+def server_at_hand() -> bool:
+    """Say whether there is a llama-server, and it runs on this machine."""
+    try:
+        done = subprocess.run([find_program("llama-server"), "--version"], capture_output=True)
+    except (UserError, OSError):
+        return False
+    return not done.returncode
+
+
+def check_loads(file: Path, projector: Path | None) -> None:
+    """Raise if llama.cpp cannot load the file with its projector. Without llama.cpp, say so."""
+    if not server_at_hand():
+        print("The file is not load-tested, as no llama-server runs here.", file=sys.stderr)
+        return
+    stage("load-testing")
+    with serving(file, {**_LIGHT, **({"MMPROJ": str(projector)} if projector else {})}):
+        print("llama.cpp loads the file.", file=sys.stderr)
+
+
 @contextmanager
-def serving(file: Path) -> Iterator[LlamaServer]:
-    """Run llama-server on a GGUF file for the length of the block, and yield its client."""
+def serving(file: Path, settings: Mapping[str, str] = _EXACT) -> Iterator[LlamaServer]:
+    """Run llama-server on a GGUF file for the length of the block, and yield its client.
+
+    `settings` are its environment's variables, without `LLAMA_ARG_` before them.
+    """
     # Under /tmp, as a socket's path is short and a network file system cannot hold one.
     with TemporaryDirectory(dir="/tmp") as folder, open(f"{folder}/log", "w+b") as log:
         address = f"{folder}/llama.sock"
         command = [find_program("llama-server"), "--model", str(file), "--host", address]
-        command += ["--ctx-size", "512", "--parallel", "1", "--threads", str(_threads())]
-        # The file is on trial, not the runtime's own savings.
-        command += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
-        command += ["--no-jinja", "--chat-template", "chatml", "--no-warmup"]
+        command += ["--threads", str(_threads()), "--no-warmup"]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("LLAMA_")}
+        environment |= {f"LLAMA_ARG_{key}": v for key, v in {**_ALWAYS, **settings}.items()}
         process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         try:
             server = LlamaServer(address)
@@ -81,11 +115,18 @@ def serving(file: Path) -> Iterator[LlamaServer]:
             lines = Path(log.name).read_text(errors="replace").splitlines()
             reason = next((line for line in lines if re.search("error|failed", line)), str(error))
             raise UserError(
-                f"Verification failed: llama.cpp cannot run the file: {reason}", cause="exception"
+                f"llama.cpp cannot run the file, so the export was not kept: {reason.strip()}\n"
+                f"If the model is newer than {command[0]}, update llama.cpp.",
+                cause="exception",
             ) from None
         finally:
             process.kill()
             process.wait()
+
+
+def serving_embeddings(file: Path, **settings: str) -> AbstractContextManager[LlamaServer]:
+    """Run llama-server as `serving` does, to be asked for embeddings."""
+    return serving(file, {**_EXACT, "EMBEDDINGS": "1", **settings})
 
 
 def _threads() -> int:

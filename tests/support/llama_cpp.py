@@ -1,0 +1,140 @@
+"""The real converter and llama.cpp, tokenizers that the converter takes, and a GGUF's answers."""
+
+import io
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpudeck.backends.export.programs import CONVERTER_SCRIPT, converter_folder
+from gpudeck.backends.export.verify.agreement import compare
+from gpudeck.backends.export.verify.in_llama_cpp import serving, serving_embeddings
+from tests.support.exports import CHATML, PATH_WITH_TOOLS, ROWS, TOOLS, new_tokenizer
+
+CONVERTER = TOOLS / "converter" / CONVERTER_SCRIPT
+
+# The converter knows these by the ids that they give for a sample, so they cannot be made small.
+_PUBLISHED = {
+    "gpt2": ("openai-community/gpt2", 50257, ("tokenizer.json", "tokenizer_config.json")),
+    "bert": ("google-bert/bert-base-uncased", 30522, ("tokenizer.json", "tokenizer_config.json")),
+    "t5": ("google-t5/t5-small", 32128, ("tokenizer.json", "spiece.model")),
+}
+_TOKENIZERS = {"gpt_oss": "gpt2", "deepseek_v3": "gpt2", "gpt2": "gpt2", "gpt_neox": "gpt2"}
+_TOKENIZERS |= {"bert": "bert", "t5": "t5", "gemma4": "gemma4", "gemma4_text": "gemma4"}
+
+
+@pytest.fixture
+def converter(monkeypatch, tmp_path_factory):
+    """Puts llama.cpp on the path, and its converter where the installer would have."""
+    if not CONVERTER.exists() or not shutil.which("llama-server", path=PATH_WITH_TOOLS):
+        pytest.skip("llama.cpp or its converter is absent; run scripts/tools/llama.cpp")
+    monkeypatch.setenv("PATH", PATH_WITH_TOOLS)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+    converter_folder().parent.mkdir()
+    converter_folder().symlink_to(CONVERTER.parent)
+    return CONVERTER
+
+
+def save_convertible_tokenizer(folder, model_type):
+    """Save a tokenizer that the converter takes for this family, and return its `vocab_size`."""
+    folder, kind = Path(folder), _TOKENIZERS.get(model_type, "pieces")
+    folder.mkdir(parents=True, exist_ok=True)
+    if kind in _PUBLISHED:
+        from huggingface_hub import hf_hub_download
+
+        repository, rows, names = _PUBLISHED[kind]
+        try:
+            for name in names:
+                shutil.copyfile(hf_hub_download(repository, name), folder / name)
+        except OSError:
+            pytest.skip(f"{repository} cannot be downloaded")
+        return rows
+    tokenizer = _gemma4() if kind == "gemma4" else _from_pieces(folder)
+    tokenizer.add_tokens([f"<extra{n}>" for n in range(ROWS - len(tokenizer))], special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    return ROWS
+
+
+def logit_error(file, ids, logits):
+    """How far llama.cpp's logits at each of `ids` are from these, as `--verify` measures it."""
+    with serving(Path(file)) as server:
+        predicted = server.predict([list(map(int, ids))])
+    return compare(np.asarray(logits).reshape(len(predicted), -1), predicted)["logit_error"]
+
+
+def embedding(file, ids):
+    """llama.cpp's embedding of `ids`, pooled as the file says and of length 1."""
+    with serving_embeddings(Path(file)) as server:
+        return server.embed(list(map(int, ids)))[0]
+
+
+def last_states(file, ids):
+    """llama.cpp's counterpart of `last_hidden_state`: a row for each of `ids`."""
+    with serving_embeddings(Path(file), POOLING="none") as server:
+        return server.embed(list(map(int, ids)))
+
+
+def save_modules(folder, pooling, *more, prompts=None):
+    """Add what sentence-transformers saves. Each of `more` is a module's name or a Dense matrix."""
+    from safetensors.numpy import save_file
+
+    def write(name, value):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(value))
+
+    modules = [{"path": "", "type": "sentence_transformers.models.Transformer"}]
+    for number, step in enumerate(["Pooling", *more], 1):
+        kind = step if isinstance(step, str) else "Dense"
+        path = f"{number}_{kind}"
+        modules.append({"path": path, "type": f"sentence_transformers.models.{kind}"})
+        if kind == "Dense":
+            sizes = dict(zip(("out_features", "in_features"), step.shape, strict=True))
+            linear = {"bias": False, "activation_function": "torch.nn.modules.linear.Identity"}
+            write(f"{path}/config.json", sizes | linear)
+            save_file({"linear.weight": step}, folder / path / "model.safetensors")
+    write("modules.json", modules)
+    write("1_Pooling/config.json", {f"pooling_mode_{pooling}": True})
+    write("config_sentence_transformers.json", {"prompts": prompts or {}})
+
+
+def _gemma4():
+    from tokenizers import decoders
+
+    tokenizer = new_tokenizer("sentencepiece")
+    tokenizer.backend_tokenizer.decoder = decoders.Sequence([decoders.ByteFallback()])
+    return tokenizer
+
+
+def _from_pieces(folder):
+    from transformers import LlamaTokenizer
+
+    (folder / "tokenizer.model").write_bytes(_pieces())
+    for stale in "tokenizer.json", "tokenizer_config.json":
+        (folder / stale).unlink(missing_ok=True)
+    tokenizer = LlamaTokenizer.from_pretrained(folder, add_bos_token=True, chat_template=CHATML)
+    tokenizer.add_tokens(["<|im_start|>", "<|im_end|>"], special_tokens=True)
+    return tokenizer
+
+
+@cache
+def _pieces():
+    from pydoc_data.topics import topics
+
+    import sentencepiece
+
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(topics["assignment"].splitlines()),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=ROWS - 12,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    return model.getvalue()

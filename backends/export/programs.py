@@ -23,9 +23,14 @@ _WITHOUT = {
 }
 
 
-def find_program(name: str, python: str = sys.executable) -> str:
+def program_path(name: str, python: str = sys.executable) -> str | None:
     """Return a program's path, from PATH or else from the job's own environment."""
-    if found := shutil.which(name) or shutil.which(name, path=os.path.dirname(python)):
+    return shutil.which(name) or shutil.which(name, path=os.path.dirname(python))
+
+
+def find_program(name: str, python: str = sys.executable) -> str:
+    """Return the path of a program that the export cannot do without."""
+    if found := program_path(name, python):
         return found
     raise UserError(
         f"This export needs {name}, which is not on the path. Install llama.cpp "

@@ -6,6 +6,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
@@ -15,6 +16,11 @@ from gpudeck.backends.export.verify.in_llama_cpp import serving, serving_embeddi
 from tests.support.exports import CHATML, PATH_WITH_TOOLS, ROWS, TOOLS, new_tokenizer
 
 CONVERTER = TOOLS / "converter" / CONVERTER_SCRIPT
+SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
+SIZES |= {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+# llama.cpp needs a layer of full attention, which is the sixth, and scales by the head's size.
+GEMMA3 = {**SIZES, "num_hidden_layers": 6, "head_dim": 16, "query_pre_attn_scalar": 16}
 
 # The converter knows these by the ids that they give for a sample, so they cannot be made small.
 _PUBLISHED = {
@@ -22,7 +28,7 @@ _PUBLISHED = {
     "bert": ("google-bert/bert-base-uncased", 30522, ("tokenizer.json", "tokenizer_config.json")),
     "t5": ("google-t5/t5-small", 32128, ("tokenizer.json", "spiece.model")),
 }
-_TOKENIZERS = {"gpt_oss": "gpt2", "deepseek_v3": "gpt2", "gpt2": "gpt2", "gpt_neox": "gpt2"}
+_TOKENIZERS = dict.fromkeys(("qwen3_moe", "gpt_oss", "deepseek_v3", "gpt2", "gpt_neox"), "gpt2")
 _TOKENIZERS |= {"bert": "bert", "t5": "t5", "gemma4": "gemma4", "gemma4_text": "gemma4"}
 
 
@@ -53,7 +59,7 @@ def save_convertible_tokenizer(folder, model_type):
         except OSError:
             pytest.skip(f"{repository} cannot be downloaded")
         return rows
-    tokenizer = _gemma4() if kind == "gemma4" else _from_pieces(folder)
+    tokenizer = _gemma4() if kind == "gemma4" else _from_pieces(folder, model_type)
     tokenizer.add_tokens([f"<extra{n}>" for n in range(ROWS - len(tokenizer))], special_tokens=True)
     tokenizer.save_pretrained(folder)
     return ROWS
@@ -76,6 +82,42 @@ def last_states(file, ids):
     """llama.cpp's counterpart of `last_hidden_state`: a row for each of `ids`."""
     with serving_embeddings(Path(file), POOLING="none") as server:
         return server.embed(list(map(int, ids)))
+
+
+def save_random(folder, kind, *, text=None, **settings):
+    """Save a random model of this class with a tokenizer that the converter takes, and return it.
+
+    `text` is the `text_config` of a model that also reads images.
+    """
+    import torch
+    import transformers
+
+    kind = getattr(transformers, kind)
+    rows = {"vocab_size": save_convertible_tokenizer(folder, kind.config_class.model_type)}
+    torch.manual_seed(0)
+    model = kind(kind.config_class(**settings, **({"text_config": text | rows} if text else rows)))
+    for weight in model.parameters():
+        weight.data += 0.08 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    if text:
+        colours = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+        (Path(folder) / "preprocessor_config.json").write_text(json.dumps(colours))
+    return model.eval()
+
+
+def save_gemma_with_eyes(folder):
+    """Save a random Gemma 3 that reads images, and return it."""
+    eyes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+    eyes |= {"num_attention_heads": 2, "image_size": 28, "patch_size": 14, "vision_use_head": False}
+    more = {"vision_config": eyes, "mm_tokens_per_image": 4, "image_token_index": ROWS - 1}
+    return save_random(folder, "Gemma3ForConditionalGeneration", text=GEMMA3, **more)
+
+
+def read_gguf(path):
+    """The metadata and the tensors of a file, as the gguf package reads them."""
+    reader = gguf.GGUFReader(path)
+    fields = {key: field.contents() for key, field in reader.fields.items()}
+    return fields, {tensor.name: tensor for tensor in reader.tensors}
 
 
 def save_modules(folder, pooling, *more, prompts=None):
@@ -109,13 +151,16 @@ def _gemma4():
     return tokenizer
 
 
-def _from_pieces(folder):
+def _from_pieces(folder, model_type):
     from transformers import LlamaTokenizer
 
     (folder / "tokenizer.model").write_bytes(_pieces())
     for stale in "tokenizer.json", "tokenizer_config.json":
         (folder / stale).unlink(missing_ok=True)
-    tokenizer = LlamaTokenizer.from_pretrained(folder, add_bos_token=True, chat_template=CHATML)
+    spaced = not model_type.startswith("gemma")  # whether a text starts with a space
+    tokenizer = LlamaTokenizer.from_pretrained(
+        folder, add_bos_token=True, add_prefix_space=spaced, chat_template=CHATML
+    )
     tokenizer.add_tokens(["<|im_start|>", "<|im_end|>"], special_tokens=True)
     return tokenizer
 

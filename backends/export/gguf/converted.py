@@ -5,28 +5,26 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from gguf import PoolingType, TokenType
+from gguf import ExpertGatingFuncType, PoolingType, TokenType
 
 from gpudeck.backends.export.gguf.added_tokens import AddedTokens
 from gpudeck.backends.export.gguf.chat import Chat
+from gpudeck.backends.export.gguf.converter_input import encoder_folder, model_folder
 from gpudeck.backends.export.gguf.header import Header
+from gpudeck.backends.export.gguf.layer_order import check_layer_order
 from gpudeck.backends.export.gguf.vocabulary import wrapping_of
 from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.programs import run_converter
 from gpudeck.backends.export.verify.pooling import predicts_tokens, read_pooling
 from gpudeck.backends.weights.dtypes import is_float
-from gpudeck.backends.weights.vocabulary import read_vocabulary
 from gpudeck.common.errors import UserError
 
 # The converter passes over tensors with such names in silence, unless it is given --mmproj.
 _ENCODER = re.compile(r"vision|visual|audio|sound_|speech_|projector|(^|\.)(vit|vpm|siglip2)\.")
 _POOLINGS = {"mean": PoolingType.MEAN, "cls": PoolingType.CLS, "lasttoken": PoolingType.LAST}
-_PIECES = "tokenizer.model"
 
 
 def has_encoder(model: Model) -> bool:
@@ -50,6 +48,7 @@ class Converter:
     ) -> None:
         self._command, self._model, self._tokenizer = command, model, tokenizer
         self._chat, self._added, self._name = chat, added, added.model_name(title)
+        self._text_config = model.config.get("text_config") or model.config
         self.pooling = read_pooling(model)
         self.metadata: Mapping[str, Any] = {}  # of the file, once it is written
 
@@ -60,17 +59,22 @@ class Converter:
 
     def write(self, file: Path, kind: str, scratch: Path, projector: Path | None) -> None:
         """Write the file in one of `types`, and the encoder to `projector` if that is given."""
-        with self._input(scratch) as folder:
+        with model_folder(self._model, scratch) as folder:
             if projector:  # first, since it is the quicker and the likelier to fail
-                self._write_projector(folder, projector, "f16" if kind == "q8_0" else kind)
+                with encoder_folder(self._model, folder, scratch) as encoder:
+                    self._write_projector(encoder, projector, "f16" if kind == "q8_0" else kind)
             dense = self.pooling and self.pooling.projections
             self._run(folder, file, kind, *["--sentence-transformers-dense-modules"] * bool(dense))
         self.metadata = header = Header(file)
         self._check_tensors(header)
+        check_layer_order(self._text_config, header)
         values = self._chat.metadata(header) | self._token_values(header)
         if self.pooling:
             key = f"{header.get('general.architecture')}.pooling_type"
             values[key] = int(_POOLINGS[self.pooling.mode])
+        if self._model.config.get("model_type") == "deepseek_v3":
+            # transformers has no other way to score these experts, so its config need not say so.
+            values["deepseek2.expert_gating_func"] = int(ExpertGatingFuncType.SIGMOID)
         header.amend(values)
         for difference in filter(None, self._differences()):
             print(f"Warning: {difference}", file=sys.stderr)
@@ -91,32 +95,10 @@ class Converter:
             if error.cause == "missing_module":
                 raise
             raise UserError(
-                f"{error}\nIt was writing the image or audio encoder, for which it needs the "
-                "processor's config. To export the model without the encoder, pass --text-only.",
+                f"{error}\nIt was writing the image or audio encoder, which needs the processor's "
+                "config beside the model. To leave the encoder out, pass --text-only.",
                 cause=error.cause,
             ) from None
-
-    @contextmanager
-    def _input(self, scratch: Path) -> Iterator[Path]:
-        """Yield the model as a folder, with its base's SentencePiece file if it has none.
-
-        transformers no longer saves that file, and the converter needs it for Gemma 3.
-        """
-        with self._model.as_folder(scratch) as plain:
-            if (plain / _PIECES).exists() or not (pieces := self._pieces_below()):
-                yield plain
-                return
-            with TemporaryDirectory(dir=scratch) as name:
-                for path in (*plain.iterdir(), pieces):
-                    Path(name, path.name).symlink_to(path.absolute())
-                yield Path(name)
-
-    def _pieces_below(self) -> Path | None:
-        for folder in self._model.folders:
-            if (folder / _PIECES).exists():
-                same = read_vocabulary(folder).items() <= read_vocabulary(self._tokenizer).items()
-                return folder / _PIECES if same else None
-        return None
 
     def _check_tensors(self, header: Header) -> None:
         """Fail if a projection or a head is missing, which the converter drops without a word."""
@@ -148,8 +130,9 @@ class Converter:
     def _token_values(self, header: Header) -> dict[str, Any]:
         """Return what the file must say to start a text rightly and to know each added token."""
         values: dict[str, Any] = {}
-        if "tokenizer.ggml.add_bos_token" not in header and (around := wrapping_of(self._tokenizer)):
-            values["tokenizer.ggml.add_bos_token"] = bool(around[0])
+        adds_first = "tokenizer.ggml.add_bos_token"
+        if adds_first not in header and (around := wrapping_of(self._tokenizer)):
+            values[adds_first] = bool(around[0])
         # From a SentencePiece file, the converter misses those that only tokenizer.json has.
         tokens, types = (header.get(f"tokenizer.ggml.{k}", []) for k in ("tokens", "token_type"))
         for index, token in self._added.by_id.items():
@@ -162,8 +145,7 @@ class Converter:
     def _differences(self) -> Iterator[str | None]:
         """Yield a sentence for each way in which llama.cpp is known to run the file differently."""
         yield self._added.difference()
-        config = self._model.config.get("text_config") or self._model.config
-        rope = config.get("rope_scaling") or config.get("rope_parameters")
+        rope = self._text_config.get("rope_scaling") or self._text_config.get("rope_parameters")
         if isinstance(rope, dict) and rope.get("truncate") is False:
             yield (
                 "llama.cpp does not read YaRN's truncate=False, so some rotary frequencies differ "

@@ -16,7 +16,11 @@ from gpudeck.backends.export.gguf.known_settings import Unsupported
 from gpudeck.backends.export.gguf.modelfile import modelfile
 from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.programs import find_converter, find_program, run_program
-from gpudeck.backends.export.verify.in_llama_cpp import check_loads, server_at_hand
+from gpudeck.backends.export.verify.loading import (
+    check_encoder_decoder_loads,
+    check_loads,
+    working_program,
+)
 from gpudeck.backends.export.verify.pooling import predicts_tokens
 from gpudeck.backends.outputs.upload_files import projector_beside
 from gpudeck.backends.protocol.stages import stage
@@ -77,7 +81,10 @@ class GgufExporter:
             stage("quantising")
             run_program("llama-quantize", [self._quantizer, first, file, self.precision.upper()])
             first.unlink()
-        check_loads(file, projector)
+        if self._model.config.get("is_encoder_decoder"):
+            check_encoder_decoder_loads(file)
+        else:
+            check_loads(file, projector)
         files = [path.name for path in (file, projector) if path]
         text = modelfile(files, self._chat, self._maker.metadata)
         (folder / "Modelfile").write_text(text, encoding="utf-8")
@@ -96,7 +103,7 @@ class GgufExporter:
             return
         if not (embeds or predicts_tokens(config)):
             return
-        if not server_at_hand():
+        if not working_program("llama-server"):
             print(
                 "Warning: The converter passes over what it does not know, so the file may not be "
                 "the same model. With llama-server on the path, the two are compared.",

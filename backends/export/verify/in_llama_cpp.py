@@ -7,7 +7,6 @@ import os
 import re
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
@@ -20,7 +19,6 @@ import numpy as np
 
 from gpudeck.backends.export.programs import find_program
 from gpudeck.backends.export.verify.agreement import TOP, Prediction
-from gpudeck.backends.protocol.stages import stage
 from gpudeck.backends.weights.tensors import Array
 from gpudeck.backends.weights.thread_pool import default_threads
 from gpudeck.common.errors import UserError
@@ -31,8 +29,6 @@ TIMEOUT = 1800  # seconds for a large model to load, or to answer
 _ALWAYS = {"CTX_SIZE": "512", "N_PARALLEL": "1", "JINJA": "0", "CHAT_TEMPLATE": "chatml"}
 # The file is on trial, not the runtime's own savings.
 _EXACT = {"CACHE_TYPE_K": "f32", "CACHE_TYPE_V": "f32", "FLASH_ATTN": "off"}
-# Mapping the file is enough, with no copy of it on a GPU or in memory.
-_LIGHT = {"N_GPU_LAYERS": "0", "DEVICE": "none", "MMPROJ_OFFLOAD": "0", "REPACK": "0"}
 
 
 class LlamaServer:
@@ -74,25 +70,6 @@ class LlamaServer:
         return Prediction(*(np.array([token[key] for token in top]) for key in ("id", "logprob")))
 
 
-def server_at_hand() -> bool:
-    """Say whether there is a llama-server, and it runs on this machine."""
-    try:
-        done = subprocess.run([find_program("llama-server"), "--version"], capture_output=True)
-    except (UserError, OSError):
-        return False
-    return not done.returncode
-
-
-def check_loads(file: Path, projector: Path | None) -> None:
-    """Raise if llama.cpp cannot load the file with its projector. Without llama.cpp, say so."""
-    if not server_at_hand():
-        print("The file is not load-tested, as no llama-server runs here.", file=sys.stderr)
-        return
-    stage("load-testing")
-    with serving(file, {**_LIGHT, **({"MMPROJ": str(projector)} if projector else {})}):
-        print("llama.cpp loads the file.", file=sys.stderr)
-
-
 @contextmanager
 def serving(file: Path, settings: Mapping[str, str] = _EXACT) -> Iterator[LlamaServer]:
     """Run llama-server on a GGUF file for the length of the block, and yield its client.
@@ -104,21 +81,15 @@ def serving(file: Path, settings: Mapping[str, str] = _EXACT) -> Iterator[LlamaS
         address = f"{folder}/llama.sock"
         command = [find_program("llama-server"), "--model", str(file), "--host", address]
         command += ["--threads", str(_threads()), "--no-warmup"]
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("LLAMA_")}
-        environment |= {f"LLAMA_ARG_{key}": v for key, v in {**_ALWAYS, **settings}.items()}
+        environment = environment_with({**_ALWAYS, **settings})
         process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         try:
             server = LlamaServer(address)
             _wait_until_ready(server, process)
             yield server
         except (OSError, HTTPException) as error:
-            lines = Path(log.name).read_text(errors="replace").splitlines()
-            reason = next((line for line in lines if re.search("error|failed", line)), str(error))
-            raise UserError(
-                f"llama.cpp cannot run the file, so the export was not kept: {reason.strip()}\n"
-                f"If the model is newer than {command[0]}, update llama.cpp.",
-                cause="exception",
-            ) from None
+            said = Path(log.name).read_text(errors="replace")
+            raise cannot_run(command[0], said, str(error)) from None
         finally:
             process.kill()
             process.wait()
@@ -127,6 +98,22 @@ def serving(file: Path, settings: Mapping[str, str] = _EXACT) -> Iterator[LlamaS
 def serving_embeddings(file: Path, **settings: str) -> AbstractContextManager[LlamaServer]:
     """Run llama-server as `serving` does, to be asked for embeddings."""
     return serving(file, {**_EXACT, "EMBEDDINGS": "1", **settings})
+
+
+def environment_with(settings: Mapping[str, str]) -> dict[str, str]:
+    """Return our environment with these settings for llama.cpp, and none of the user's own."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
+    return kept | {f"LLAMA_ARG_{key}": value for key, value in settings.items()}
+
+
+def cannot_run(program: str, log: str, otherwise: str) -> UserError:
+    """Return the error for a file that a program failed on, with the reason from its log."""
+    reason = next((line for line in log.splitlines() if re.search("error|failed", line)), otherwise)
+    return UserError(
+        f"llama.cpp cannot run the file, so the export was not kept: {reason.strip()}\n"
+        f"If the model is newer than {program}, update llama.cpp.",
+        cause="exception",
+    )
 
 
 def _threads() -> int:

@@ -1,10 +1,19 @@
 """Exported files, run by the real llama.cpp."""
 
+from pathlib import Path
+
 import pytest
 
 from gpudeck.backends.export.verify.in_llama_cpp import serving
 from gpudeck.common.errors import UserError
-from tests.support.exports import export, llama_cpp, save_adapter, save_family  # noqa: F401
+from tests.support.exports import (  # noqa: F401
+    edit_json,
+    export,
+    llama_cpp,
+    new_tokenizer,
+    save_adapter,
+    save_family,
+)
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -90,6 +99,41 @@ def test_a_file_that_llama_cpp_cannot_load_gives_its_reason(tmp_path):
         serving(tmp_path / "m.gguf"),
     ):
         pass
+
+
+def test_llama_cpp_stops_at_every_stop_and_samples_as_the_model_does(tmp_path):
+    model, stops = save_family(tmp_path / "model"), [2, 0, 1, 3, 70, 71]
+    defaults = {"temperature": 2, "top_k": 7, "top_p": 0.5, "min_p": 0.25}
+    edit_json(model / "generation_config.json", eos_token_id=stops, repetition_penalty=1.5)
+    edit_json(model / "generation_config.json", do_sample=True, **defaults)
+    with serving(Path(export(model, tmp_path / "m.gguf")["path"])) as server:
+        for token in *stops, 72:
+            forced = {"prompt": [9], "n_predict": 3, "logit_bias": [[token, 1000]]}
+            answer = server.ask("/completion", forced)
+            assert answer["stop_type"] == ("eos" if token in stops else "limit"), token
+    used = answer["generation_settings"]
+    assert {key: used[key] for key in defaults} == defaults and used["repeat_penalty"] == 1.5
+
+
+@pytest.mark.parametrize(("strips", "name"), [(True, "tuned"), (False, "phi3-distilled")])
+def test_spaces_after_a_token_go_as_the_tokenizer_says_whatever_the_name(strips, name, tmp_path):
+    model, tokenizer = save_family(tmp_path / "model"), new_tokenizer()
+    added = [
+        transformers.AddedToken(t, rstrip=strips) for t in ("</s>", "<|im_start|>", "<|im_end|>")
+    ]
+    tokenizer.add_tokens([*added, "<|endoftext|>"], special_tokens=True)
+    tokenizer.save_pretrained(model)
+    text = "<|im_start|>\n a<|im_end|>  b<s> c"
+    with serving(Path(export(model, tmp_path / f"{name}.gguf")["path"])) as server:
+        assert server.tokenize(text) == tokenizer.encode(text)
+    assert ("\n" not in tokenizer.decode(tokenizer.encode(text))) == strips
+
+
+def test_a_file_of_our_own_that_does_not_load_fails_the_job(tmp_path):
+    edit_json(save_family(tmp_path / "model") / "config.json", intermediate_size=64)
+    with pytest.raises(UserError, match=r"cannot run the file.*wrong shape"):
+        export(tmp_path / "model", tmp_path / "m.gguf")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
 def test_a_fine_tuned_chat_model_tokenises_and_answers_as_in_transformers(tmp_path):

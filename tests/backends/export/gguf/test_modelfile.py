@@ -1,16 +1,27 @@
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import closing, suppress
+from functools import partial
 from http.client import HTTPConnection
 
 import pytest
 
+from gpudeck.backends.export.gguf.chat import Chat
 from gpudeck.backends.export.gguf.modelfile import go_template, modelfile
-from tests.support.exports import CHATML, PATH_WITH_TOOLS, export, new_tokenizer, save_family
+from tests.support.exports import (
+    CHATML,
+    PATH_WITH_TOOLS,
+    edit_json,
+    export,
+    new_tokenizer,
+    save_family,
+)
+from tests.support.llama_cpp import converter, save_gemma_with_eyes  # noqa: F401
 
 TEMPLATES = {
     "chatml": CHATML,
@@ -37,7 +48,7 @@ CHATS = [["user"], ["system", "user"], ["user", "assistant", "user", "assistant"
     ],
 )
 def test_a_template_that_has_no_faithful_translation_is_left_to_ollama(template):
-    text = modelfile("m.gguf", template, {}, [], {})
+    text = modelfile(["m.gguf"], Chat({"default": template}, {}, {}, [], {}), {})
     assert "TEMPLATE" not in text and "FROM ./m.gguf\n" in text
 
 
@@ -67,7 +78,9 @@ def ollama(tmp_path_factory):
     def load(path):
         subprocess.run([program, "create", "m", "-f", path], env=env, check=True)
         options = {"num_predict": 2, "num_thread": 1, "num_ctx": 512}
-        return lambda **more: ask("/api/chat", model="m", stream=False, options=options, **more)
+        chat = partial(ask, "/api/chat", model="m", stream=False, options=options)
+        chat.show = partial(ask, "/api/show", model="m")
+        return chat
 
     with subprocess.Popen([program, "serve"], env=env) as server:
         try:
@@ -97,3 +110,22 @@ def test_ollama_loads_the_export_and_builds_the_prompts_that_transformers_does(
         answer = chat(messages=messages, _debug_render_only=True)
         assert answer["_debug_info"]["rendered_template"] == wanted
     assert chat(messages=messages)["prompt_eval_count"] == len(tokenizer.encode(wanted))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("converter")
+def test_ollama_takes_a_converted_model_with_its_projector_and_one_start_token(ollama, tmp_path):
+    from transformers import AutoTokenizer
+
+    save_gemma_with_eyes(model := tmp_path / "model")
+    (model / "chat_template.jinja").write_text("{{ bos_token }}" + CHATML)
+    edit_json(model / "generation_config.json", top_k=7, stop_strings=["\nUser:"])
+    export(model, tmp_path / "m.gguf")
+    chat = ollama(tmp_path / "Modelfile")
+    shown = chat.show()
+    assert "vision" in shown["capabilities"] and "projector_info" in shown
+    assert re.search(r"top_k +7", shown["parameters"]) and '"\\nUser:"' in shown["parameters"]
+    messages, tokenizer = [{"role": "user", "content": "hi"}], AutoTokenizer.from_pretrained(model)
+    wanted = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    rendered = chat(messages=messages, _debug_render_only=True)["_debug_info"]["rendered_template"]
+    assert f"<s>{rendered}" == wanted

@@ -13,7 +13,7 @@ import pytest
 from gpudeck.backends.export.programs import CONVERTER_SCRIPT, converter_folder
 from gpudeck.backends.export.verify.agreement import compare
 from gpudeck.backends.export.verify.in_llama_cpp import serving, serving_embeddings
-from tests.support.exports import CHATML, PATH_WITH_TOOLS, ROWS, TOOLS, new_tokenizer
+from tests.support.exports import CHATML, PATH_WITH_TOOLS, ROWS, TOOLS, edit_json, new_tokenizer
 
 CONVERTER = TOOLS / "converter" / CONVERTER_SCRIPT
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
@@ -58,6 +58,11 @@ def save_convertible_tokenizer(folder, model_type):
                 shutil.copyfile(hf_hub_download(repository, name), folder / name)
         except OSError:
             pytest.skip(f"{repository} cannot be downloaded")
+        if kind == "gpt2":  # or transformers would split text as the model's own family does
+            roles = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>")
+            edit_json(
+                folder / "tokenizer_config.json", tokenizer_class="TokenizersBackend", **roles
+            )
         return rows
     tokenizer = _gemma4() if kind == "gemma4" else _from_pieces(folder, model_type)
     tokenizer.add_tokens([f"<extra{n}>" for n in range(ROWS - len(tokenizer))], special_tokens=True)

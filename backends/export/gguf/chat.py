@@ -44,7 +44,7 @@ class Chat(NamedTuple):
 
     templates: dict[str, str]  # by name; the usual one is "default"
     tokens: dict[str, str]  # bos_token and eos_token, which templates use
-    stops: dict[int, str]  # the tokens that end a reply, the tokenizer's own first
+    stops: dict[int, str]  # the tokens that end a reply, the tokenizer's first; "" if unread
     stop_strings: list[str]
     sampling: dict[str, float]  # by the keys of `SAMPLERS`
 
@@ -102,10 +102,13 @@ def _templates(folder: Path) -> dict[str, str]:
 
 def _stops(tokenizer: Path, eos: str, listed: list[int]) -> dict[int, str]:
     own: list[int] = []
+    readable = False
     texts: dict[int, str] = {}
     for batch in token_batches(tokenizer):
-        own = [batch[eos]] if eos in batch else own
+        own, readable = [batch[eos]] if eos in batch else own, True
         texts |= {index: text for text, index in batch.items() if index in listed or text == eos}
+    if not readable:  # as for a tiktoken file, which only the converter reads
+        return dict.fromkeys((index for index in listed if index >= 0), "")
     return {index: texts[index] for index in (*own, *listed) if index in texts}
 
 

@@ -19,17 +19,18 @@ def modelfile(files: Sequence[str], chat: Chat, metadata: Mapping[str, Any]) -> 
     """Return the text of a Modelfile for a GGUF file with this metadata, and any projector."""
     lines = [_from(file) for file in files]
     template, tokens = chat.templates.get("default"), dict(chat.tokens)
+    texts = metadata.get("tokenizer.ggml.tokens", [])
     by_default = metadata.get("tokenizer.ggml.model") == "llama"  # which means SentencePiece
     if metadata.get("tokenizer.ggml.add_bos_token", by_default):
-        texts = metadata.get("tokenizer.ggml.tokens", [])
         first = metadata.get("tokenizer.ggml.bos_token_id", len(texts))
         tokens["added_bos"] = texts[first] if first < len(texts) else tokens["bos_token"]
     if template and (translated := go_template(template, tokens)):
         lines.append(f'TEMPLATE """{translated}"""')
     elif template:
         lines.append("# The chat template has no simple Go form, so Ollama picks its nearest own.")
-    for stop in dict.fromkeys([*chat.stops.values(), *chat.stop_strings]):
-        if '"' not in stop:  # a Modelfile has no way to escape one
+    stops = [text or "".join(texts[index : index + 1]) for index, text in chat.stops.items()]
+    for stop in dict.fromkeys([*stops, *chat.stop_strings]):
+        if stop and '"' not in stop:  # a Modelfile has no way to escape one
             lines.append(f'PARAMETER stop "{stop}"')
     lines += [f"PARAMETER {SAMPLERS[key].in_ollama} {v}" for key, v in chat.sampling.items()]
     return _HEADING + "\n".join(lines) + "\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,6 @@ from gpudeck.backends.weights.tensors import Array, Span, spans
 from gpudeck.backends.weights.thread_pool import NestedThreadPool
 
 _FLOATS = {Type.F32: FLOAT32, Type.F16: FLOAT16, Type.BF16: BFLOAT16}
-_BATCH = 16  # slices that are made side by side before they are written in order
 _Q8_BLOCK = np.dtype([("scale", np.float16), ("values", "V32")])
 _ALMOST_HALF = np.nextafter(np.float32(0.5), np.float32(0)).view(np.uint32)
 
@@ -64,13 +64,22 @@ def write_gguf(
     }
     with path.open("wb") as file, NestedThreadPool() as pool:
         start = file.write(new_header({**values, **described}, placed))
-        for tensor, kind in planned:
-            encode = partial(_encode, tensor.name, tensor.open(), kind)
-            slices = spans(math.prod(tensor.shape), multiple=tensor.multiple)
-            for first in range(0, len(slices), _BATCH):
-                file.writelines(pool.map(encode, slices[first : first + _BATCH]))
-            file.write(bytes(-file.tell() % ALIGNMENT))
-            emit(step=-(-(file.tell() - start) >> 20), total=-(-total >> 20))
+        file.truncate(start + total)
+        for (tensor, kind), place in zip(planned, placed, strict=True):
+            write = partial(_write_slice, file.fileno(), start, place, tensor.open())
+            pool.map(write, spans(math.prod(tensor.shape), multiple=tensor.multiple))
+            done = place.offset + stored_size(tensor, kind)
+            emit(step=-(-done >> 20), total=-(-total >> 20))
+
+
+def _write_slice(descriptor: int, start: int, place: Placed, read: Reader, span: Span) -> None:
+    kind = Type(place.kind)
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    offset = start + place.offset + span[0] // values * size
+    data = _encode(place.name, read, kind, span)
+    while data:
+        written = os.pwrite(descriptor, data, offset)
+        data, offset = data[written:], offset + written
 
 
 def _encode(name: str, read: Reader, kind: Type, span: Span) -> memoryview:

@@ -37,6 +37,7 @@ file.add_array("files", sorted(os.listdir(folder)))
 file.add_array("flags", flags)
 file.add_add_bos_token(True)
 file.add_eos_token_id(2)
+file.add_token_list(["<s>", "one", "two"])
 file.write_header_to_file(); file.write_kv_data_to_file(); file.close()
 """
 IDS = list(range(280, 300))
@@ -90,6 +91,14 @@ def test_a_converted_file_and_its_modelfile_get_the_models_ways(model, stand_in,
     text = (tmp_path / "Modelfile").read_text()
     assert text.endswith('stop "<|im_start|>"\nPARAMETER top_k 7\n')
     assert "TEMPLATE" in text and "<s>" not in text
+
+
+def test_the_stops_of_a_tokenizer_that_only_the_converter_reads_are_kept(model, stand_in, tmp_path):
+    (model / "tokenizer.json").rename(model / "words.tiktoken")
+    edit_json(model / "generation_config.json", eos_token_id=[2, 1])
+    fields, _ = read_gguf(export(model, tmp_path / "m.gguf", converter=stand_in)["path"])
+    assert fields["tokenizer.ggml.eot_token_id"] == 1
+    assert (tmp_path / "Modelfile").read_text().endswith('stop "two"\nPARAMETER stop "one"\n')
 
 
 def test_an_encoder_goes_with_a_lone_file_unless_it_is_declined(model, stand_in, tmp_path, request):

@@ -18,6 +18,8 @@ _HARMLESS = re.compile(
     r"|router_aux_loss_coef|gradient_checkpointing|pretraining_tp|cache_implementation"
     r"|task_specific_params|.*suppress_tokens|forced_decoder_ids|max_length|apply_spec_augment"
 )
+_ROTARY = ("rope_parameters", "rope_scaling")
+_DERIVED = ("head_dim", "num_key_value_heads", "layer_types", "architectures")  # if they are null
 
 
 def require_known(config: Mapping[str, Any], name: str) -> None:
@@ -63,21 +65,22 @@ def require_same_tensors(model: LoadedModel, base: LoadedModel) -> None:
 
 
 def _settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Flatten a config, with the old and new spellings of the rotary settings made one."""
+    """Flatten a config, with the spellings of transformers 4 and 5 made one."""
+    if isinstance(text := config.get("text_config"), dict):
+        outer = {key: config[key] for key in ("model_type", "architectures") if key in config}
+        config = {**config, **text, **outer}
+    rotary = next((config[key] for key in _ROTARY if isinstance(config.get(key), dict)), {})
+    flat = {**config, **rotary}
+    if "rope_theta" in flat:
+        kind = rotary.get("rope_type") or rotary.get("type")
+        flat["rope_type"] = "default" if kind in (None, "mrope") else kind
+    if flat.get("use_sliding_window") is False:
+        flat["sliding_window"] = None
     settings: dict[str, Any] = {}
-    for key, value in config.items():
-        if key in ("rope_parameters", "rope_scaling"):
-            rotary = dict(value) if isinstance(value, dict) else {}
-            kind = rotary.pop("rope_type", None) or rotary.get("type") or "default"
-            # Qwen-VL's "mrope" is the default kind, under its name before transformers 5.
-            rotary |= {"rope_type": "default" if kind == "mrope" else kind}
-            rotary.pop("type", None)
-            if value or f"{prefix}rope_type" not in settings:
-                settings |= _settings(rotary, prefix)
-        elif _HARMLESS.fullmatch(key):
+    for key, value in flat.items():
+        unstated = value is None and key in _DERIVED
+        if unstated or key in ("text_config", "type", *_ROTARY) or _HARMLESS.fullmatch(key):
             continue
-        elif isinstance(value, dict):
-            settings |= _settings(value, f"{prefix}{key}.")
-        elif value is not None:
-            settings[prefix + key] = value
+        nested = isinstance(value, dict)
+        settings |= _settings(value, f"{prefix}{key}.") if nested else {prefix + key: value}
     return settings

@@ -154,7 +154,8 @@ def test_it_runs_without_torch(tmp_path):
     [
         ({"num_attention_heads": 2}, "num_attention_heads is 2 in the model and 4 in its base"),
         ({"rope_parameters": None, "rope_theta": 5.0}, "rope_theta is 5.0"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "rope_type is 'yarn'"),
+        ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4}}, "rope_type is 'yarn'"),
+        ({"architectures": ["LlamaModel"]}, "architectures is"),
         ({"model_type": "newer"}, "model type 'newer' are not known"),
         ({"architectures": None}, "lacks 'architectures'"),
     ],
@@ -165,6 +166,14 @@ def test_settings_that_an_adapter_cannot_hold_are_refused(changes, message, tmp_
     with pytest.raises(UserError, match=message):
         extract(tmp_path)
     assert not (tmp_path / "adapter").exists()
+
+
+def test_a_config_from_transformers_4_has_the_same_settings(tmp_path):
+    tuned = train(save_architecture("qwen3", tmp_path / "base"), tmp_path / "tuned")
+    older = {"rope_parameters": None, "rope_theta": 10000, "rope_scaling": None}
+    edit_json(tmp_path / "base" / "config.json", **older, sliding_window=4096, use_cache=False)
+    extract(tmp_path)
+    assert_same_answers(in_peft(tmp_path), tuned)
 
 
 UP = "model.layers.0.mlp.up_proj.weight"

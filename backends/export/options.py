@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from gpudeck.backends.export.programs import find_converter, find_program
 from gpudeck.backends.outputs.destination import check_output
 from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.backends.sources.locating import adapter_base, cached_model, check_model, is_adapter
-from gpudeck.backends.sources.unquantised_bases import published_original
+from gpudeck.backends.sources.unquantised_bases import naming_the_way_out, published_original
 from gpudeck.backends.weights.json_files import read_json
 from gpudeck.common.errors import UserError
 
@@ -28,7 +29,9 @@ class Options(ExportOptions):
         inputs: list[Any] = [*self.inputs, *filter(None, [folder])]
         if folder and is_adapter(folder):
             named = self.adapter_base or str(adapter_base(folder))
-            folder = self._local_folder(published_original(named) or named, context)
+            original = None if self.adapter_base else published_original(named)
+            with naming_the_way_out(named) if original else nullcontext():
+                folder = self._local_folder(original or named, context)
             inputs += filter(None, [folder])
         elif folder and self.adapter_base:
             raise UserError(

@@ -37,7 +37,8 @@ def _export(options: ExportOptions) -> dict[str, Any]:
     stage("planning")
     model, base = open_models(options)
     exporter = choose_exporter(model, options, base)
-    inputs = [*options.inputs, *map(str, (model.layers | (base.layers if base else {})).values())]
+    sources = model.layers | (base.layers if base else {})
+    inputs = [*options.inputs, *map(str, sources.values())]
     scores: dict[str, float] = {}
     with building(options, "export", inputs=inputs, file=options.one_file) as new:
         output = Path(str(options.output))
@@ -59,7 +60,7 @@ def _export(options: ExportOptions) -> dict[str, Any]:
             folder,
             "export",
             title=options.title,
-            models=model.layers,
+            models=sources,
             datasets=[source.name] if (source := options.calibration()) else [],
             arguments={**options.params(), **exporter.facts, "model": None, "base": None},
             scores=scores,

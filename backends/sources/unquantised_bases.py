@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpudeck.backends.sources.checkpoints import has_weights
-from gpudeck.backends.sources.locating import adapter_base, fetch_model, hub_id
+from gpudeck.backends.sources.locating import adapter_base, fetch_model, hub_id, is_adapter
 from gpudeck.backends.weights.json_files import read_optional_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text
@@ -18,6 +18,7 @@ from gpudeck.common.files import read_text
 _UNSLOTH = re.compile(r"(unsloth/[\w.-]+?)(?:-unsloth)?-bnb-4bit(?:@.*)?")
 _SUFFIX = re.compile(r"([-_](unsloth|bnb|nf4|4-?bits?))+$", re.IGNORECASE)
 _CARD_BASE = re.compile(r"^base_model:\s*(?:- |\[)?\s*[\"']?([\w./-]+)", re.MULTILINE)
+_WAY_OUT = "Name the 16-bit base: for an export with --base MODEL, and in a merge as MODEL+ADAPTER."
 
 
 def foldable_base(folder: Path, fetch: Callable[[str], Path] = fetch_model) -> str | None:
@@ -30,18 +31,20 @@ def foldable_base(folder: Path, fetch: Callable[[str], Path] = fetch_model) -> s
 
     if (name := adapter_base(folder)) is None:
         return None
-    if not (original := published_original(name)):
+    if original := published_original(name):
+        with naming_the_way_out(name):
+            fetch(original)
+    else:
         base = fetch(name)
         settings = read_optional_json(base / "config.json").get("quantization_config")
-        if not settings or is_plain_float8(settings):
+        if is_adapter(base) or not settings or is_plain_float8(settings):
             return name
         bitsandbytes = isinstance(settings, dict) and settings.get("load_in_4bit")
         original = _proven_original(name, base, fetch) if bitsandbytes else None
     if not original:
         raise UserError(
             f"The adapter in {folder} was trained on {name}, which is quantised, and the model "
-            "that it was quantised from cannot be established. Name that 16-bit model: for an "
-            "export with --base MODEL, and in a merge as MODEL+ADAPTER.",
+            f"that it was quantised from cannot be established. {_WAY_OUT}",
             key="base",
         )
     print(f"Using {original} as the base, since {name} is a 4-bit copy of it.", file=sys.stderr)
@@ -52,6 +55,16 @@ def published_original(name: str) -> str | None:
     """Name the 16-bit model of one of Unsloth's 4-bit copies, which it publishes in pairs."""
     match = None if os.path.exists(name) else _UNSLOTH.fullmatch(name)
     return match[1] if match else None
+
+
+@contextmanager
+def naming_the_way_out(quantised: str) -> Iterator[None]:
+    """Explain a failure to find the original of this 4-bit model, which the user never named."""
+    try:
+        yield
+    except UserError as error:
+        problem = f"The adapter was trained on {quantised}, and needs its 16-bit original."
+        raise UserError(f"{problem} {error} {_WAY_OUT}", key="base", cause=error.cause) from None
 
 
 def _proven_original(name: str, folder: Path, fetch: Callable[[str], Path]) -> str | None:

@@ -125,5 +125,6 @@ def quantised_error(path: Path, evidence: str) -> UserError:
     """Return the error for weights that are already quantised."""
     return UserError(
         f"{path} is quantised ({evidence}). Use the model's bfloat16, float16 or float32 "
-        "weights, and quantise the result afterwards."
+        "weights, and quantise the result afterwards. To export an adapter of it, name them with "
+        "--base."
     )

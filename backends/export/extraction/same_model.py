@@ -69,7 +69,8 @@ def _settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     if isinstance(text := config.get("text_config"), dict):
         outer = {key: config[key] for key in ("model_type", "architectures") if key in config}
         config = {**config, **text, **outer}
-    rotary = next((config[key] for key in _ROTARY if isinstance(config.get(key), dict)), {})
+    stated = [config[key] for key in _ROTARY if isinstance(config.get(key), dict)]
+    rotary = stated[0] if stated else {}
     flat = {**config, **rotary}
     if "rope_theta" in flat:
         kind = rotary.get("rope_type") or rotary.get("type")

@@ -5,5 +5,5 @@ model.tensors, model.read(name, start, stop)            # changed tensors are re
 model.config                                            # with a new vocabulary size, an untied head
 copy_companions([folder, base], out, config_changes=model.config)
 
-`sources.locating.adapter_base(folder)` names the base, or is None if the folder is no adapter.
+`sources.unquantised_bases.foldable_base(folder)` names the base, or is None for no adapter.
 """

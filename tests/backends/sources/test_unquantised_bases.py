@@ -53,7 +53,17 @@ def test_a_card_is_believed_only_if_the_values_agree(copy, tmp_path):
 @pytest.mark.parametrize("ending", ["-bnb-4bit", "-unsloth-bnb-4bit"])
 def test_unsloths_copies_are_followed_without_being_downloaded(ending, tmp_path):
     adapter = adapter_on(tmp_path / "adapter", f"unsloth/Qwen3-8B{ending}")
-    assert foldable_base(adapter, fetch=pytest.fail) == "unsloth/Qwen3-8B"
+    fetched = []
+    assert foldable_base(adapter, fetch=fetched.append) == "unsloth/Qwen3-8B"
+    assert fetched == ["unsloth/Qwen3-8B"]
+
+
+def test_an_original_that_cannot_be_had_is_explained(tmp_path):
+    def fetch(name):
+        raise UserError(f"Cannot find {name}.")
+
+    with pytest.raises(UserError, match=r"16-bit original\. Cannot find unsloth/a\. .* --base"):
+        foldable_base(adapter_on(tmp_path / "adapter", "unsloth/a-bnb-4bit"), fetch)
 
 
 def test_a_base_of_another_method_is_refused_with_the_way_out(tmp_path):

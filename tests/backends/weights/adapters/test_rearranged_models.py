@@ -17,7 +17,8 @@ from tests.support.architectures import (
     save_architecture,
     transpose_experts,
 )
-from tests.support.exports import edit_json, export
+from tests.support.exports import ROWS, edit_json, export, new_tokenizer
+from tests.support.tiny import run_backend, write_rows
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("peft")
@@ -184,3 +185,18 @@ def test_any_slice_of_a_stack_is_that_part_of_the_whole(name, tmp_path):
     assert not np.allclose(whole, read_tensor(open_checkpoint(base), stack).ravel())
     for start, stop in (0, 1), (5, 5), (700, 2500), (whole.size - 3, whole.size):
         np.testing.assert_allclose(model.read(stack, start, stop), whole[start:stop], atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["qwen3_moe", "deepseek", "gpt_oss"])
+def test_the_adapter_that_our_own_training_makes_is_exported(name, tmp_path):
+    base = save_architecture(name, tmp_path / "base", vocab_size=ROWS)
+    new_tokenizer().save_pretrained(base)
+    write_rows(tmp_path / "data.jsonl", [{"text": "The river rises in the hills."}] * 8)
+    options = {"model": base, "dataset": tmp_path / "data.jsonl", "output": tmp_path / "run"}
+    options |= {"lora_target_parameters": STACKS} if name == "gpt_oss" else {}
+    run_backend("train", **options, lora=True, max_steps=2, learning_rate=0.05)
+    assert export(tmp_path / "run", tmp_path / "out", verify=True)["verified"]["logit_error"] < 1e-4
+    stack = "model.layers.1.mlp.experts.down_proj"
+    before, after = (load_whole(folder).state_dict()[stack] for folder in (base, tmp_path / "out"))
+    assert not torch.allclose(before, after, atol=1e-3)

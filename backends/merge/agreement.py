@@ -13,6 +13,7 @@ from gpudeck.backends.merge.layer_settings import PLACED, settings_by_layer
 from gpudeck.backends.merge.layout import leading_source
 from gpudeck.backends.merge.modules import is_language
 from gpudeck.backends.merge.recipe import Model, Recipe
+from gpudeck.backends.weights.comparable_settings import comparable_settings, matters
 from gpudeck.backends.weights.model_config import (
     family_of,
     is_part,
@@ -28,17 +29,6 @@ _FIXED = re.compile(r"(^|_)heads?(_kv)?$|head_dim$|^d_kv$|lora_rank$|^multi_quer
 _CHOSEN = re.compile(
     r"rope|rotary|position_embeddings$|^n_(positions|ctx)$|seq_len|sliding_window|eps(ilon)?$"
     r"|experts_per_tok|softcapping|_max_length$"
-)
-# These are about training, generating, tokens or bookkeeping.
-_NO_MATTER = re.compile(
-    r"^_|dropout|drop(_|$)|^init|_token_(ids?|index)$|vocab_size|dtype$|version$|^output_|^mask_"
-    r"|^unsloth|_coef$|jitter|^tie_|^use_(cache|bfloat16)|^(auto_map|architectures|model_type)$"
-    r"|checkpointing|^(pretraining_tp|ep_size|return_dict|torchscript|tf_legacy_loss|label2id)$"
-    r"|^(problem_type|finetuning_task|task_specific_params|tokenizer_class|prefix|pruned_heads)$"
-    r"|^chunk_size_feed|_implementation$|(predict|mtp|mtp_num_hidden)_layers$|spec_augment"
-    r"|^(do_sample|temperature|top_[kp]|typical_p|(max|min)_length|early_stopping|output_scores)$"
-    r"|^num_(beam|return)|_penalty$|ngram_size$|^(bad_words|forced_decoder)_ids$|suppress_tokens$"
-    r"|^(remove_invalid_values|transformers\.js_config|name_or_path|bos|eos)$"
 )
 _USUAL = {"rope_theta": 1e4, "rope_type": "default", "partial_rotary_factor": 1}
 _HOW = "To take another model's settings, give --config-source MODEL."
@@ -83,13 +73,15 @@ def _compare(ours: Input, theirs: Input, language: bool, warn: Warn, *, is_settl
             f"{both} have the model_type {families[0]} and {families[1]}, so their weights do not "
             "mean the same. Merge models of one architecture."
         )
-    first, second = (_settings(entry.config, language) for entry in (ours, theirs))
+    first, second = (
+        comparable_settings(entry.config, language=language) for entry in (ours, theirs)
+    )
     parts = {key.rpartition(".")[0] for key in first} & {key.rpartition(".")[0] for key in second}
     chosen, unknown = [], []
     for path in dict.fromkeys([*first, *second]):
         part, _, key = path.rpartition(".")
         a, b = (each.get(path, _USUAL.get(key)) for each in (first, second))
-        if a == b or not (a or b) or part not in parts:
+        if a == b or not (a or b) or part not in parts or key in PLACED:
             continue
         said = f"{path} ({_shown(a)} and {_shown(b)})"
         is_gelu = all("gelu" in str(value) for value in (a, b))  # its variants barely differ
@@ -119,35 +111,9 @@ def _compare(ours: Input, theirs: Input, language: bool, warn: Warn, *, is_settl
         )
 
 
-def _settings(config: Mapping[str, Any], language: bool) -> dict[str, Any]:
-    """Return the settings that decide what a model computes, in one form for all versions."""
-    if language:
-        return _comparable(language_settings(config))
-    parts = ((k, v) for k, v in config.items() if is_part(k, v) and k != "text_config")
-    return {f"{name}.{key}": v for name, part in parts for key, v in _comparable(part).items()}
-
-
-def _comparable(settings: Mapping[str, Any]) -> dict[str, Any]:
-    found = {key: value for key, value in settings.items() if _matters(key)}
-    rope = {**(found.pop("rope_scaling", None) or {}), **(found.pop("rope_parameters", None) or {})}
-    local = (rope.pop("sliding_attention", None) or {}).get("rope_theta")
-    rope |= rope.pop("full_attention", None) or {}
-    if kind := rope.pop("type", None):
-        rope.setdefault("rope_type", kind)
-    for key, value in rope.items():
-        is_own = "rope" in key or "rotary" in key
-        found[key if is_own else f"rope_{key}"] = "default" if value == "mrope" else value
-    if local:
-        found["rope_local_base_freq"] = local
-    if found.pop("use_sliding_window", True) is False:
-        found.pop("sliding_window", None)
-    if all(str(label).startswith("LABEL_") for label in (found.get("id2label") or {}).values()):
-        found.pop("id2label", None)
-    return {key: value for key, value in found.items() if value is not None}
-
-
 def _matters(key: str) -> bool:
-    return not (key in PLACED or _NO_MATTER.search(key))
+    """Say whether a setting is compared here. Those that go with a layer's place are not."""
+    return key not in PLACED and matters(key)
 
 
 def _kinds(config: Mapping[str, Any], layers: range | None) -> list[tuple[int, str]]:

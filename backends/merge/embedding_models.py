@@ -8,8 +8,7 @@ from pathlib import Path
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
 from gpudeck.backends.merge.recipe import Model, Recipe
-from gpudeck.backends.weights.json_files import read_optional_json
-from gpudeck.backends.weights.sentence_modules import SETTINGS, describe_modules, modules_home
+from gpudeck.backends.weights.sentence_modules import describe_modules, modules_home, read_prompts
 from gpudeck.common.errors import UserError
 
 
@@ -28,7 +27,7 @@ def choose_modules(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) ->
                 f"{owner} and {model} make their embeddings in different ways (modules.json): "
                 f"{ours}; and {theirs}. To merge them anyway with the modules of one, {how}."
             )
-        if _prompts(home) != _prompts(other):
+        if read_prompts(home) != read_prompts(other):
             warn(
                 f"{owner} and {model} have other prompts. "
                 f"The result has those of {owner}; to choose, {how}."
@@ -40,8 +39,3 @@ def choose_modules(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) ->
             "merged. Choose a base that has the same modules, or a method that needs no base."
         )
     return home
-
-
-def _prompts(home: Path) -> dict[str, str]:
-    prompts = read_optional_json(home / SETTINGS[0]).get("prompts") or {}
-    return {name: text for name, text in prompts.items() if text}

@@ -15,13 +15,15 @@ from gpudeck.backends.merge.recipe import Model
 from gpudeck.backends.merge.step import StoredTensor
 from gpudeck.backends.merge.tensor_names import main_stack, place, stack_depths, translate
 from gpudeck.backends.sources.checkpoints import with_runs
-from gpudeck.backends.sources.locating import adapter_base, fetch_model, is_adapter
+from gpudeck.backends.sources.locating import fetch_model, is_adapter
+from gpudeck.backends.sources.unquantised_bases import foldable_base
 from gpudeck.backends.weights.checkpoint import open_checkpoint
 from gpudeck.backends.weights.companion_files import tokenizer_folder
 from gpudeck.backends.weights.dtypes import FLOAT32, cast
 from gpudeck.backends.weights.experts import with_experts_as
 from gpudeck.backends.weights.model_config import depth_of, language_settings
 from gpudeck.backends.weights.sentence_modules import has_weights, modules_home, read_modules
+from gpudeck.backends.weights.shared_tensors import untying
 from gpudeck.backends.weights.tensors import ConfiguredSource, TensorInfo, TensorSource, spans
 from gpudeck.backends.weights.tied_embeddings import find_token_tables
 from gpudeck.backends.weights.vocabulary import input_embedding
@@ -32,6 +34,8 @@ _MOST_ADAPTERS = 8  # on top of each other; more means that they name each other
 
 # From a folder or Hub id: its folder, and its weights unless it is an adapter.
 Opener = Callable[[str], tuple[Path, ConfiguredSource | None]]
+# The same without opening it, for a base that may be quantised.
+Locator = Callable[[str], Path]
 
 
 @dataclass(frozen=True)
@@ -89,13 +93,15 @@ def fetch(name: str) -> tuple[Path, ConfiguredSource | None]:
     return folder, None if is_adapter(folder) else open_checkpoint(folder)
 
 
-def open_inputs(models: Sequence[Model], opener: Opener = fetch) -> dict[Model, Input]:
+def open_inputs(
+    models: Sequence[Model], opener: Opener, locate: Locator = fetch_model
+) -> dict[Model, Input]:
     """Open the models, under the first one's tensor names.
 
     A head is stored for all, or for none if all are tied.
     """
-    primary = open_model(models[0], opener)
-    others = (open_model(model, opener, like=primary.weights) for model in models[1:])
+    primary = open_model(models[0], opener, locate)
+    others = (open_model(model, opener, locate, like=primary.weights) for model in models[1:])
     inputs = [primary, *(_renamed(other, primary) for other in others)]
     _settle_heads(inputs)
     _lend_embeddings(inputs[0], inputs[1:])
@@ -107,7 +113,12 @@ def folders_of(inputs: Mapping[Model, Input]) -> list[Path]:
     return [folder for entry in inputs.values() for folder in entry.folders]
 
 
-def open_model(model: Model, opener: Opener, like: ConfiguredSource | None = None) -> Input:
+def open_model(
+    model: Model,
+    opener: Opener,
+    locate: Locator = fetch_model,
+    like: ConfiguredSource | None = None,
+) -> Input:
     """Open one model with its adapters folded in, and its experts stored `like` another's."""
     folders = []
     if model.adapter:
@@ -119,7 +130,7 @@ def open_model(model: Model, opener: Opener, like: ConfiguredSource | None = Non
         folders.append(folder)
         if len(folders) > _MOST_ADAPTERS:
             raise UserError(f"The adapter in {folder} leads back to itself as a base.")
-        folder, weights = opener(str(adapter_base(folder)))
+        folder, weights = opener(str(foldable_base(folder, locate)))
     for adapter in reversed(folders):
         from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 
@@ -174,9 +185,7 @@ def _settle_heads(inputs: list[Input]) -> None:
         elif tables.tied:
             info, read = entry.tensors.pop(tables.head, entry.tensors[tables.embedding])
             entry.tensors[untied[0]] = StoredTensor(info._replace(name=untied[0]), read)
-            entry.config["tie_word_embeddings"] = False
-            if isinstance(text := entry.config.get("text_config"), dict):
-                entry.config["text_config"] = {**text, "tie_word_embeddings": False}
+            entry.config.update(untying(entry.config))
 
 
 def _lend_embeddings(primary: Input, others: list[Input]) -> None:

@@ -17,7 +17,7 @@ from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import check_output, require_space
 from gpudeck.backends.protocol.backend import CheckContext
-from gpudeck.backends.sources.locating import check_model, is_adapter
+from gpudeck.backends.sources.locating import check_model, fetch_model, is_adapter
 from gpudeck.backends.weights.checkpoint import open_checkpoint, weight_files
 from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.backends.weights.shards import plan_shards
@@ -130,4 +130,12 @@ def _plan(request: Request, context: CheckContext, warn: Warn, *, thorough: bool
             raise _HeadersUnavailable
         return folder, open_checkpoint(folder)
 
-    return request.plan(open_inputs(request.recipe.models(), opener), warn)
+    def locate(name: str) -> Path:
+        if folder := check_model(name, context, key="model"):
+            return folder
+        if thorough and not context.pending(name):
+            with suppress(UserError):
+                return fetch_model(name, weights=False)
+        raise _HeadersUnavailable(f"{name} is not here yet")
+
+    return request.plan(open_inputs(request.recipe.models(), opener, locate), warn)

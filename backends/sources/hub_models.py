@@ -19,6 +19,7 @@ Repo = tuple[str, str | None]  # with its revision
 HUB_TIMEOUT = 3.0  # seconds that a submit waits for the Hub
 
 _COMPANIONS = ("*.json", "*.txt", "*.jinja", "*.model", "*.model.v*", "*.tiktoken", "*.py", "*.spm")
+_MODULE_FILE = re.compile(r"\d+_\w+/[^/]+")
 _SHARD = re.compile(r"(.+)-\d+-of-(\d+)\.(?:safetensors|bin)")
 _WEIGHTS = (
     ("model.safetensors", "model-*.safetensors", "adapter_model.safetensors"),
@@ -157,4 +158,11 @@ def needed_files(files: Collection[str], *, weights: bool = True) -> list[str]:
 
     chosen = next(filter(None, map(matching, _WEIGHTS)), []) if weights else []
     templates = [f for f in files if f.startswith("additional_chat_templates/")]
-    return [*matching((*_COMPANIONS, "README.md", "LICENSE*")), *templates, *chosen]
+    # sentence-transformers keeps each of its modules in a folder like 1_Pooling.
+    modules = [f for f in files if "modules.json" in files and _MODULE_FILE.fullmatch(f)]
+    return [
+        *matching((*_COMPANIONS, "README.md", "LICENSE*", "NOTICE*")),
+        *templates,
+        *modules,
+        *chosen,
+    ]

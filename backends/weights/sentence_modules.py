@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,11 +34,15 @@ def read_modules(home: Path) -> list[SentenceModule]:
     try:
         entries = json.loads(read_text(home / LIST))
         found = [SentenceModule(e["type"].rpartition(".")[2], e["path"]) for e in entries]
-        if all(Path(path).name == path != ".." for _, path in found):
-            return [module for module in found if module.path]
+        is_valid = all(Path(path).name == path != ".." for _, path in found)
     except (ValueError, LookupError, TypeError, AttributeError):
-        pass
-    raise UserError(f"{home / LIST} must list modules, each with a 'type' and a 'path' beside it.")
+        is_valid = False
+    if not is_valid:
+        raise UserError(f"{home / LIST} must list modules, each with a 'type' and a 'path' there.")
+    for kind, path in found:
+        if kind != "Normalize" and not (home / path).is_dir():  # that one has no files
+            raise UserError(f"{home / path} is missing. Copy or download it.", cause="missing_file")
+    return [module for module in found if module.path]
 
 
 def has_weights(folder: Path) -> bool:
@@ -52,15 +57,24 @@ def describe_modules(home: Path) -> list[str]:
     ]
 
 
+def pooling_modes(settings: dict[str, Any]) -> list[str]:
+    """Return a pooling's modes, such as mean, cls and lasttoken. Older files have a switch each."""
+    modes = settings.get("pooling_mode") or [
+        re.sub("^pooling_mode_|_tokens?$", "", key)
+        for key, is_on in settings.items()
+        if key.startswith("pooling_mode_") and is_on
+    ]
+    return [modes] if isinstance(modes, str) else sorted(map(str, modes))
+
+
+def read_prompts(home: Path) -> dict[str, str]:
+    prompts = read_optional_json(home / SETTINGS[0]).get("prompts")
+    return (
+        {name: text for name, text in prompts.items() if text} if isinstance(prompts, dict) else {}
+    )
+
+
 def _essentials(settings: dict[str, Any]) -> list[str]:
-    modes = settings.get("pooling_mode") or []
-    modes = [modes] if isinstance(modes, str) else list(modes)
-    for key, is_on in settings.items():
-        if key.startswith("pooling_mode_") and is_on:
-            modes.append(key.removeprefix("pooling_mode_").removesuffix("s").removesuffix("_token"))
     activation = str(settings.get("activation_function") or "").rpartition(".")[2]
     prompt = "without the prompt" if settings.get("include_prompt") is False else ""
-    return [
-        *sorted(mode.removesuffix("_tokens") for mode in modes),
-        *filter(None, (activation, prompt)),
-    ]
+    return [*pooling_modes(settings), *filter(None, (activation, prompt))]

@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpudeck.backends.merge import layer_settings
 from gpudeck.common.errors import UserError
-from tests.support.exports import export
+from tests.support.exports import ROWS, export
 from tests.support.families import (
     DEEPSEEK,
     DEPTH,
@@ -20,6 +21,13 @@ from tests.support.families import (
     outputs,
     save_random,
     with_layers,
+)
+from tests.support.llama_cpp import (  # noqa: F401
+    GEMMA3,
+    converter,
+    last_states,
+    logit_error,
+    save_convertible_tokenizer,
 )
 from tests.support.merging import merge
 from tests.support.weights import load_weights, read_json, write_json
@@ -95,7 +103,51 @@ def test_the_result_is_the_whole_model_or_it_is_refused(tmp_path, family):
         else:
             kept = (path.relative_to(pair[0]) for path in pair[0].rglob("*.j*"))
             assert [path for path in kept if not (output / path).exists()] == []
-    assert found == manuals_table()[family]
+    assert found == {name: manuals_table()[family][name] for name in OPERATIONS}
+
+
+# llama.cpp takes these as every published model of the family has them.
+FOR_GGUF = {
+    "Qwen3-MoE": {"norm_topk_prob": True},
+    "Gemma 3": {"text_config": GEMMA3 | {"vocab_size": ROWS}},
+    "Qwen2.5-VL": {"vision_config": FAMILIES["Qwen2.5-VL"][1]["vision_config"] | {"depth": 4}},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_gguf_answers_as_its_model_or_it_is_refused(tmp_path, converter, family):  # noqa: F811
+    import torch
+    import transformers
+
+    (kind, settings), folder, file = FAMILIES[family], tmp_path / "m", tmp_path / "m.gguf"
+    settings = settings | FOR_GGUF.get(family, {})
+    if family not in ("Llama", "Mistral", "Qwen3", "ViT"):
+        rows = save_convertible_tokenizer(
+            folder, getattr(transformers, kind).config_class.model_type
+        )
+        settings = settings | ({"vocab_size": rows} if "vocab_size" in settings else {})
+    model = load_whole(save_random(folder, kind, settings))
+    if "vision_config" in settings:
+        write_json(
+            folder / "preprocessor_config.json",
+            dict.fromkeys(("image_mean", "image_std"), (0.5,) * 3),
+        )
+    try:
+        found = {"gpudeck": "written"}.get(export(folder, file, quant="f32")["writer"], "converted")
+    except UserError as error:
+        assert manuals_table()[family]["GGUF"] == "refused", error
+        assert not file.exists()
+        return
+    ids = torch.arange(5, 19)[None] * 7
+    if family == "T5":  # llama.cpp has loaded it, but cannot give its logits
+        found = "converted, loaded only"
+    elif family in ("BERT", "Qwen3-Embedding"):
+        states = model.base_model(input_ids=ids)[0][0].detach().numpy()
+        np.testing.assert_allclose(last_states(file, ids[0]), states, atol=0.02 * states.std())
+    else:
+        assert logit_error(file, ids[0], model(input_ids=ids).logits.detach()) < 0.005
+    assert (tmp_path / "mmproj-m.gguf").exists() == ("vision_config" in settings)
+    assert found == manuals_table()[family]["GGUF"]
 
 
 _OLD = ("gpt2", "gptj", "gpt_bigcode", "gpt_neox", "opt", "falcon", "bloom", "mamba", "mamba2")

@@ -41,7 +41,7 @@ FAMILIES = {
     "DeepSeek-V3": ("DeepseekV3ForCausalLM", DEEPSEEK),
     "Gemma 3": (
         "Gemma3ForConditionalGeneration",
-        {"text_config": TEXT | _WINDOWS, "vision_config": _EYES}
+        {"text_config": TEXT | _WINDOWS, "vision_config": _EYES | {"vision_use_head": False}}
         | {"mm_tokens_per_image": 4, "image_token_index": IMAGE},
     ),
     "Gemma 4": (
@@ -80,7 +80,7 @@ def save_random(folder, kind, settings, seed=0):
         for weight in model.parameters():
             weight.add_(torch.randn_like(weight), alpha=0.08)
     model.save_pretrained(folder := Path(folder))
-    if model.main_input_name != "pixel_values":
+    if model.main_input_name != "pixel_values" and not (folder / "tokenizer.json").exists():
         new_tokenizer("qwen2").save_pretrained(folder)
     if kind.__name__ == "Qwen3Model":
         steps = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}

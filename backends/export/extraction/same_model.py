@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from gpudeck.backends.export.extraction.loaded_model import LoadedModel
+from gpudeck.backends.weights.comparable_settings import comparable_settings
 from gpudeck.backends.weights.families import is_known
 from gpudeck.common.errors import UserError
 
-# Settings that leave what the weights compute as it is, or that the adapter's tensors settle.
-_HARMLESS = re.compile(
-    r"_.*|.*_version|(torch_)?dtype|use_cache|vocab_size|tie_word_embeddings|auto_map|unsloth.*"
-    r"|(bos|eos|pad|sep|decoder_start)_token_id|.*(dropout|pdrop|layerdrop).*|initializer_.*"
-    r"|max_position_embeddings|id2label|label2id|problem_type|output_.*|return_dict|model_name"
-    r"|router_aux_loss_coef|gradient_checkpointing|pretraining_tp|cache_implementation"
-    r"|task_specific_params|.*suppress_tokens|forced_decoder_ids|max_length|apply_spec_augment"
-)
-_ROTARY = ("rope_parameters", "rope_scaling")
-_DERIVED = ("head_dim", "num_key_value_heads", "layer_types", "architectures")  # if they are null
+# An adapter works under either value of the first, and its own tensors settle the second.
+_HARMLESS = ("max_position_embeddings", "id2label")
 
 
 def require_known(config: Mapping[str, Any], name: str) -> None:
@@ -64,24 +56,8 @@ def require_same_tensors(model: LoadedModel, base: LoadedModel) -> None:
         )
 
 
-def _settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Flatten a config, with the spellings of transformers 4 and 5 made one."""
-    if isinstance(text := config.get("text_config"), dict):
-        outer = {key: config[key] for key in ("model_type", "architectures") if key in config}
-        config = {**config, **text, **outer}
-    stated = [config[key] for key in _ROTARY if isinstance(config.get(key), dict)]
-    rotary = stated[0] if stated else {}
-    flat = {**config, **rotary}
-    if "rope_theta" in flat:
-        kind = rotary.get("rope_type") or rotary.get("type")
-        flat["rope_type"] = "default" if kind in (None, "mrope") else kind
-    if flat.get("use_sliding_window") is False:
-        flat["sliding_window"] = None
-    settings: dict[str, Any] = {}
-    for key, value in flat.items():
-        unstated = value is None and key in _DERIVED
-        if unstated or key in ("text_config", "type", *_ROTARY) or _HARMLESS.fullmatch(key):
-            continue
-        nested = isinstance(value, dict)
-        settings |= _settings(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return settings
+def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    found = {key: config[key] for key in ("model_type", "architectures") if config.get(key)}
+    for language in (True, False):
+        found |= comparable_settings(config, language=language)
+    return {key: value for key, value in found.items() if not key.endswith(_HARMLESS)}

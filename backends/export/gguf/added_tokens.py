@@ -14,8 +14,8 @@ from typing import Any
 
 from gpudeck.backends.export.gguf.chat import Chat
 from gpudeck.backends.export.gguf.rendering import renderer
-from gpudeck.backends.weights.stop_tokens import special_token
 from gpudeck.backends.weights.json_files import read_optional_json
+from gpudeck.backends.weights.stop_tokens import special_token
 from gpudeck.backends.weights.tokenizer_file import added_tokens
 from gpudeck.common.errors import UserError
 

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from gpudeck.backends.export.model import Model
-from gpudeck.backends.weights.stop_tokens import as_list, special_token
 from gpudeck.backends.weights.companion_files import chat_template
 from gpudeck.backends.weights.json_files import read_optional_json
+from gpudeck.backends.weights.stop_tokens import as_list, special_token
 from gpudeck.backends.weights.vocabulary import token_batches
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import read_text

@@ -13,7 +13,8 @@ from gpudeck.backends.export.gguf.settings import read_settings
 from gpudeck.backends.export.gguf.vocabulary import read_tokenizer
 from gpudeck.backends.export.gguf.writer import choose_types, stored_size, write_gguf
 from gpudeck.backends.export.model import Model
-from gpudeck.backends.export.verify.pooling import modules_folder, predicts_tokens
+from gpudeck.backends.export.verify.pooling import predicts_tokens
+from gpudeck.backends.weights.sentence_modules import modules_home
 
 
 class DirectWriter:
@@ -27,7 +28,7 @@ class DirectWriter:
         config = model.config
         if config.get("model_type") not in formats.GGUF_FAMILIES:
             raise Unsupported(formats.unknown_family(config.get("model_type")))
-        if modules_folder(model):
+        if modules_home(model.folders):
             raise Unsupported("This is an embedding model, whose pooling GGUF export cannot write.")
         if not predicts_tokens(config):
             raise Unsupported(

@@ -13,9 +13,9 @@ from gguf import TokenType
 from gpudeck.backends.export.gguf.added_tokens import AddedTokens
 from gpudeck.backends.export.gguf.chat import Chat
 from gpudeck.backends.export.gguf.known_settings import Config, Unsupported, expect
-from gpudeck.backends.weights.stop_tokens import as_list, special_token
 from gpudeck.backends.protocol.requirements import require
 from gpudeck.backends.weights.json_files import read_optional_json
+from gpudeck.backends.weights.stop_tokens import as_list, special_token
 from gpudeck.common.errors import UserError
 
 _WORDS = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,14 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudeck.backends.export.model import Model
-from gpudeck.backends.weights.json_files import read_json, read_optional_json
+from gpudeck.backends.weights.json_files import read_json
+from gpudeck.backends.weights.sentence_modules import (
+    modules_home,
+    pooling_modes,
+    read_modules,
+    read_prompts,
+)
 from gpudeck.backends.weights.tensors import Array
 from gpudeck.common.errors import UserError
-from gpudeck.common.files import read_text
 
-# The modes that llama.cpp has, by the names of sentence-transformers' older switches.
-_MODES = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "lasttoken"}
-_STEPS = re.compile(r"Transformer Pooling( Dense){0,2}( Normalize)?")
+_MODES = ("mean", "cls", "lasttoken")  # those that llama.cpp has
+_STEPS = re.compile(r"Pooling( Dense){0,2}( Normalize)?")
 
 
 class Pooling(NamedTuple):
@@ -45,33 +48,16 @@ def predicts_tokens(config: Mapping[str, Any]) -> bool:
     return kind.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ChatModel"))
 
 
-def modules_folder(model: Model) -> Path | None:
-    """Return the folder with the model's sentence-transformers modules, if it has any."""
-    return next((folder for folder in model.folders if (folder / "modules.json").exists()), None)
-
-
 def read_pooling(model: Model) -> Pooling | None:
     """Return an embedding model's pooling. Refuse one that llama.cpp would compute another way."""
-    if (folder := modules_folder(model)) is None:
+    if (folder := modules_home(model.folders)) is None:
         return None
-    try:
-        modules = json.loads(read_text(folder / "modules.json"))
-        steps = [(module["type"].split(".")[-1], folder / module["path"]) for module in modules]
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise UserError(f"{folder / 'modules.json'} is malformed. Save the model again.") from None
+    steps = [(kind, folder / path) for kind, path in read_modules(folder)]
     if not _STEPS.fullmatch(" ".join(kind for kind, _ in steps)):
         raise _refusal(f"has the modules {', '.join(kind for kind, _ in steps) or 'none'}")
-    config = read_json(steps[1][1] / "config.json")
-    named = config.get("pooling_mode") or [
-        key.removeprefix("pooling_mode_")
-        for key, value in config.items()
-        if key.startswith("pooling_mode_") and value
-    ]
-    modes = [_MODES.get(str(m), str(m)) for m in (named if isinstance(named, list) else [named])]
-    if len(modes) != 1 or modes[0] not in _MODES.values():
+    config, prompts = read_json(steps[0][1] / "config.json"), read_prompts(folder)
+    if len(modes := pooling_modes(config)) != 1 or modes[0] not in _MODES:
         raise _refusal(f"has the pooling {' and '.join(modes) or 'none'}")
-    prompts = read_optional_json(folder / "config_sentence_transformers.json").get("prompts")
-    prompts = {k: text for k, text in prompts.items() if text} if isinstance(prompts, dict) else {}
     if prompts and modes == ["mean"] and config.get("include_prompt") is False:
         raise _refusal("leaves its prompt out of the pooling")
     projections = [path for kind, path in steps if kind == "Dense"]

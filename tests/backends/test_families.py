@@ -120,6 +120,7 @@ def test_a_gguf_answers_as_its_model_or_it_is_refused(tmp_path, converter, famil
     import transformers
 
     (kind, settings), folder, file = FAMILIES[family], tmp_path / "m", tmp_path / "m.gguf"
+    kind = "BertModel" if family == "BERT" else kind  # llama.cpp has no masked-word head
     settings = settings | FOR_GGUF.get(family, {})
     if family not in ("Llama", "Mistral", "Qwen3", "ViT"):
         rows = save_convertible_tokenizer(
@@ -133,14 +134,14 @@ def test_a_gguf_answers_as_its_model_or_it_is_refused(tmp_path, converter, famil
             dict.fromkeys(("image_mean", "image_std"), (0.5,) * 3),
         )
     try:
-        found = {"gpudeck": "written"}.get(export(folder, file, quant="f32")["writer"], "converted")
+        export(folder, file, quant="f32")
     except UserError as error:
         assert manuals_table()[family]["GGUF"] == "refused", error
         assert not file.exists()
         return
-    ids = torch.arange(5, 19)[None] * 7
+    ids, found = torch.arange(5, 19)[None] * 7, "yes"
     if family == "T5":  # llama.cpp has loaded it, but cannot give its logits
-        found = "converted, loaded only"
+        found = "it loads"
     elif family in ("BERT", "Qwen3-Embedding"):
         states = model.base_model(input_ids=ids)[0][0].detach().numpy()
         np.testing.assert_allclose(last_states(file, ids[0]), states, atol=0.02 * states.std())

@@ -25,6 +25,7 @@ from tests.support.weights import llama_config, llama_shapes, save_tokenizer, wr
 
 MERGEKIT = Path(__file__).parents[1] / ".tools" / "mergekit" / "bin" / "mergekit-extract-lora"
 RANK, REPEATS, VOCABULARY, HIDDEN = 32, 3, 32_000, 2048
+PATIENCE = 20  # mergekit is stopped once it has taken this many times as long
 EXPERTS, EXPERT_WIDTH, EXPERT_LAYERS, EXPERT_RANK = 32, 768, 3, 16
 # The exponent by which the singular values of a layer's change fall, for each layer in turn.
 DECAYS = (0.25, 0.5, 0.75, 1.0)
@@ -42,11 +43,17 @@ def extracting() -> list[Row]:
         ours = min(cost(output, *command) for _ in range(REPEATS))
         excess = _excess_error(base, tuned, output)
         models = "--model", tuned, "--base-model", base
-        theirs = cost(output, MERGEKIT, *models, "--out-path", output, "--max-rank", RANK)
+        limit = round(PATIENCE * ours.seconds)
+        capped = "/bin/sh", "-c", f'timeout {limit} "$@" || [ $? = 124 ]', "sh", MERGEKIT
+        theirs = cost(output, *capped, *models, "--out-path", output, "--max-rank", RANK)
+    speed = _speed(
+        f"Extracting rank {RANK} from a pair of {size / 1e9:.1f} GB", ours, "mergekit", theirs
+    )
+    if theirs.seconds >= limit:
+        figure = f"{ours.seconds:.2f} s, over {limit / ours.seconds:.0f} times faster"
+        speed = speed._replace(ours=figure, peers=f"mergekit was stopped after {limit} s")
     return [
-        _speed(
-            f"Extracting rank {RANK} from a pair of {size / 1e9:.1f} GB", ours, "mergekit", theirs
-        ),
+        speed,
         _memory("Peak RSS of extracting", ours, 300, "mergekit", theirs),
         Row(
             "Error above exact SVD's, in the worst matrix", f"{excess:.2%}", "", "2%", excess < 0.02

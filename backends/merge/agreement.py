@@ -18,7 +18,6 @@ from gpudeck.backends.weights.model_config import (
     family_of,
     is_part,
     language_settings,
-    with_language_settings,
 )
 from gpudeck.common.errors import UserError
 
@@ -30,7 +29,9 @@ _CHOSEN = re.compile(
     r"rope|rotary|position_embeddings$|^n_(positions|ctx)$|seq_len|sliding_window|eps(ilon)?$"
     r"|experts_per_tok|softcapping|_max_length$"
 )
-_USUAL = {"rope_theta": 1e4, "rope_type": "default", "partial_rotary_factor": 1}
+# What a language model's config means by leaving these out.
+_USUAL = {"rope_theta": 1e4, "rope_type": "default", "sliding_window": 0}
+_USUAL_THETA = {"gemma3": 1e6, "mixtral": 1e6, "gpt_oss": 1.5e5, "smollm3": 2e6}
 _HOW = "To take another model's settings, give --config-source MODEL."
 
 
@@ -48,7 +49,7 @@ def agreed_config(recipe: Recipe, inputs: Mapping[Model, Input], warn: Warn) -> 
         kinds = {s.model: _kinds(inputs[s.model].config, s.layers) for s in part.sources}
         if odd := next((m for m, found in kinds.items() if found != kinds[first.model]), None):
             warn(
-                f"{first.model} and {odd} have other kinds of attention (layer_types) in layers "
+                f"{first.model} and {odd} have other kinds of attention in layers "
                 f"that are merged. The result has those of {first.model}."
             )
     return _with_settings_of(inputs[recipe.primary].config, chosen.config)
@@ -77,15 +78,16 @@ def _compare(ours: Input, theirs: Input, language: bool, warn: Warn, *, is_settl
         comparable_settings(entry.config, language=language) for entry in (ours, theirs)
     )
     parts = {key.rpartition(".")[0] for key in first} & {key.rpartition(".")[0] for key in second}
+    usual = _USUAL | {"rope_theta": _USUAL_THETA.get(families[0], 1e4)} if language else {}
     chosen, unknown = [], []
     for path in dict.fromkeys([*first, *second]):
         part, _, key = path.rpartition(".")
-        a, b = (each.get(path, _USUAL.get(key)) for each in (first, second))
+        a, b = (each.get(path, usual.get(path)) for each in (first, second))
         if a == b or not (a or b) or part not in parts or key in PLACED:
             continue
         said = f"{path} ({_shown(a)} and {_shown(b)})"
         is_gelu = all("gelu" in str(value) for value in (a, b))  # its variants barely differ
-        if None in (a, b) and not (key.startswith("rope") or key == "sliding_window"):
+        if None in (a, b):
             unknown.append(path)  # the default that stands for it is not in the file
         elif _CHOSEN.search(key) or is_gelu:
             chosen.append(said)
@@ -104,7 +106,9 @@ def _compare(ours: Input, theirs: Input, language: bool, warn: Warn, *, is_settl
             f"{both} differ in {', '.join(chosen)}. "
             f"The result has the values of {ours.model}. {_HOW}"
         )
-    if (unknown := [path for path in unknown if not _FIXED.search(path)]) and not is_settled:
+    # Each version of transformers writes out other defaults.
+    is_odd = len({entry.config.get("transformers_version") for entry in (ours, theirs)}) == 1
+    if (unknown := [p for p in unknown if not _FIXED.search(p)]) and is_odd and not is_settled:
         warn(
             f"Only one of {both} sets {', '.join(unknown)}. "
             f"The result has the config of {ours.model}."
@@ -116,27 +120,39 @@ def _matters(key: str) -> bool:
     return key not in PLACED and matters(key)
 
 
-def _kinds(config: Mapping[str, Any], layers: range | None) -> list[tuple[int, str]]:
-    """Return the place and kind of each of these layers that has no full attention."""
-    kinds = settings_by_layer(config).get("layer_types", [])
-    kinds = kinds[layers.start : layers.stop] if layers else kinds
-    return [(n, kind) for n, kind in enumerate(kinds) if kind != "full_attention"]
+def _kinds(config: Mapping[str, Any], layers: range | None) -> list[tuple[int, object]]:
+    """Return the place and kind of each of these layers that lacks full or rotary attention."""
+    found = settings_by_layer(config)
+    chosen = slice(layers.start, layers.stop) if layers else slice(None)
+    return [
+        (number, kind)
+        for key, usual in (("layer_types", "full_attention"), ("no_rope_layers", 1))
+        for number, kind in enumerate(found.get(key, [])[chosen])
+        if kind != usual
+    ]
 
 
 def _with_settings_of(config: dict[str, Any], source: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the config with the source's settings, in each part that both have."""
     if source is config:
         return config
-    theirs = {key: value for key, value in language_settings(source).items() if _matters(key)}
-    # A multimodal model has settings outside its language model, which a text model's cannot undo.
-    own = config.get("text_config") or config
-    gone = [k for k, v in own.items() if _matters(k) and k not in theirs and not is_part(k, v)]
-    changed = with_language_settings(config, theirs, without=gone)
+    text, their_text = config.get("text_config"), source.get("text_config")
+    if text and not their_text:  # a language model, which says nothing of the other parts
+        return config | {"text_config": _with_settings_of(text, source)}
+    theirs = language_settings(source) if their_text and not text else source
+    changed = {k: v for k, v in config.items() if not _matters(k) or is_part(k, v)}
+    changed |= {k: v for k, v in theirs.items() if _matters(k) and not is_part(k, v)}
     for name, part in source.items():
-        if is_part(name, part) and name != "text_config" and is_part(name, config.get(name)):
+        if is_part(name, part) and is_part(name, config.get(name)):
             changed[name] = _with_settings_of(config[name], part)
+    if family_of(config) != family_of(source) and not (text or their_text):
+        # Llama's code would pass over a setting of Mistral's, and Mistral's supply a default.
+        changed |= {
+            k: source[k] for k in ("model_type", "architectures") if k in source and k in config
+        }
     return changed
 
 
 def _shown(value: object) -> str:
-    text = "none" if value is None else json.dumps(value).removesuffix(".0")
+    text = "none" if not value and value is not False else json.dumps(value).removesuffix(".0")
     return text if len(text) <= 60 else f"{text[:59]}…"

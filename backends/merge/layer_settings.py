@@ -102,6 +102,16 @@ def with_moved_layers(
         for key in (*DEPTH_KEYS, "max_window_layers")
         if text.get(key) == depth_of(config)
     }
+    sliding = [
+        s
+        for (s, _), kind in zip(layers, moved.get("layer_types", ()), strict=False)
+        if kind == _SLIDING
+    ]
+    if sliding and (
+        text.get("use_sliding_window") is False or text.get("sliding_window", 1) is None
+    ):
+        theirs = language_settings(sliding[0])
+        changes |= {k: theirs[k] for k in ("sliding_window", "use_sliding_window") if k in theirs}
     if dense := moved.get("dense"):
         changes |= _dense_settings(dense, family)
     if own := moved.get("per_layer_config"):

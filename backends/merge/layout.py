@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from gpudeck.backends.merge.fields import Warn
 from gpudeck.backends.merge.inputs import Input
-from gpudeck.backends.merge.layer_settings import with_moved_layers
-from gpudeck.backends.merge.modules import TEXT
+from gpudeck.backends.merge.layer_settings import settings_by_layer, with_moved_layers
+from gpudeck.backends.merge.modules import TEXT, defines_the_task
 from gpudeck.backends.merge.recipe import Model, Recipe, Slice, Source
 from gpudeck.backends.merge.tensor_names import natural_order, pattern_of, place
 from gpudeck.backends.weights.model_config import depth_of
@@ -57,7 +57,10 @@ def sliced_config(
         leaders = map(leading_source, parts)
         layers = [(inputs[s.model].config, index) for s in leaders for index in s.layers or ()]
         stay = list(range(primary.depth_of(primary.stack_of(module))))
-        if not layers or [index for _, index in layers] == stay:
+        own = settings_by_layer(config) if module == TEXT else None
+        sources = {id(each): each for each, _ in layers}.values()
+        are_alike = own is None or all(settings_by_layer(each) == own for each in sources)
+        if not layers or ([index for _, index in layers] == stay and are_alike):
             continue
         try:
             if module != TEXT:
@@ -170,11 +173,23 @@ def _check_depths(part: Slice, inputs: Mapping[Model, Input], module: str) -> No
 def _warn_of_left_out(
     recipe: Recipe, inputs: Mapping[Model, Input], slots: list[OutputSlot], warn: Warn
 ) -> None:
-    """Name what the merged models have and the result lacks, but for layers that were left out."""
+    """Name what the merged models have and the result lacks, or raise if they all rest on it."""
     kept, primary = {pattern_of(slot.name) for slot in slots}, inputs[recipe.primary]
     kept |= set(map(pattern_of, primary.tensors))
-    for model in dict.fromkeys(source.model for part in recipe.slices for source in part.sources):
-        if extra := [name for name in inputs[model].tensors if pattern_of(name) not in kept]:
+    merged = dict.fromkeys(source.model for part in recipe.slices for source in part.sources)
+    merged.pop(primary.model, None)
+    extras = {
+        m: [name for name in inputs[m].tensors if pattern_of(name) not in kept] for m in merged
+    }
+    defining = [next(filter(defines_the_task, names), None) for names in extras.values()]
+    if recipe.slices[0].base and defining and all(defining):
+        raise UserError(
+            f"The models have {defining[0]}, and their base, {primary.model}, does not, so the "
+            "result could not do what they do. Choose a base that has it, or a method that needs "
+            "none."
+        )
+    for model, extra in extras.items():
+        if extra:
             warn(
                 f"{model} has {plural(len(extra), 'tensor')}, such as {extra[0]}, "
                 f"that {primary.model} lacks. The result will lack them too."

@@ -13,6 +13,7 @@ import yaml
 
 from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.inputs import Input
+from gpudeck.backends.merge.layout import leading_source
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.recipe import Model, Recipe
 from gpudeck.backends.merge.request import Request
@@ -22,6 +23,7 @@ from gpudeck.backends.outputs.cards import write_card
 from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.weights.companion_files import (
     copy_companions,
+    copy_processors,
     copy_templates,
     set_chat_template,
 )
@@ -50,6 +52,9 @@ def write_companions(plan: Plan, folder: Path) -> None:
         tokenizer_from=home,
         modules_from=plan.modules_home,
     )
+    for part in plan.recipe.slices:
+        if part.module in ("vision_tower", "audio_tower"):  # an encoder needs its own processor
+            copy_processors(with_runs(plan.inputs[leading_source(part).model].folders), folder)
     if plan.recipe.tokenizer and home and home != primary.tokenizer:
         _take_token_ids(folder, next(e for e in plan.inputs.values() if e.tokenizer == home))
     if plan.alignment.added:

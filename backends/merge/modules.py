@@ -21,8 +21,9 @@ _SIDE = re.compile(r"(?:model\.)?(encoder|decoder)\.")
 NAMES = (TEXT, *_PATTERNS, "encoder", "decoder", "shared")
 # Heads that a fine-tune may be saved without, and that do not change what the rest computes.
 _OPTIONAL = re.compile(
-    r"(?:\w+\.)?(mtp|medusa_head|pooler|cls|lm_head|classifier|score|vocab_\w+)\.|(\d+_\w+)/"
+    r"(?:\w+\.)?(mtp|medusa_head|pooler|cls|lm_head|(?:pre_)?classifier|score|qa_outputs|vocab_\w+)\.|(\d+_\w+)/"
 )
+_TASK_HEAD = re.compile(r"(classifier|score|qa_outputs)\.")
 
 
 def module_of(name: str, config: Mapping[str, Any]) -> str:
@@ -44,6 +45,11 @@ def module_named(key: str) -> str | None:
 
 def is_language(module: str) -> bool:
     return module not in _PATTERNS
+
+
+def defines_the_task(name: str) -> bool:
+    """Say whether a tensor is of a classifier's head or of an encoder of images or sound."""
+    return bool(_TASK_HEAD.match(name)) or not is_language(module_of(name, {}))
 
 
 def optional_part(name: str, config: Mapping[str, Any]) -> str | None:

@@ -21,8 +21,8 @@ from gpudeck.backends.sources.locating import check_model, fetch_model, is_adapt
 from gpudeck.backends.weights.checkpoint import open_checkpoint, weight_files
 from gpudeck.backends.weights.dtypes import main_dtype
 from gpudeck.backends.weights.shards import plan_shards
-from gpudeck.common.errors import UserError
 from gpudeck.backends.weights.tensors import ConfiguredSource
+from gpudeck.common.errors import UserError
 
 
 class _HeadersUnavailable(Exception):

@@ -28,6 +28,7 @@ _OF_QUANTISERS = (
 )
 _INDICES = ("_ids", "_index", "indices")
 _RECOMPUTED = re.compile(r"rotary_emb\.inv_freq$|(attn|attention)\.masked_bias$")
+_NEVER_READ = "EncDecAttention.relative_attention_bias.weight"  # in the first published T5s
 _CAUSAL_MASK = re.compile(r"(attn|attention)\.bias$")
 
 
@@ -141,7 +142,7 @@ def is_recomputed(info: TensorInfo) -> bool:
     Old checkpoints store buffers, some holding -inf, that models now compute for themselves.
     """
     mask = len(info.shape) == 4 and _CAUSAL_MASK.search(info.name)
-    return bool(mask or _RECOMPUTED.search(info.name))
+    return bool(mask or _RECOMPUTED.search(info.name) or info.name.endswith(_NEVER_READ))
 
 
 def open_file(path: Path, *, float8: bool = False) -> TensorSource:

@@ -25,10 +25,17 @@ _TOKENIZER = (
     "normalizer.json",
 )
 _NAMED = "additional_chat_templates"
-_OTHERS = (
-    *("generation_config.json", "*processor_config.json", "audio_tokenizer_config.json"),
-    *("feature_extractor_config.json", "LICENSE*", "NOTICE*"),
+_PROCESSORS = (
+    "*processor_config.json",
+    "audio_tokenizer_config.json",
+    "feature_extractor_config.json",
 )
+# transformers 5 keeps the content of each of these files under such keys of processor_config.json.
+_PROCESSOR_PARTS = {
+    "preprocessor_config.json": {"image_processor", "feature_extractor"},
+    "video_preprocessor_config.json": {"video_processor"},
+}
+_OTHERS = ("generation_config.json", "LICENSE*", "NOTICE*")
 
 
 def copy_companions(
@@ -48,8 +55,7 @@ def copy_companions(
     """
     for folder in reversed(folders):
         _copy(folder, _OTHERS, destination)
-        if any(read_optional_json(path).get("auto_map") for path in folder.glob("*r_config.json")):
-            _copy(folder, ["*process*.py", "feature_extraction*.py"], destination)
+    copy_processors(folders, destination)
     if home := modules_from or modules_home(folders):
         inside = (f"{glob.escape(path)}/**/*" for _, path in read_modules(home))
         _copy(home, [LIST, *SETTINGS, *inside], destination)
@@ -72,6 +78,15 @@ def copy_companions(
             _copy(home, ["tokenization*.py"], destination)
         if source := template_folder(folders, home):
             copy_templates(source, destination)
+
+
+def copy_processors(folders: Sequence[Path], destination: Path) -> None:
+    """Copy what prepares images and sound, each file from the first folder that has it."""
+    for folder in reversed(folders):
+        _drop_replaced_processors(folder, destination)
+        _copy(folder, _PROCESSORS, destination)
+        if any(read_optional_json(path).get("auto_map") for path in folder.glob(_PROCESSORS[0])):
+            _copy(folder, ["*process*.py", "feature_extraction*.py"], destination)
 
 
 def tokenizer_folder(folders: Iterable[Path]) -> Path | None:
@@ -129,6 +144,17 @@ def set_chat_template(folder: Path, template: str, others: Mapping[str, str] = {
     config = read_optional_json(folder / "tokenizer_config.json")
     config["chat_template"] = listed if len(named) > 1 else template
     write_json(folder / "tokenizer_config.json", config)
+
+
+def _drop_replaced_processors(source: Path, destination: Path) -> None:
+    """Remove what the source holds in the other of two layouts, as loaders would mix them."""
+    joint = destination / "processor_config.json"
+    theirs = read_optional_json(source / joint.name)
+    for name, parts in _PROCESSOR_PARTS.items():
+        if theirs.keys() & parts:
+            (destination / name).unlink(missing_ok=True)
+        if (source / name).exists() and (ours := read_optional_json(joint)).keys() & parts:
+            write_json(joint, {key: value for key, value in ours.items() if key not in parts})
 
 
 def _named(templates: list[Any]) -> dict[str, str]:

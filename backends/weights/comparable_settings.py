@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gpudeck.backends.weights.model_config import is_part, language_settings
+from gpudeck.backends.weights.model_config import is_part
 
 # These are about training, generating, tokens or bookkeeping.
 _NO_MATTER = re.compile(
@@ -19,18 +19,23 @@ _NO_MATTER = re.compile(
     r"|^num_(beam|return)|_penalty$|ngram_size$|^(bad_words|forced_decoder)_ids$|suppress_tokens$"
     r"|^(remove_invalid_values|transformers\.js_config|name_or_path|model_name)$"
 )
+_RENAMED = {"rotary_emb_base": "rope_theta", "rotary_pct": "partial_rotary_factor"}
 
 
 def comparable_settings(config: Mapping[str, Any], *, language: bool) -> dict[str, Any]:
     """Return those of the language model, or else those of the parts beside it, as `part.key`."""
+    text = config.get("text_config")
+    outer = {key: value for key, value in config.items() if not is_part(key, value)}
     if language:
-        return _comparable(language_settings(config))
+        return _comparable(text or outer)
     parts = ((k, v) for k, v in config.items() if is_part(k, v) and k != "text_config")
-    return {f"{name}.{key}": v for name, part in parts for key, v in _comparable(part).items()}
+    found = {f"{name}.{key}": v for name, part in parts for key, v in _comparable(part).items()}
+    # Outside a `text_config` stand the settings of what joins the parts.
+    return found | (_comparable({k: v for k, v in outer.items() if k not in text}) if text else {})
 
 
 def _comparable(settings: Mapping[str, Any]) -> dict[str, Any]:
-    found = {key: value for key, value in settings.items() if matters(key)}
+    found = {_RENAMED.get(key, key): value for key, value in settings.items() if matters(key)}
     rope = {**(found.pop("rope_scaling", None) or {}), **(found.pop("rope_parameters", None) or {})}
     local = (rope.pop("sliding_attention", None) or {}).get("rope_theta")
     rope |= rope.pop("full_attention", None) or {}

@@ -35,7 +35,10 @@ def stop_tokens(folders: Sequence[Path]) -> list[str]:
 
 def turn_ends(template: str | None) -> list[str]:
     """Return the well-known tokens with which this template ends a turn."""
-    return [token for token in _TURN_ENDS if token in (template or "")]
+    text = template or ""
+    # In gpt-oss's template, which has <|return|>, a reply goes on after <|end|>.
+    known = _TURN_ENDS if "<|return|>" in text else (*_TURN_ENDS, "<|end|>")
+    return [token for token in known if token in text]
 
 
 def add_stop_tokens(folder: Path, inherited: Iterable[str]) -> None:

@@ -32,7 +32,10 @@ def read_vocabulary(folder: Path) -> dict[str, int]:
 
 def find_tokens(folder: Path, wanted: Iterable[str | int]) -> dict[str, int]:
     """Map those of these tokens that exist, each given by its text or its id, to their ids."""
-    missing, found = dict.fromkeys(wanted), {}
+    missing = dict.fromkeys(wanted)
+    found: dict[str, int] = {}
+    if not missing:
+        return found
     # Special tokens are nearly always among the added ones, which are quick to read.
     for batch in chain([_added_ids(folder / "tokenizer.json")], token_batches(folder)):
         for token, index in batch.items():

@@ -39,9 +39,13 @@ def widest_dtype(model: Model) -> Any:
 def load_source(model: Model, dtype: Any) -> Any:
     """Load the source model, with PEFT applying its adapters."""
     labels = {key: model.config[key] for key in ("id2label", "label2id") if key in model.config}
-    loaded = model_class(model.config).from_pretrained(
-        model.base, dtype=dtype, **(labels if model.adapters else {})
-    )
+    try:
+        loaded = model_class(model.config).from_pretrained(
+            model.base, dtype=dtype, **(labels if model.adapters else {})
+        )
+    except ImportError as error:
+        message = f"To verify, transformers must load {model.base}, but: {str(error).strip()}"
+        raise UserError(message, key="verify", cause="missing_module") from None
     if model.adapters:
         require("export", {"peft": "ml"})
         from peft import PeftModel

@@ -13,6 +13,7 @@ from gpudeck.backends.sources.checkpoints import with_runs
 from gpudeck.backends.weights.companion_files import chat_template, template_folder
 from gpudeck.backends.weights.model_config import generates
 from gpudeck.backends.weights.stop_tokens import special_token, stop_tokens, turn_ends
+from gpudeck.backends.weights.vocabulary import find_tokens
 from gpudeck.common.errors import UserError
 
 _KEEP = "Set tokenizer_source to union, or to a model that has it."
@@ -46,6 +47,7 @@ def plan_chat(recipe: Recipe, aligned: Alignment, warn: Warn) -> Chat:
             template = chat_template(home) or ""
             eos = special_token(entry.tokenizer, "eos") if "eos_token" in template else None
             ends = [token for token in own if token in template or token == eos]
+            ends += find_tokens(entry.tokenizer, turn_ends(template))
             habits[model] = _Habits(home, template, ends, eos)
     if recipe.chat_template not in (None, "auto"):
         ends = turn_ends(recipe.chat_template)

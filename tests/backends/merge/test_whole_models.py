@@ -312,3 +312,67 @@ def test_a_classifier_knows_its_padding(saved, out):
     write_json(model / "tokenizer_config.json", own | {"pad_token": "</s>"})
     merge(out, model=model)
     assert read_json(out / "config.json")["pad_token_id"] == 2
+
+
+def test_layers_that_stay_in_place_keep_the_settings_of_their_own_model(saved, out):
+    full = saved("a", model_type="qwen3", use_sliding_window=False, sliding_window=None)
+    windows = {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 2}
+    parts = (full, [0, 1]), (saved("b", 1, model_type="qwen3", **windows), [1, 3])
+    slices = [{"sources": [{"model": m, "layer_range": layers}]} for m, layers in parts]
+    merge(out, method="passthrough", slices=slices)
+    config = read_json(out / "config.json")
+    assert config["layer_types"] == ["full_attention", "full_attention", "sliding_attention"]
+    assert (config["use_sliding_window"], config["sliding_window"]) == (True, 4)
+
+
+def test_mistrals_window_comes_with_the_class_that_reads_it(saved, out):
+    mistral = {
+        "model_type": "mistral",
+        "architectures": ["MistralForCausalLM"],
+        "sliding_window": 4,
+    }
+    models = [saved("a"), saved("b", 1, **mistral)]
+    merge(out, model=models, config_source=models[1])
+    assert read_json(out / "config.json").items() >= mistral.items()
+
+
+def test_defaults_that_a_later_version_writes_out_are_no_difference(saved, out, capsys):
+    old = saved("a", model_type="gemma3_text", transformers_version="4.50")
+    written = {
+        "rope_parameters": {"full_attention": {"rope_theta": 1e6}},
+        "query_pre_attn_scalar": 8,
+    }
+    merge(out, model=[old, saved("b", 1, model_type="gemma3_text", **written)])
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_another_models_image_encoder_brings_its_settings_and_its_processor(seeing, out):
+    a, b = seeing("a", 1), seeing("b", 3)
+    for folder, activation in (a, "gelu"), (b, "relu"):
+        text = read_json(folder / "config.json")
+        write_json(
+            folder / "config.json", {"text_config": text, "projector_hidden_act": activation}
+        )
+    modules = {"text_decoder": {"models": [a]}, "vision_tower": {"models": [b]}}
+    with pytest.raises(UserError, match="projector_hidden_act"):
+        merge(out, method="passthrough", modules=modules)
+    merge(out, method="passthrough", modules=modules, config_source=b)
+    assert read_json(out / "config.json") == read_json(b / "config.json") | {"dtype": "float32"}
+    assert read_json(out / "preprocessor_config.json") == {"size": 3}
+
+
+def test_classifiers_are_not_merged_onto_a_base_that_would_lose_their_head(saved, out):
+    head = {"score.weight": np.ones((2, 16), "f4")}
+    models = [saved(name, seed, more=head) for seed, name in enumerate("ab", 1)]
+    with pytest.raises(UserError, match=r"score\.weight.*could not do what they do"):
+        merge(out, method="ties", base=saved("base"), model=models)
+    assert "score.weight" in merge(out, model=[models[0], saved("base")])
+
+
+@pytest.mark.parametrize("end", ["<|im_end|>", "<|end|>"])
+def test_the_end_of_a_turn_counts_though_no_config_names_it(saved, out, end):
+    model = saved("a", 1, words=[*WORDS[:-1], end], template=CHAT.replace("<done>", end))
+    with pytest.raises(UserError, match="would never stop"):
+        merge(out, method="ties", base=saved("base"), model=model)
+    merge(out, model=model)
+    assert read_json(out / "generation_config.json")["eos_token_id"] == [39, 2]

@@ -68,3 +68,16 @@ def test_a_sentencepiece_model_is_read_with_its_added_tokens(tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(pieces + b"\x12\x00")
     write_json(tmp_path / "added_tokens.json", {"[PAD]": 2})
     assert read_vocabulary(tmp_path) == {"▁a": 0, long: 1, "[PAD]": 2}
+
+
+@pytest.mark.parametrize("joint_on_top", [False, True])
+def test_processors_in_two_layouts_are_not_mixed(model, joint_on_top):
+    (other := model.with_name("other")).mkdir()
+    write_json(model / "processor_config.json", {"feature_extractor": {"dither": 0}, "n": 1})
+    write_json(other / "preprocessor_config.json", {"dither": 1})
+    copy_companions(
+        [model, other] if joint_on_top else [other, model], out := model.with_name("out")
+    )
+    assert (out / "preprocessor_config.json").exists() != joint_on_top
+    joint = read_json(out / "processor_config.json")
+    assert joint["n"] == 1 and ("feature_extractor" in joint) == joint_on_top

@@ -8,7 +8,7 @@ import pytest
 
 from gpudeck.backends.merge import layer_settings
 from gpudeck.common.errors import UserError
-from tests.support.exports import ROWS, export
+from tests.support.exports import ROWS, export, save_adapter
 from tests.support.families import (
     DEEPSEEK,
     DEPTH,
@@ -211,3 +211,16 @@ def test_models_merge_though_one_is_stored_as_it_is_loaded(tmp_path, family, tur
     model.save_pretrained(pair[turned], save_original_format=False)
     assert load_weights(pair[0]).keys() != load_weights(pair[1]).keys()
     merged(*pair, tmp_path / "out")
+
+
+def test_a_classifiers_adapter_leaves_no_unused_head(tmp_path):
+    base = save_random(tmp_path / "base", "DistilBertForMaskedLM", PLAIN)
+    save_adapter(
+        base,
+        tmp_path / "lora",
+        head="SequenceClassification",
+        task_type="SEQ_CLS",
+        target_modules=["q_lin"],
+    )
+    export(tmp_path / "lora", tmp_path / "out")
+    assert type(load_whole(tmp_path / "out")).__name__ == "DistilBertForSequenceClassification"

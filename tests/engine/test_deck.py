@@ -214,8 +214,7 @@ def test_progress_metrics_and_memory_are_reported(deck):
         "import gpudeck, os, time\n"
         "gpudeck.log(step=1, total=4, stage='load', loss=2.5)\n"
         "block = bytearray(200 << 20)\n"
-        "children = [os.fork() or (time.sleep(600), os._exit(0)) for _ in range(3)]\n"
-        "gpudeck.log(step=2, total=4, loss=float('nan'))\n"
+        "if all(os.fork() for _ in range(3)): gpudeck.log(step=2, total=4, loss=float('nan'))\n"
         "while not os.path.exists('go'): time.sleep(0.02)\n"
     )
     job = deck.run(python(code))

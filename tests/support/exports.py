@@ -61,7 +61,7 @@ def llama_cpp(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
-def save_family(folder, family="llama", *, tokenizer="gpt2", head="CausalLM", **settings):
+def save_family(folder, family="llama", *, tokenizer="gpt2", head="CausalLM", seed=0, **settings):
     """A two-layer model with every weight random, and large enough that a misplaced one shows."""
     import torch
     import transformers
@@ -73,7 +73,7 @@ def save_family(folder, family="llama", *, tokenizer="gpt2", head="CausalLM", **
         sizes["intermediate_size"] = 96
     if family not in ("gpt2", "gpt_neox", "bert"):
         sizes["num_key_value_heads"] = 2
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(family, **sizes | settings)
     model = getattr(transformers, f"AutoModelFor{head}").from_config(config)
     with torch.no_grad():

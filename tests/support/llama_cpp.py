@@ -138,6 +138,7 @@ def save_modules(folder, pooling, *more, prompts=None):
         kind = step if isinstance(step, str) else "Dense"
         path = f"{number}_{kind}"
         modules.append({"path": path, "type": f"sentence_transformers.models.{kind}"})
+        (folder / path).mkdir(exist_ok=True)
         if kind == "Dense":
             sizes = dict(zip(("out_features", "in_features"), step.shape, strict=True))
             linear = {"bias": False, "activation_function": "torch.nn.modules.linear.Identity"}

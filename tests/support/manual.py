@@ -42,6 +42,8 @@ def save_project(folder, page):
     for name in MODEL_FOLDERS:
         if f"--output {name}" not in page.read_text():
             shutil.copytree(folder / "base", folder / name)
+    if "runs/full" in page.read_text():
+        save_family(folder / "runs/full", seed=1)
     state = {"global_step": 2, "max_steps": 2, "log_history": [{"step": 2, "loss": 2.5}]}
     for run in folder.glob("runs/*"):
         (run / "trainer_state.json").write_text(json.dumps(state))

@@ -26,6 +26,7 @@ from gpudeck.common.errors import UserError
 
 _CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 _CONV1D_LAYERS = ("c_attn", "q_attn", "c_proj", "c_fc")
+_PREDICTS_TOKENS = re.compile(r"(lm_head|cls|vocab_(transform|layer_norm|projector))\.")
 _CLASSIFIERS = {"SEQ_CLS": "ForSequenceClassification", "TOKEN_CLS": "ForTokenClassification"}
 
 
@@ -158,6 +159,8 @@ class EditedModel:
         classes = self.config.get("architectures") or ()
         names = [re.sub(r"(For[A-Z]\w+|LMHeadModel|Model)$", suffix, name) for name in classes]
         self.config.update({"architectures": names})
+        for name in list(filter(_PREDICTS_TOKENS.match, self.tensors)):
+            del self.tensors[name]
         for name, info in self.tensors.items():
             labels = name in ("score.weight", "classifier.weight", "classifier.out_proj.weight")
             if labels and len(self.config.get("id2label") or ()) != info.shape[0]:

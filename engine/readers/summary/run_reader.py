@@ -236,7 +236,9 @@ class RunReader:
             line = None
             if self._log_path and offset is not None:
                 line = line_number(self._log_path, offset)
-            advice = advice_for(cause, evidence, self._cwd)
+            # A backend's refusal may name a flag as its fix, and not as the fault.
+            is_refusal = self.events.error and cause == "bad_arguments"
+            advice = advice_for(cause, "" if is_refusal else evidence, self._cwd)
             self._diagnosed = failure, Diagnosis(cause, evidence, line, advice, offset)
         return self._diagnosed[1]
 

@@ -135,8 +135,8 @@ def test_a_package_that_the_converter_lacks_is_named_with_its_command(model, tmp
 @pytest.mark.parametrize(
     ("pooling", "more", "message"),
     [
-        ("max_tokens", [], "the pooling max_tokens"),
-        ("mean_tokens", ["LayerNorm"], "the modules Transformer, Pooling, LayerNorm"),
+        ("max_tokens", [], "the pooling max,"),
+        ("mean_tokens", ["LayerNorm"], "the modules Pooling, LayerNorm"),
         ("mean_tokens", [np.ones((8, 64), np.float32)], "the Dense module 2_Dense"),
     ],
 )

@@ -62,7 +62,7 @@ def test_the_sweep_example_runs_to_a_report_and_then_only_what_changed(deck, mon
 
     for name, value in QUIET.items():
         monkeypatch.setenv(name, value)
-    examples = Path(__file__).parents[3] / "examples"
+    examples = Path(__file__).parents[4] / "examples"
     shutil.copytree(examples / "data", "data")
     shutil.copy(examples / "sweep.yaml", ".")
     template = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
@@ -70,8 +70,8 @@ def test_the_sweep_example_runs_to_a_report_and_then_only_what_changed(deck, mon
     small = ("--set", "model=tiny", "--set", "steps=4", "--set", "lr=[1e-5,1e-2]")
     gpudeck("submit", "sweep.yaml", *small)
     assert {job.state for job in deck.wait()} == {"done"}
-    best = deck.job("shell-lr0.01")
-    assert best.best.value < deck.job("shell-lr1e-05").best.value
+    best = deck.job("shell-lr1e-2")
+    assert best.best.value < deck.job("shell-lr1e-5").best.value
     assert best.output in json.dumps(deck.job("merge").command)
     rows = {row["name"]: row for row in gpudeck_json("report", "--group", "sweep")}
     assert rows["export"]["scores"]["eval_ppl"] == deck.job("score").metrics["eval_ppl"]

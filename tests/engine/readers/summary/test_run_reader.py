@@ -287,3 +287,9 @@ def test_quoted_examples_are_not_read_as_metrics_or_errors(tmp_path):
     run.write("step 1 loss 2.5\n  » step 900 loss 0.1\n  » RuntimeError: CUDA out of memory\n")
     summary = run.finish(exit_code=1)
     assert summary.metrics == {"loss": 2.5} and summary.diagnosis is None
+
+
+def test_a_flag_that_a_backend_offers_as_the_fix_is_not_blamed(tmp_path):
+    run = Run(tmp_path)
+    run.emit(error={"cause": "bad_arguments", "message": "Name the model with --base."})
+    assert "--base" not in run.finish(exit_code=2).diagnosis.advice

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,11 @@ from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.probes import git as repository
 from gpudeck.engine.probes.limits import usable_cpus
+
+# Compiled here, in the launcher, and so not again in each supervisor that it forks.
+_SHEBANG = re.compile(rb"#!\s*(/\S*/python[\d.]*)\s")
+_VENV_VERSION = re.compile(r"version(?:_info)?\s*=\s*(\d+\.\d+(?:\.\d+)?)")
+_HEADER_VERSION = re.compile(r'PY_VERSION\s+"([^"]+)"')
 
 
 def collect(
@@ -68,7 +72,7 @@ def interpreter(command: Sequence[str], cwd: str, environment: Mapping[str, str]
         if os.path.basename(path).startswith("python"):
             return os.path.normpath(path)
         with suppress(OSError), open(path, "rb") as script:
-            if named := re.match(rb"#!\s*(/\S*/python[\d.]*)\s", script.read(256)):
+            if named := _SHEBANG.match(script.read(256)):
                 return os.fsdecode(named[1])
     return which("python", cwd, environment) or which("python3", cwd, environment)
 
@@ -77,9 +81,11 @@ def site_folders(python: str | None) -> list[str]:
     """List the folders that hold a Python's installed packages."""
     if python is None:
         return []
-    prefix = glob.escape(os.path.dirname(os.path.dirname(python)))
-    found = glob.glob(f"{prefix}/lib/python3*/*-packages")
-    return sorted({os.path.realpath(folder) for folder in found})
+    library, versions = f"{os.path.dirname(os.path.dirname(python))}/lib", []
+    with suppress(OSError):
+        versions = [name for name in os.listdir(library) if name.startswith("python3")]
+    found = (f"{library}/{name}/{kind}-packages" for name in versions for kind in ("site", "dist"))
+    return sorted({os.path.realpath(folder) for folder in found if os.path.isdir(folder)})
 
 
 def _packages(python: str | None) -> dict[str, str]:
@@ -96,10 +102,10 @@ def _version(python: str) -> str | None:
     real = os.path.realpath(python)
     prefix, base = (os.path.dirname(os.path.dirname(path)) for path in (python, real))
     for path, pattern in (
-        (f"{prefix}/pyvenv.cfg", r"version(?:_info)?\s*=\s*(\d+\.\d+(?:\.\d+)?)"),
-        (f"{base}/include/{os.path.basename(real)}/patchlevel.h", r'PY_VERSION\s+"([^"]+)"'),
+        (f"{prefix}/pyvenv.cfg", _VENV_VERSION),
+        (f"{base}/include/{os.path.basename(real)}/patchlevel.h", _HEADER_VERSION),
     ):
         with suppress(OSError), open(path, errors="replace") as file:
-            if found := re.search(pattern, file.read()):
+            if found := pattern.search(file.read()):
                 return found[1]
     return os.path.basename(real).removeprefix("python") if "." in os.path.basename(real) else None

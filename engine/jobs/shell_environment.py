@@ -56,6 +56,15 @@ class ShellEnvironment(NamedTuple):
         cpus, nice = sorted(os.sched_getaffinity(0)), os.getpriority(os.PRIO_PROCESS, 0)
         return cls(environment, int(line.split()[1], 8), cpus, nice, soft, hard)
 
+    def has_our_limits(self) -> bool:
+        """Say whether this process already has its CPUs, niceness and ulimits."""
+        ours = {name: resource.getrlimit(_limit(name)) for name in self.limits}
+        return (
+            set(self.cpus) == os.sched_getaffinity(0)
+            and self.nice == os.getpriority(os.PRIO_PROCESS, 0)
+            and all(ours[n] == (soft, self.hard_limits.get(n)) for n, soft in self.limits.items())
+        )
+
     def adopt_limits(self) -> list[str]:
         """Apply its CPUs, niceness and ulimits to this process, and list any that could not be."""
         unmet = []

@@ -57,6 +57,7 @@ _LIBRARY_WORKER = re.compile(
 )
 # The options with which these go on for ever.
 _ENDLESS = {"nvidia-smi": r"-l.*|--loop.*|[dp]mon", "tail": r"-\w*[fF]\w*|--follow.*"}
+_ASSIGNMENT = re.compile(r"\w+=")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _LAUNCHERS = ("torchrun", "deepspeed", "accelerate", "swift", "srun", "mpirun", "uv")
 
@@ -80,7 +81,7 @@ def program_index(words: Sequence[str]) -> int:
             is_value = word in _WRAPPERS[wrapper]
         elif wrapper in ("timeout", "taskset"):
             wrapper = ""  # this word is its duration, or its CPUs
-        elif not re.match(r"\w+=", word):
+        elif not _ASSIGNMENT.match(word):
             return index
     return 0
 

@@ -7,7 +7,6 @@ pids that it starts, and asks for their statuses just before they would be lost.
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Iterator
 
@@ -77,7 +76,8 @@ def failure(folder: str) -> int | None:
 
 def started(folder: str) -> set[int]:
     """Return the pids of the work that the script started and did not wait for."""
-    paths = glob.glob(f"{glob.escape(folder)}/{_STARTED}-*")
+    _, _, names = next(os.walk(folder), ("", [], []))
+    paths = (f"{folder}/{name}" for name in names if name.startswith(f"{_STARTED}-"))
     return {int(line) for path in paths for line in lines_of(path) if line.isdigit()}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 import shlex
@@ -92,7 +91,8 @@ def new_key() -> str:
 
 def notes_below(root: str, name: str) -> list[str]:
     """Return the paths of the notes of all scopes whose names begin with this."""
-    return sorted(glob.glob(f"{glob.escape(root)}/**/{name}*", recursive=True))
+    found = ((folder, file) for folder, _, files in os.walk(root) for file in files)
+    return sorted(f"{folder}/{file}" for folder, file in found if file.startswith(name))
 
 
 def lines_of(path: str) -> list[str]:

@@ -121,6 +121,7 @@ class Supervisor:
         return status
 
     def _start(self) -> tuple[Observer, subprocess.Popen[bytes]]:
+        self._relay = None if self._on_terminal else LogRelay(self._folder.log)
         record, owners = self._record, CheckpointOwners(self._deck, self._record)
         earlier = JobFolder(self._deck, record.id).summary_before(len(record.attempts))
         if earlier and self._options.resume_args:
@@ -196,7 +197,10 @@ class Supervisor:
                 why = "a shell with a lower one started the daemon"
                 os.write(2, f"gpudeck: The job lacks its shell's {name}, as {why}.\n".encode())
 
-        self._relay = None if self._on_terminal else LogRelay(self._folder.log)
+        # Without a function to run in it, the child needs no copy of this process's memory.
+        inherits = self._site.has_own_scheduler or invocation.submitter.has_our_limits()
+        if self._relay:
+            self._relay.wait_until_apart()
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         open(self._folder.log, "ab").close()
         output = self._relay.input if self._relay else None
@@ -209,7 +213,7 @@ class Supervisor:
             env=invocation.environment,
             umask=invocation.submitter.umask,
             start_new_session=not self._on_terminal,
-            preexec_fn=None if self._site.has_own_scheduler else adopt_limits,
+            preexec_fn=None if inherits else adopt_limits,
         )
 
     def _watch(self, sleeper: Sleeper, observer: Observer) -> None:

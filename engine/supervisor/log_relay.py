@@ -21,16 +21,13 @@ _PROGRAM = """trap '' HUP INT QUIT TERM USR1 USR2; exec 3<&0
 
 
 class LogRelay:
-    """Copies what is written to `input` into the log.
-
-    Create it before becoming a subreaper, which would adopt its process.
-    """
+    """Copies what is written to `input` into the log."""
 
     def __init__(self, log: str) -> None:
         source, self.input = os.pipe()
         self._report, report = os.pipe()
         with open(log, "ab") as file:
-            starter = subprocess.Popen(
+            self._starter = subprocess.Popen(
                 ["/bin/sh", "-c", _PROGRAM, RELAY_NAME],
                 stdin=source,
                 stdout=file,
@@ -41,8 +38,11 @@ class LogRelay:
             )
         os.close(source)
         os.close(report)
-        starter.wait()
-        self._group = starter.pid
+        self._group = self._starter.pid
+
+    def wait_until_apart(self) -> None:
+        """Wait until it is no child of ours. Before that, a subreaper would adopt its process."""
+        self._starter.wait()
 
     def wake(self) -> None:
         """Undo any SIGSTOP that it got, which would soon block the job."""

@@ -10,7 +10,6 @@ import inspect
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -85,13 +84,7 @@ class ChatTemplate:
     @cached_property
     def end_of_turn(self) -> int | None:
         """Return the id of the special token that ends the assistant's turn, if there is one."""
-        turns: list[Turn] = [
-            {"role": "user", "content": "Hi"},
-            {"role": "assistant", "content": "zq0z"},
-        ]
-        try:
-            after = self.unchecked(turns, {}).partition("zq0z")[2]
-        except ValueError:
+        if (after := self._after_an_answer) is None:
             return None
         special = self.tokenizer.get_added_vocab().values()
         for token in self.tokenizer(after, add_special_tokens=False)["input_ids"]:
@@ -102,14 +95,20 @@ class ChatTemplate:
     @property
     def ends_turns(self) -> bool:
         """Say whether a model can stop in this template, as a special token follows its answer."""
+        after = self._after_an_answer
+        return after is None or any(token in after for token in self.tokenizer.get_added_vocab())
+
+    @cached_property
+    def _after_an_answer(self) -> str | None:
+        """Return what the template writes after an answer, or None if it refuses a plain chat."""
         turns: list[Turn] = [
             {"role": "user", "content": "Hi"},
             {"role": "assistant", "content": "zq0z"},
         ]
-        with suppress(ValueError):
-            after = self.unchecked(turns, {}).partition("zq0z")[2]
-            return any(token in after for token in self.tokenizer.get_added_vocab())
-        return True
+        try:
+            return self.unchecked(turns, {}).partition("zq0z")[2]
+        except ValueError:
+            return None
 
     def _apply(self, messages: list[dict[str, Any]], example: Example, **options: Any) -> Any:
         values = example.get("template_values", {})

@@ -139,11 +139,8 @@ def open_model(
     tensors = _stored(weights, "")
     if home := modules_home([*folders, folder]):
         for _, path in read_modules(home):
-            tensors |= (
-                _stored(open_checkpoint(home / path), f"{path}/")
-                if has_weights(home / path)
-                else {}
-            )
+            if has_weights(home / path):
+                tensors |= _stored(open_checkpoint(home / path), f"{path}/")
     return Input(model, (*folders, folder), dict(weights.config), tensors, weights)
 
 

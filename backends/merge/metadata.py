@@ -25,6 +25,7 @@ from gpudeck.backends.weights.companion_files import (
     copy_companions,
     copy_processors,
     copy_templates,
+    named_templates,
     set_chat_template,
 )
 from gpudeck.backends.weights.dtypes import main_dtype
@@ -62,7 +63,7 @@ def write_companions(plan: Plan, folder: Path) -> None:
     if isinstance(plan.chat.template, Path):
         copy_templates(plan.chat.template, folder)
     elif plan.chat.template:
-        set_chat_template(folder, plan.chat.template)
+        set_chat_template(folder, plan.chat.template, named_templates(folder))
     if plan.chat.eos and plan.chat.eos != special_token(folder, "eos"):
         for path in (folder / "tokenizer_config.json", folder / "special_tokens_map.json"):
             if path.exists():

@@ -120,12 +120,16 @@ def template_above(folders: Sequence[Path], tokenizer: Path) -> str | None:
     return chat_template(found) if found and found != tokenizer else None
 
 
+def named_templates(folder: Path) -> dict[str, str]:
+    """Return a folder's templates that have a name, such as tool_use, from both of their homes."""
+    listed = read_optional_json(folder / "tokenizer_config.json").get("chat_template")
+    files = {path.stem: read_text(path) for path in sorted(folder.glob(f"{_NAMED}/*.jinja"))}
+    return (_named(listed) if isinstance(listed, list) else {}) | files
+
+
 def copy_templates(source: Path, destination: Path) -> None:
     """Give a folder all the templates of another, in place of its own."""
-    listed = read_optional_json(source / "tokenizer_config.json").get("chat_template")
-    named = _named(listed) if isinstance(listed, list) else {}
-    named |= {path.stem: read_text(path) for path in sorted(source.glob(f"{_NAMED}/*.jinja"))}
-    set_chat_template(destination, chat_template(source) or "", named)
+    set_chat_template(destination, chat_template(source) or "", named_templates(source))
     if (source / "chat_template.json").exists():  # a processor's may differ from the tokenizer's
         _copy(source, ["chat_template.json"], destination)
 

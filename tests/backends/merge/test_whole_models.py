@@ -376,3 +376,9 @@ def test_the_end_of_a_turn_counts_though_no_config_names_it(saved, out, end):
         merge(out, method="ties", base=saved("base"), model=model)
     merge(out, model=model)
     assert read_json(out / "generation_config.json")["eos_token_id"] == [39, 2]
+
+
+def test_a_new_default_template_leaves_the_named_ones(chatting, out):
+    merge(out, model=chatting("a", 1), chat_template="{{ messages }}")
+    assert (out / "chat_template.jinja").read_text() == "{{ messages }}"
+    assert (out / "additional_chat_templates/tool_use.jinja").read_text() == "{{ tools }}"

@@ -7,6 +7,7 @@ from gpudeck.common.units import format_duration
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Diagnosis, RunSummary, from_fields
+from gpudeck.engine.model.warning import JobWarning
 
 
 class Status(NamedTuple):
@@ -20,6 +21,7 @@ class Status(NamedTuple):
     peak_memory: int | None = None
     peak_gpu_memory: int | None = None
     warning: str | None = None  # in a result, what sets a run that is done apart from its sweep
+    warnings: tuple[JobWarning, ...] = ()
     paused_for: float = 0.0
     # In a result only.
     exit_code: int | None = None
@@ -48,7 +50,10 @@ class Status(NamedTuple):
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Status":
         status: Status = from_fields(cls, data)
-        return status._replace(summary=RunSummary.from_json(data["summary"]))
+        return status._replace(
+            summary=RunSummary.from_json(data["summary"]),
+            warnings=tuple(JobWarning(*warning[:2]) for warning in status.warnings),
+        )
 
 
 def stop_diagnosis(why: str, options: JobOptions, left: str = "") -> Diagnosis | None:

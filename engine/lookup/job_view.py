@@ -102,6 +102,8 @@ def job_view(found: FoundJob) -> Job:
         },
         result=summary.result,
         simulated=bool(attempt and attempt.simulated),
+        warnings=status.warnings,
+        managed=found.source is None or found.source.managed,
     )
     # Not the paths, which must still lead somewhere if a password happens to be a folder's name.
     return job._replace(**{name: mask(getattr(job, name)) for name in _FREE_TEXT})
@@ -109,7 +111,8 @@ def job_view(found: FoundJob) -> Job:
 
 def remote_row(found: FoundJob) -> JobRow:
     """Build the row of a job that is not in this deck's store."""
-    return live_row(found.deck, to_row(to_columns(found.record), found.host))
+    row = live_row(found.deck, to_row(to_columns(found.record), found.host))
+    return row._replace(managed=found.source is None or found.source.managed)
 
 
 def live_row(deck: DeckFolder, row: JobRow) -> JobRow:
@@ -121,6 +124,7 @@ def live_row(deck: DeckFolder, row: JobRow) -> JobRow:
         reason=row.reason or status.warning,
         progress=_progress(status, running=row.state == "running"),
         loss=status.summary.metrics.get("loss"),
+        warnings=status.warnings,
     )
 
 

@@ -17,6 +17,7 @@ _SHOWN_FOR = 86400.0  # seconds after its end, for a job that its host still cou
 class OtherHost:
     """The `JobSource` of one other host. Only that host opens its store."""
 
+    managed = True
     where_to_change = "Log in there."
 
     def __init__(self, folder: DeckFolder) -> None:

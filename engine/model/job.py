@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gpudeck.engine.model.run import Best, Diagnosis, Progress
 from gpudeck.engine.model.state import ENDED, State
+from gpudeck.engine.model.warning import JobWarning
 
 
 class Request(NamedTuple):
@@ -66,6 +67,9 @@ class JobRow(NamedTuple):
     ended_at: float | None
     progress: Progress | None
     loss: float | None
+    warnings: tuple[JobWarning, ...] = ()
+    utilization: int | None = None  # of its GPUs lately, in percent
+    managed: bool = True
 
     @property
     def ref(self) -> str:
@@ -114,6 +118,8 @@ class Job(NamedTuple):
     links: Mapping[str, str]
     result: Mapping[str, Any] | None
     simulated: bool  # its GPUs are
+    warnings: tuple[JobWarning, ...] = ()
+    managed: bool = True  # gpudeck started it
 
     @property
     def ref(self) -> str:

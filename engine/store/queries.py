@@ -204,8 +204,8 @@ def to_columns(record: Record) -> tuple[Any, ...]:
 def to_row(columns: tuple[Any, ...], host: str | None = None) -> JobRow:
     """Build a job's row from the values of `ROW_COLUMNS`."""
     gpus, progress, loss = columns[9], columns[13], columns[14]
-    return JobRow._make(
-        (
+    return JobRow(
+        *(
             columns[0],
             host,
             columns[1],

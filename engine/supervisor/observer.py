@@ -29,6 +29,8 @@ from gpudeck.engine.supervisor.background_work import IDLE_CPU
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.process_tree import MemoryMeter
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
+from gpudeck.engine.supervisor.watches.table import watches_for
+from gpudeck.engine.supervisor.watches.watch import Moment
 from gpudeck.engine.supervisor.worker_thread import WorkerThread
 
 IDLE_GPU = 5  # percent
@@ -71,6 +73,7 @@ class Observer:
         self._facts: dict[str, Any] = {}
         self._thread = WorkerThread()
         self._meter = MemoryMeter()
+        self._watches = watches_for(record, settings)
         self._usage = UsageWriter(folder.file("usage"))
         self._written: Status | None = None
         self._active_at = self._sampled_at = started
@@ -137,6 +140,8 @@ class Observer:
             self._thread.wait(_READING_WAIT)
         self.status = self.status._replace(summary=self._summary, paused_for=stopwatch.paused_for)
         self._guarded(lambda: self._sample(members, gpus, now, paused))
+        if members and not paused:
+            self._guarded(lambda: self._look(members, gpus, stopwatch.elapsed))
         self.status = self.status._replace(warning=self.notice or self.status.warning)
         last = self._written
         if last is None or self.status._replace(time=last.time) != last or now - last.time > 30:
@@ -229,6 +234,11 @@ class Observer:
             peak_gpu_memory=max(gpu_memory or 0, status.peak_gpu_memory or 0) or None,
             warning=self._warning(memory, max(per_gpu, default=0), now),
         )
+
+    def _look(self, members: Sequence[Process], gpus: Sequence[Gpu], seconds: float) -> None:
+        moment = Moment(seconds, self.status.summary, members, self.status.memory or 0, gpus)
+        warnings = tuple(warning for watch in self._watches for warning in watch.look(moment))
+        self.status = self.status._replace(warnings=self._mask(warnings))
 
     def _active(self, members: Sequence[Process], gpus: Sequence[Gpu], now: float) -> bool:
         paths = (self._folder.log, self._folder.file("events"))

@@ -11,6 +11,7 @@ class JobSource(Protocol):
     """A set of jobs that users name as `name:id`."""
 
     name: str
+    managed: bool  # gpudeck started its jobs
     folder: DeckFolder  # holds the statuses and metrics of those jobs that have any
     where_to_change: str  # a sentence that says where to do more than cancel them
 

@@ -74,6 +74,8 @@ JOB = {
     "attempts": [{**ENDING, "number": int, "log": str}],
     "result": (dict, None),
     "simulated": bool,
+    "managed": bool,
+    "warnings": [fields("kind text", str)],
 }
 REPORT_ROW = {
     "id": int,

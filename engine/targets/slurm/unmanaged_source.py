@@ -17,6 +17,7 @@ class UnmanagedJobs:
     """The `JobSource` named `slurm`."""
 
     name = "slurm"
+    managed = False
     where_to_change = "Use scontrol."
 
     def __init__(self, deck: DeckFolder) -> None:

@@ -1,0 +1,1 @@
+"""Watches over a running attempt, each of which gives one sort of warning."""

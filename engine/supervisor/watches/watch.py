@@ -1,0 +1,29 @@
+"""Defines a watch, and what it is shown of its attempt about once a second."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from gpudeck.engine.model.gpu import Gpu
+from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.model.warning import JobWarning
+from gpudeck.engine.probes.processes import Process
+
+
+class Moment(NamedTuple):
+    """Holds what is known of a running attempt at one time."""
+
+    seconds: float  # how long it has run, without its pauses
+    summary: RunSummary
+    members: Sequence[Process]
+    memory: int
+    gpus: Sequence[Gpu]  # those that it was given
+    other_gpus: Sequence[Gpu] = ()  # those that it was not given, and has a process on
+
+
+class Watch(Protocol):
+    """Follows one attempt. It runs in the supervisor's main loop, so it must never block."""
+
+    def look(self, moment: Moment) -> Iterable[JobWarning]:
+        """Return the warnings that hold now."""

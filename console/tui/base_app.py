@@ -13,6 +13,7 @@ from textual.screen import Screen
 from gpudeck.console.tui import terminal
 from gpudeck.console.tui.background import ActionQueue
 from gpudeck.console.tui.monitor import Listener, Monitor
+from gpudeck.console.tui.terminal_input import TolerantDriver
 from gpudeck.widgets.drawing.text import clean, clean_for_clipboard
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ class BaseApp(App[None]):
     """Gives screens the deck, the threads that talk to it, toasts and the clipboard."""
 
     def __init__(self, deck: Deck, title: str, *, ansi_color: bool | None) -> None:
-        super().__init__(ansi_color=ansi_color)
+        super().__init__(driver_class=TolerantDriver, ansi_color=ansi_color)
         self.deck = deck
         self.keymap = dict(deck.settings.keys)
         self.monitor = Monitor(self, deck, title, self.listeners, self.tell)

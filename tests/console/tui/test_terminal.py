@@ -161,3 +161,11 @@ def test_keys_come_from_the_settings_and_a_copy_reaches_tmux(deck):
 def test_the_console_shows_though_stderr_is_redirected(deck):
     with Tmux(["sh", "-c", f"exec {shlex.join(GPUDECK)} 2>/dev/null"]) as terminal:
         assert "No jobs yet" in terminal.wait_for(*PANELS, "No jobs yet")
+
+
+@in_tmux
+def test_bytes_that_are_not_utf8_do_not_end_the_console(deck):
+    with Tmux(GPUDECK, (140, 40)) as terminal:
+        terminal.wait_for("No jobs yet")
+        terminal.press("-H", *b"\x1b[MC\x85*\xe9\xff\x1b[97:65u?".hex(" ").split())
+        assert "Traceback" not in terminal.wait_for("Queue a new job")

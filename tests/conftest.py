@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
 def own_environment(request, tmp_path_factory, monkeypatch):
     """No test sees the user's deck, settings or allocation."""
     for name in list(os.environ):
-        if name.startswith(("GPUDECK_", "SLURM_")) or name == "NO_COLOR":
+        if name.startswith(("GPUDECK_", "SLURM_", "SBATCH_")) or name == "NO_COLOR":
             monkeypatch.delenv(name)
     computes = request.path.is_relative_to(Path(__file__).with_name("backends"))
     if not (computes or request.config.getoption("--cuda")):  # it would hide simulated GPUs too

@@ -1,5 +1,6 @@
 """A real two-node Slurm on loopback, and a deck that uses it."""
 
+import getpass
 import os
 import shutil
 import subprocess
@@ -9,20 +10,26 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.decks import RIGS, write_settings
+from tests.support.decks import RIGS, wait_until, write_settings
 
 COMMANDS = ("sbatch", "squeue", "sinfo", "sacct", "scancel", "scontrol")
+# It changes nothing until a test adds partitions of different tiers.
+PREEMPTION = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"
 
 
 class Sandbox:
-    def __init__(self, folder):
-        self.folder = folder
-        lines = self.control("up").splitlines()
+    def __init__(self, folder, accounting, extra):
+        self.folder, self._qos = folder, []
+        flags = ["--accounting"] if accounting else []
+        lines = self.control("up", *flags, SLURM_SANDBOX_EXTRA=extra).splitlines()
         exported = dict(line.removeprefix("export ").split("=", 1) for line in lines)
         self.variables = {k: v.replace("$PATH", os.environ["PATH"]) for k, v in exported.items()}
+        self._conf = Path(self.variables["SLURM_CONF"])
+        self._usual_conf = self._conf.read_text()
 
-    def control(self, action):
-        return subprocess.check_output([RIGS / "slurm-sandbox", action, self.folder], text=True)
+    def control(self, action, *flags, **variables):
+        command = [RIGS / "slurm-sandbox", action, self.folder, *flags]
+        return subprocess.check_output(command, text=True, env={**os.environ, **variables})
 
     def call(self, *command):
         program = shutil.which(command[0], path=os.defpath)
@@ -32,12 +39,38 @@ class Sandbox:
     def field(self, slurm_id, name):
         return self.call("squeue", "-h", "-r", "-t", "all", "-j", slurm_id, "-O", f"{name}:")
 
+    def reconfigure(self, *lines):
+        """Add these lines to slurm.conf, for this test."""
+        self._conf.write_text(self._usual_conf + "".join(f"{line}\n" for line in lines))
+        self.call("scontrol", "reconfigure")
+
+    def add_qos(self, name, *limits):
+        """Give the user a QOS with the likes of `MaxSubmitJobsPerUser=2`, for this test."""
+        self.call("sacctmgr", "-i", "add", "qos", name, *limits)
+        self._qos.append(name)
+        self.call("sacctmgr", "-i", "modify", "user", getpass.getuser(), "set", f"qos+={name}")
+
+    def reset(self):
+        """Undo what a test did. Its ended jobs stay in `squeue --states=all` and in sacct."""
+        self.control("start-controller")
+        self.call("scancel", f"--user={getpass.getuser()}")
+        for node in self.call("sinfo", "-h", "-N", "-t", "down,drain", "-o", "%N").split():
+            self.call("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        wait_until(lambda: not self.call("squeue", "-h"), interval=0.1)
+        while self._qos:
+            self.call("sacctmgr", "-i", "delete", "qos", self._qos.pop())
+        if self._conf.read_text() != self._usual_conf:
+            self.reconfigure()
+        states = ("sinfo", "-h", "-N", "-o", "%t")
+        wait_until(lambda: set(self.call(*states).split()) == {"idle"}, interval=0.1)
+
 
 @contextmanager
-def sandbox():
+def sandbox(accounting=False, extra=""):
+    """A cluster of its own, with `extra` added to its slurm.conf."""
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        cluster = Sandbox(folder)
+        cluster = Sandbox(folder, accounting, extra)
         try:
             yield cluster
         finally:
@@ -57,13 +90,14 @@ def count_calls(folder):
     (folder / "calls").touch()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def slurm_cluster():
-    """A new one for each test, as some take nodes and the controller down."""
+    """The one cluster that all tests share, with accounting."""
     path = f"{os.environ['PATH']}:/usr/sbin"
-    if not all(shutil.which(name, path=path) for name in ("slurmctld", "slurmd", "munged")):
-        pytest.skip("Slurm is not installed (Debian: slurm-wlm and munge)")
-    with sandbox() as cluster:
+    daemons = "slurmctld", "slurmd", "munged", "slurmdbd", "mariadbd"
+    if not all(shutil.which(name, path=path) for name in daemons):
+        pytest.skip("Slurm is not installed (Debian: slurm-wlm, munge, slurmdbd, mariadb-server)")
+    with sandbox(accounting=True, extra=PREEMPTION) as cluster:
         yield cluster
 
 
@@ -89,4 +123,4 @@ def slurm(slurm_cluster, own_environment, tmp_path_factory, monkeypatch):
     configure()
     slurm_cluster.configure, slurm_cluster.calls, slurm_cluster.shims = configure, calls, shims
     yield slurm_cluster
-    slurm_cluster.control("start-controller")
+    slurm_cluster.reset()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gpudeck.common.units import format_duration, format_size, plural
 from gpudeck.engine.model.job import Attempt, Job, JobRow
 from gpudeck.engine.model.run import CAUSE_WORDS
+from gpudeck.engine.model.warning import warning_words
 from gpudeck.widgets.drawing.text import Line, fit, format_clock, format_metric, join, paragraph
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.columns import steps
@@ -47,6 +48,7 @@ class DetailsPanel(Panel):
         job, now, parents = self.details
         sections: dict[str, Iterable[Field]] = {
             "Diagnosis": _diagnosis(job),
+            "Warnings": ((warning_words([each]), each.text) for each in job.warnings),
             "Job": _summary(job, now),
             "Depends on": _parents(job, parents),
             "Attempts": ((str(each.number), _attempt(each, now)) for each in job.attempts),
@@ -64,7 +66,8 @@ def _section(title: str, fields: Iterable[Field], width: int) -> list[Line]:
     if not given:
         return []
     margin = min(width // 3, max(10, *(len(name) for name, _ in given))) + 4
-    lines: list[Line] = [[(title, "error bold" if title == "Diagnosis" else "primary bold")]]
+    ink = {"Diagnosis": "error", "Warnings": "warning"}.get(title, "primary")
+    lines: list[Line] = [[(title, f"{ink} bold")]]
     for name, value in given:
         rows = paragraph(value, width - margin) if isinstance(value, str) else [value]
         for y, row in enumerate(rows):
@@ -114,6 +117,7 @@ def _summary(job: Job, now: float) -> Iterator[Field]:
             job.peak.gpu_memory and f"{format_size(job.peak.gpu_memory)} on GPUs",
         ),
     )
+    yield "usage", _listed(*job.usage.phrases())
     yield "submitted", format_clock(job.submitted_at, now)
     yield from (("folder", job.cwd), ("output", job.output), ("log", job.log))
 

@@ -17,6 +17,7 @@ from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import State
+from gpudeck.engine.model.warning import warning_words
 from gpudeck.widgets.bars import Overview
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Monitor:
         self._watch = deck.watch()
         self._fetched: QueueState | None = None
         self._failures: set[tuple[str, int]] = set()
+        self._warned: set[tuple[str, int, str]] = set()
         self._queue_feed = Feed(app, self._fetch_queue, self._take_queue, 1.0)
         self._machine_feed = Feed(app, self._fetch_machine, self._take_machine, 2.0)
 
@@ -120,6 +122,17 @@ class Monitor:
         if before and before.complete:
             self._announce([row for key, row in failed.items() if key not in self._failures])
         self._failures = set(failed)
+        self._announce_warnings(queue.rows, aloud=bool(before and before.complete))
+
+    def _announce_warnings(self, rows: Sequence[JobRow], *, aloud: bool) -> None:
+        """Tell of each kind of warning once in an attempt, however often it comes and goes."""
+        current = {(row.ref, row.attempt, w.kind): (row, w) for row in rows for w in row.warnings}
+        new = [pair for key, pair in current.items() if key not in self._warned]
+        self._warned.update(current)
+        if new and aloud:
+            (row, warning), more = new[0], f", and {len(new) - 1:,} more" if new[1:] else ""
+            title = f"#{row.ref} {row.name}: {warning_words([warning])}{more}"
+            self._tell(warning.text, title, "warning")
 
     def _announce(self, failed: Sequence[JobRow]) -> None:
         if not failed:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gpudeck.common.units import format_duration
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.tally import Tally
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Diagnosis, RunSummary, from_fields
 from gpudeck.engine.model.warning import JobWarning
@@ -23,6 +24,8 @@ class Status(NamedTuple):
     warning: str | None = None  # in a result, what sets a run that is done apart from its sweep
     warnings: tuple[JobWarning, ...] = ()
     paused_for: float = 0.0
+    utilization: int | None = None  # of its GPUs lately, in percent
+    tally: Tally = Tally()
     # In a result only.
     exit_code: int | None = None
     signal: int | None = None
@@ -45,13 +48,14 @@ class Status(NamedTuple):
         return self._replace(summary=self.summary._replace(diagnosis=diagnosis))
 
     def to_json(self) -> dict[str, Any]:
-        return {**self._asdict(), "summary": self.summary.to_json()}
+        return {**self._asdict(), "summary": self.summary.to_json(), "tally": self.tally._asdict()}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Status":
         status: Status = from_fields(cls, data)
         return status._replace(
             summary=RunSummary.from_json(data["summary"]),
+            tally=from_fields(Tally, data.get("tally")) or Tally(),
             warnings=tuple(JobWarning(*warning[:2]) for warning in status.warnings),
         )
 

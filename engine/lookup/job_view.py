@@ -9,6 +9,7 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import LOCAL, Record
+from gpudeck.engine.jobs.tally import Tally, consumption
 from gpudeck.engine.model.job import Attempt, Job, JobRow, Peak, Request
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED, WAITING
@@ -104,9 +105,17 @@ def job_view(found: FoundJob) -> Job:
         simulated=bool(attempt and attempt.simulated),
         warnings=status.warnings,
         managed=found.source is None or found.source.managed,
+        usage=consumption(record, tallies(found, status if attempt else None), time.time()),
     )
     # Not the paths, which must still lead somewhere if a password happens to be a folder's name.
     return job._replace(**{name: mask(getattr(job, name)) for name in _FREE_TEXT})
+
+
+def tallies(found: FoundJob, latest: Status | None = None) -> list[Tally]:
+    """Return the tally of each attempt that has one. `latest` is the last one's status, if read."""
+    folder, count = JobFolder(found.deck, found.record.id), len(found.record.attempts)
+    statuses = [folder.attempt(n).status() for n in range(1, count + (latest is None))]
+    return [status.tally for status in (*statuses, latest) if status]
 
 
 def remote_row(found: FoundJob) -> JobRow:
@@ -125,6 +134,7 @@ def live_row(deck: DeckFolder, row: JobRow) -> JobRow:
         progress=_progress(status, running=row.state == "running"),
         loss=status.summary.metrics.get("loss"),
         warnings=status.warnings,
+        utilization=status.utilization,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gpudeck.engine.model.run import Best, Diagnosis, Progress
 from gpudeck.engine.model.state import ENDED, State
+from gpudeck.engine.model.usage import Consumption
 from gpudeck.engine.model.warning import JobWarning
 
 
@@ -120,6 +121,7 @@ class Job(NamedTuple):
     simulated: bool  # its GPUs are
     warnings: tuple[JobWarning, ...] = ()
     managed: bool = True  # gpudeck started it
+    usage: Consumption = Consumption()
 
     @property
     def ref(self) -> str:

@@ -1,8 +1,10 @@
-"""The memory that an attempt used over time. Sizes are bytes; times are seconds since the epoch."""
+"""What a job used. Sizes are bytes, and times are seconds since the epoch."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
+
+from gpudeck.common.units import format_duration
 
 
 class Sample(NamedTuple):
@@ -35,3 +37,25 @@ class Usage(NamedTuple):
     # The file system that holds the job's output, or else its folder.
     disk_free: int | None = None
     disk_total: int | None = None
+
+
+class Consumption(NamedTuple):
+    """What a job has used of its GPUs and CPUs, over all of its attempts."""
+
+    gpu_seconds: float = 0.0  # a GPU that two jobs share counts half for each
+    idle_gpu_seconds: float | None = None
+    gpu_utilization: float | None = None  # the mean, in percent
+    cpu_cores: float | None = None  # the mean
+
+    def phrases(self) -> list[str]:
+        """Describe what is known of it, in a few words for each figure."""
+        phrases = []
+        if self.gpu_seconds:
+            idle = self.idle_gpu_seconds
+            waste = f" ({idle / self.gpu_seconds:.0%} idle)" if idle else ""
+            phrases.append(f"{format_duration(self.gpu_seconds)} of GPU time{waste}")
+        if self.gpu_utilization is not None:
+            phrases.append(f"{self.gpu_utilization:.0f}% GPU utilisation")
+        if self.cpu_cores is not None:
+            phrases.append(f"{self.cpu_cores:.1f} CPU cores")
+        return phrases

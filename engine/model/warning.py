@@ -1,5 +1,6 @@
 """What seems wrong with a job that has not failed."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 # Each kind of warning with its words in a list, the gravest first.
@@ -21,3 +22,10 @@ class JobWarning(NamedTuple):
 
     kind: str  # a key of WARNING_WORDS
     text: str
+
+
+def warning_words(warnings: Iterable[JobWarning]) -> str:
+    """Name warnings in a few words, the gravest first."""
+    kinds = {warning.kind for warning in warnings}
+    known = [words for kind, words in WARNING_WORDS.items() if kind in kinds]
+    return ", ".join([*known, *sorted(kinds - WARNING_WORDS.keys())])

@@ -63,7 +63,7 @@ def compare(
 
 def _row(job: Job, now: float) -> Row:
     """Make a job's row, with all of its parameters and no other job's scores."""
-    spans = [(max(0.0, (a.ended_at or now) - a.started_at), len(a.gpus)) for a in job.attempts]
+    spans = [max(0.0, (a.ended_at or now) - a.started_at) for a in job.attempts]
     evaluates = job.kind == "eval"
     return Row(
         id=job.id,
@@ -78,8 +78,8 @@ def _row(job: Job, now: float) -> Row:
         metrics={} if evaluates else job.metrics,
         scores=job.metrics if evaluates else {},
         evaluated_by={},
-        time=sum(seconds for seconds, _ in spans) if spans else None,
-        gpu_hours=sum(seconds * gpus for seconds, gpus in spans) / 3600 if spans else None,
+        time=sum(spans) if spans else None,
+        gpu_hours=job.usage.gpu_seconds / 3600 if spans else None,
         peak=job.peak,
         output=job.output,
         note=job.reason if job.state == "done" else None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -29,11 +30,11 @@ from gpudeck.engine.supervisor.background_work import IDLE_CPU
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.process_tree import MemoryMeter
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
+from gpudeck.engine.supervisor.usage_meter import IDLE_GPU, UsageMeter
 from gpudeck.engine.supervisor.watches.table import watches_for
 from gpudeck.engine.supervisor.watches.watch import Moment
 from gpudeck.engine.supervisor.worker_thread import WorkerThread
 
-IDLE_GPU = 5  # percent
 QUIET_WORK = 1800.0  # extra patience with a silent evaluation or save
 _READING_WAIT = 1.0  # after this, a reading goes on in its thread while the job is looked after
 _PROVENANCE_WAIT = 10.0
@@ -73,6 +74,7 @@ class Observer:
         self._facts: dict[str, Any] = {}
         self._thread = WorkerThread()
         self._meter = MemoryMeter()
+        self._use = UsageMeter(started)
         self._watches = watches_for(record, settings)
         self._usage = UsageWriter(folder.file("usage"))
         self._written: Status | None = None
@@ -144,7 +146,9 @@ class Observer:
             self._guarded(lambda: self._look(members, gpus, stopwatch.elapsed))
         self.status = self.status._replace(warning=self.notice or self.status.warning)
         last = self._written
-        if last is None or self.status._replace(time=last.time) != last or now - last.time > 30:
+        # The tally never stands still, so by itself it is written ever more seldom.
+        is_due = last is None or now - last.time > min(30, stopwatch.since_start / 2)
+        if is_due or (last and self.status._replace(time=last.time, tally=last.tally) != last):
             self._written = self.status = self.status._replace(time=now)
             with suppress(OSError):
                 self._folder.write("status", self.status.to_json())
@@ -175,7 +179,8 @@ class Observer:
 
         self._thread.start(lambda: self._guarded(read_rest, judge_checkpoints, compare_files))
         self._guarded(self._usage.flush)
-        self.status = self.status._replace(memory=None)
+        self._use.count_cpu([], time.time())
+        self.status = self.status._replace(memory=None, utilization=None, tally=self._use.tally)
 
     def wait_for_reading(self, seconds: float) -> bool:
         """Wait this long at most, and say whether the reading is done."""
@@ -226,12 +231,15 @@ class Observer:
         gpu_memory = sum(per_gpu) or None
         progress = status.summary.progress
         self._usage.add(now, peak, gpu_memory, progress.stage if progress else None)
+        self._use.sample(members, gpus, now)
         if paused or self._active(members, gpus, now):
             self._active_at = now
         self.status = status._replace(
             memory=memory >> 20 << 20,  # so that a job at rest causes no writes
             peak_memory=max(peak, status.peak_memory or 0) or None,
             peak_gpu_memory=max(gpu_memory or 0, status.peak_gpu_memory or 0) or None,
+            utilization=self._use.utilization,
+            tally=self._use.tally,
             warning=self._warning(memory, max(per_gpu, default=0), now),
         )
 

@@ -75,6 +75,10 @@ JOB = {
     "result": (dict, None),
     "simulated": bool,
     "managed": bool,
+    "usage": {
+        "gpu_seconds": NUMBER,
+        **fields("idle_gpu_seconds gpu_utilization cpu_cores", NUMBER, None),
+    },
     "warnings": [fields("kind text", str)],
 }
 REPORT_ROW = {

@@ -38,6 +38,7 @@ def row(id, state="queued", **fields):
 def job(id=12, state="running", **fields):
     listed = row(id, state)._asdict()
     attempt = Attempt(1, state, None, (0,), NOW - 3600, listed["ended_at"], None, None, "/deck/log")
+    listed = Job._field_defaults | listed
     defaults = {name: listed.get(name) for name in Job._fields} | {
         "after": (),
         "request": Request(1),

@@ -8,6 +8,7 @@ from gpudeck.common.units import format_duration, plural
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED
+from gpudeck.engine.model.warning import warning_words
 from gpudeck.widgets.drawing.gauges import progress_bar
 from gpudeck.widgets.drawing.text import (
     Line,
@@ -30,21 +31,24 @@ class Columns(NamedTuple):
     name: int
     state: int
     gpu: int
+    util: int
     progress: int
     eta: int
     loss: int
     time: int
 
     @classmethod
-    def within(cls, width: int, longest_ref: int, longest_name: int) -> Columns:
+    def within(cls, width: int, longest_ref: int, longest_name: int, with_util: bool) -> Columns:
         """Share a width among the columns, and leave out those for which it is too small."""
         ref, state, eta = max(2, longest_ref), 11, 6
         gpu = 4 if width >= 72 else 0
+        util = 4 if with_util and gpu else 0
         loss = 7 if width >= 64 else 0
         time = 6 if width >= 92 else 0
-        rest = width - sum(size + 1 for size in (ref, state, gpu, eta, loss, time) if size) - 1
+        fixed = ref, state, gpu, util, eta, loss, time
+        rest = width - sum(size + 1 for size in fixed if size) - 1
         name = max(6, min(max(longest_name, rest // 4), rest * 11 // 20))
-        return cls(ref, name, state, gpu, max(1, rest - name), eta, loss, time)
+        return cls(ref, name, state, gpu, util, max(1, rest - name), eta, loss, time)
 
     def line(self, *cells: Line) -> Line:
         """Put a cell in each column. If they run out, the last one takes the rest of the line."""
@@ -53,9 +57,8 @@ class Columns(NamedTuple):
             if len(cells) < len(self) and column == self._fields[len(cells) - 1]:
                 parts.append(cell)
             elif size:
-                parts.append(
-                    (right if column in ("id", "eta", "loss", "time") else fit)(cell, size)
-                )
+                is_number = column in ("id", "util", "eta", "loss", "time")
+                parts.append((right if is_number else fit)(cell, size))
         return join(parts, " ")
 
     def header(self) -> Line:
@@ -69,7 +72,7 @@ def job_line(row: JobRow, columns: Columns, depth: int, now: float) -> Line:
         name = spread(name, [(f"{row.priority:+}", "accent")], columns.name)
     started = row.state in STARTED
     gpus: Line = [(_gpu_list(row.gpus), "" if started else "muted")]
-    start: list[Line] = [[(row.ref, "muted")], name, badge(row.state), gpus]
+    start: list[Line] = [[(row.ref, "muted")], name, badge(row.state), gpus, _util(row)]
     if row.reason and not started:
         return columns.line(*start, [(row.reason, "error" if row.state == "failed" else "muted")])
     eta = row.progress.eta if row.progress and row.state == "running" else None
@@ -106,10 +109,12 @@ def steps(progress: Progress) -> str:
 def _activity(row: JobRow, width: int, now: float) -> Line:
     if row.state not in STARTED:
         return [(_ago(now - row.ended_at), "muted")] if row.ended_at else []
-    if row.reason:
-        return [(f"! {row.reason}", "warning")]
     progress = row.progress or Progress()
     count: Line = [(steps(progress), "")]
+    if row.warnings:
+        return [(f"! {warning_words(row.warnings)}  ", "warning"), *count]
+    if row.reason:
+        return [(f"! {row.reason}", "warning")]
     stage: Line = [(progress.stage, "muted")] if progress.stage else []
     if progress.fraction is None:
         return join([count if progress.step is not None else [], stage], " ")
@@ -119,6 +124,10 @@ def _activity(row: JobRow, width: int, now: float) -> Line:
         size, count = max(size, min(width - 5, 4)), [(f"{int(progress.fraction * 100)}%", "")]
     bar = progress_bar(progress.fraction, max(0, size), STATE_LOOKS[row.state][1])
     return as_many_as_fit([[*bar, (" ", ""), *count], stage], width, " ")
+
+
+def _util(row: JobRow) -> Line:
+    return [] if row.utilization is None else [(f"{row.utilization}%", "")]
 
 
 def _ago(seconds: float) -> str:

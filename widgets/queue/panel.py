@@ -62,6 +62,7 @@ class QueuePanel(Panel):
         self._entries: list[Entry] = []
         self._cursor = 0
         self._longest = (0, 0)
+        self._has_util = False  # the column stays once it has come, so that the others hold still
         self._loaded = False
         self._now = 0.0
         self._finish_time: float | None = None
@@ -168,10 +169,12 @@ class QueuePanel(Panel):
             return centred(_EMPTY, width, height) if self._loaded else []
         if not self._entries:
             return notice("No job matches the filter. Esc clears it.", width, height)
-        columns = Columns.within(width - 3, *self._longest)
         room = max(1, height - 1)
         self.top = max(min(self.top, self._cursor), self._cursor - room + 1)
         entries = self._entries[self.window(len(self._entries), room)]
+        jobs = (self._rows[entry] for entry in entries if isinstance(entry, int))
+        self._has_util |= any(job.utilization is not None for job in jobs)
+        columns = Columns.within(width - 3, *self._longest, self._has_util)
         return [
             [("  ", ""), *columns.header()],
             *(

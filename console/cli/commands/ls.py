@@ -19,6 +19,7 @@ from gpudeck.console.cli.output import (
 )
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.job import JobRow
+from gpudeck.engine.model.warning import warning_words
 
 
 def ls(arguments: Arguments) -> int:
@@ -30,7 +31,7 @@ def ls(arguments: Arguments) -> int:
     if as_json:
         print_json_list(job.to_json() for job in deck.iter_jobs(*arguments.words, **wanted))
     elif rows := deck.rows(*arguments.words, **wanted):
-        header = "ID", "NAME", "GROUP", "STATE", "GPU", "TIME", "PROGRESS", "LOSS", "NOTE"
+        header = "ID", "NAME", "GROUP", "STATE", "GPU", "UTIL", "TIME", "PROGRESS", "LOSS", "NOTE"
         print_table(header, [_cells(row) for row in rows])
         if recent and not (arguments.words or arguments.pick(FILTERS)):
             _mention_earlier_failures(deck, rows)
@@ -48,6 +49,12 @@ def _mention_earlier_failures(deck: Deck, rows: Sequence[JobRow]) -> None:
         say(f"Not shown: {plural(len(earlier), 'earlier failure')}. `gpudeck ls --all` has them.")
 
 
+def _note(row: JobRow) -> Cell:
+    if not row.warnings:
+        return row.reason or ""
+    return "; ".join(filter(None, (warning_words(row.warnings), row.reason))), "yellow"
+
+
 def _cells(row: JobRow) -> list[Cell]:
     elapsed = row.started_at and format_duration((row.ended_at or time.time()) - row.started_at)
     return [
@@ -56,10 +63,11 @@ def _cells(row: JobRow) -> list[Cell]:
         row.group or "",
         (row.state, STATE_STYLES.get(row.state)),
         ",".join(map(str, row.gpus)),
+        "" if row.utilization is None else f"{row.utilization}%",
         elapsed or "",
         progress_text(row.progress, running=row.state == "running"),
         number(row.loss),
-        row.reason or "",
+        _note(row),
     ]
 
 

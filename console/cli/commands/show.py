@@ -45,6 +45,8 @@ def _lines(job: Job, scores: str) -> Iterator[Line]:
     yield "Job", f"#{job.ref} {job.name}" + (f", in group {job.group}" if job.group else "")
     state = f"{job.state}: {job.reason}" if job.reason else job.state
     yield "State", (state, STATE_STYLES.get(job.state))
+    for warning in job.warnings:
+        yield "Warning", (warning.text, "yellow")
     yield "Command", job.command_line
     yield "Folder", job.cwd
     yield "Output", job.output
@@ -62,6 +64,7 @@ def _lines(job: Job, scores: str) -> Iterator[Line]:
     yield "Log", job.log
     sizes = zip(job.peak, ("RAM", f"on {plural(len(job.gpus), 'GPU')}"), strict=True)
     yield "Peak", ", ".join(f"{format_size(size)} {what}" for size, what in sizes if size)
+    yield "Usage", ", ".join(job.usage.phrases())
     yield from job.links.items()
     yield "Scores", scores
     yield from run_lines(

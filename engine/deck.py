@@ -433,6 +433,18 @@ class Deck:
         """Cap how many GPUs the deck, or one group, holds at once. None lifts the cap."""
         self._actions.limit(gpus, group)
 
+    def set_gpu_aside(self, gpu: int | str, reason: str | None = None) -> list[Gpu]:
+        """Start no more jobs on a GPU, named by its index or UUID, until it is put back."""
+        from gpudeck.engine.actions.gpu_actions import set_aside
+
+        return set_aside(self._context, self.gpu_report, gpu, reason)
+
+    def put_gpu_back(self, gpu: int | str) -> list[Gpu]:
+        """Let jobs use a GPU that was set aside, by you or for a fault."""
+        from gpudeck.engine.actions.gpu_actions import put_back
+
+        return put_back(self._context, self.gpu_report, gpu)
+
     def limits(self) -> dict[str | None, int]:
         """Return the caps by group, where None is the whole deck."""
         return self._listing.limits()

@@ -66,6 +66,11 @@ class DeckFolder(NamedTuple):
         return f"{self.path}/limits.json"
 
     @property
+    def set_aside(self) -> str:
+        """The copy of what is set aside, from which a damaged store gets it back."""
+        return f"{self.path}/set-aside.json"
+
+    @property
     def daemon_log(self) -> str:
         return f"{self.path}/daemon.log"
 

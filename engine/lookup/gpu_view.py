@@ -12,6 +12,7 @@ from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.gpus import GpuProbe
 from gpudeck.engine.scheduling.occupancy import Occupancy, holder_of, with_holders
+from gpudeck.engine.scheduling.set_aside import FACT, standings_from
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.queries import FOR_CLUSTER, UNFINISHED, Reader, in_states
 from gpudeck.engine.store.store import Store
@@ -33,6 +34,7 @@ class GpuView:
         """Return the daemon's recent sample, or ask the driver if there is none or if `fresh`."""
         deck = self._store.deck
         simulate, records = self._store.read(_simulation_and_jobs)
+        aside = self._store.read(lambda store: store.fact(FACT))
         holders = [holder_of(deck, record) for record in records if record.attempt.uuids]
         if not fresh:
             mark_watched(deck, "gpus")
@@ -40,7 +42,7 @@ class GpuView:
         with self._lock:
             if published and not fresh and running_daemon(deck):
                 report = GpuReport.from_json(published["report"])
-                same = published.get("simulate", "") == simulate
+                same = published.get("simulate", "") == simulate and published.get(FACT) == aside
                 if same and time.time() - report.time < FRESH:
                     self._close()
                     return report._replace(
@@ -51,7 +53,9 @@ class GpuView:
                 self._own = simulate, GpuProbe(simulate), Occupancy(published.get("memory"))
             _, probe, occupancy = self._own
             sample = probe.sample()
-            return occupancy.assess(sample, holders, settings, time.time())[0]
+            return occupancy.assess(sample, holders, settings, time.time(), standings_from(aside))[
+                0
+            ]
 
     def close(self) -> None:
         # A hung driver must not keep a console from quitting.

@@ -5,6 +5,11 @@ from typing import Any, NamedTuple
 from gpudeck.engine.model.run import from_fields
 
 
+def names_gpu(name: str, label: str, uuid: str) -> bool:
+    """Say whether a name is a GPU's label, its index, or the start of its UUID."""
+    return name in (label, label.partition(":")[0]) or (len(name) > 4 and uuid.startswith(name))
+
+
 class GpuProcess(NamedTuple):
     """A process that the driver lists on a GPU."""
 
@@ -13,7 +18,8 @@ class GpuProcess(NamedTuple):
     user: str | None = None  # None where a container hides the process
     command: str | None = None  # the program's name, without arguments
     job: int | None = None  # None for someone else's process
-    graphics: bool = False
+    graphics: bool = False  # it only draws
+    type: str = "compute"  # or "graphics", "compute+graphics" or "mps"
 
 
 class Gpu(NamedTuple):
@@ -34,12 +40,26 @@ class Gpu(NamedTuple):
     mig: int | None = None  # the slice's number within GPU `index`
     nvlink: tuple[int, ...] = ()  # the indices of its NVLink neighbours
     processes: tuple[GpuProcess, ...] = ()
-    error: str | None = None
+    error: str | None = None  # why it cannot work; like `fault` and `reason`, it follows "GPU 3 "
+    fault: str | None = None  # why it is not to be trusted, until the user puts it back
+    xid: str | None = None  # the last hardware fault that the driver announced, in words
+    caution: str | None = None  # why it is the last choice
+    ecc_errors: int | None = None  # uncorrectable ones, since the driver was loaded
+    compute_mode: str | None = None  # "default", "exclusive" or "prohibited"
+    memory_reserved: int | None = None  # by the driver; neither used nor free
+    capability: int | None = None  # 86 for compute capability 8.6
+    display: bool = False  # it drives a screen
+    windows: bool = False  # Windows shares it, as under WSL
+    speed: int | None = None  # cores times clock, by which CUDA orders unlike cards
+    ordinal: int | None = None  # its place in CUDA's PCI_BUS_ID order; None if closed to us
+    cuda_name: str | None = None  # what surely names it in CUDA_VISIBLE_DEVICES
     # The rest is the deck's view.
     jobs: tuple[int, ...] = ()
     reserved: int | None = None  # what those jobs were given; all of it, for a whole-GPU job
     available: bool = False  # a whole-GPU job could start on it now
     reason: str | None = None  # why it could not, unless our own jobs are the reason
+    set_aside: str | None = None  # why it gets no jobs until it is put back
+    way_out: str | None = None  # what the user can do about `reason`
 
     @property
     def label(self) -> str:
@@ -64,7 +84,7 @@ class GpuReport(NamedTuple):
     time: float
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
-    problem: str | None = None  # a sentence that says why there are no GPUs
+    problem: str | None = None  # a sentence that says why no GPU can be used
     broken: bool = False  # there is a driver, and it does not work
 
     def to_json(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.probes import processes
 from gpudeck.engine.scheduling.inputs import Slot
+from gpudeck.engine.scheduling.set_aside import Standings, with_standing
 from gpudeck.engine.settings.config_file import Settings
 
 CUDA_CONTEXT = 200 << 20  # a compute process this large has begun to use the GPU
@@ -57,7 +58,12 @@ class Occupancy:
         self._held.update(dict.fromkeys(uuids, when))
 
     def assess(
-        self, report: GpuReport, holders: Sequence[GpuHolder], settings: Settings, now: float
+        self,
+        report: GpuReport,
+        holders: Sequence[GpuHolder],
+        settings: Settings,
+        now: float,
+        standings: Standings | None = None,
     ) -> tuple[GpuReport, tuple[Slot, ...]]:
         """Return the report with owners and availability, and the GPUs that we may use."""
         listed = {(gpu.uuid, process.pid) for gpu in report.gpus for process in gpu.processes}
@@ -65,6 +71,7 @@ class Occupancy:
         gpus, slots = [], []
         for gpu in report.gpus:
             here = [holder for holder in holders if gpu.uuid in holder.uuids]
+            gpu = with_standing(gpu, standings or {})
             gpu, slot = self._assess(gpu, here, holders, settings, report.time, now)
             if settings.gpus is None or slot.named_by(settings.gpus):
                 slots.append(slot)
@@ -120,7 +127,7 @@ class Occupancy:
         if strays:
             busy = f"is used by #{strays[0].job}, which was not given it"
 
-        closed, passing = gpu.error, False
+        closed, passing = gpu.error or (gpu.set_aside and f"is set aside: {gpu.set_aside}"), False
         if not closed and now - sampled > STALE:
             closed = "has not been read lately"
         elif not closed and doubtful:

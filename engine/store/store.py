@@ -179,8 +179,9 @@ class Store:
         connection.execute("COMMIT")
 
     def _rebuild(self, transaction: Transaction) -> None:
-        if isinstance(limits := read_json(self.deck.limits), dict):
-            transaction.set_fact("limits", limits)
+        for name, copy in (("limits", self.deck.limits), ("set_aside", self.deck.set_aside)):
+            if isinstance(fact := read_json(copy), dict):
+                transaction.set_fact(name, fact)
         ids = sorted(int(name) for name in os.listdir(self.deck.jobs) if name.isdecimal())
         if not ids:
             return

@@ -173,6 +173,11 @@ class Transaction(Reader):
         self.set_fact("limits", limits)
         write_atomic(self.deck.limits, json.dumps(limits), mode=0o600)
 
+    def set_aside(self, standings: object) -> None:
+        """Store which GPUs are set aside."""
+        self.set_fact("set_aside", standings)
+        write_atomic(self.deck.set_aside, json.dumps(standings), mode=0o600)
+
     def commit(self) -> None:
         """Write the changed records to their job folders, and commit."""
         if self._diverged or (self._changed and self.fact("diverged") is None):

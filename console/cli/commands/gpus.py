@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpudeck.common.errors import UserError
 from gpudeck.common.units import format_size
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import Cell, open_deck, print_json, print_table, say
@@ -12,7 +13,8 @@ from gpudeck.engine.model.gpu import Gpu
 def gpus(arguments: Arguments) -> int:
     with open_deck() as deck:
         deck.catch_up()
-        if arguments.flags.get("cluster", not deck.settings.runs_locally):
+        changed = _set_aside_or_put_back(deck, arguments)
+        if arguments.flags.get("cluster", not (changed or deck.settings.runs_locally)):
             return _cluster(deck, arguments)
         report = deck.gpu_report(fresh=True)
     if report.problem:
@@ -23,6 +25,17 @@ def gpus(arguments: Arguments) -> int:
         header = "GPU", "NAME", "MEMORY", "UTIL", "TEMP", "POWER", "HELD BY"
         print_table(header, [_cells(gpu) for gpu in report.gpus])
     return 0
+
+
+def _set_aside_or_put_back(deck: Deck, arguments: Arguments) -> bool:
+    flags = arguments.flags
+    if "reason" in flags and "set_aside" not in flags:
+        raise UserError("--reason goes with --set-aside.")
+    if "set_aside" in flags:
+        deck.set_gpu_aside(flags["set_aside"], flags.get("reason"))
+    if "put_back" in flags:
+        deck.put_gpu_back(flags["put_back"])
+    return "set_aside" in flags or "put_back" in flags
 
 
 def _cluster(deck: Deck, arguments: Arguments) -> int:
@@ -60,5 +73,11 @@ COMMAND = Command(
     "Print the GPUs and who holds them",
     "",
     "gpudeck gpus --json",
-    (Flag("cluster", "Slurm's GPUs by node; the default where the target is Slurm"), JSON),
+    (
+        Flag("cluster", "Slurm's GPUs by node; the default where the target is Slurm"),
+        Flag("set_aside", "Start no more jobs on these GPUs", "0,1"),
+        Flag("reason", "Why they are set aside", "TEXT"),
+        Flag("put_back", "Use these GPUs again", "0,1"),
+        JSON,
+    ),
 )

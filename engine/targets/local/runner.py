@@ -26,6 +26,7 @@ from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot
 from gpudeck.engine.scheduling.occupancy import Occupancy, holder_of
 from gpudeck.engine.scheduling.scheduler import schedule
+from gpudeck.engine.scheduling.set_aside import FACT, standings_from
 from gpudeck.engine.snapshots.spare import SpareCopy
 from gpudeck.engine.store.endings import end_attempt
 from gpudeck.engine.store.queries import in_states
@@ -52,7 +53,8 @@ class LocalRunner(DaemonStep):
         self._orphans = Orphans(deck)
         self._occupancy = Occupancy((read_json(deck.runtime("gpus.json")) or {}).get("memory"))
         self._watch: GpuWatch | None = None
-        self._published = self._changed_at = 0.0
+        self._published: object = None
+        self._changed_at = 0.0
         self._revision = 0
         # By the attempt's token:
         self._launched_at: dict[str, float] = {}
@@ -85,10 +87,11 @@ class LocalRunner(DaemonStep):
                 report, slots = self._assess(this, sample, holding)
             self._schedule(this, holding, report, slots)
         self._pace(this, watch)
-        if sample is not None and sample.time != self._published:
-            self._published = sample.time
+        aside = this.store.fact(FACT)
+        if sample is not None and (sample.time, aside) != self._published:
+            self._published = sample.time, aside
             remember_inventory(this.store, sample)
-            this.afterwards.append(partial(self._publish, report))
+            this.afterwards.append(partial(self._publish, report, aside))
 
     def forget(self) -> None:
         self._backlog = Backlog()
@@ -120,12 +123,13 @@ class LocalRunner(DaemonStep):
     ) -> tuple[GpuReport, tuple[Slot, ...]]:
         sample = sample or GpuReport(0, problem="The GPUs are being read.")
         holders = [holder_of(self._deck, record) for record in running if record.attempt.uuids]
-        return self._occupancy.assess(sample, holders, this.settings, this.store.now)
+        standings = standings_from(this.store.fact(FACT))
+        return self._occupancy.assess(sample, holders, this.settings, this.store.now, standings)
 
-    def _publish(self, report: GpuReport) -> None:
+    def _publish(self, report: GpuReport, aside: object) -> None:
         simulate = (self._watch.simulate or "") if self._watch else ""
         saved = self._occupancy.saved_state()
-        data = {"report": report.to_json(), "memory": saved, "simulate": simulate}
+        data = {"report": report.to_json(), "memory": saved, "simulate": simulate, FACT: aside}
         write_atomic(self._deck.runtime("gpus.json"), strict_json.dumps(data))
 
     def _end_if_over(self, this: Pass, record: Record, report: GpuReport) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,12 +16,15 @@ from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.paths import slurm_folder
+from gpudeck.engine.targets.slurm.queries import SlurmJob
 
 COMMENT = "gpudeck:"
 DECLINED_NOTE = "gpudeck: nothing was run:"
 
 BATCH_MODULE = "gpudeck.engine.targets.slurm.batch"
 SIGNAL_SLACK = 60  # Slurm may send its warning this much early
+_IN_COMMENT = re.compile(rf"{COMMENT}(\w+)$")
+_IN_OUTPUT = re.compile(r"/slurm/([0-9a-f]{16})(?:_[^/]+)?\.out$")
 
 
 def resources(options: JobOptions, config: SlurmConfig) -> list[str]:
@@ -96,6 +100,15 @@ def output_path(deck: DeckFolder, token: str, task: object, *, pattern: bool = F
     """Return the file to which Slurm, the set-up lines and the supervisor itself write."""
     folder = slurm_folder(deck).replace("%", "%%") if pattern else slurm_folder(deck)
     return f"{folder}/{token}{'' if task is None else f'_{task}'}.out"
+
+
+def token_of(job: SlurmJob) -> str | None:
+    """Return the token of a job that some deck submitted, or None for any other job.
+
+    It is in the comment, unless the user has one of their own, and in the output's name.
+    """
+    found = _IN_COMMENT.search(job.comment) or _IN_OUTPUT.search(job.output)
+    return found[1] if found else None
 
 
 def batch_output(deck: DeckFolder, record: Record) -> str:

@@ -15,10 +15,11 @@ from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.store import Store
-from gpudeck.engine.targets.slurm import batch, runner
+from gpudeck.engine.targets.slurm import runner
 from gpudeck.engine.targets.slurm.client import SlurmError
 from gpudeck.engine.targets.slurm.messages import SlurmReply
 from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.readiness import Declined, ready_record
 from gpudeck.engine.targets.slurm.worker import QueueSample
 
 
@@ -158,7 +159,7 @@ def test_a_submission_in_doubt_is_found_by_its_token_and_the_doubt_is_forgotten(
 @pytest.mark.parametrize("why", ["edited", "given up", "twice"])
 def test_a_submission_that_is_no_longer_the_jobs_declines_to_run(play, why):
     token = play.job.remote.token
-    assert batch._ready_record(play.store.deck, 1, token, "7").ready
+    assert ready_record(play.store.deck, 1, token, "7").ready
     if why == "given up":
         play.answer(error=SlurmError("Socket timed out", unreachable=True))
         play.shows(after=1000)
@@ -166,5 +167,5 @@ def test_a_submission_that_is_no_longer_the_jobs_declines_to_run(play, why):
     else:
         play.answer("8\n" if why == "twice" else "7\n")
         play.user(edit if why == "edited" else lambda record: record)
-    with pytest.raises(SystemExit, match=str(batch.DECLINED)):
-        batch._ready_record(play.store.deck, 1, token, "7")
+    with pytest.raises(Declined):
+        ready_record(play.store.deck, 1, token, "7")

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.actions.queuing import Queuing
     from gpudeck.engine.experiments.submitted import Submitted
     from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+    from gpudeck.engine.lookup.gpu_activity import ActivityView
     from gpudeck.engine.lookup.gpu_view import GpuView
     from gpudeck.engine.lookup.job_ref import Ref, Refs
     from gpudeck.engine.lookup.listing import Listing
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.cluster import Cluster, Node
     from gpudeck.engine.model.finding import Finding
     from gpudeck.engine.model.gpu import Gpu, GpuReport
+    from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
     from gpudeck.engine.model.job import Job, JobRow, Preview
     from gpudeck.engine.model.log import JobLog
     from gpudeck.engine.model.usage import Usage
@@ -78,6 +80,8 @@ class Deck:
         """Close the store. Jobs keep running."""
         if "_gpus" in vars(self):
             self._gpus.close()
+        if "_activity" in vars(self):
+            self._activity.close()
         self._context.store.close()
 
     @property
@@ -300,6 +304,23 @@ class Deck:
         """Return the daemon's recent sample of the GPUs, or with `fresh` a new one."""
         return self._gpus.report(self.settings, fresh=api_values.switch("fresh", fresh))
 
+    def gpu_activity(
+        self, report: GpuReport | None = None, *, sensors: bool = False, tree: bool = False
+    ) -> GpuActivity:
+        """Describe the processes on the GPUs of a report, by default a new one.
+
+        `sensors` adds clocks, fans and the like, and `tree` the processes' parents and children.
+        """
+        sensors, tree = api_values.switch("sensors", sensors), api_values.switch("tree", tree)
+        report = report or self.gpu_report(fresh=True)
+        return self._activity.look(report, sensors=sensors, tree=tree)
+
+    def signal_process(self, process: ListedProcess, signal: int | str = "TERM") -> None:
+        """Signal a process of yours that `gpu_activity` listed, unless it has ended since."""
+        from gpudeck.engine.actions.signalling import signal_process
+
+        signal_process(process, signal)
+
     def memory(self) -> SystemMemory:
         """Return the machine's memory, within any cgroup limit."""
         from gpudeck.common.memory import system_memory
@@ -466,6 +487,12 @@ class Deck:
         from gpudeck.engine.actions.job_actions import JobActions
 
         return JobActions(self._context, self._listing)
+
+    @cached_property
+    def _activity(self) -> ActivityView:
+        from gpudeck.engine.lookup.gpu_activity import ActivityView
+
+        return ActivityView(self.folder)
 
     @cached_property
     def _gpus(self) -> GpuView:

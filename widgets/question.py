@@ -1,4 +1,4 @@
-"""Draws a question about some jobs, and lists the first few of them."""
+"""Draws a question about some jobs or a process, and lists the first few of them."""
 
 from __future__ import annotations
 
@@ -19,11 +19,14 @@ class QuestionPanel(Panel):
     DEFAULT_CSS = "QuestionPanel { width: 56; max-width: 100%; max-height: 100%; }"
     MARGIN = 2
 
-    def __init__(self, question: str, jobs: Sequence[JobRow], note: str) -> None:
+    def __init__(
+        self, question: str, jobs: Sequence[JobRow], note: str, about: Sequence[Line] = ()
+    ) -> None:
         super().__init__(question)
         rows = [[*fit(badge(job.state), 12), *job_title(job)] for job in jobs[:_LISTED]]
         if len(jobs) > _LISTED:
             rows.append([(f"and {len(jobs) - _LISTED:,} more", "muted")])
+        rows += about
         if note:
             rows += [[], [(note, "muted")]]
         self._rows: list[Line] = [[], *rows, []]

@@ -83,6 +83,10 @@ class Monitor:
         self._queue_feed.poke()
         self._app.set_timer(0.25, self._queue_feed.poke)
 
+    def refresh_gpus(self) -> None:
+        """Read the GPUs now."""
+        self._machine_feed.poke()
+
     def overview(self) -> Overview:
         """Return what the top bar shows."""
         queue, memory = self.queue or QueueState(), self.memory

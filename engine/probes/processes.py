@@ -117,6 +117,22 @@ def user_of(pid: int) -> str | None:
     return _ask_psutil(pid, lambda process: process.username())
 
 
+def uid_of(pid: int) -> int | None:
+    """Return the real user id of a process."""
+    ids = _read(pid, "status").partition(b"\nUid:")[2].split(maxsplit=1)
+    return int(ids[0]) if ids else None
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    """Return the variables that a process started with, or none if it is another user's."""
+    return _ask_psutil(pid, lambda process: process.environ()) or {}
+
+
+def program_of(pid: int) -> str:
+    """Return the path of the program that a process runs, which for a script is its shell."""
+    return _ask_psutil(pid, lambda process: process.exe()) or ""
+
+
 def bytes_moved(pid: int) -> int:
     """Return how many bytes a process has read and written."""
     counters = _ask_psutil(pid, lambda process: process.io_counters())

@@ -185,6 +185,13 @@ def test_commands_that_change_jobs_print_them(deck, printed):
 def test_the_deck_and_the_machine_are_described_by_the_same_fields(nvml, printed, monkeypatch):
     nvml("gpu util=97", "proc pid=1 mem=400")
     assert printed([GPU], "gpus")[0]["foreign"]
+    process = {
+        **fields("pid memory sm parent host_memory", int, None),
+        **fields("user command command_line job_ref started_at", str, None),
+        "cpu": (NUMBER, None),
+        "own": bool,
+    }
+    printed([{"processes": [process], "sensors": dict}], "gpus")
     states = "queued held blocked running paused done failed cancelled pruned lost"
     printed(fields(states, int), "status")
     printed([{"group": (str, None), "gpus": int}], "limit --gpus 2")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -144,3 +145,21 @@ def nvml(fake_nvml_library, tmp_path_factory, monkeypatch):
         scenario.with_suffix(".new").replace(scenario)
 
     return describe
+
+
+@pytest.fixture
+def by_hand(tmp_path):
+    """`by_hand("sleep 9 > log")` starts a shell command as a prompt would, outside any deck."""
+    groups = []
+
+    def start(command, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, **options}
+        words = ["bash", "-c", command] if isinstance(command, str) else command
+        groups.append(subprocess.Popen(words, cwd=tmp_path, start_new_session=True, **options))
+        return groups[-1]
+
+    yield start
+    for process in groups:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

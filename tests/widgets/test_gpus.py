@@ -12,6 +12,7 @@ async def drawn(report, width=60, height=12):
     panel = GpuPanel("GPUs")
     panel.styles.width, panel.styles.height = width, height
     async with Stage(panel).run_test(size=(200, 70)):
+        panel.has_focus = False
         panel.show(report)
         return text_of(panel)
 

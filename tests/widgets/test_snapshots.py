@@ -35,7 +35,8 @@ async def test_looks(scene, snapshot):
     panel = kind("Panel")
     panel.styles.width, panel.styles.height = size
     panel.show(*data)
-    async with Stage(panel).run_test(size=(size[0] + (kind is GpuPanel), size[1])) as pilot:
+    async with Stage(panel).run_test(size=size) as pilot:
+        panel.has_focus = kind is not GpuPanel  # with the focus, it makes room for its list
         text = screen_text(pilot.app)
     assert text == snapshot
     assert "?" not in to_ascii(text)

@@ -1,4 +1,4 @@
-"""Draws one GPU as a card or as a line of any width, and the list of processes."""
+"""Draws one GPU as a card or as a line of any width."""
 
 from __future__ import annotations
 
@@ -96,32 +96,6 @@ def line(gpu: Gpu, history: History, label_width: int, width: int) -> Line:
     return fit(join([*before, _memory_bar(gpu, max(1, room)), *after], " "), width)
 
 
-def process_table(gpus: Sequence[Gpu]) -> list[Line]:
-    """Draw a header and a row for each process on these GPUs, or nothing if there is none."""
-
-    def row(label: str, pid: str, user: str, size: str, what: Line, ink: str) -> Line:
-        cells = [right([(label, ink)], 3), right([(pid, ink)], 7), fit([(user, ink)], 8)]
-        return join([*cells, right([(size, ink)], 6), what], " ")
-
-    rows = [
-        row(
-            gpu.label,
-            str(process.pid),
-            process.user or "unknown",
-            UNKNOWN if process.memory is None else format_size(process.memory),
-            [
-                ("" if process.job is None else f"#{process.job} ", "primary"),
-                (process.command or "", "muted"),
-            ],
-            "warning" if process.job is None else "",
-        )
-        for gpu in gpus
-        for process in gpu.processes
-    ]
-    header = row("GPU", "PID", "USER", "MEMORY", [("PROCESS", "muted")], "muted")
-    return [header, *rows] if rows else []
-
-
 def _model(gpu: Gpu, *, short: bool = False) -> str:
     name = re.sub(r"^((NVIDIA|Tesla|GeForce) )+", "", gpu.name)
     code = re.search(r"[A-Z]*\d{2,}[A-Z]*|[A-Z]\d", name) if short else None
@@ -175,4 +149,6 @@ def _holder(gpu: Gpu) -> Line:
     users = dict.fromkeys(process.user or "unknown" for process in gpu.foreign)
     holders: list[Line] = [[(f"#{job}", "primary")] for job in gpu.jobs]
     holders += [[(user, "warning")] for user in users]
+    if gpu.set_aside:
+        holders.insert(0, [("aside", "error")])
     return join(holders, " ") or [("free", "success") if gpu.available else ("off", "muted")]

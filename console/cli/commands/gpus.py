@@ -1,13 +1,17 @@
-"""`gpudeck gpus`: print the GPUs and who holds them."""
+"""`gpudeck gpus`: print the GPUs, who holds them, and their processes."""
 
 from __future__ import annotations
 
+import time
+from typing import Any
+
 from gpudeck.common.errors import UserError
-from gpudeck.common.units import format_size
+from gpudeck.common.units import format_duration, format_size
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import Cell, open_deck, print_json, print_table, say
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.gpu import Gpu
+from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
 
 
 def gpus(arguments: Arguments) -> int:
@@ -17,14 +21,29 @@ def gpus(arguments: Arguments) -> int:
         if arguments.flags.get("cluster", not (changed or deck.settings.runs_locally)):
             return _cluster(deck, arguments)
         report = deck.gpu_report(fresh=True)
+        activity = deck.gpu_activity(report, sensors=bool(arguments.flags.get("json")))
     if report.problem:
         say(f"{report.problem} Jobs that need no GPU still run.")
     if arguments.flags.get("json"):
-        print_json([gpu.to_json() for gpu in report.gpus])
+        print_json([_as_json(gpu, activity) for gpu in report.gpus])
     elif report.gpus:
-        header = "GPU", "NAME", "MEMORY", "UTIL", "TEMP", "POWER", "HELD BY"
+        header: tuple[str, ...] = "GPU", "NAME", "MEMORY", "UTIL", "TEMP", "POWER", "HELD BY"
         print_table(header, [_cells(gpu) for gpu in report.gpus])
+        if activity.processes:
+            print()
+            header = "GPU", "PID", "USER", "JOB", "MEMORY", "SM", "CPU", "RAM", "AGE", "COMMAND"
+            print_table(header, [_process_cells(process) for process in activity.processes])
+        for gpu in report.gpus:
+            if gpu.caution:
+                say(f"GPU {gpu.label} {gpu.caution}.")
     return 0
+
+
+def _as_json(gpu: Gpu, activity: GpuActivity) -> dict[str, Any]:
+    data, sensors = gpu.to_json(), activity.sensors.get(gpu.index)
+    listed = {process.pid: process for process in activity.processes if process.gpu == gpu.label}
+    data["processes"] = [{**each, **listed[each["pid"]].to_json()} for each in data["processes"]]
+    return {**data, "sensors": sensors and sensors._asdict()}
 
 
 def _set_aside_or_put_back(deck: Deck, arguments: Arguments) -> bool:
@@ -55,7 +74,7 @@ def _cluster(deck: Deck, arguments: Arguments) -> int:
 
 def _cells(gpu: Gpu) -> list[Cell]:
     used = "?" if gpu.memory_used is None else format_size(gpu.memory_used)
-    holders = [" ".join(f"#{job}" for job in gpu.jobs), gpu.reason]
+    holders = [" ".join(f"#{job}" for job in gpu.jobs), gpu.reason, gpu.way_out]
     style = "red" if gpu.error else "green" if gpu.available else None
     return [
         gpu.label,
@@ -68,9 +87,24 @@ def _cells(gpu: Gpu) -> list[Cell]:
     ]
 
 
+def _process_cells(process: ListedProcess) -> list[Cell]:
+    return [
+        process.gpu or "",
+        str(process.pid),
+        process.user or "unknown",
+        process.job_name,
+        "?" if process.gpu_memory is None else format_size(process.gpu_memory),
+        "" if process.sm is None else f"{process.sm}%",
+        "" if process.cpu is None else f"{process.cpu:.0f}%",
+        "" if process.host_memory is None else format_size(process.host_memory),
+        "" if process.started_at is None else format_duration(time.time() - process.started_at),
+        process.command_line or "cannot be seen from here",
+    ]
+
+
 COMMAND = Command(
     gpus,
-    "Print the GPUs and who holds them",
+    "Print the GPUs, who holds them, and their processes",
     "",
     "gpudeck gpus --json",
     (

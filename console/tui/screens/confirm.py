@@ -10,12 +10,13 @@ from textual.binding import Binding
 from textual.screen import ModalScreen
 
 from gpudeck.engine.model.job import JobRow
+from gpudeck.widgets.drawing.text import Line
 from gpudeck.widgets.keys import Keys
 from gpudeck.widgets.question import QuestionPanel
 
 
 class Confirm(ModalScreen[None]):
-    """Asks a question about some jobs, and calls `then` if the user agrees."""
+    """Asks a question about some jobs or other lines, and calls `then` if the user agrees."""
 
     BINDINGS: ClassVar[Keys] = [
         Binding("y,Y", "agree", priority=True),
@@ -23,10 +24,15 @@ class Confirm(ModalScreen[None]):
     ]
 
     def __init__(
-        self, question: str, jobs: Sequence[JobRow], note: str, then: Callable[[], None]
+        self,
+        question: str,
+        jobs: Sequence[JobRow],
+        note: str,
+        then: Callable[[], None],
+        about: Sequence[Line] = (),
     ) -> None:
         super().__init__()
-        self._panel = QuestionPanel(question, jobs, note)
+        self._panel = QuestionPanel(question, jobs, note, about)
         self._then = then
 
     def compose(self) -> ComposeResult:

@@ -13,13 +13,13 @@ from textual.geometry import Region
 from gpudeck.common.errors import UserError
 from gpudeck.console.tui.curve_reader import CurveReader
 from gpudeck.console.tui.logs.pane import LogPane
+from gpudeck.console.tui.screens.gpu_pane import GpuPane
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
 from gpudeck.console.tui.screens.layout import place_panels
 from gpudeck.engine.model.cluster import Node
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STARTED
-from gpudeck.widgets.gpus.panel import GpuPanel
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.memory import MemoryPanel, MemoryReport
 from gpudeck.widgets.metrics.curves import Run
@@ -56,7 +56,7 @@ class Dashboard(JobActionsScreen):
         super().__init__()
         self.queue = QueuePanel("1 Queue", id="queue")
         self.queue.roaming = roam
-        self.gpus = GpuPanel("2 GPUs", id="gpus")
+        self.gpus = GpuPane("2 GPUs", id="gpus")
         self.log_pane = LogPane("3 Log", id="log")
         self.memory = MemoryPanel("4 Memory", id="memory")
         self.metrics = MetricsPanel("5 Metrics", id="metrics")
@@ -83,8 +83,11 @@ class Dashboard(JobActionsScreen):
     def _arrange(self, focused: Panel | None = None) -> None:
         focused = focused or next((p for p in self._panels if p is self.focused), self.queue)
         width, height = self.app.size
-        heights = self.gpus.wanted_heights
-        places = place_panels(width, height - 2, str(focused.id), heights, zoomed=self._zoomed)
+        heights, listing = self.gpus.wanted_heights, bool(self.gpus.cursor.entries)
+        self.gpus.zoomed = self._zoomed and focused is self.gpus
+        places = place_panels(
+            width, height - 2, str(focused.id), heights, zoomed=self._zoomed, listing=listing
+        )
         if places == self._places:
             return
         self._places = places
@@ -96,6 +99,9 @@ class Dashboard(JobActionsScreen):
         self._metrics_feed.poke()
 
     def on_resize(self) -> None:
+        self._arrange()
+
+    def on_descendant_focus(self) -> None:
         self._arrange()
 
     @property
@@ -170,11 +176,13 @@ class Dashboard(JobActionsScreen):
             return "filter" if binding.id == "dashboard.search" else super().hint(binding)
         if binding.id == "dashboard.search":
             return binding.description if self.focused is self.log_pane else ""
-        own = str(binding.id).startswith(("log.", "metrics.", "dashboard.zoom"))
+        own = str(binding.id).startswith(("gpus.", "log.", "metrics.", "dashboard.zoom"))
         return binding.description if own else ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Turn off `n` for a new job while a log is searched, where it is the next match."""
+        """Leave `n` to a log that is searched, and `x` to a process under the GPUs' cursor."""
+        if action == "cancel":
+            return not (self.focused is self.gpus and self.gpus.cursor.process)
         return not (action == "new" and self.focused is self.log_pane and self.log_pane.search)
 
     def action_go(self, name: str) -> None:
@@ -232,6 +240,8 @@ class Dashboard(JobActionsScreen):
     def action_copy(self) -> None:
         if self.focused is self.log_pane:
             self.log_pane.copy()
+        elif self.focused is self.gpus and (process := self.gpus.cursor.process):
+            self.app.copy(process.command_line or "", "the command")
         else:
             super().action_copy()
 

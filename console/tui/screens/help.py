@@ -7,9 +7,11 @@ from textual.app import ComposeResult
 from gpudeck.console.tui.logs.pane import LogPane
 from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
+from gpudeck.console.tui.screens.gpu_pane import GpuPane
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
 from gpudeck.console.tui.screens.tiles import TilesScreen
 from gpudeck.widgets.answers import AnswersPanel
+from gpudeck.widgets.gpus.panel import GpuPanel
 from gpudeck.widgets.help import HelpPanel
 from gpudeck.widgets.keys import declared_by, labels
 from gpudeck.widgets.log.view import LogView
@@ -22,6 +24,7 @@ TOPICS = {
     "Jobs": declared_by(JobActionsScreen),
     "Dashboard": declared_by(Dashboard),
     "Queue": declared_by(QueuePanel),
+    "GPUs": declared_by(GpuPanel, GpuPane),
     "Log": declared_by(LogView, LogPane),
     "Tiled logs": declared_by(TilesScreen),
     "Metrics": declared_by(MetricsPanel, DifferencesPanel),

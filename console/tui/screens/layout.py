@@ -8,11 +8,18 @@ from textual.geometry import Region
 
 
 def place_panels(
-    width: int, height: int, focused: str, gpu_heights: Sequence[int], *, zoomed: bool
+    width: int,
+    height: int,
+    focused: str,
+    gpu_heights: Sequence[int],
+    *,
+    zoomed: bool,
+    listing: bool = False,
 ) -> dict[str, Region]:
     """Return the region of each panel that shows.
 
-    A panel that has no room of its own takes the log's while it has the focus.
+    A panel that has no room of its own takes the log's while it has the focus. While the GPUs have
+    it and are `listing` processes, they take the room of the panels beside and below them.
     """
     whole = Region(0, 0, width, height)
     if zoomed:
@@ -26,6 +33,11 @@ def place_panels(
         places = _two_columns(whole, gpu_heights)
     if focused not in places:
         places[focused] = places.pop("log")
+    elif focused == "gpus" and listing:
+        corner = places["gpus"].offset
+        covered = Region.from_corners(*corner, width, height)
+        places = {name: at for name, at in places.items() if not at.overlaps(covered)}
+        places["gpus"] = covered
     return places
 
 

@@ -19,6 +19,7 @@ from gpudeck.widgets.drawing.text import (
     inked,
     join,
     notice,
+    paragraph,
 )
 from gpudeck.widgets.gpus import cluster, lines, summary
 from gpudeck.widgets.gpus.process_cursor import ProcessCursor
@@ -115,6 +116,8 @@ class GpuPanel(Panel):
             problem = self._report.problem or "No GPUs were found."
             return notice(f"{problem} CPU jobs still run.", width, height)
         if self._in_use:
+            if gpus and self._report.problem:
+                below += paragraph(self._report.problem, width, "warning")
             below += summary.notes(gpus, width)
         if self.zoomed and self._activity:
             below += summary.zoomed_rows(gpus, self._activity, width)

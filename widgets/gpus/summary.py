@@ -48,7 +48,4 @@ def zoomed_rows(gpus: Sequence[Gpu], activity: GpuActivity, width: int) -> Itera
     if activity.host:
         yield sensors.host_line(activity.host, width)
     if activity.sensors:
-        table = sensors.SensorTable(activity.sensors)
-        yield [("GPU", "muted"), *table.header]
-        for index in sorted({gpu.index for gpu in gpus}):
-            yield [(f"{index:>3}", "bold"), *table.row(index)]
+        yield from sensors.sensor_table(gpus, activity.sensors, width)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import text
-from gpudeck.engine import wake
 from gpudeck.engine.actions import daemon_control
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.home import DeckFolder
@@ -112,7 +111,7 @@ class Deck:
     ) -> list[Job]:
         """Queue experiment files, all or nothing, and return the jobs that were queued now."""
         done = self.submit_files(paths, force=force, only=only, set=set, save_dir=save_dir)
-        return self.jobs(done.queued)
+        return self.jobs(done.refs)
 
     def submit_files(
         self,
@@ -221,6 +220,12 @@ class Deck:
     ) -> list[JobRow]:
         """List what `jobs` does, with only the fields that a list shows, and much quicker."""
         return self._listing.rows(jobs, state, group, recent, other_hosts)
+
+    def chosen(
+        self, *jobs: Refs, state: str | Iterable[str] | None = None, group: str | None = None
+    ) -> list[JobRow]:
+        """List what `rows` does, and the matching cluster jobs of other login nodes too."""
+        return self._listing.chosen(jobs, state, group)
 
     def counts(self, within: float, *, state: str | Iterable[str] | None = None) -> dict[str, int]:
         """Count by state the jobs that are unfinished, or ended within this many seconds.
@@ -389,7 +394,7 @@ class Deck:
 
     def stop_daemon(self) -> None:
         """Stop the daemon until a command needs it. Jobs keep running."""
-        wake.stop_daemon(self.folder)
+        daemon_control.stop(self._context)
 
     def install_daemon(self) -> str:
         """Have the daemon start at boot, and return a message that says how to undo that."""

@@ -16,6 +16,7 @@ class DeckFolder(NamedTuple):
     """Gives the paths in the folder of a deck, which is one host's queue."""
 
     path: str
+    visitor: str = ""  # this host's name, if the deck is another's
 
     @classmethod
     def of_this_host(cls, home: str | os.PathLike[str] | None = None) -> DeckFolder:
@@ -56,6 +57,16 @@ class DeckFolder(NamedTuple):
         return f"{self.path}/snapshots"
 
     @property
+    def shared(self) -> str:
+        """The folder through which other login nodes take part in the deck."""
+        return f"{self.path}/shared"
+
+    @property
+    def databases(self) -> str:
+        """The folder of the store. A visitor's is a copy, on its own disk."""
+        return self.runtime().rstrip("/") if self.visitor else self.path
+
+    @property
     def last_settings(self) -> str:
         """The daemon's copy of the last valid settings."""
         return f"{self.path}/settings.json"
@@ -82,7 +93,9 @@ class DeckFolder(NamedTuple):
     def neighbours(self) -> list[DeckFolder]:
         """List the decks of the other hosts that share this home."""
         names = sorted(os.listdir(self.home)) if os.path.isdir(self.home) else []
-        decks = [DeckFolder(f"{self.home}/{name}") for name in names if name != self.host]
+        ours = self.visitor or self.host
+        visitors = {name: "" if name == ours else ours for name in names if name != self.host}
+        decks = [DeckFolder(f"{self.home}/{name}", visitor) for name, visitor in visitors.items()]
         return [deck for deck in decks if os.path.isdir(deck.jobs)]
 
     def runtime(self, name: str = "") -> str:
@@ -91,7 +104,7 @@ class DeckFolder(NamedTuple):
         It is under /tmp whatever TMPDIR says, so that every shell of the user finds the same one.
         """
         parent = f"/tmp/gpudeck-{os.getuid()}"
-        key = os.fsencode(self.path)
+        key = os.fsencode(f"{self.path}:{self.visitor}" if self.visitor else self.path)
         folder = f"{parent}/{zlib.crc32(key):08x}{zlib.adler32(key):08x}"
         for path in (parent, folder):
             try:

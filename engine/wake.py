@@ -176,7 +176,7 @@ def _spawn(deck: DeckFolder, lock: int) -> None:
         log = os.open(deck.daemon_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError:  # a full disk must not keep the daemon from starting
         log = os.open(os.devnull, os.O_WRONLY)
-    command = module_command(processes.DAEMON_MODULE, deck.path, str(lock))
+    command = module_command(processes.DAEMON_MODULE, deck.path, str(lock), deck.visitor)
     environment = outside_job(os.environ)
     environment.pop("CUDA_VISIBLE_DEVICES", None)
     with suppress(OSError):

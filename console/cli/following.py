@@ -18,7 +18,7 @@ def write_to_stdout(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def follow_to_end(deck: Deck, ids: Sequence[int]) -> int:
+def follow_to_end(deck: Deck, ids: Sequence[int | str]) -> int:
     """Follow each job's log in turn, and return the exit code that `wait` would."""
     try:
         for job in ids:

@@ -14,7 +14,7 @@ def chosen_jobs(deck: Deck, arguments: Arguments) -> list[JobRow]:
         raise UserError(
             f"Name the jobs, or pass --state or --group. See `gpudeck {arguments.name} --help`."
         )
-    return deck.rows(*arguments.words, **arguments.pick(FILTERS))
+    return deck.chosen(*arguments.words, **arguments.pick(FILTERS))
 
 
 def one_job(deck: Deck, arguments: Arguments) -> Job:

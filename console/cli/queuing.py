@@ -34,7 +34,7 @@ def expand_sweep(deck: Deck, drafts: list[Draft], arguments: Arguments) -> list[
     return deck.sweep(drafts, axes)
 
 
-def print_queued(deck: Deck, ids: Sequence[int], arguments: Arguments, *, many: bool) -> int:
+def print_queued(deck: Deck, ids: Sequence[int | str], arguments: Arguments, *, many: bool) -> int:
     """Print the new jobs, and follow them if asked to. `many` makes the JSON an array."""
     if arguments.flags.get("json"):
         jobs = [job.to_json() for job in deck.jobs(ids)]

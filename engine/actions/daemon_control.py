@@ -16,6 +16,14 @@ def start(context: DeckContext) -> None:
         raise UserError(f"The daemon did not start. See {context.folder.daemon_log}.")
 
 
+def stop(context: DeckContext) -> None:
+    """Stop the daemon, and those that stand in for other hosts."""
+    from gpudeck.engine.lookup.visits import shared_decks
+
+    for deck in (context.folder, *shared_decks(context.folder)):
+        wake.stop_daemon(deck)
+
+
 def catch_up(context: DeckContext) -> None:
     """Start a daemon for jobs that are under way with none, or with that of an older release."""
     folder = context.folder

@@ -9,10 +9,11 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import integer
 from gpudeck.engine import wake
 from gpudeck.engine.actions import control
+from gpudeck.engine.actions.across_hosts import Shown, in_each_deck
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.lookup.job_ref import Ref, Refs, flatten_refs, ids_written_out
+from gpudeck.engine.lookup.job_ref import Ref, Refs, ids_written_out
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing
 from gpudeck.engine.model.job import Job, JobRow
@@ -57,9 +58,12 @@ class JobActions:
         return self._transition(jobs, lambda record: control.with_priority(record, priority))
 
     def retry(self, jobs: Sequence[Refs], fresh: bool) -> list[Job]:
+        fresh = api_values.switch("fresh", fresh)
+        return self._anywhere(jobs, lambda deck, named: deck._retry(named, fresh))
+
+    def _retry(self, jobs: Sequence[Ref], fresh: bool) -> list[Job]:
         from gpudeck.engine.actions.editing import prepare_fresh_retry
 
-        jobs, fresh = flatten_refs(jobs), api_values.switch("fresh", fresh)
         records = self._find.own(jobs)
         parents = {parent for record in records for parent in record.spec.parents}
         if gone := parents - self._store.read(lambda store: store.states(parents)).keys():
@@ -76,10 +80,15 @@ class JobActions:
     def edit(
         self, jobs: Sequence[Refs], command: Command | None, changes: Mapping[str, Any]
     ) -> list[Job]:
+        changes = api_values.keywords("options", changes)
+        command = api_values.optional("command", api_values.command, command)
+        return self._anywhere(jobs, lambda deck, named: deck._edit(named, command, changes))
+
+    def _edit(
+        self, jobs: Sequence[Ref], command: Command | None, changes: Mapping[str, Any]
+    ) -> list[Job]:
         from gpudeck.engine.actions.editing import prepare_edit
 
-        jobs, changes = flatten_refs(jobs), api_values.keywords("options", changes)
-        command = api_values.optional("command", api_values.command, command)
         records, intake = self._find.own(jobs), self._queuing().intake
         return self._change(
             jobs, prepare_edit(intake, self._context.folder, records, command, changes)
@@ -94,10 +103,16 @@ class JobActions:
         return self._listing.job(self._queuing().queue([draft._replace(key=None, sweep=None)])[0])
 
     def remove(self, jobs: Sequence[Refs]) -> list[Job]:
-        before = {job.id: job for job in self._listing.views(self._find.own(jobs))}
-        return [before[row.id] for row in self.remove_rows([list(before)])]
+        return self._anywhere(jobs, JobActions._remove)
 
     def remove_rows(self, jobs: Sequence[Refs]) -> list[JobRow]:
+        return self._anywhere(jobs, JobActions._remove_rows)
+
+    def _remove(self, jobs: Sequence[Refs]) -> list[Job]:
+        before = {job.id: job for job in self._listing.views(self._find.own(jobs))}
+        return [before[row.id] for row in self._remove_rows([list(before)])]
+
+    def _remove_rows(self, jobs: Sequence[Refs]) -> list[JobRow]:
         from gpudeck.engine.actions.cleanup import remove
 
         where = in_ids(self._find.own_ids(jobs))
@@ -120,7 +135,19 @@ class JobActions:
         wake.wake(self._context.folder)
 
     def _transition(self, jobs: Sequence[Refs], step: Callable[[Record], Record]) -> list[Job]:
-        return self._change(jobs, lambda record, _: step(record))
+        return self._anywhere(
+            jobs, lambda deck, named: deck._change(named, lambda record, _: step(record))
+        )
+
+    def _anywhere(
+        self, jobs: Sequence[Refs], action: Callable[[JobActions, Sequence[Ref]], list[Shown]]
+    ) -> list[Shown]:
+        """Act on jobs of this deck, and on the cluster jobs of other login nodes."""
+
+        def act(context: DeckContext, named: Sequence[Ref]) -> list[Shown]:
+            return action(JobActions(context, Listing(context)), named)
+
+        return in_each_deck(self._context, jobs, act)
 
     def _change(self, jobs: Sequence[Refs], change: control.Change) -> list[Job]:
         changed = control.apply(self._store, self._find.own_ids(jobs), change, self._warn)

@@ -26,6 +26,12 @@ class Submitted(NamedTuple):
     steps: list[SubmitStep]  # for every job, in order
     specs: Mapping[str, Spec]  # of those that are to run, by key
 
+    @property
+    def refs(self) -> list[str]:
+        """The names of the queued jobs, which stay in the deck of the host that first had them."""
+        deck = self.intake.store.deck
+        return [f"{deck.host}:{job}" if deck.visitor else str(job) for job in self.queued]
+
     def summary(self) -> str:
         """Count the jobs that will and will not run, by reason."""
 
@@ -44,7 +50,7 @@ class Submitted(NamedTuple):
     def plan(self) -> list[dict[str, Any]]:
         """Describe what would be done with each job, with secrets masked."""
         names = {step.job.key: step.job.name for step in self.steps}
-        plan = []
+        plan, deck = [], self.intake.store.deck
         for job, action, reason, earlier, _ in self.steps:
             spec = self.specs.get(job.key) or (earlier and earlier.spec)
             entry = {
@@ -54,6 +60,7 @@ class Submitted(NamedTuple):
                 "action": action,
                 "reason": reason,
                 "id": earlier.id if earlier and action != "queue" else None,
+                "host": deck.host if deck.visitor else None,
                 "after": [names[key] for key in dict.fromkeys(job.parents)],
                 "gpus": spec and spec.options.gpus,
                 "output": job.output,

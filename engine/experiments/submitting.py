@@ -11,6 +11,7 @@ from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
 from gpudeck.common.secrets import Secrets
 from gpudeck.engine.experiments.edits import edit_warning
+from gpudeck.engine.experiments.home_deck import intake_for
 from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.experiments.reading import read_jobs
 from gpudeck.engine.experiments.resubmission import SubmitStep, decide
@@ -44,7 +45,9 @@ def submit(
     try:
         jobs = read_jobs(intake, files, values, records_folder)
         named = _named(jobs, patterns)
-        submitted = _queue(intake, _with_upstream(jobs, named), named if force else set(), dry_run)
+        wanted, forced = _with_upstream(jobs, named), named if force else set()
+        with intake_for(intake, jobs) as chosen:
+            submitted = _queue(chosen, wanted, forced, dry_run)
     except UserError as error:  # it may quote a value that came from ${env.X}
         error.args = (Secrets(intake.submitter.environment).mask(str(error)),)
         raise

@@ -80,6 +80,11 @@ class Listing:
         stored = self._store.read(lambda store: store.rows(where))
         return [*(live_row(self._folder, row) for row in stored), *map(remote_row, elsewhere)]
 
+    def chosen(self, jobs: Sequence[Refs], state: States, group: str | None) -> list[JobRow]:
+        rows = self.rows(jobs, state, group, False, False)
+        more = map(remote_row, self.find.on_other_logins(jobs, state, group))
+        return list({row.ref: row for row in (*rows, *more)}.values())
+
     def counts(self, within: float, state: States) -> dict[str, int]:
         states = JobFilter.of(state, None).states or STATES
         since = time.time() - api_values.parsed("within", api_values.seconds, within)

@@ -9,6 +9,7 @@ from gpudeck.common.options import text
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_ref import JobRef, Ref, Refs, flatten_refs
+from gpudeck.engine.lookup.other_logins import of_newest_host, on_other_logins
 from gpudeck.engine.lookup.sources import found_in, job_sources, jobs_elsewhere
 from gpudeck.engine.model.state import STATES, State
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
@@ -64,6 +65,8 @@ class JobFinder:
                 if not (records := source.records_between(*ref.ids)):
                     raise UserError(f"There is no job {ref.text}.")
                 elsewhere += found_in(source, records)
+            elif named := self._named_elsewhere(ref):
+                elsewhere += named
             else:
                 here.append(ref.without_source() if ref.source == deck.host else ref)
         return here, elsewhere
@@ -88,6 +91,28 @@ class JobFinder:
         else:
             where = self._store.read(Reader.recent) if recent else "1"
         return where, [job for job in elsewhere if only.matches(job.record)]
+
+    def on_other_logins(
+        self, jobs: Sequence[Refs], state: str | Iterable[str] | None, group: str | None
+    ) -> list[FoundJob]:
+        """Return other login nodes' cluster jobs that a glob names, or with no refs, all."""
+        deck, only = self._store.deck, JobFilter.of(state, group)
+        # Their stored states may be out of date, so those are tested last.
+        pick = partial(select_ids, only=only._replace(states=()))
+        globs = [
+            JobRef(ref) for ref in flatten_refs(jobs) if isinstance(ref, str) and _is_glob(ref)
+        ]
+        choices = [[ref] for ref in globs] if jobs else [[]]
+        found = (job for refs in choices for job in on_other_logins(deck, partial(pick, refs=refs)))
+        return [job for job in found if only.matches(job.record)]
+
+    def _named_elsewhere(self, ref: JobRef) -> list[FoundJob]:
+        """Return the cluster jobs of other login nodes for a name that no job here has."""
+        known = "name = ?1 OR sweep = ?1 OR name GLOB ?1", _storable(ref.text)
+        if ref.ids or self._store.read(lambda store: store.any(*known)):
+            return []
+        found = on_other_logins(self._store.deck, partial(select_ids, refs=[ref]))
+        return found if _is_glob(ref.text) else of_newest_host(found)
 
     def each(self, where: str) -> Iterator[Record]:
         """Read this host's jobs a few at a time, holding no transaction open in between."""
@@ -154,6 +179,10 @@ def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = N
         ids = store.ids(f"{test} AND {where}", *values, *args)
         found.update(ids[-1:] if by_name else ids)
     return sorted(found)
+
+
+def _is_glob(word: str) -> bool:
+    return any(sign in word for sign in "*?[")
 
 
 def _storable(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from gpudeck.common.errors import suggest
 from gpudeck.engine.context import DeckContext
@@ -12,6 +13,7 @@ from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.lookup.job_ref import JobRef, Refs, flatten_refs
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing, States
+from gpudeck.engine.lookup.other_logins import on_other_logins
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.options import metric_choice
 from gpudeck.engine.model.report import Row
@@ -33,25 +35,31 @@ def report(
 ) -> Report:
     """Compare the named jobs, without those that were replaced unless they are named by id."""
     store, named = context.store, flatten_refs(refs)
-    replaced = set(store.read(Reader.successors))
+    gone = on_other_logins(context.folder, lambda reader: list(reader.successors()))
+    replaced = {
+        *map(str, store.read(Reader.successors)),
+        *(f"{j.host}:{j.record.id}" for j in gone),
+    }
     replaced_too = api_values.switch("all", replaced_too)
     by_id = any(JobRef.parse(ref).ids for ref in named)
     chosen = parse_select(api_values.optional("select", metric_choice, select) or "")
-    shown = set()
+    shown, asked = set[str](), [named] if refs else ()
 
     def jobs() -> Iterator[Job]:
-        for found in listing.found([named] if refs else (), state, group):
+        others = listing.find.on_other_logins(asked, state, group)
+        for found in chain(listing.found(asked, state, group), others):
             job = job_view(found)
-            if replaced_too or by_id or job.host or job.id not in replaced:
-                shown.add(job.id)
+            if job.ref not in shown and (replaced_too or by_id or job.ref not in replaced):
+                shown.add(job.ref)
                 if chosen and job.kind != "eval":
                     best = best_by(chosen, job, JobFolder(found.deck, job.id))
                     job = job._replace(best=best or job.best)
                 yield job
 
     def scorers() -> Iterator[Job]:
-        done = store.read(lambda reader: reader.ids("kind = 'eval' AND state = 'done'"))
-        return listing.jobs([[job for job in done if job in shown or job not in replaced]])
+        here = listing.jobs([store.read(_evaluations)])
+        done = chain(here, map(job_view, on_other_logins(context.folder, _evaluations)))
+        return (job for job in done if job.ref in shown or job.ref not in replaced)
 
     runs = compare(jobs(), scorers, time.time(), chosen)
     if not (chosen and runs):
@@ -61,6 +69,10 @@ def report(
         hint = suggest(chosen.metric, names)
         context.warn(f"No run has the metric '{chosen.metric}', so they are not ranked.{hint}")
     return runs
+
+
+def _evaluations(store: Reader) -> list[int]:
+    return store.ids("kind = 'eval' AND state = 'done'")
 
 
 def _metric_names(run: Row) -> list[str]:

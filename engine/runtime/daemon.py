@@ -26,7 +26,7 @@ IDLE_EXIT = 60.0
 
 
 def main() -> None:
-    deck, lock = DeckFolder(sys.argv[1]), int(sys.argv[2])
+    deck, lock = DeckFolder(sys.argv[1], *sys.argv[3:]), int(sys.argv[2])
     reset_signals()
     lift_own_limits()
     if not allocation_id():  # a `taskset` of whoever started us is not the deck's size

@@ -10,7 +10,7 @@ import sqlite3
 import time
 from _thread import RLock
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from gpudeck.common.errors import UserError
@@ -18,6 +18,8 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import JobFolder, read_json
 from gpudeck.engine.store.queries import Reader
 from gpudeck.engine.store.schema import MIGRATIONS, VERSION
+from gpudeck.engine.store.sharing import change_log
+from gpudeck.engine.store.sharing.turn import Turn, TurnLost
 from gpudeck.engine.store.writes import Transaction
 
 T = TypeVar("T")
@@ -64,6 +66,8 @@ class Store:
         """Call a function with one consistent view of the store, and return its result."""
 
         def attempt() -> T:
+            if change_log.is_shared(self.deck):
+                self._follow_other_hosts()
             connection = self._connect()
             connection.execute("BEGIN")
             try:
@@ -74,22 +78,16 @@ class Store:
 
         return self._run(attempt)
 
-    def write(self, function: Callable[[Transaction], T]) -> T:
-        """Call a function under the write lock, and commit its changes unless it raises."""
+    def write(self, function: Callable[[Transaction], T], *, facts_only: bool = False) -> T:
+        """Call a function under the write lock, and commit its changes unless it raises.
+
+        Facts are this host's own, so with `facts_only` it does not wait for other hosts.
+        """
 
         def attempt() -> T:
             self._connect()  # may stop an older daemon, which needs the lock to finish its pass
-            with self._write_lock():
-                connection = self._connect()
-                connection.execute("BEGIN IMMEDIATE")
-                transaction = Transaction(connection, self.deck)
-                try:
-                    result = function(transaction)
-                    transaction.commit()
-                except BaseException:
-                    transaction.roll_back()
-                    raise
-                return result
+            with self._write_lock(), nullcontext() if facts_only else self._turn() as turn:
+                return self._transact(function, turn)
 
         return self._run(attempt)
 
@@ -112,6 +110,53 @@ class Store:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
+
+    def _transact(self, function: Callable[[Transaction], T], turn: Turn | None) -> T:
+        connection = self._connect()
+        connection.execute("BEGIN IMMEDIATE")
+        transaction = Transaction(connection, self.deck, turn)
+        try:
+            if turn:
+                transaction.follow_log()
+            result = function(transaction)
+            transaction.commit()
+        except BaseException:
+            transaction.roll_back()
+            raise
+        return result
+
+    def _follow_other_hosts(self) -> None:
+        """Take in what other hosts have changed. That needs no turn, so none can hold it up."""
+        known = change_log.Position(*Reader(self._connect()).fact(change_log.POSITION, ()))
+        # On a full disk, what we have can still be read.
+        with suppress(sqlite3.OperationalError, OSError):
+            if change_log.read(self.deck, known).end != known:
+                with self._write_lock():
+                    self._transact(Transaction.follow_log, None)
+
+    @contextmanager
+    def _turn(self) -> Iterator[Turn | None]:
+        """Keep other hosts from writing, if the deck is shared with any."""
+        if not change_log.is_shared(self.deck):
+            if self.deck.visitor:
+                raise StoreError(f"The deck of {self.deck.host} is closed to other hosts.")
+            yield None
+            return
+        turn = Turn(self.deck)
+        if not turn.take(LOCK_TIMEOUT):
+            raise StoreError(
+                f"Another login node has held {self.deck.path} for a minute. Try again later. If "
+                f"no gpudeck runs on any, delete {self.deck.shared}."
+            )
+        try:
+            yield turn
+        except TurnLost:
+            raise StoreError(
+                "This command stood still for so long that another login node went ahead. "
+                "Run it again."
+            ) from None
+        finally:
+            turn.give_back()
 
     def _run(self, attempt: Callable[[], T]) -> T:
         with self._threads:
@@ -136,9 +181,10 @@ class Store:
                 if not replaced and os.stat(self.path).st_ino == self._inode:
                     return self._connection
             self.close()
-        if not os.path.isdir(self.deck.submitters):
+        if not (self.deck.visitor or os.path.isdir(self.deck.submitters)):
             self.deck.create()
-        names = [name[6:-3] for name in os.listdir(self.deck.path) if name.startswith("store-")]
+        files = os.listdir(self.deck.databases)
+        names = [name[6:-3] for name in files if name.startswith("store-")]
         self._generation = max((int(name) for name in names if name.isdecimal()), default=1)
         return self._open()
 
@@ -167,14 +213,14 @@ class Store:
         if version > VERSION:
             raise StoreError(f"{self.path} was written by a newer gpudeck. Upgrade this one.")
         if version == 0:  # WAL needs shared memory, which a network file system cannot give
-            mode = "DELETE" if on_network_file_system(self.deck.path) else "WAL"
+            mode = "DELETE" if on_network_file_system(self.deck.databases) else "WAL"
             connection.execute(f"PRAGMA journal_mode = {mode}").fetchall()
         connection.execute("BEGIN IMMEDIATE")
         for statements in MIGRATIONS[version:]:
             for statement in statements:
                 connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {VERSION}")
-        if version == 0:
+        if version == 0 and not self.deck.visitor:  # whose copy is filled from the change log
             self._rebuild(Transaction(connection, self.deck))
         connection.execute("COMMIT")
 
@@ -245,7 +291,7 @@ class Store:
         )
 
     def _path(self, generation: int) -> str:
-        return f"{self.deck.path}/store-{generation}.db"
+        return f"{self.deck.databases}/store-{generation}.db"
 
 
 def try_lock(descriptor: int) -> bool:

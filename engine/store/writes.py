@@ -26,6 +26,8 @@ from gpudeck.engine.store.queries import (
     to_columns,
     waiting_for,
 )
+from gpudeck.engine.store.sharing import change_log
+from gpudeck.engine.store.sharing.turn import Turn, TurnLost
 
 _PUT = (
     f"INSERT OR REPLACE INTO jobs ({ROW_COLUMNS}, key, submitter, for_slurm, revision, record)"
@@ -49,9 +51,14 @@ class Transaction(Reader):
     It keeps dependants settled, and each changed record mirrored in its job folder.
     """
 
-    def __init__(self, connection: sqlite3.Connection, deck: DeckFolder) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, deck: DeckFolder, turn: Turn | None = None
+    ) -> None:
         super().__init__(connection)
         self.deck = deck
+        self._turn = turn  # held if the deck is shared with other hosts
+        self._cluster: str | None = None  # whose other hosts it is to be shared with
+        self._removed: list[int] = []
         self.now = time.time()
         self._revision: int | None = None
         self._changed: dict[int, tuple[str, bool]] = {}  # the JSON, and whether it is unfinished
@@ -137,7 +144,38 @@ class Transaction(Reader):
 
     def remove(self, ids: Iterable[int]) -> None:
         """Forget jobs. The caller deletes their folders once this is committed."""
-        ids, self._verdict = list(ids), None
+        self._removed += (ids := list(ids))
+        self._delete(ids)
+
+    def share(self, cluster: str) -> None:
+        """Open the deck to the other login nodes of this cluster."""
+        if not self.deck.visitor and change_log.cluster_of(self.deck) != cluster:
+            self._cluster = cluster
+
+    def follow_log(self) -> None:
+        """Take in the jobs that other hosts have changed, from their folders."""
+        known = change_log.Position(*self.fact(change_log.POSITION, ()))
+        news = change_log.read(self.deck, known)
+        if news.end == known:
+            return
+        if self.deck.visitor and news.end.log != known.log:
+            self._delete(self.ids())
+        gone = list(news.removed)
+        for job in sorted(news.changed):
+            folder = JobFolder(self.deck, job)
+            with suppress(FileNotFoundError):
+                os.listdir(folder.path)  # which makes an NFS client forget the older job.json
+            if record := folder.read():
+                self.put(record, mirror=False)
+            elif self.deck.visitor:
+                gone.append(job)
+        if gone:
+            self._delete(gone)
+        self.set_fact("last_id", max([self.fact("last_id", 0), *news.changed, *news.removed]))
+        self.set_fact(change_log.POSITION, news.end)
+
+    def _delete(self, ids: list[int]) -> None:
+        self._verdict = None
         self._db.execute(f"DELETE FROM jobs WHERE {in_ids(ids)}")
         self._db.execute(f"DELETE FROM needs WHERE {in_ids(ids, 'job')}")
         self.set_fact("removed_at", self._next_revision())
@@ -183,14 +221,27 @@ class Transaction(Reader):
         if self._diverged or (self._changed and self.fact("diverged") is None):
             self.set_fact("diverged", sorted({*self.diverged(), *self._diverged}))
         for job, (data, unfinished) in self._changed.items():
+            self._confirm_turn()
             self._mirrored.append(job)
             self._mirror(job, data, unfinished)
+        if self._cluster is not None:
+            self._confirm_turn()
+            ids = {*self.ids(), self.fact("last_id", 0)}  # so that no visitor uses an id again
+            self.set_fact(change_log.POSITION, change_log.begin(self.deck, self._cluster, ids))
+        elif self._turn and (self._changed or self._removed):
+            self._confirm_turn()
+            size = change_log.append(self.deck, self._changed, self._removed)
+            self.set_fact(change_log.POSITION, (self.fact(change_log.POSITION)[0], size))
         self._db.execute("COMMIT")
 
     def roll_back(self) -> None:
         """Undo the transaction, in the job folders too."""
         if self._db.in_transaction:
             self._db.execute("ROLLBACK")
+        try:
+            self._confirm_turn()
+        except (TurnLost, OSError):  # the folders may be another host's by now
+            return
         for job in self._added:
             folder = JobFolder(self.deck, job).path
             for path in (f"{folder}/job.json", f"{self.deck.unfinished}/{job}"):
@@ -202,6 +253,12 @@ class Transaction(Reader):
             with suppress(OSError, sqlite3.Error):
                 for job, data, state in self.select("id, record, state", in_ids(self._mirrored)):
                     self._mirror(job, data, state not in ENDED)
+                if self._turn:  # another host may have read what was not to be
+                    change_log.append(self.deck, self._mirrored, ())
+
+    def _confirm_turn(self) -> None:
+        if self._turn:
+            self._turn.confirm()
 
     def _mirror(self, job: int, data: str, unfinished: bool) -> None:
         folder = JobFolder(self.deck, job)

@@ -135,6 +135,11 @@ class Intake:
             values.setdefault("name", draft.kind)
         runnable.check_lengths(commands.argv(spec), spec.options.env)
         spec = spec._replace(options=JobOptions(**values))
+        if spec.is_local and (deck := self.store.deck).visitor:
+            raise UserError(
+                f"'{spec.options.name}' would run on {deck.host} itself. Log in there.",
+                key="target",
+            )
         checker = self._checker(spec.options.target)
         spec = checker.check(spec, wants_gpu)
         if spec.backend is not None and spec.options.gpus and (memory := checker.gpu_memory(spec)):

@@ -78,6 +78,12 @@ class Target(Protocol):
     def daemon_step(self, deck: DeckFolder, launcher: Launcher) -> DaemonStep:
         """Return the step that starts, follows and ends this target's attempts."""
 
+    def cluster_name(self, deck: DeckFolder, environment: Mapping[str, str]) -> str | None:
+        """Name the cluster that a shell reaches, in the same way on each of its login nodes."""
+
+    def adopt(self, store: Transaction, environment: Mapping[str, str]) -> None:
+        """Store what a daemon needs in order to reach the target as this shell does."""
+
     def cancel_without_daemon(self, record: Record) -> None:
         """Do what can be done to stop another host's job, as that host may be down."""
 

@@ -88,8 +88,8 @@ def _word(argument):
 
 def shut_down(home):
     """End every job and daemon under a home."""
-    for path in Path(home).glob("*/jobs"):
-        folder = DeckFolder(str(path.parent))
+    folders = [DeckFolder(str(path.parent)) for path in Path(home).glob("*/jobs")]
+    for folder in folders:
         with pytest.MonkeyPatch.context() as patch, suppress(UserError):
             patch.setenv("GPUDECK_HOST", folder.host)
             with Deck(home, warn=lambda message: None) as deck:
@@ -98,7 +98,11 @@ def shut_down(home):
                         deck.cancel(rows)
                 deck.wait_rows(timeout=60)
         wake.stop_daemon(folder)
-        shutil.rmtree(folder.runtime(), ignore_errors=True)
+    for folder in folders:
+        visitors = {"", *(other.host for other in folders)} - {folder.host}
+        for seen in (folder._replace(visitor=visitor) for visitor in visitors):
+            wake.stop_daemon(seen)
+            shutil.rmtree(seen.runtime(), ignore_errors=True)
 
 
 @pytest.fixture

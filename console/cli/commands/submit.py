@@ -26,7 +26,7 @@ def run(arguments: Arguments) -> int:
         if arguments.flags.get("json"):
             print_json([])
         return 0
-    return print_queued(deck, submitted.queued, arguments, many=True)
+    return print_queued(deck, submitted.refs, arguments, many=True)
 
 
 def submit_typed(deck: Deck, arguments: Arguments, *, dry_run: bool) -> list[Job] | Preview:
@@ -38,7 +38,7 @@ def submit_typed(deck: Deck, arguments: Arguments, *, dry_run: bool) -> list[Job
     )
     if not submitted.specs:
         raise UserError(submitted.summary())
-    return submitted.preview(warnings) if dry_run else deck.jobs(submitted.queued)
+    return submitted.preview(warnings) if dry_run else deck.jobs(submitted.refs)
 
 
 def _options(arguments: Arguments) -> dict[str, Any]:

@@ -13,8 +13,8 @@ TIMED_OUT = 124
 
 def wait(arguments: Arguments) -> int:
     deck, filters = open_deck(), arguments.pick(FILTERS)
-    jobs = deck.rows(*arguments.words, **filters) if arguments.words or filters else None
-    if "group" in filters and not deck.rows(group=filters["group"]):
+    jobs = deck.chosen(*arguments.words, **filters) if arguments.words or filters else None
+    if "group" in filters and not deck.chosen(group=filters["group"]):
         raise UserError(f"No job is in the group '{filters['group']}'.")
     scope = () if jobs is None else (jobs,)
     if held := deck.rows(*scope, state="held"):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
     from gpudeck.engine.store.store import Store
+    from gpudeck.engine.store.writes import Transaction
     from gpudeck.engine.supervisor.launcher import Launcher
     from gpudeck.engine.targets.base import Checker, SubmitContext
 
@@ -37,6 +38,12 @@ class LocalTarget:
         from gpudeck.engine.targets.local.runner import LocalRunner
 
         return LocalRunner(deck, launcher)
+
+    def cluster_name(self, deck: DeckFolder, environment: Mapping[str, str]) -> None:
+        """Return nothing, as no other host can run this machine's jobs."""
+
+    def adopt(self, store: Transaction, environment: Mapping[str, str]) -> None:
+        """Store nothing, as the daemon is on this machine."""
 
     def cancel_without_daemon(self, record: Record) -> None:
         """Do nothing, as only its own host can signal it."""

@@ -20,6 +20,7 @@ from gpudeck.engine.store.queries import FOR_CLUSTER
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.base import SubmitContext
 from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables, for_submitting
+from gpudeck.engine.targets.slurm.identity import cluster_name
 from gpudeck.engine.targets.slurm.script import resources
 
 _LOCAL_ONLY = {
@@ -33,6 +34,7 @@ class SlurmChecker:
 
     def __init__(self, context: SubmitContext) -> None:
         self._context = context
+        self._cluster: str | None = None
 
     def shares_our_programs(self, options: JobOptions) -> bool:
         """Say no for a target with set-up lines, which may bring programs that we lack."""
@@ -55,6 +57,9 @@ class SlurmChecker:
             raise UserError(problem, key="sbatch")
         if warning := context.once(asked, lambda: ask_slurm(options, config, environment)):
             context.warn(warning)
+        self._cluster = context.once(
+            "cluster", lambda: cluster_name(context.store.deck, environment)
+        )
         if config.prefetch and spec.backend is not None:
             if inputs := context.memo.pop(HUB_INPUTS, None):
                 _prefetch(spec, inputs, context.environment(options))
@@ -69,6 +74,8 @@ class SlurmChecker:
     def admit(self, store: Transaction) -> None:
         if not adopt_cluster(store, self._context.submitter.environment):
             raise UserError("This deck has jobs on another cluster. Use another GPUDECK_HOME.")
+        if self._cluster is not None:
+            store.share(self._cluster)
 
     def _config(self, options: JobOptions) -> SlurmConfig:
         name, targets = options.target or "slurm", self._context.settings.targets

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
     from gpudeck.engine.store.store import Store
+    from gpudeck.engine.store.writes import Transaction
     from gpudeck.engine.supervisor.launcher import Launcher
     from gpudeck.engine.targets.base import Checker, SubmitContext
     from gpudeck.engine.targets.job_source import JobSource
@@ -56,6 +57,16 @@ class SlurmTarget:
         from gpudeck.engine.targets.slurm.runner import SlurmRunner
 
         return SlurmRunner(deck)
+
+    def cluster_name(self, deck: DeckFolder, environment: Mapping[str, str]) -> str | None:
+        from gpudeck.engine.targets.slurm.identity import cluster_name
+
+        return cluster_name(deck, environment)
+
+    def adopt(self, store: Transaction, environment: Mapping[str, str]) -> None:
+        from gpudeck.engine.targets.slurm.checks import adopt_cluster
+
+        adopt_cluster(store, environment)
 
     def cancel_without_daemon(self, record: Record) -> None:
         from gpudeck.engine.targets.slurm.client import SlurmError, call

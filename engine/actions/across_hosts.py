@@ -1,0 +1,68 @@
+"""Takes an action to the deck of each job that it names, which may be another login node's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from gpudeck.common.errors import UserError
+from gpudeck.engine.context import DeckContext
+from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.lookup.job_ref import Ref, Refs, flatten_refs, ids_written_out
+from gpudeck.engine.lookup.selection import JobFinder
+from gpudeck.engine.lookup.visits import visit
+from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.store.sharing.change_log import is_shared
+from gpudeck.engine.targets.job_source import FoundJob
+
+Shown = TypeVar("Shown", Job, JobRow)
+Action = Callable[[DeckContext, Sequence[Ref]], list[Shown]]
+
+
+def in_each_deck(context: DeckContext, jobs: Sequence[Refs], action: Action[Shown]) -> list[Shown]:
+    """Call the action with each deck and its jobs. Raise only if every deck refuses."""
+    named, find = flatten_refs(jobs), JobFinder(context.store)
+    refs, elsewhere = find.by_source(named)
+    if not (elsewhere and all(map(_may_change, elsewhere))):
+        return action(context, named)  # which refuses any job that it cannot reach
+    words = {job.removeprefix("#") for job in named if isinstance(job, str)}
+    by_deck: dict[DeckFolder, list[Ref]] = {}
+    # An id that the user typed stays text, as it counts for more than one that was looked up.
+    typed = ids_written_out(named)
+    if own := [str(job) if job in typed else job for job in find.ids(refs)]:
+        by_deck[context.folder] = [*own]
+    for deck, job in ((found.deck, found.record.id) for found in elsewhere):
+        by_deck.setdefault(deck, []).append(str(job) if f"{deck.host}:{job}" in words else job)
+    changed: list[Shown] = []
+    errors: list[UserError] = []
+    for deck, ids in by_deck.items():
+        try:
+            changed += _visit(deck, context, ids, action) if deck.visitor else action(context, ids)
+        except UserError as error:
+            errors.append(error)
+    if not changed:
+        raise errors[0]
+    for refusal in errors:
+        context.warn(str(refusal))
+    return changed
+
+
+def _may_change(job: FoundJob) -> bool:
+    managed = job.source is not None and job.source.managed
+    return managed and not job.record.spec.is_local and is_shared(job.deck)
+
+
+def _visit(
+    deck: DeckFolder, own: DeckContext, ids: list[Ref], action: Action[Shown]
+) -> list[Shown]:
+    def with_host(message: str) -> str:
+        return re.sub(r"(#|gpudeck retry )(?=\d)", lambda m: f"{m[1]}{deck.host}:", message)
+
+    numbers = [int(str(job)) for job in ids]
+    try:
+        with visit(deck, lambda message: own.warn(with_host(message)), numbers) as context:
+            return [job._replace(host=deck.host) for job in action(context, ids)]
+    except UserError as error:
+        error.args = (with_host(str(error)),)
+        raise

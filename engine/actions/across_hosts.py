@@ -30,8 +30,8 @@ def in_each_deck(context: DeckContext, jobs: Sequence[Refs], action: Action[Show
     by_deck: dict[DeckFolder, list[Ref]] = {}
     # An id that the user typed stays text, as it counts for more than one that was looked up.
     typed = ids_written_out(named)
-    if own := [str(job) if job in typed else job for job in find.ids(refs)]:
-        by_deck[context.folder] = [*own]
+    for job in find.ids(refs):
+        by_deck.setdefault(context.folder, []).append(str(job) if job in typed else job)
     for deck, job in ((found.deck, found.record.id) for found in elsewhere):
         by_deck.setdefault(deck, []).append(str(job) if f"{deck.host}:{job}" in words else job)
     changed: list[Shown] = []

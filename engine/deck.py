@@ -108,10 +108,28 @@ class Deck:
         only: str | Sequence[str] | None = None,
         set: Mapping[str, Any] | None = None,
         save_dir: StrPath | None = None,
+        arguments: Sequence[str] = (),
+        **options: Any,
     ) -> list[Job]:
-        """Queue experiment files, all or nothing, and return the jobs that were queued now."""
+        """Queue experiment files, all or nothing, and return the jobs that were queued now.
+
+        Batch scripts take `arguments` and job options instead, and give a job for each array task.
+        """
+        drafts = self.script_drafts(paths, arguments, options)
+        unfit = (only, set, save_dir) if drafts else (arguments, options)
+        if any(unfit):
+            names = "only, set and save_dir" if drafts else "Arguments and job options"
+            raise UserError(f"{names} are for {'experiment files' if drafts else 'batch scripts'}.")
+        if drafts:
+            return self.jobs(self.queue(drafts))
         done = self.submit_files(paths, force=force, only=only, set=set, save_dir=save_dir)
         return self.jobs(done.refs)
+
+    def script_drafts(
+        self, paths: Sequence[StrPath], arguments: Sequence[str], options: Mapping[str, Any]
+    ) -> list[Draft]:
+        """Return a draft for each of these batch scripts, or none if they are other files."""
+        return self._queuing.script_drafts(paths, arguments, options)
 
     def submit_files(
         self,
@@ -147,6 +165,10 @@ class Deck:
     def preview_draft(self, draft: Draft) -> Preview:
         """Check a draft as `queue` does, and queue nothing."""
         return self._queuing.preview(draft)
+
+    def plan(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
+        """Check drafts as `queue` does, and describe their jobs as `submit --dry-run` does."""
+        return self._queuing.plan(drafts)
 
     def explain(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
         """Check backend jobs, and return the plan of each, as `--dry-run` prints it."""

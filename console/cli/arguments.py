@@ -68,6 +68,7 @@ class Command(NamedTuple):
     notes: str = ""
     completer: options.Completer = ()  # for the words that follow no flag
     takes_command: bool = False  # its first plain word begins a command, as `--` would
+    takes_arguments: bool = False  # after its words, `--` begins arguments to hand on
     for_backend: bool = False  # a switch may be followed by true or false
     passes_on: bool = False  # it takes flags that it does not declare
     drafts: Callable[["Deck", Arguments], list["Draft"]] | None = (
@@ -118,7 +119,8 @@ def parse(name: str, command: Command, argv: Sequence[str]) -> Arguments:
     while rest:
         word = rest.pop()
         if word == "--" or (command.takes_command and not _is_flag(word)):
-            target = found.command if command.takes_command else found.words
+            apart = command.takes_command or (command.takes_arguments and found.words)
+            target = found.command if apart else found.words
             target += reversed(rest) if word == "--" else [word, *reversed(rest)]
             break
         if not _is_flag(word):

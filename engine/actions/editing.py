@@ -64,6 +64,8 @@ def prepare_edit(
             intakes[old.submitter] = new_intake(ShellEnvironment.load(deck, old.submitter))
         intake = intakes[old.submitter]
         (spec,) = intake.check([draft])
+        if old.script and spec.script and spec.script.path != old.script.path:
+            raise UserError("A job keeps its batch script, and only its arguments can change.")
         spec = spec._replace(submitter=old.submitter, terminal=old.terminal)
         if (spec.options.snapshot, spec.options.cwd) == (old.options.snapshot, old.options.cwd):
             specs[record.id] = spec._replace(snapshot=old.snapshot)
@@ -91,7 +93,15 @@ def _draft_of(spec: Spec) -> Draft:
     """Return the draft that would give this spec again."""
     command = spec.command[-1] if spec.shell else spec.command
     kept = spec.needs, spec.sweep, spec.params, spec.key, spec.experiment
-    return Draft(command or None, spec.options.given(), spec.kind, spec.backend, None, *kept)
+    return Draft(
+        command or None,
+        spec.options.given(),
+        spec.kind,
+        spec.backend,
+        None,
+        *kept,
+        script=spec.script,
+    )
 
 
 def _with_spec(record: Record, spec: Spec | None, hold: bool | None, store: Reader) -> Record:

@@ -35,7 +35,17 @@ class Queuing:
 
     def queue(self, drafts: Sequence[Draft]) -> list[int]:
         intake = self.intake()
-        return [record.id for record in intake.queue(intake.check(_checked_drafts(drafts)))]
+        specs = intake.check(intake.with_tasks(_checked_drafts(drafts)))
+        return [record.id for record in intake.queue(specs)]
+
+    def script_drafts(
+        self, paths: Sequence[object], arguments: object, options: Mapping[str, Any]
+    ) -> list[Draft]:
+        from gpudeck.engine.submission.scripts import script_drafts
+
+        files = [api_values.parsed("path", text, path) for path in paths]
+        words = api_values.parsed("arguments", api_values.command, arguments) if arguments else []
+        return script_drafts(files, words, api_values.keywords("options", options))
 
     def backend(self, kind: str, arguments: Mapping[str, Any], options: Mapping[str, Any]) -> int:
         arguments = api_values.keywords("arguments", arguments)
@@ -46,9 +56,33 @@ class Queuing:
 
         warnings: list[str] = []
         intake = self.intake(warn=warnings.append)
-        options = intake.check([checked_draft(draft)])[0].options
+        options = intake.check(intake.with_tasks([checked_draft(draft)])[:1])[0].options
         environment = masked_variables(intake.environment(options))
         return Preview(options.cwd or "", options.gpus or 0, environment, tuple(warnings))
+
+    def plan(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
+        from gpudeck.engine.jobs.commands import argv, command_line
+        from gpudeck.engine.jobs.masking import secrets_in
+
+        intake, plan = self.intake(), []
+        for spec in intake.check(intake.with_tasks(_checked_drafts(drafts))):
+            options = spec.options
+            entry = {
+                "name": options.name,
+                "group": options.group,
+                "kind": spec.kind,
+                "action": "queue",
+                "reason": "new",
+                "id": None,
+                "after": [f"#{job}" for job in spec.parents],
+                "gpus": options.gpus,
+                "output": options.output,
+                "command": argv(spec),
+                "command_line": command_line(spec),
+                "params": spec.params,
+            }
+            plan.append(secrets_in(spec, intake.submitter.environment).mask(entry))
+        return plan
 
     def explain(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
         from gpudeck.backends.protocol.backend import DRY_RUN

@@ -19,7 +19,8 @@ from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission.sweeps import Point, grid
 
 TOP_KEYS = ("group", "output", "vars", "defaults", "jobs")
-ACTIONS = ("run", *KINDS)
+COMMANDS = ("run", "script")
+ACTIONS = (*COMMANDS, *KINDS)
 OWN_NAMES = ("output", "gpus")  # `${output}` and `${gpus}`
 NOT_DEFAULTS = ("name", "output")
 JOB_NAME = r"\w[\w.+=@-]*"
@@ -150,7 +151,9 @@ def _definition(jobs: Section, name: str, defaults: Section) -> JobDefinition:
         raise jobs.error(f"'{name}' {has}. Give it exactly one of {', '.join(ACTIONS)}.", name)
     if kinds == ["run"] and not isinstance(parsed_value(written["run"]), str | list | bool):
         raise written.error("'run' takes a shell string or a list of arguments.", "run")
-    if kinds != ["run"] and not isinstance(written[kinds[0]], Section | str):
+    if kinds == ["script"] and not isinstance(parsed_value(written["script"]), str | list):
+        raise written.error("'script' takes a batch script's path and arguments.", "script")
+    if kinds[0] not in COMMANDS and not isinstance(written[kinds[0]], Section | str):
         raise written.error(f"'{kinds[0]}' must hold its options, as 'name: value'.", kinds[0])
     sweep, prune = _sweep(written)
     if prune and not sweep:

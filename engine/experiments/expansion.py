@@ -21,7 +21,7 @@ from gpudeck.common.scalars import (
     resolve_parameters,
     resolve_scalars,
 )
-from gpudeck.common.words import as_word
+from gpudeck.common.words import as_word, split
 from gpudeck.engine.experiments.definitions import OWN_NAMES, Experiment, JobDefinition
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.experiments.fingerprints import fingerprint
@@ -37,6 +37,7 @@ from gpudeck.engine.experiments.plan import (
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.experiments.scope import Scope, UnknownName
 from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.model.batch_script import BatchScript
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.options import JobOptions, label
@@ -213,6 +214,10 @@ class _Job:
             options["cwd"] = "~"
         options = resolve_options(JobOptions, options)
         options.update(own)
+        if kind == "script":
+            words = action if isinstance(action, list) else split(as_word(action), key="command")
+            command = [as_word(word) for word in fill_all(words, scope)]
+            return Draft(command, options, script=BatchScript())
         if kind == "run":
             if isinstance(action, list):
                 return Draft([as_word(word) for word in fill_all(action, scope)], options)

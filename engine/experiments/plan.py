@@ -32,6 +32,7 @@ class PlannedJob(NamedTuple):
     links: tuple[PlannedDependency, ...] = ()
     family: str | None = None  # another name that `--only` knows it by
     recorded: Callable[[], bool] | None = None  # whether a file outside the deck says it is done
+    script_text: str | None = None  # a digest of its batch script
 
     @property
     def name(self) -> str:
@@ -48,7 +49,7 @@ class PlannedJob(NamedTuple):
     @property
     def placement(self) -> str:
         """A digest of where, when and on what it runs."""
-        return digest(self.draft.options, self.links)
+        return digest(self.draft.options, self.links, *filter(None, [self.script_text]))
 
     @property
     def parents(self) -> list[str]:

@@ -17,6 +17,7 @@ from gpudeck.engine.experiments.exponents import plan_either_spelling
 from gpudeck.engine.experiments.mergekit import merge_job
 from gpudeck.engine.experiments.plan import PlannedJob, in_order
 from gpudeck.engine.experiments.recipes import recipe_job
+from gpudeck.engine.experiments.scripts import with_script_tasks
 from gpudeck.engine.experiments.swift.files import read_experiments
 from gpudeck.engine.experiments.swift.jobs import swift_jobs
 from gpudeck.engine.model.draft import Draft
@@ -54,7 +55,7 @@ def read_jobs(
             budget,
             partial(_any_in_deck, intake),
         )
-        jobs += with_pools(planned)
+        jobs += with_script_tasks(list(with_pools(planned)), intake)
 
     used = {path for job in jobs if (path := _config_of(job))}
     for document in documents:

@@ -39,6 +39,10 @@ def experiment_schema() -> Schema:
             "description": "A command: a string runs in the shell, and a list is its arguments",
             "type": ["string", "array", "boolean"],
         },
+        "script": {
+            "description": "A Slurm batch script and its arguments, run as sbatch would run it",
+            "type": ["string", "array"],
+        },
         **{kind: _backend(kind) for kind in KINDS},
         "sweep": {"description": "A grid, or a list of points", "anyOf": [grid, points]},
         "prune": {"$ref": "#/definitions/prune"},

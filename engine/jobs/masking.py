@@ -21,26 +21,31 @@ def secrets_of(deck: DeckFolder, spec: Spec) -> Secrets:
 
     For a run that we did not start, our own environment stands in: it likely had the same tokens.
     """
-    environment: Mapping[str, str] = os.environ
     if spec.submitter:
         with suppress(UserError):
-            environment = ShellEnvironment.load(deck, spec.submitter).environment
-    return secrets_in(spec, environment)
+            submitter = ShellEnvironment.load(deck, spec.submitter)
+            script = submitter.scripts.get(spec.script.path, "") if spec.script else ""
+            return secrets_in(spec, submitter.environment, script)
+    return secrets_in(spec, os.environ)
 
 
-def secrets_in(spec: Spec, environment: Mapping[str, str]) -> Secrets:
-    """Return the secrets in this environment, and in the job's command and options."""
+def secrets_in(spec: Spec, environment: Mapping[str, str], script: str = "") -> Secrets:
+    """Return the secrets in this environment, and in the job's command, options and script."""
     options = spec.options
-    typed = command_line(spec), options.resume_args or "", *options.sbatch
+    typed = command_line(spec), options.resume_args or "", *options.sbatch, script
     return Secrets(environment, options.variables(), texts=typed)
 
 
-def note_secrets(folder: AttemptFolder, spec: Spec, environment: Mapping[str, str]) -> Secrets:
+def note_secrets(
+    folder: AttemptFolder, spec: Spec, environment: Mapping[str, str], script: str = ""
+) -> Secrets:
     """Write an attempt's secrets beside its log, and return them.
 
     The log outlasts the job's tokens if the job is edited or retried afresh.
     """
-    secrets = secrets_in(spec, {k: v for k, v in environment.items() if k != TOKEN_VARIABLE})
+    secrets = secrets_in(
+        spec, {k: v for k, v in environment.items() if k != TOKEN_VARIABLE}, script
+    )
     if secrets.values:
         with suppress(OSError):
             folder.write("secrets", secrets.values)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpudeck.common.options import integer
 from gpudeck.common.strict_json import read_number
+from gpudeck.engine.model.batch_script import BatchScript
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.options import JobOptions
@@ -41,6 +42,7 @@ class Spec(NamedTuple):
     terminal: str | None = None  # for `gpudeck shell`: the identity of the waiting client
     key: str | None = None  # what an experiment file knows this job by, across submissions
     experiment: ExperimentFacts = ExperimentFacts()  # stored under the key "extra"
+    script: BatchScript | None = None
 
     @property
     def is_local(self) -> bool:
@@ -50,7 +52,11 @@ class Spec(NamedTuple):
     def wants_snapshot(self) -> bool:
         """Whether its code is to be frozen, as that of a sweep's commands is by default."""
         asked = self.options.snapshot
-        return bool(self.sweep and self.backend is None) if asked is None else asked
+        return (
+            bool(self.sweep and self.backend is None and not self.script)
+            if asked is None
+            else asked
+        )
 
     @property
     def parents(self) -> tuple[int, ...]:
@@ -129,6 +135,8 @@ class Record(NamedTuple):
             "options": self.spec.options.given(),
             "needs": [_given(need) for need in self.spec.needs],
         }
+        if self.spec.script:
+            spec["script"] = self.spec.script.to_json()
         if facts := spec.pop("experiment", None):
             spec["extra"] = facts.to_json()
         return {
@@ -151,6 +159,7 @@ class Record(NamedTuple):
             options["group"] = str(options["group"])
         spec["options"] = JobOptions(**options)
         spec["experiment"] = ExperimentFacts.from_json(spec.get("extra", {}))
+        spec["script"] = spec.get("script") and BatchScript.from_json(spec["script"])
         spec["needs"] = tuple(from_fields(Dependency, _tuples(need)) for need in spec["needs"])
         fields = {
             **data,

@@ -41,6 +41,7 @@ class ShellEnvironment(NamedTuple):
     nice: int = 0
     limits: Mapping[str, int] = {}
     hard_limits: Mapping[str, int] = {}
+    scripts: Mapping[str, str] = {}  # the batch scripts that it submitted, by path
 
     @classmethod
     def current(cls) -> "ShellEnvironment":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from gpudeck.common.errors import UserError
+from gpudeck.engine.model.batch_script import BatchScript
 from gpudeck.engine.model.experiment import ExperimentFacts
 
 
@@ -29,3 +30,4 @@ class Draft(NamedTuple):
     key: str | None = None
     experiment: ExperimentFacts = ExperimentFacts()
     locate: Callable[[UserError], UserError] | None = None  # adds the file and line to an error
+    script: BatchScript | None = None  # its command starts with a batch script

@@ -52,10 +52,11 @@ class Demand(NamedTuple):
     locks: tuple[str, ...] = ()
     group: str | None = None
     time: float | None = None
+    array: tuple[str, int] | None = None  # its array, and how many tasks of it may run at once
 
     @classmethod
     def of(cls, spec: Spec) -> "Demand":
-        o = spec.options
+        o, task = spec.options, spec.script and spec.script.task
         return cls(
             gpus=o.gpus or 0,
             gpu_memory=o.gpu_memory,
@@ -67,6 +68,7 @@ class Demand(NamedTuple):
             locks=o.lock,
             group=o.group,
             time=o.time,
+            array=(task.array, task.limit) if task and task.limit else None,
         )
 
     def accepts(self, slot: Slot) -> bool:

@@ -17,6 +17,7 @@ class ResourcePool:
         self.memory = machine.memory
         self.cpu_jobs = machine.cpu_jobs
         self.locks: dict[str, int] = {}
+        self.tasks: dict[str, int] = {}  # by array
         self.whole: set[str] = set()
         self.shared: dict[str, int] = {}  # bytes promised on each shared GPU
         self.held: dict[str, set[str]] = {name: set() for name in machine.limits}
@@ -32,6 +33,8 @@ class ResourcePool:
         if not (demand.gpus or demand.cpus):
             self.cpu_jobs -= 1
         self.locks.update(dict.fromkeys(demand.locks, job.id))
+        if demand.array:
+            self.tasks[demand.array[0]] = self.tasks.get(demand.array[0], 0) + 1
         for uuid in job.uuids:
             if demand.gpu_memory:
                 share = max(demand.gpu_memory, job.gpu_memory.get(uuid, 0))
@@ -103,6 +106,8 @@ class ResourcePool:
         for lock in demand.locks:
             if lock in self.locks:
                 return f"#{self.locks[lock]} holds the lock '{lock}'"
+        if demand.array and self.tasks.get(demand.array[0], 0) >= demand.array[1]:
+            return f"its array runs {plural(demand.array[1], 'task')} at a time"
         if demand.cpus and demand.cpus > self.cpus:
             return f"needs {plural(demand.cpus, 'CPU')}, {max(0, self.cpus)} free"
         if demand.memory and demand.memory > self.memory:

@@ -22,6 +22,8 @@ def end_attempt(
 
 def hold_failing_sweep(store: Transaction, record: Record) -> None:
     """Hold the queued jobs of this job's sweep, if several have failed soon with its cause."""
+    if record.spec.script and record.spec.script.task:  # an array runs on, as it does in Slurm
+        return
     if record.spec.sweep and (cause := _quick_failure(record)):
         sweep = "sweep = ? AND submitted_at = ?", record.spec.sweep, record.submitted_at
         failed = store.records(f"state = 'failed' AND {sweep[0]}", *sweep[1:])

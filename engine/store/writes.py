@@ -70,8 +70,11 @@ class Transaction(Reader):
     def add(self, specs: Sequence[Spec]) -> list[Record]:
         """Queue new jobs. Each may wait for earlier ones of the batch, as `~index`."""
         ids = self.new_ids(len(specs))
-        records = []
+        records, firsts = [], dict[str, int]()
         for job, spec in zip(ids, specs, strict=True):
+            if spec.script and (task := spec.script.task):
+                task = task._replace(first_job=firsts.setdefault(task.array, job))
+                spec = spec._replace(script=spec.script._replace(task=task))
             needs = tuple(
                 need._replace(jobs=tuple(ids[~k] if k < 0 else k for k in need.jobs))
                 for need in spec.needs

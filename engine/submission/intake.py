@@ -18,11 +18,13 @@ from gpudeck.engine.store.adopted_settings import adopt_settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
+from gpudeck.engine.submission.script_commands import marked_if_script
 from gpudeck.engine.targets.base import Checker, Target
 from gpudeck.engine.targets.table import TARGETS, target_named
 from gpudeck.engine.wake import ensure_daemon, replace_limited_daemon
 
 if TYPE_CHECKING:
+    from gpudeck.engine.submission.scripts import Scripts
     from gpudeck.engine.submission.upstream import Upstream
 
 NAME_MAX = 255
@@ -47,6 +49,20 @@ class Intake:
     def warn(self, message: str) -> None:
         """Show a warning, once for the whole submission."""
         self.once(("warning", message), lambda: self._warn(message))
+
+    def with_tasks(self, drafts: Sequence[Draft]) -> list[Draft]:
+        """Return the drafts with batch scripts marked, and with one for each task of an array."""
+        found: list[Draft] = []
+        for draft in drafts:
+            try:
+                draft = draft if draft.script else marked_if_script(draft, self)
+                found += self._scripts.tasks(draft) if draft.script else [draft]
+            except UserError as error:
+                raise self._fit_to_show(error, draft) from None
+            if len(found) > self.settings.max_jobs >= len(drafts):
+                advice = "Raise max_jobs in the settings if you mean it."
+                raise UserError(f"That is over {self.settings.max_jobs:,} jobs. {advice}")
+        return found
 
     def check(self, drafts: Sequence[Draft]) -> list[Spec]:
         """Return a spec for each draft, or raise for the first that is wrong."""
@@ -103,7 +119,10 @@ class Intake:
         return {**venvs.activated(self.submitter.environment, options.venv), **options.variables()}
 
     def _check(self, draft: Draft, batch: Sequence[Spec]) -> Spec:
-        values = parse_values(JobOptions, draft.options)
+        if draft.script:
+            draft, values = self._scripts.resolve(draft)
+        else:
+            values = parse_values(JobOptions, draft.options)
         needs = draft.needs + self._needs(values.pop("after", ()), values.pop("after_any", ()))
         self._resolve_paths(draft, values)
         values.setdefault("target", self.settings.target)
@@ -120,8 +139,11 @@ class Intake:
             params=draft.params,
             key=draft.key,
             experiment=draft.experiment,
+            script=draft.script,
         )
-        if draft.backend is None:
+        if draft.script:
+            spec, wants_gpu = spec._replace(command=tuple(draft.command or ())), False
+        elif draft.backend is None:
             spec, wants_gpu = self._with_command(spec, draft.command, expected), True
             values.setdefault("name", commands.default_name(spec.command, spec.shell))
         else:
@@ -195,6 +217,12 @@ class Intake:
         from gpudeck.engine.submission.upstream import Upstream
 
         return Upstream(self.store)
+
+    @cached_property
+    def _scripts(self) -> "Scripts":
+        from gpudeck.engine.submission.scripts import Scripts
+
+        return Scripts(self)
 
     def _with_command(
         self, spec: Spec, command: str | Sequence[str] | None, expected: Callable[[str], bool]

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
@@ -54,7 +54,14 @@ def run_detached(deck: DeckFolder, job: int, attempt: int) -> None:
     name_process(f"gpudeck#{job}")
     reset_signals()
     record = JobFolder(deck, job).read()
-    if record and len(record.attempts) == attempt and Supervisor(Site(deck, record)).run():
+    if record is None or len(record.attempts) != attempt:
+        return
+    site = Site(deck, record)
+    if record.spec.script:
+        from gpudeck.engine.supervisor.script_site import ScriptSite
+
+        site = ScriptSite(deck, record)
+    if Supervisor(site).run():
         wake.ensure_daemon(deck, unless_stopped=True)
 
 
@@ -127,7 +134,7 @@ class Supervisor:
         if earlier and self._options.resume_args:
             earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
         invocation = self._site.invocation(earlier)
-        secrets = note_secrets(self._folder, record.spec, invocation.environment)
+        secrets = note_secrets(self._folder, record.spec, invocation.environment, invocation.script)
         changes = (
             ChangeTracker(record, self._folder, invocation.frozen) if invocation.frozen else None
         )
@@ -199,22 +206,27 @@ class Supervisor:
 
         # Without a function to run in it, the child needs no copy of this process's memory.
         inherits = self._site.has_own_scheduler or invocation.submitter.has_our_limits()
+        output = error = self._relay.input if self._relay else None
+        source = None if self._on_terminal else subprocess.DEVNULL
+        own = invocation.streams.copied_to(output) if invocation.streams and output else None
+        if own:
+            source, output, error = own
         if self._relay:
             self._relay.wait_until_apart()
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         open(self._folder.log, "ab").close()
-        output = self._relay.input if self._relay else None
-        return subprocess.Popen(
-            venvs.with_activation_scripts(invocation.adapted, self._options.venv),
-            stdin=None if self._on_terminal else subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd=invocation.cwd,
-            env=invocation.environment,
-            umask=invocation.submitter.umask,
-            start_new_session=not self._on_terminal,
-            preexec_fn=None if inherits else adopt_limits,
-        )
+        with own or nullcontext():
+            return subprocess.Popen(
+                venvs.with_activation_scripts(invocation.adapted, self._options.venv),
+                stdin=source,
+                stdout=output,
+                stderr=error,
+                cwd=invocation.cwd,
+                env=invocation.environment,
+                umask=invocation.submitter.umask,
+                start_new_session=not self._on_terminal,
+                preexec_fn=None if inherits else adopt_limits,
+            )
 
     def _watch(self, sleeper: Sleeper, observer: Observer) -> None:
         """Watch the job until the last process of the tree is gone."""
@@ -274,7 +286,7 @@ class Supervisor:
     def _wait_for_or_end_leftovers(self, observer: Observer) -> None:
         """Wait for work that a successful command left running, and end anything else."""
         leftovers, grace = self._leftovers, self._settings.grace
-        if self._tree.wait_status == 0 and not self._on_terminal:
+        if self._tree.wait_status == 0 and not (self._on_terminal or self._record.spec.script):
             members = self._tree.members(thorough=True)
             leftovers.look(members)
             if not members:

@@ -10,7 +10,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpudeck.common.errors import UserError
+from gpudeck.common.files import write_atomic
 from gpudeck.common.strict_json import read_number
+from gpudeck.engine.batch_scripts.files import interpreter
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
@@ -26,6 +28,7 @@ from gpudeck.engine.shell.resuming import resumed
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 from gpudeck.engine.snapshots.old_trees import old_trees
 from gpudeck.engine.snapshots.spare import SpareCopy
+from gpudeck.engine.supervisor.script_streams import Streams
 
 PORTS = range(20000, 29000)  # below the ephemeral ports, and torchrun's default
 
@@ -39,6 +42,8 @@ class Invocation(NamedTuple):
     environment: dict[str, str]
     submitter: ShellEnvironment
     frozen: FrozenCode | None
+    script: str = ""  # the text of a batch script
+    streams: Streams | None = None  # a batch script's own files
 
 
 def prepare(
@@ -96,13 +101,16 @@ def prepare(
             folder.say(f"Attempt {attempt} left files in {tree}. They stay there.")
         frozen = FrozenCode(*spec.snapshot, folder.scratch, SpareCopy.of(deck, record))
         frozen.install(environment)
-    adapted = command
-    if spec.backend is None:
+    adapted, script = command, submitter.scripts[spec.script.path] if spec.script else ""
+    if script:  # as Slurm does, we run a copy, and leave its exit status and its pipes alone
+        write_atomic(copy := f"{folder.scratch}/slurm_script", os.fsencode(script), mode=0o700)
+        adapted = [*interpreter(script), copy, *command[1:]]
+    if spec.backend is None and (frozen or not script):
         adapter = Adapter(folder.scratch, environment, frozen)
-        adapted = adapter.command(command, options.cwd, spec.shell)
+        adapted = adapter.command(adapted, options.cwd, spec.shell)
         for warning in adapter.warnings:
             folder.say(warning)
-    return Invocation(command, adapted, options.cwd, environment, submitter, frozen)
+    return Invocation(command, adapted, options.cwd, environment, submitter, frozen, script)
 
 
 def _own_variables(record: Record, folder: AttemptFolder) -> dict[str, str]:

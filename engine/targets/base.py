@@ -72,6 +72,14 @@ class Target(Protocol):
     def hint(self, environment: Mapping[str, str]) -> str | None:
         """Tell a user with no GPUs how to run jobs here, if a shell like this one could."""
 
+    def reads_scripts(self, environment: Mapping[str, str]) -> bool:
+        """Say whether `sbatch`, typed in a shell like this one, would send a script here."""
+
+    def refusal_of_script(
+        self, text: str, folder: str, environment: Mapping[str, str]
+    ) -> str | None:
+        """Return the target's own words against a batch script that we could not read."""
+
     def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
         """Say whether the daemon should start this target's step."""
 

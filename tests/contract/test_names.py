@@ -35,7 +35,7 @@ FLAGS = {
     "demo": "headless dir= venv= json",
     "run": f"{QUEUE} shell each=",
     "shell": PLACE,
-    "submit": "dry-run force only= set= save-dir= follow|f json",
+    "submit": f"{QUEUE} dry-run force only= set= save-dir=",
     "train": f"""{BACKEND} {HUB} {MODEL} dataset|dataset-name|train-file= task|task-type=
         model-revision= eval-dataset|validation-file= dataset-train-split|train-split-name=
         dataset-eval-split|dataset-test-split|eval-split-name= eval-fraction= max-train-samples=

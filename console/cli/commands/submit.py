@@ -1,4 +1,4 @@
-"""`gpudeck submit`: queue experiment files."""
+"""`gpudeck submit`: queue experiment files or batch scripts."""
 
 from __future__ import annotations
 
@@ -9,14 +9,20 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.scalars import parse_scalar
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
-from gpudeck.console.cli.queuing import QUEUE_FLAGS, print_queued
+from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
 from gpudeck.engine.deck import Deck
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.job import Job, Preview
 
 
 def run(arguments: Arguments) -> int:
     deck, dry_run = open_deck(), bool(arguments.flags.get("dry_run"))
-    submitted = deck.submit_files(arguments.words, **_options(arguments), dry_run=dry_run)
+    if drafts := _script_drafts(deck, arguments):
+        if dry_run:
+            _print_plan(deck.plan(drafts), bool(arguments.flags.get("json")))
+            return 0
+        return print_queued(deck, deck.queue(drafts), arguments, many=True)
+    submitted = deck.submit_files(_paths(arguments), **_options(arguments), dry_run=dry_run)
     if dry_run:
         _print_plan(submitted.plan(), bool(arguments.flags.get("json")))
         return 0
@@ -31,14 +37,30 @@ def run(arguments: Arguments) -> int:
 
 def submit_typed(deck: Deck, arguments: Arguments, *, dry_run: bool) -> list[Job] | Preview:
     """Queue or preview a `gpudeck submit` that was typed in the console's form."""
+    if drafts := _script_drafts(deck, arguments):
+        return deck.preview_draft(drafts[0]) if dry_run else deck.jobs(deck.queue(drafts))
     warnings: list[str] = []
     warn = warnings.append if dry_run else None
     submitted = deck.submit_files(
-        arguments.words, **_options(arguments), dry_run=dry_run, warn=warn
+        _paths(arguments), **_options(arguments), dry_run=dry_run, warn=warn
     )
     if not submitted.specs:
         raise UserError(submitted.summary())
     return submitted.preview(warnings) if dry_run else deck.jobs(submitted.refs)
+
+
+def _script_drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
+    """Return the jobs of batch scripts, or none for other files. Refuse the other kind's flags."""
+    drafts = deck.script_drafts(arguments.words, arguments.command, arguments.pick(JOB_FLAGS))
+    unfit = ["only", "set", "save_dir"] if drafts else ["sweep", *(f.name for f in JOB_FLAGS)]
+    if name := next((name for name in unfit if name in arguments.flags), None):
+        kind = "experiment files" if drafts else "batch scripts. In a file, use a key or --set"
+        raise UserError(f"--{name.replace('_', '-')} is for {kind}.")
+    return expand_sweep(deck, drafts, arguments) if drafts else []
+
+
+def _paths(arguments: Arguments) -> list[str]:
+    return [*arguments.words, *arguments.command]
 
 
 def _options(arguments: Arguments) -> dict[str, Any]:
@@ -82,9 +104,10 @@ def _print_plan(plan: list[dict[str, Any]], as_json: bool) -> None:
 
 COMMAND = Command(
     run,
-    "Queue experiment files and print the ids",
-    "PATH…",
-    "gpudeck submit study.yaml\ngpudeck submit study.yaml --set lr=3e-5 --only 'sft*' --dry-run",
+    "Queue experiment files or batch scripts, and print the ids",
+    "PATH… [-- ARGS…]",
+    "gpudeck submit study.yaml\ngpudeck submit study.yaml --set lr=3e-5 --only 'sft*' --dry-run\n"
+    "gpudeck submit job.sbatch --retries 2 -- --epochs 3",
     (
         Flag("dry_run", "Check the files, show what would run and why, and queue nothing"),
         Flag("force", "Queue ended jobs again, changed or not"),
@@ -102,10 +125,13 @@ COMMAND = Command(
             "DIR",
             completer="folder",
         ),
-        *(flag for flag in QUEUE_FLAGS if flag.name != "sweep"),
+        *QUEUE_FLAGS,
     ),
+    {"Job options, for a batch script": JOB_FLAGS},
     notes="A path is an experiment file, an ms-swift experiment file, a mergekit config, or a "
     "folder of them. Submitting again queues only what is new, changed, failed or missing its "
-    "output, and what depends on those.",
+    "output, and what depends on those. A batch script is queued each time, as sbatch would queue "
+    "it, with an id for each array task.",
+    takes_arguments=True,
     completer="path",
 )

@@ -24,6 +24,7 @@ class LocalChecker:
 
     def __init__(self, context: SubmitContext) -> None:
         self._store, self._settings, self._warn = context.store, context.settings, context.warn
+        self._context = context
         self._other_targets_hint = context.other_targets_hint
         self._simulate = context.submitter.environment.get("GPUDECK_SIMULATE", "")
         self._inventory: Inventory | None = None
@@ -35,10 +36,14 @@ class LocalChecker:
         return True
 
     def check(self, spec: Spec, wants_gpu: bool) -> Spec:
+        if spec.script:
+            from gpudeck.engine.targets.local.scripts import fit_script
+
+            spec = fit_script(spec, self._context)
         options = spec.options
         if options.nodes > 1:
             raise UserError("Only a Slurm target runs a job on several nodes.", key="nodes")
-        if options.partition or options.sbatch:
+        if options.partition or (options.sbatch and not spec.script):
             self._warn("--partition and --sbatch mean nothing here. Did you mean --target slurm?")
         if options.gpus is None:
             spec = spec._replace(options=options.replace(gpus=self._default_gpus(spec, wants_gpu)))

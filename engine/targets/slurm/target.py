@@ -48,6 +48,18 @@ class SlurmTarget:
         on_login_node = not allocation_id(environment) and which("sbatch", "/", environment)
         return SLURM_HINT if on_login_node else None
 
+    def reads_scripts(self, environment: Mapping[str, str]) -> bool:
+        from gpudeck.engine.targets.slurm.script_checks import has_slurm
+
+        return has_slurm(environment)
+
+    def refusal_of_script(
+        self, text: str, folder: str, environment: Mapping[str, str]
+    ) -> str | None:
+        from gpudeck.engine.targets.slurm.script_checks import refusal
+
+        return refusal(text, folder, environment)
+
     def needs_daemon(self, deck: DeckFolder, store: Reader) -> bool:
         from gpudeck.engine.watchers import is_watched
 

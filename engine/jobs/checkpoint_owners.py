@@ -75,6 +75,32 @@ class CheckpointOwners:
             self._unrivalled.add(checkpoint)
         return save.is_own
 
+    def alone_may_have_written(
+        self, path: str, modified: float, *, before: float | None, strangers_since: float | None
+    ) -> bool:
+        """Say whether a file that was written while the job ran can be no other run's.
+
+        `before` is its time as this attempt began, and `strangers_since` says since when a script
+        that is no job has run in the same folder. Of rivals, the one to name it closest wins.
+        """
+        own, cwd = self._own[-1], self._record.spec.options.cwd or "/"
+        places = [path]
+        while (parent := os.path.dirname(places[-1])) not in (cwd, "/"):
+            places.append(parent)
+        running = list(self._running_at(modified))
+        rivals = [other for other in running if other.may_have_written(places, cwd)]
+        if before is not None and (
+            any(other in rivals for other in self._running_at(before))
+            or (strangers_since is not None and strangers_since <= before)
+        ):
+            return False
+        for place in places:
+            if any(other.names(place) for other in rivals):
+                return False
+            if own.names(place, in_script=place in places[:2]):  # any script may name `runs`
+                return True
+        return not rivals and strangers_since is None
+
     def finish(self, found: Iterable[Checkpoint], last: str | None) -> None:
         """Judge the checkpoints that the attempt left. `last` is the one that its summary names."""
         self._growth.stop()

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice, takewhile
 
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.readers.files.checkpoints import is_checkpoint_name
+from gpudeck.engine.readers.files.named_paths import NamedPaths
 from gpudeck.engine.readers.params import command_params
 
 UNNAMED, NAMED, SAVED = range(3)  # how strongly a log claims a path
@@ -44,6 +46,7 @@ class PathClaims:
         self.folder, self.files = folder, (folder.log, folder.file("events"))
         self._cwd, self._output = record.spec.options.cwd or "/", output_of(record)
         self._command = " ".join((*record.spec.command, *record.spec.options.variables().values()))
+        self._words = record.spec.command
         self._searched: dict[tuple[str, str, bool], tuple[int, int, int]] = {}  # from, to, claim
 
     def may_write_to(self, path: str) -> bool:
@@ -54,6 +57,23 @@ class PathClaims:
         if real == os.path.realpath(self._cwd):  # any job may name its own working folder
             return False
         return bool(self._claim_in(self._command, path, writes_there=False) or self.claim(path))
+
+    def names(self, path: str, *, in_script: bool = True) -> bool:
+        """Say whether its script names a path, or it does itself, if only by the last parts."""
+        in_command = (self._claim_in(self._command, p) for p in (path, os.path.splitext(path)[0]))
+        return (in_script and path in self._named) or self.may_write_to(path) or any(in_command)
+
+    def may_have_written(self, places: Iterable[str], cwd: str) -> bool:
+        """Say whether it runs a script in this folder, or names one of these places."""
+        if os.path.realpath(self._cwd) == os.path.realpath(cwd) and (
+            self._named.has_script or "python" in self._command
+        ):
+            return True
+        return any(path in self._named or self.may_write_to(path) for path in places)
+
+    @cached_property
+    def _named(self) -> NamedPaths:
+        return NamedPaths(self._words, self._cwd)
 
     def may_write_in(self, output: str) -> bool:
         """Say whether anything ties it to another job's output, without touching that disk."""

@@ -33,6 +33,7 @@ def job_view(found: FoundJob) -> Job:
     """Build all that is shown of a job, with its secrets masked."""
     from gpudeck.engine.jobs import commands
     from gpudeck.engine.jobs.masking import secrets_of
+    from gpudeck.engine.readers.files.checkpoints import is_saved_over
     from gpudeck.engine.readers.params import command_params
     from gpudeck.engine.snapshots.old_trees import old_trees
 
@@ -46,6 +47,9 @@ def job_view(found: FoundJob) -> Job:
     command = mask(tuple(status.command or commands.argv(spec)))  # before it is split or quoted
     own = command_params(command) if spec.backend is None and command else {}
     trees = old_trees(deck, record)
+    weights = summary.best.checkpoint if summary.best else None
+    if not live and is_saved_over(summary):
+        weights = None
     job = Job(
         id=record.id,
         name=options.name or "",
@@ -74,7 +78,7 @@ def job_view(found: FoundJob) -> Job:
         signal=attempt.signal if attempt else None,
         progress=_progress(status, running=record.state == "running"),
         metrics=summary.metrics,
-        best=summary.best,
+        best=None if summary.best is None else summary.best._replace(checkpoint=weights),
         peak=Peak(status.peak_memory, status.peak_gpu_memory),
         diagnosis=summary.diagnosis,
         params={**own, **spec.params},

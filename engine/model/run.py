@@ -85,6 +85,7 @@ class RunSummary(NamedTuple):
     checkpoint_time: float | None = None  # when it was saved, by its disk's clock
     # The least and the most of each metric that came with no step, and so is in no history.
     stepless: Mapping[str, Sequence[float]] = {}
+    best_time: float | None = None  # when the best checkpoint was saved, if its name has no step
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -108,6 +109,7 @@ class RunSummary(NamedTuple):
             result=data.get("result"),
             checkpoint_time=data.get("checkpoint_time"),
             stepless=data.get("stepless") or {},
+            best_time=data.get("best_time"),
         )
 
 

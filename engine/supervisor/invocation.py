@@ -23,6 +23,7 @@ from gpudeck.engine.jobs.substitution import fill, fill_all
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.run import Best, RunSummary
 from gpudeck.engine.probes.processes import TOKEN_VARIABLE
+from gpudeck.engine.readers.files.checkpoints import is_saved_over
 from gpudeck.engine.shell.adapting import Adapter
 from gpudeck.engine.shell.resuming import resumed
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
@@ -144,7 +145,7 @@ def _make_output(path: str, umask: int) -> None:
 
 def _best_checkpoint(deck: DeckFolder, need: Dependency) -> str:
     """Return the best checkpoint of the best of these jobs, as their folders record it."""
-    candidates = []
+    candidates, saved_over = [], set()
     for job in need.jobs:
         parent = JobFolder(deck, job).read()
         parent = parent and replay(deck, parent)
@@ -156,14 +157,22 @@ def _best_checkpoint(deck: DeckFolder, need: Dependency) -> str:
         best, path = _best_saved(result.summary), parent.spec.options.output
         if best and best.checkpoint and os.path.exists(best.checkpoint):
             path = best.checkpoint
+            if is_saved_over(result.summary):
+                saved_over.add(job)
         value = read_number(best.value) if best else None
         if best is None or value is None or value != value:
             candidates.append((True, 0.0, job, path))
         else:
             candidates.append((False, -value if best.mode == "max" else value, job, path))
-    unranked, _, _, path = min(candidates, default=(True, 0.0, 0, None))
+    unranked, _, job, path = min(candidates, default=(True, 0.0, 0, None))
     if path is None:
         raise UserError(f"{need.placeholder} has no result to point to.", cause="missing_file")
+    if job in saved_over:
+        raise UserError(
+            f"{need.placeholder} would be {path}, but that was saved over after #{job} ended. "
+            "Give each run a folder of its own, and run it again.",
+            cause="missing_file",
+        )
     if unranked and len(candidates) > 1:
         raise UserError(
             f"{need.placeholder} cannot be chosen, as none of its runs reported a metric to rank "

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gpudeck.common.secrets import Secrets
@@ -15,7 +16,6 @@ from gpudeck.engine.jobs import provenance
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
-from gpudeck.engine.jobs.path_claims import output_of
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.usage import UsageWriter
 from gpudeck.engine.model.gpu import Gpu, GpuReport
@@ -29,6 +29,7 @@ from gpudeck.engine.snapshots.copies import git_state
 from gpudeck.engine.supervisor.background_work import IDLE_CPU
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.process_tree import MemoryMeter
+from gpudeck.engine.supervisor.run_files import RunFiles
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
 from gpudeck.engine.supervisor.usage_meter import IDLE_GPU, UsageMeter
 from gpudeck.engine.supervisor.watches.table import watches_for
@@ -73,6 +74,7 @@ class Observer:
         self._mark: str | None = None
         self._facts: dict[str, Any] = {}
         self._thread = WorkerThread()
+        self._files = RunFiles(record, owners)
         self._meter = MemoryMeter()
         self._use = UsageMeter(started)
         self._watches = watches_for(record, settings)
@@ -88,7 +90,8 @@ class Observer:
             self._reader = RunReader(
                 log=folder.log,
                 events=folder.file("events"),
-                output=output_of(record),
+                output=None,
+                scanner=self._files.scan,
                 cwd=options.cwd or "/",
                 history=folder.file("metrics"),
                 select=options.select,
@@ -129,7 +132,8 @@ class Observer:
             )
             self._write_facts()
 
-        self._thread.start(lambda: self._guarded(record))
+        begin = partial(self._files.begin, invocation.command)
+        self._thread.start(lambda: self._guarded(begin, record))
         self._thread.wait(_PROVENANCE_WAIT)
 
     def observe(
@@ -194,6 +198,7 @@ class Observer:
         )
 
     def _read(self, members: Sequence[Process], now: float, paused: bool) -> None:
+        self._files.look(members)
         if self._reader is not None:
             if self._reader.poll(now):
                 self._keep_summary(self._reader.summary)

@@ -23,6 +23,7 @@ def row(id, state="queued", **fields):
     started = state not in ("queued", "held", "blocked")
     ended = started and state not in ("running", "paused")
     defaults = dict.fromkeys(JobRow._fields) | {
+        **JobRow._field_defaults,
         "name": f"job-{id}",
         "kind": "run",
         "priority": 0,

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from gpudeck.common.files import open_regular
+from gpudeck.engine.model.run import RunSummary
 
 STATE_FILE = "trainer_state.json"
 CLOCK_TICK = 0.01  # file times come from a coarser clock than `time.time()`
@@ -20,6 +22,7 @@ _FILE = re.compile(
     r"|(?:checkpoint|ckpt)[-_]?\d+\.\w+",
     re.I,
 )
+_BEST = re.compile(r"(?<![a-z])best|best(?![a-z])", re.I)
 _PARTIAL = re.compile(r"^\.|^tmp|[-_.](?:tmp|temp|part|partial|incomplete)\b", re.I)
 _STEP = re.compile(
     r"(?:step|iter)[-_=]?(\d{1,15})|^(?:checkpoint|ckpt)[-_=]?(\d{1,15})(?:\.|$)", re.I
@@ -41,6 +44,25 @@ def is_checkpoint_name(name: str, *, folder: bool) -> bool:
     if name.lower().endswith(_SAMPLES):
         return False
     return bool((_FOLDER if folder else _FILE).fullmatch(name)) and not _PARTIAL.search(name)
+
+
+def is_named_best(name: str, *, folder: bool) -> bool:
+    """Say whether this is a name that a run gives to its best weights, such as `best.pth`."""
+    may_be = folder or name.endswith((*_WEIGHTS, ".ckpt", ".keras", ".tar", ".pkl", ".npz"))
+    return may_be and bool(_BEST.search(name)) and not _PARTIAL.search(name)
+
+
+def holds_weights(folder: str) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return any(entry.name.endswith(_WEIGHTS) for entry in islice(entries, 256))
+    return False
+
+
+def is_saved_over(summary: RunSummary) -> bool:
+    """Say whether a run's `best.pth`, or its like, has been written again since the run ended."""
+    path, saved = summary.best and summary.best.checkpoint, summary.best_time
+    # A copy from an archive has lost the fraction of its time.
+    return bool(path and saved and saved_at(path) not in (saved, saved // 1, 0))
 
 
 def step_in(name: str) -> int | None:

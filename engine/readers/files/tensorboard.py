@@ -11,16 +11,14 @@ import math
 import os
 import struct
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
 
+from gpudeck.engine.readers.files.protobuf import fields
 from gpudeck.engine.readers.metrics.records import Reading, numbers_in
 from gpudeck.engine.readers.tail import Tail
 
 _HEADER, _FOOTER = 12, 4
 _LARGEST = 1 << 16  # a larger record is an image, a graph or a histogram
 _FLOAT, _DOUBLE = 1, 2  # TensorFlow's numbers for these types
-_FIXED_SIZES = {1: 8, 5: 4}  # bytes, by wire type
 _WALL_TIME, _STEP, _SUMMARY = 1, 2, 5  # the fields of an Event
 _VALUE = 1  # of a Summary
 _TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8  # of a Summary.Value
@@ -107,13 +105,13 @@ class EventFile:
             self._buffer = data[at:]
 
     def _event(self, record: bytes) -> Reading:
-        event = dict(_fields(record))
+        event = dict(fields(record))
         scalars = {}
         if isinstance(summary := event.get(_SUMMARY), bytes):
-            for number, entry in _fields(summary):
+            for number, entry in fields(summary):
                 if number != _VALUE or not isinstance(entry, bytes):
                     continue
-                value = dict(_fields(entry))
+                value = dict(fields(entry))
                 tag, scalar = value.get(_TAG), _scalar(value)
                 if isinstance(tag, bytes) and scalar is not None:
                     scalars[self._name(tag.decode())] = scalar
@@ -148,7 +146,7 @@ def _scalar(value: dict[int, int | bytes]) -> float | None:
         return _float32(simple)
     if not isinstance(encoded := value.get(_TENSOR), bytes):
         return None
-    tensor = dict(_fields(encoded))
+    tensor = dict(fields(encoded))
     data = tensor.get(_CONTENT) or tensor.get(_FLOATS) or tensor.get(_DOUBLES)
     if not isinstance(data, bytes):
         return None
@@ -167,31 +165,3 @@ def _float32(data: bytes) -> float:
         if abs(short) < 3e38 and struct.pack("<f", short) == data:
             return short
     return value
-
-
-def _fields(data: bytes) -> list[tuple[int, int | bytes]]:
-    """Return a protocol buffer's field numbers and values. Raise ValueError for a damaged one."""
-    empty, field_set, decode_error = _protobuf()
-    try:
-        message = empty.FromString(data)  # it declares no field, so all of them are unknown
-    except decode_error:
-        raise ValueError("not a protocol buffer") from None
-    fields = []
-    for field in field_set(message):
-        value = field.data
-        if size := _FIXED_SIZES.get(field.wire_type):  # a float, which protobuf gives as an int
-            value = value.to_bytes(size, "little")
-        elif not isinstance(value, int | bytes):
-            raise ValueError("an event holds no groups")
-        fields.append((field.field_number, value))
-    return fields
-
-
-@cache
-def _protobuf() -> tuple[Any, Any, type[Exception]]:
-    """Import protobuf, whose 4 MB only the reader of an event file should pay for."""
-    from google.protobuf.empty_pb2 import Empty
-    from google.protobuf.message import DecodeError
-    from google.protobuf.unknown_fields import UnknownFieldSet
-
-    return Empty, UnknownFieldSet, DecodeError

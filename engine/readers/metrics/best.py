@@ -33,7 +33,9 @@ def best_of(sources: Sequence[SourceMetrics], select: Select | None) -> Best | N
     A tie goes to the first.
     """
     names = dict.fromkeys(name for each in sources for name in (*each.candidates, *each.unplaced))
-    name = find_name(select.metric, names) if select else evaluation_loss(names)
+    losses = (evaluation_loss(each.candidates) for each in sources)  # the most trusted first
+    own_loss = next(filter(None, losses), None) or evaluation_loss(names)
+    name = find_name(select.metric, names) if select else own_loss
     if name is None:
         return None
     points = combine(each.candidates[name] for each in sources if name in each.candidates)

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 Points = dict[int, float]  # in rising order of step
 
 # Most trusted first: what the job says itself, what its framework records, what it prints.
-SOURCES = ("events", "state", "jsonl", "tensorboard", "csv", "log")
+# The last two may count other things than steps: calls of `wandb.log`, and a table's epochs.
+SOURCES = ("events", "state", "jsonl", "tensorboard", "csv", "log", "wandb", "epochs")
 
 
 def add_point(points: Points, step: int, value: float) -> None:

@@ -15,6 +15,7 @@ from gpudeck.engine.model.usage import StagePeak
 from gpudeck.engine.readers.params import command_params
 from gpudeck.engine.readers.past.finding import KINDS, METADATA_FILE, PastFiles, past_files
 from gpudeck.engine.readers.past.wandb import Metadata, is_metadata, read_metadata
+from gpudeck.engine.readers.past.wandb_run import read_wandb_run
 from gpudeck.engine.readers.summary.history import AttemptHistory, Row, rows_of
 from gpudeck.engine.readers.summary.run_reader import RunReader
 
@@ -46,6 +47,10 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
     metadata = _read_metadata(files.metadata) if files.metadata else None
     history = AttemptHistory()
     found = files.found.files
+    wandb = next((read_wandb_run(each.path) for each in found if each.kind == "wandb"), None)
+    if wandb and (wandb.metadata.command or wandb.metadata.started_at):
+        metadata = metadata or wandb.metadata
+    params = command_params(metadata.arguments) if metadata else {}
     # The readers pass over a file that they cannot open, as it may be yet to come.
     for name in filter(None, [files.log, *(f.path for f in found if f.kind in ("jsonl", "csv"))]):
         with explain_read_errors(name):
@@ -81,10 +86,10 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
     elif started_at and not (found or files.log):
         ended_at = None  # the file is written as the run starts
     return PastRun(
-        name=_name(path, files, metadata),
+        name=(wandb and wandb.name) or _name(path, files, metadata),
         summary=summary,
         history=rows_of([history]),
-        params=command_params(metadata.arguments) if metadata else {},
+        params={**params, **wandb.params} if wandb else params,
         provenance=metadata.provenance if metadata else None,
         command=metadata.command if metadata else (),
         cwd=metadata.cwd if metadata else None,
@@ -92,7 +97,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
         output=files.output,
         started_at=started_at or None,
         ended_at=ended_at,
-        state=_state(summary),
+        state=wandb.state if wandb and not summary.diagnosis else _state(summary),
         stages=tuple(reader.log.facts.stages.values()),
     )
 

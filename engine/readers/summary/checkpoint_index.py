@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 from gpudeck.engine.model.run import Best
@@ -28,6 +28,7 @@ class CheckpointIndex:
     ) -> None:
         self._declared, self._wrote, self._earlier = declared, wrote, earlier
         self._found: list[Checkpoint] = []  # the newest first, whole or not, and anyone's
+        self._named_best: Sequence[Checkpoint] = ()
         self._trainer_folders: set[str] = set()
         self._whole: dict[str, tuple[int, int]] = {}  # with its time and size when it was checked
 
@@ -37,6 +38,7 @@ class CheckpointIndex:
         self._found = sorted(
             scan.checkpoints, key=lambda each: (each.step or 0, each.modified), reverse=True
         )
+        self._named_best = scan.named_best
         states = (found.path for found in scan.files if found.kind == "state")
         self._trainer_folders = {os.path.dirname(os.path.dirname(path)) for path in states}
 
@@ -73,6 +75,10 @@ class CheckpointIndex:
             if each.step == best.step + offset and self._is_ours(each):
                 return each.path
         return None
+
+    def named_best(self) -> list[Checkpoint]:
+        """Return the whole weights that this attempt saved under a name such as `best.pth`."""
+        return [each for each in self._named_best if self._wrote(each) and self.is_whole(each.path)]
 
     def is_whole(self, path: str) -> bool:
         """Return whether a checkpoint is whole, without reading an unchanged one again."""

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from gpudeck.engine.model.run import Best, Diagnosis, Progress, RunSummary
 from gpudeck.engine.readers.failures.advice import advice_for
 from gpudeck.engine.readers.failures.diagnosis import Ending, why_it_failed
-from gpudeck.engine.readers.files.checkpoints import CLOCK_TICK, Checkpoint, saved_at
+from gpudeck.engine.readers.files.checkpoints import (
+    CLOCK_TICK,
+    Checkpoint,
+    is_saved_over,
+    saved_at,
+    step_in,
+)
 from gpudeck.engine.readers.files.events import EventReader
 from gpudeck.engine.readers.files.folder_scan import FolderScan, scan_folder
 from gpudeck.engine.readers.files.output_folder import FolderReader
 from gpudeck.engine.readers.log.frames import line_number
 from gpudeck.engine.readers.log.log_reader import LogReader
 from gpudeck.engine.readers.metrics.best import Select, best_of, better, contradicts, parse_select
-from gpudeck.engine.readers.metrics.series import agree
+from gpudeck.engine.readers.metrics.series import SOURCES, agree
 from gpudeck.engine.readers.metrics.source_metrics import NO_STEP, Line, Sink, SourceMetrics
 from gpudeck.engine.readers.progress.stages import TRAIN, is_pause
+from gpudeck.engine.readers.summary.best_weights import BestWeights
 from gpudeck.engine.readers.summary.checkpoint_index import CheckpointIndex
 from gpudeck.engine.readers.summary.history import HistoryWriter
 from gpudeck.engine.readers.tail import EVERYTHING, ByteBudget
@@ -81,6 +89,7 @@ class RunReader:
             lambda checkpoint: checkpoint.modified >= since and wrote(checkpoint),
             self._earlier.checkpoint,
         )
+        self._best_weights = BestWeights()
         self._now = started_at or 0.0
         self._scan: FolderScan | None = None
         self._saving = False
@@ -101,11 +110,13 @@ class RunReader:
 
     def poll(self, now: float) -> bool:
         """Read what is new, and return True if the summary changed."""
-        self._now, spent = now, 0
+        self._now, spent, began = now, 0, time.time()
         for (reader, _), budget in zip(self._readers, self._budgets, strict=True):
             taken = reader.read(now, budget.at(now) if self._may_skim else EVERYTHING)
             budget.spend(taken)
             spent += taken
+        if not self.incomplete:
+            self._best_weights.note(self._sources, began, time.time())
         if not spent and not self._saving and self._scan is self.folder.scan:
             return False
         before = self.summary
@@ -166,7 +177,8 @@ class RunReader:
     def _sources(self) -> list[SourceMetrics]:
         """Each source's metrics, most trusted first."""
         files = self.folder.state.metrics, *self.folder.metrics_by_kind.values()
-        return [self.events.metrics, *files, self.log.metrics]
+        sources = self.events.metrics, *files, self.log.metrics
+        return sorted(sources, key=lambda each: SOURCES.index(each.source))
 
     def _record(self, source: str, step: int, metrics: Mapping[str, float]) -> None:
         if source != "events" and (own := self.events.metrics.latest):
@@ -182,11 +194,14 @@ class RunReader:
             self._checkpoints.update(self._scan)
         progress = self._progress()
         self._saving = self._checkpoints.is_saving(progress.step if progress else None)
-        checkpoint = self._checkpoints.newest()
+        checkpoint, best = self._checkpoints.newest(), self._best()
+        weights = best and best.checkpoint
+        is_stepless = weights and step_in(os.path.basename(weights)) is None
         self.summary = RunSummary(
             progress=progress,
             metrics={name: source.latest[name][1] for name, source in self._freshest().items()},
-            best=self._best(),
+            best=best,
+            best_time=saved_at(weights) if weights and is_stepless else None,
             diagnosis=self._diagnosis(failure) if failure else None,
             checkpoint=checkpoint,
             checkpoint_time=saved_at(checkpoint) if checkpoint else None,
@@ -251,10 +266,17 @@ class RunReader:
             best = best_of(self._sources, select)
         if earlier and any(contradicts(source, earlier) for source in self._sources):
             earlier = None
-        best = better(earlier, best and best._replace(checkpoint=self._checkpoints.holding(best)))
+        if earlier and is_saved_over(self._earlier):
+            earlier = earlier._replace(checkpoint=None)
+        best = better(earlier, best and best._replace(checkpoint=self._weights_of(best)))
         if best and best.checkpoint and not self._checkpoints.is_whole(best.checkpoint):
             return best._replace(checkpoint=None)
         return best
+
+    def _weights_of(self, best: Best) -> str | None:
+        if path := self._checkpoints.holding(best):
+            return path
+        return self._best_weights.holding(best, self._sources, self._checkpoints.named_best())
 
 
 def _merged(from_log: Progress | None, from_files: Progress | None) -> Progress | None:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
     from gpudeck.engine.model.job import Job, JobRow, Preview
     from gpudeck.engine.model.log import JobLog
+    from gpudeck.engine.model.stack import Stack
     from gpudeck.engine.model.usage import Usage
     from gpudeck.engine.readers.past.reading import PastRun
     from gpudeck.engine.reports.comparison import Report
@@ -285,6 +286,12 @@ class Deck:
     def log(self, job: Ref, attempt: int | None = None) -> JobLog | None:
         """Return the log of an attempt, by default the latest, or None if it has not started."""
         return self._listing.log(job, attempt)
+
+    def stack(self, job: Ref, attempt: int | None = None) -> list[Stack]:
+        """Return the stacks of a job's Python processes, or those with which it stalled."""
+        from gpudeck.engine.lookup.stacks import job_stacks
+
+        return job_stacks(self._listing.find.one(job), attempt)
 
     def secrets(self, job: Ref) -> Secrets:
         """Return what masks the job's tokens in text that you read yourself."""

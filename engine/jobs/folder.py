@@ -7,9 +7,10 @@ attempt-N/
   scratch/        what the job's command needs from us: the snapshot's hook, and checked scripts
   status, result, usage, metrics, provenance, secrets     written by the supervisor
   saves           the checkpoints that were saved while it ran, and whose each was
+  stacks, stacks-at-stall     the answer to the last request, and those with which it stalled
   inputs          of a sweep's point: the state of the files that it may have read
   exited          says that the job's processes are gone, and its log is still being read
-  request-NAME    empty; asks the supervisor to cancel, preempt, prune or pause
+  request-NAME    empty; asks the supervisor to cancel, preempt, prune or pause, or for stacks
 """
 
 from __future__ import annotations

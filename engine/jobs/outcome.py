@@ -23,6 +23,7 @@ class Status(NamedTuple):
     peak_gpu_memory: int | None = None
     warning: str | None = None  # in a result, what sets a run that is done apart from its sweep
     warnings: tuple[JobWarning, ...] = ()
+    counting: bool | None = None  # its step counter was seen to rise, so a hang would be noticed
     paused_for: float = 0.0
     utilization: int | None = None  # of its GPUs lately, in percent
     tally: Tally = Tally()
@@ -68,9 +69,6 @@ def stop_diagnosis(why: str, options: JobOptions, left: str = "") -> Diagnosis |
     if why == "time_limit":
         evidence = f"Stopped at its time limit of {format_duration(options.time or 0)}."
         advice = "Raise the limit with `gpudeck edit --time`, and retry the job."
-    elif why == "stalled":
-        evidence = f"Stopped after {format_duration(options.stall_timeout or 0)} silent and idle."
-        advice = "Look for a deadlock or a wait on input, or raise --stall-timeout."
     elif why == "left_running":
         evidence = f"Its command ended, and left {left} idle in the background. That was stopped."
         from gpudeck.engine.readers.failures.advice import advice_for

@@ -130,6 +130,9 @@ class JobOptions(Values):
     stall_timeout: float | None = _scheduling(
         _time, "Fail it once silent and idle for this long", metavar="DURATION"
     )
+    hang_timeout: float | None = _scheduling(
+        _time, "Fail it once its steps stop for this long", metavar="DURATION"
+    )
     env: tuple[str, ...] = _running(_variable, "Set a variable", metavar="K=V", repeat=True)
     cwd: str | None = _running(text, "The folder to run in", metavar="DIR", completer="folder")
     output: str | None = _running(

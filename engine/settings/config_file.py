@@ -47,6 +47,7 @@ class Settings(o.Values):
     busy_memory: int = o.option(parse_size, "Others' use that makes a GPU busy", 1 << 30)
     cpu_jobs: int | None = o.option(o.at_least(1), "The most jobs at once with no GPUs or --cpus")
     stall_warning: float = o.option(parse_duration, "When to flag a silent, idle GPU job", 600.0)
+    hang_warning: float = o.option(parse_duration, "The shortest pause that is a hang", 300.0)
     snapshot_file_limit: int = o.option(parse_size, "The largest script that is frozen", 5 << 20)
     snapshot_limit: int = o.option(parse_size, "The most code that a snapshot may copy", 200 << 20)
     max_jobs: int = o.option(o.at_least(1), "The most jobs that one submission may queue", 10_000)

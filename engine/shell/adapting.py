@@ -38,12 +38,20 @@ _WRITES_NO_SCRIPT = frozenset(
 
 
 class Adapter:
-    """Adapts the command of one attempt, with `folder` for the files that this takes."""
+    """Adapts the command of one attempt, with `folder` for the files that this takes.
+
+    `hook` is a folder to keep on the `PYTHONPATH`, where there is no snapshot to bring one.
+    """
 
     def __init__(
-        self, folder: str, environment: Mapping[str, str], frozen: FrozenCode | None
+        self,
+        folder: str,
+        environment: Mapping[str, str],
+        frozen: FrozenCode | None,
+        hook: str | None = None,
     ) -> None:
         self._folder, self._environment, self._frozen = folder, environment, frozen
+        self._hook = frozen.hook if frozen else hook
         self.warnings: list[str] = []  # for the log, about what could not be checked
         self._adapted_calls: dict[str, str] = {}  # the key of each, by the text that it now has
 
@@ -56,7 +64,8 @@ class Adapter:
         start = programs.program_index(words)
         if self._frozen:
             self._frozen.notice(words)
-            hooked = f"PYTHONPATH={self._frozen.hook}:"
+        if self._hook:
+            hooked = f"PYTHONPATH={self._hook}:"
             words[:start] = [re.sub("^PYTHONPATH=", lambda _: hooked, w) for w in words[:start]]
         return self._adapted_words(words, scope, cwd)
 
@@ -126,7 +135,8 @@ class Adapter:
 
     def _adapted_text(self, text: str, shell: str, scope: Scope, cwd: str | None) -> str:
         """Adapt shell text. With `cwd` it is the job's command, and may start the job's script."""
-        if not (self._frozen or nesting.MAY_MATTER.search(text)):
+        hook = self._hook if self._frozen or "PYTHONPATH" in text else None
+        if not (hook or nesting.MAY_MATTER.search(text)):
             return text
         original, dialect = text, self._dialect(shell)
         scope = scope._replace(shell=which(shell, "", self._environment) or shell)
@@ -134,8 +144,8 @@ class Adapter:
             hooking.notice(Script(text, dialect), self._frozen)
         if cwd is not None:
             text = self._with_adapted_script(Script(text, dialect), scope, cwd)
-        if self._frozen:
-            text = hooking.hooked(Script(text, dialect), self._frozen.hook, self._environment)
+        if hook:
+            text = hooking.hooked(Script(text, dialect), hook, self._environment)
         script = Script(text, dialect, scope.tested)
         text, what = self._checked(script, scope), scope.name or "the job's shell text"
         if text != original and not self._is_valid(text, shell):

@@ -16,30 +16,15 @@ from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.processes import Process, command_of, variable_of
 from gpudeck.engine.snapshots.copies import INPUTS, written_by_shell
 from gpudeck.engine.snapshots.spare import SpareCopy
+from gpudeck.engine.snapshots.start_up import install_start_up
 
 with open(os.path.join(os.path.dirname(__file__), "hook.py")) as _file:
     _HOOK = _file.read()  # now, as an upgrade may replace it while the launcher lives
 
-# Any Python that the job starts reads this, even a Python 2. It steps aside for the user's own.
-_SITECUSTOMIZE = """\
-import os, sys
-
-def start():
-    if sys.version_info >= (3, 8):
-        import _gpudeck_snapshot
-        _gpudeck_snapshot.install({root!a}, {places!a}, {inputs!a})
-    hooks = [os.path.dirname(__file__)] + [hook for hook, _ in {places!a}]
-    sys.path[:] = [entry for entry in sys.path if entry not in hooks]
-    ours = sys.modules.pop("sitecustomize")
-    try:
-        import sitecustomize
-    except ImportError as error:
-        if getattr(error, "name", "sitecustomize") != "sitecustomize":
-            raise
-    finally:
-        sys.modules.setdefault("sitecustomize", ours)
-
-start()
+_START = """\
+if sys.version_info >= (3, 8):
+    import _gpudeck_snapshot
+    _gpudeck_snapshot.install({root!a}, {places!a}, {inputs!a})
 """
 _ISOLATING = re.compile(r"-[BbdiOPqsuvx]*[IES]")
 _OLD_PYTHON = re.compile(r"python(2[\d.]*|3\.[0-7])")
@@ -69,8 +54,8 @@ class FrozenCode:
         self.unhooked: list[str] = []  # the commands that run the live code
         self._looked_at: set[tuple[int, int]] = set()
 
-    def install(self, environment: MutableMapping[str, str]) -> None:
-        """Write the hook, and put it on the `PYTHONPATH` of this environment."""
+    def install(self, environment: MutableMapping[str, str], first: str = "") -> None:
+        """Write the hook, with code to run `first`, and put it on the `PYTHONPATH`."""
         if not os.path.isdir(files := f"{self.snapshot}/files"):
             message = "The job's snapshot is gone. Use `gpudeck retry --fresh`."
             raise UserError(message, cause="missing_file")
@@ -78,16 +63,13 @@ class FrozenCode:
         places = [(self._folder, files)]
         if self._spare:
             places.append((self._spare.hook, self._spare.files))
-        sitecustomize = _SITECUSTOMIZE.format(root=self.root, places=places, inputs=INPUTS)
-        for name, text in (("_gpudeck_snapshot", _HOOK), ("sitecustomize", sitecustomize)):
-            with open(f"{self._folder}/{name}.py", "w") as file:
-                file.write(text)
+        with open(f"{self._folder}/_gpudeck_snapshot.py", "w") as file:
+            file.write(_HOOK)
+        start = _START.format(root=self.root, places=places, inputs=INPUTS)
+        install_start_up(first + start, [hook for hook, _ in places], environment)
         for name in written_by_shell(self.snapshot):
             if self.copy_of(f"{self.root}/{name}"):
                 os.makedirs(f"{self._folder}/written/{name}", exist_ok=True)
-        environment["PYTHONPATH"] = ":".join(
-            filter(None, (self.hook, environment.get("PYTHONPATH")))
-        )
 
     def keep_spare(self) -> None:
         """Start to make the copy from which the job goes on if the state folder is deleted."""

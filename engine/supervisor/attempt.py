@@ -13,7 +13,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
 from gpudeck.engine.home import DeckFolder, DeckIdentity
-from gpudeck.engine.jobs import timeline, venvs
+from gpudeck.engine.jobs import stack_files, timeline, venvs
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
 from gpudeck.engine.jobs.masking import note_secrets
@@ -32,6 +32,8 @@ from gpudeck.engine.supervisor.observer import Observer, uses_a_gpu
 from gpudeck.engine.supervisor.process_tree import ProcessTree
 from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
+from gpudeck.engine.supervisor.stack_taker import StackTaker
+from gpudeck.engine.supervisor.stalls import Stall
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
 
 INTERVAL = 1.0
@@ -81,6 +83,8 @@ class Supervisor:
         self._step: int | None = None  # when the leftovers were last looked at
         self._stopwatch = Stopwatch()
         self._at_the_end = ExitStack()
+        self._stacks = StackTaker(site, self._folder)
+        self._stall: Stall | None = None
         self._stopped: str | None = None
         self._kill_at: float | None = None
 
@@ -122,6 +126,8 @@ class Supervisor:
         status = self._read_to_end(sleeper, observer, ending)
         if self._stopped:  # whatever it printed on the way out is not the cause
             diagnosis = stop_diagnosis(self._stopped, record.spec.options, self._leftovers.names)
+            if self._stall and self._stopped == "stalled":
+                diagnosis = self._stall.diagnosis(record, self._stacks.at_stall)
             status, hidden = status.with_diagnosis(diagnosis), diagnosis and diagnosis.evidence
         if hidden:
             self._folder.say(hidden)
@@ -260,6 +266,8 @@ class Supervisor:
         """Stop, pause or continue the job, as its requests and limits call for."""
         options = self._options
         requests = self._folder.requests() if self._open_deck.exists() else set()
+        if stack_files.REQUEST in requests:
+            self._stacks.answer(self._tree.members())
         ended = self._tree.wait_status is not None
         if ended and self._kill_at is None:
             self._wait_for_or_end_leftovers(observer)
@@ -276,7 +284,9 @@ class Supervisor:
             pass
         elif options.time and self._stopwatch.elapsed >= options.time:
             self._stop("time_limit")
-        elif options.stall_timeout and observer.stalled_for(time.time()) >= options.stall_timeout:
+        elif stall := observer.stall(time.time()):
+            self._stall = stall
+            self._stacks.save(self._tree.members())
             self._stop("stalled")
         if self._kill_at is None and not self._stopped:
             seconds_held = self._stopwatch.since_start  # a scheduler's clock runs on in a pause

@@ -18,7 +18,12 @@ from gpudeck.engine.jobs import commands, venvs
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.replay import replay
-from gpudeck.engine.jobs.shell_environment import ALLOCATION, OWN_CHOICE, ShellEnvironment
+from gpudeck.engine.jobs.shell_environment import (
+    ALLOCATION,
+    HOOK_FOLDER,
+    OWN_CHOICE,
+    ShellEnvironment,
+)
 from gpudeck.engine.jobs.substitution import fill, fill_all
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.run import Best, RunSummary
@@ -29,7 +34,9 @@ from gpudeck.engine.shell.resuming import resumed
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 from gpudeck.engine.snapshots.old_trees import old_trees
 from gpudeck.engine.snapshots.spare import SpareCopy
+from gpudeck.engine.snapshots.start_up import install_start_up
 from gpudeck.engine.supervisor.script_streams import Streams
+from gpudeck.engine.supervisor.tracing import naming_code
 
 PORTS = range(20000, 29000)  # below the ephemeral ports, and torchrun's default
 
@@ -96,18 +103,20 @@ def prepare(
     if options.output and spec.backend is None:
         _make_output(options.output, submitter.umask)
     os.makedirs(folder.scratch, 0o700, exist_ok=True)
-    frozen = None
+    frozen, hook, tracing = None, None, naming_code()
     if spec.snapshot:
         for attempt, tree in old_trees(deck, record).items():
             folder.say(f"Attempt {attempt} left files in {tree}. They stay there.")
         frozen = FrozenCode(*spec.snapshot, folder.scratch, SpareCopy.of(deck, record))
-        frozen.install(environment)
+        frozen.install(environment, tracing)
+    elif tracing:
+        install_start_up(tracing, [hook := f"{folder.scratch}/{HOOK_FOLDER}"], environment)
     adapted, script = command, submitter.scripts[spec.script.path] if spec.script else ""
     if script:  # as Slurm does, we run a copy, and leave its exit status and its pipes alone
         write_atomic(copy := f"{folder.scratch}/slurm_script", os.fsencode(script), mode=0o700)
         adapted = [*interpreter(script), copy, *command[1:]]
     if spec.backend is None and (frozen or not script):
-        adapter = Adapter(folder.scratch, environment, frozen)
+        adapter = Adapter(folder.scratch, environment, frozen, hook)
         adapted = adapter.command(adapted, options.cwd, spec.shell)
         for warning in adapter.warnings:
             folder.say(warning)

@@ -20,6 +20,7 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.usage import UsageWriter
 from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.model.warning import WARNING_WORDS
 from gpudeck.engine.probes.processes import TICKS, Process, read_process
 from gpudeck.engine.readers.failures.diagnosis import Ending
 from gpudeck.engine.readers.summary.run_reader import RunReader
@@ -30,13 +31,15 @@ from gpudeck.engine.supervisor.background_work import IDLE_CPU
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.process_tree import MemoryMeter
 from gpudeck.engine.supervisor.run_files import RunFiles
+from gpudeck.engine.supervisor.stalls import NO_COUNTER, Stall, find_stall
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
 from gpudeck.engine.supervisor.usage_meter import IDLE_GPU, UsageMeter
+from gpudeck.engine.supervisor.watches.saves import SavesMeter
+from gpudeck.engine.supervisor.watches.steps import QUIET_WORK, Activity, StepClock
 from gpudeck.engine.supervisor.watches.table import watches_for
 from gpudeck.engine.supervisor.watches.watch import Moment
 from gpudeck.engine.supervisor.worker_thread import WorkerThread
 
-QUIET_WORK = 1800.0  # extra patience with a silent evaluation or save
 _READING_WAIT = 1.0  # after this, a reading goes on in its thread while the job is looked after
 _PROVENANCE_WAIT = 10.0
 
@@ -78,11 +81,14 @@ class Observer:
         self._meter = MemoryMeter()
         self._use = UsageMeter(started)
         self._watches = watches_for(record, settings)
+        self._clock, self._saves = StepClock(), SavesMeter()
         self._usage = UsageWriter(folder.file("usage"))
         self._written: Status | None = None
         self._active_at = self._sampled_at = started
         self._sizes: list[int] = []
         self._ticks = 0
+        self._wrote = False  # since the last sample
+        self._disk_is_full = False  # then the log loses its lines
         self._complained = False
         self._reader: RunReader | None = None
 
@@ -154,8 +160,15 @@ class Observer:
         is_due = last is None or now - last.time > min(30, stopwatch.since_start / 2)
         if is_due or (last and self.status._replace(time=last.time, tally=last.tally) != last):
             self._written = self.status = self.status._replace(time=now)
+            self._disk_is_full = True
             with suppress(OSError):
                 self._folder.write("status", self.status.to_json())
+                self._disk_is_full = False
+
+    def stall(self, now: float) -> Stall | None:
+        """Return what is to be said of the job, if it is past its stall or hang timeout."""
+        options, progress = self._record.spec.options, self.status.summary.progress
+        return find_stall(options, self.stalled_for(now), self._clock.steps, progress)
 
     def stalled_for(self, now: float) -> float:
         quiet = self._reader is not None and self._reader.busy_quietly
@@ -181,6 +194,8 @@ class Observer:
                 self._changes.finish()
                 self._write_facts()
 
+        if self.status.warning == NO_COUNTER:
+            self._folder.say("No step counter rose, so --hang-timeout did not guard it.")
         self._thread.start(lambda: self._guarded(read_rest, judge_checkpoints, compare_files))
         self._guarded(self._usage.flush)
         self._use.count_cpu([], time.time())
@@ -204,6 +219,7 @@ class Observer:
                 self._keep_summary(self._reader.summary)
             if paused:
                 self._reader.interrupt()
+            self._saves.measure(self._summary, now)
         if self._changes and self._changes.inspect(members):
             self._write_facts()
 
@@ -249,9 +265,32 @@ class Observer:
         )
 
     def _look(self, members: Sequence[Process], gpus: Sequence[Gpu], seconds: float) -> None:
-        moment = Moment(seconds, self.status.summary, members, self.status.memory or 0, gpus)
-        warnings = tuple(warning for watch in self._watches for warning in watch.look(moment))
-        self.status = self.status._replace(warnings=self._mask(warnings))
+        summary = self.status.summary
+        steps = self._clock.advance(seconds, summary, members, self._activity())
+        moment = Moment(
+            seconds,
+            summary,
+            members,
+            self.status.memory or 0,
+            gpus,
+            steps=steps,
+            idle=self._sampled_at - self._active_at,
+            saves=self._saves.saves,
+        )
+        warnings = [warning for watch in self._watches for warning in watch.look(moment)]
+        warnings.sort(key=lambda warning: list(WARNING_WORDS).index(warning.kind))
+        self.status = self.status._replace(
+            warnings=self._mask(tuple(warnings)), counting=steps.counting
+        )
+
+    def _activity(self) -> Activity:
+        reader = self._reader
+        return Activity(
+            rose=reader is not None and reader.has_risen,
+            busy=reader is not None and reader.busy_quietly,
+            wrote=self._wrote,
+            unread=self._disk_is_full or (self._thread.busy and self._wrote),
+        )
 
     def _active(self, members: Sequence[Process], gpus: Sequence[Gpu], now: float) -> bool:
         paths = (self._folder.log, self._folder.file("events"))
@@ -259,9 +298,9 @@ class Observer:
         ticks = sum(process.ticks for process in members)
         # One tick is let through: at short intervals it would look like a busy core.
         cpu = (ticks - self._ticks - 1) / TICKS / max(now - self._sampled_at, 1e-3)
-        wrote = sizes != self._sizes
+        self._wrote = sizes != self._sizes
         self._sizes, self._ticks, self._sampled_at = sizes, ticks, now
-        return wrote or cpu > IDLE_CPU or uses_a_gpu(gpus)
+        return self._wrote or cpu > IDLE_CPU or uses_a_gpu(gpus)
 
     def _warning(self, memory: int, gpu_memory: int, now: float) -> str | None:
         options, diagnosis = self._record.spec.options, self.status.summary.diagnosis
@@ -276,6 +315,9 @@ class Observer:
         ):
             if share and used > share:
                 return f"uses {format_size(used)} of {what}, over its share of {format_size(share)}"
+        is_unguarded = options.hang_timeout and not self._clock.steps.counting
+        if is_unguarded and now - self._record.attempt.started_at > (options.hang_timeout or 0):
+            return NO_COUNTER
         return self._mark
 
     def _guarded(self, *steps: Callable[[], None]) -> None:

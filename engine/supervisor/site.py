@@ -12,6 +12,7 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.model.stack import Stack
 from gpudeck.engine.settings.config_file import Settings, last_settings
 from gpudeck.engine.supervisor.invocation import Invocation, prepare
 
@@ -44,6 +45,10 @@ class Site:
                 gpus = [gpu for gpu in published["report"]["gpus"] if gpu["uuid"] in uuids]
                 return GpuReport.from_json({**published["report"], "gpus": gpus})
         return None
+
+    def stacks_on_other_nodes(self, variable: str) -> list[Stack]:
+        """Return the stacks of the processes elsewhere that have this `NAME=VALUE`."""
+        return []
 
     def reason_to_stop(self, signals: set[int], seconds_held: float) -> str | None:
         """Return a reason of the site's own to stop the job now, if it has one."""

@@ -21,7 +21,8 @@ from tests.support.decks import log_of
 PLACE = """name= group= priority= gpus= gpu-memory= gpu-type= gpu-ids= cpus= memory= time= after=
     after-any= lock= hold env= cwd= output|output-dir= venv= snapshot select= target= partition=
     sbatch="""
-JOB = f"{PLACE} retries= preemptible resume-args= stall-timeout= nodes= continuations="
+JOB = f"""{PLACE} retries= preemptible resume-args= stall-timeout= hang-timeout= nodes=
+    continuations="""
 PICK = "group= state= json"
 QUEUE = f"{JOB} sweep= follow|f json"
 BACKEND = f"""{QUEUE} now dry-run overwrite dataset= dataset-config|dataset-config-name=
@@ -54,6 +55,7 @@ FLAGS = {
         max-length|max-seq-length=""",
     "ls": f"{PICK} all|a",
     "logs": f"{PICK} follow|f lines|n= attempt=",
+    "stack": f"{PICK} attempt=",
     "metrics": f"{PICK} csv",
     "gpus": "cluster set-aside= reason= put-back= json",
     "wait": f"{PICK} timeout=",
@@ -94,6 +96,7 @@ class ReleasedDeck:
     def watch(self): ...
     def metrics(self, job): ...
     def usage(self, job, attempt=None): ...
+    def stack(self, job, attempt=None): ...
     def secrets(self, job): ...
     def gpus(self): ...
     def gpu_report(self, *, fresh=False): ...
@@ -162,7 +165,8 @@ def test_a_long_flag_takes_underscores_and_a_switch_can_be_turned_off():
 
 def test_the_settings_keep_their_keys():
     keys = """gpus target targets notify venvs backends patterns grace checkpoint_grace cooldown
-        busy_memory cpu_jobs stall_warning snapshot_file_limit snapshot_limit max_jobs theme keys"""
+        busy_memory cpu_jobs stall_warning hang_warning snapshot_file_limit snapshot_limit max_jobs
+        theme keys"""
     assert missing(keys, declared(Settings)) == []
     keys = "type partition account qos constraint gres time setup sbatch max_jobs poll warning"
     assert missing(f"{keys} prefetch", declared(SlurmConfig)) == []

@@ -18,6 +18,7 @@ COMMAND_NAMES = (
     "status",
     "show",
     "logs",
+    "stack",
     "gpus",
     "wait",
     "cancel",

@@ -13,6 +13,7 @@ _NOT_FOR_A_SHELL = (
     "preemptible",
     "resume_args",
     "stall_timeout",
+    "hang_timeout",
     "nodes",
     "continuations",
 )

@@ -41,6 +41,7 @@ class JobActionsScreen(DeckScreen):
         key("e", "job.edit", "Edit a waiting job, or copy any other", "edit"),
         key("d", "job.remove", "Remove, with its log; asks first", "remove"),
         key("m", "job.metrics", "Plot the metrics", "metrics"),
+        key("T", "job.stack", "Show the Python stacks"),
         key("+,=", "job.raise", "Raise the priority", action="shift_priority(1)"),
         key("-", "job.lower", "Lower the priority", action="shift_priority(-1)"),
         key("y", "job.copy", "Copy the command, or a log's lines in view"),
@@ -157,6 +158,12 @@ class JobActionsScreen(DeckScreen):
 
         if self.job:
             await self.app.push_screen(MetricsScreen([self.job.ref]))
+
+    async def action_stack(self) -> None:
+        from gpudeck.console.tui.screens.stacks import StacksScreen
+
+        if self.job:
+            await self.app.push_screen(StacksScreen(self.job))
 
     def commands(self) -> Iterator[Choice]:
         yield from super().commands()

@@ -54,6 +54,11 @@ class LogReader:
     def incomplete(self) -> bool:
         return self._frames is not None and self._frames.incomplete
 
+    @property
+    def has_risen(self) -> bool:
+        """Whether the counter that stands for the run's progress was seen to rise."""
+        return self._counters.leading().rose
+
     def read(self, now: float, limit: int, *, final: bool = False) -> int:
         """Parse about `limit` bytes, and return how many it took."""
         frames, self._now = self._frames, now

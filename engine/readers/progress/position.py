@@ -17,6 +17,7 @@ class Position:
         self.total_epochs: int | None = None
         self.first_epoch = 1
         self.per_epoch = False
+        self.rose = False  # the step was seen to rise, under the present total
         self.pace = Pace()
         self._settled = False  # a change of epoch has shown how steps are counted
         self._step_epoch: float | None = None
@@ -48,7 +49,7 @@ class Position:
             self.total_epochs = reading.total_epochs + (1 if last_index else 0)
         if reading.step is None:
             return False
-        before = self.overall
+        before, total = self.overall, self.total
         self._learn_counting(reading.step, reading.per_epoch)
         self.step, self.total = reading.step, reading.total or self.total
         self._step_epoch = self.epoch
@@ -58,6 +59,8 @@ class Position:
         if self._own_clock != (clock is not None):
             self._own_clock, self.pace = clock is not None, Pace()
         self.pace.advance(now if clock is None else clock, self.overall or 0)
+        is_same_loop = before is not None and total in (None, self.total)
+        self.rose = is_same_loop and (self.rose or (self.overall or 0) > (before or 0))
         return self.overall != before
 
     def _learn_counting(self, step: int, seems_per_epoch: bool) -> None:

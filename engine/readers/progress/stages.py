@@ -10,6 +10,7 @@ from gpudeck.engine.readers.text import holds_any
 TRAIN = "train"
 EVALUATING = "evaluating"
 SAVING = "saving"
+COMPILING = "compiling"
 LOADING = "loading"
 PREPARING = "preparing data"
 
@@ -29,15 +30,16 @@ _LABELS = [
         (TRAIN, r"train|\bepochs?|\bsteps?\b|\biter|\bbatch|\bfit|\bfine-?tun|\bloss\b|\bep\b"),
     )
 ]
-_PAUSE = re.compile(r"eval|valid|sav(?:e|ing)|checkpoint|upload|push", re.IGNORECASE)
+_PAUSE = re.compile(r"eval|valid|sav(?:e|ing)|checkpoint|upload|push|compiling", re.IGNORECASE)
 _ANNOUNCEMENT = re.compile(
     r"(?:^|[-:\]*>] *|info +)(?:"
     r"(?P<saving>saving\b|writing (?:the )?(?:model|checkpoint))"
     r"|(?P<evaluating>(?:(?:running|starting|start|begin) (?:the )?(?:evaluation|validation|eval"
     r"|prediction)|evaluating|validating)\b)"
+    r"|(?P<compiling>(?:re)?compiling\b)"
     r"|(?P<over>(?:successfully|finished|done) sav|(?:checkpoint|model) saved|saved\b))"
 )
-_CUES = ("sav", "writing", "eval", "validat", "predict")
+_CUES = ("sav", "writing", "eval", "validat", "predict", "compiling")
 OVER = "over"
 
 
@@ -48,7 +50,7 @@ def stage_of_label(label: str) -> str | None:
 
 
 def announced_stage(lowered: str) -> str | None:
-    """Return what a line announces: `SAVING`, `EVALUATING`, or `OVER` for the end of a save."""
+    """Return what a line announces: a stage that is a pause, or `OVER` for the end of a save."""
     match = holds_any(lowered, _CUES) and _ANNOUNCEMENT.search(lowered, 0, 500)
     return match.lastgroup if match else None
 

@@ -104,6 +104,11 @@ class RunReader:
         return self._saving or is_pause(self._stage())
 
     @property
+    def has_risen(self) -> bool:
+        """Whether the steps in the events or the log were seen to rise."""
+        return self.events.position.rose or self.log.has_risen
+
+    @property
     def incomplete(self) -> bool:
         """Whether something was skimmed or is still unread, so that the best may be wrong."""
         return any(reader.incomplete for reader, _ in self._readers)

@@ -9,6 +9,8 @@ from gpudeck.engine.model.gpu import Gpu
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.warning import JobWarning
 from gpudeck.engine.probes.processes import Process
+from gpudeck.engine.supervisor.watches.saves import Saves
+from gpudeck.engine.supervisor.watches.steps import Steps
 
 
 class Moment(NamedTuple):
@@ -20,6 +22,9 @@ class Moment(NamedTuple):
     memory: int
     gpus: Sequence[Gpu]  # those that it was given
     other_gpus: Sequence[Gpu] = ()  # those that it was not given, and has a process on
+    steps: Steps = Steps()
+    idle: float = 0.0  # how long it has been silent, with no use of a CPU or GPU
+    saves: Saves | None = None
 
 
 class Watch(Protocol):

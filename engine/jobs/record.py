@@ -81,6 +81,8 @@ class AttemptRecord(NamedTuple):
     ended_at: float | None = None
     exit_code: int | None = None
     signal: int | None = None
+    devices: tuple[str, ...] = ()  # what CUDA calls its GPUs, where the local queue chose them
+    hides_gpus: bool = True  # False on a machine that has no GPUs that we know
 
 
 class ClusterSubmission(NamedTuple):

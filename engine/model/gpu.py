@@ -59,6 +59,8 @@ class Gpu(NamedTuple):
     available: bool = False  # a whole-GPU job could start on it now
     reason: str | None = None  # why it could not, unless our own jobs are the reason
     set_aside: str | None = None  # why it gets no jobs until it is put back
+    left_out: bool = False  # by `gpus` in the settings
+    crowded: bool = False  # someone who was not given it uses it, so its readings are theirs too
     way_out: str | None = None  # what the user can do about `reason`
 
     @property
@@ -86,6 +88,7 @@ class GpuReport(NamedTuple):
     driver: str | None = None
     problem: str | None = None  # a sentence that says why no GPU can be used
     broken: bool = False  # there is a driver, and it does not work
+    checked: float = 0.0  # when a new process last tried the driver
 
     def to_json(self) -> dict[str, Any]:
         return {**self._asdict(), "gpus": [gpu.to_json() for gpu in self.gpus]}

@@ -35,13 +35,13 @@ def _name(value: object) -> str:
 
 
 def gpu_ids(value: object) -> tuple[str, ...]:
-    """Parse GPU indices or UUIDs, from a list or from text like `0,1` and `0-3`."""
+    """Parse GPU indices, UUIDs or MIG slices, from a list or text like `0,1`, `0-3` or `0:1`."""
     items = value if isinstance(value, list | tuple) else text(value).split(",")
     ids: list[str] = []
     for item in (text(item).strip() for item in items):
         if span := re.fullmatch(r"(\d{1,3})(?:-(\d{1,3}))?", item):
             ids += map(str, range(int(span[1]), int(span[2] or span[1]) + 1))
-        elif item.startswith(("GPU-", "MIG-")):
+        elif item.startswith(("GPU-", "MIG-")) or re.fullmatch(r"\d{1,3}:\d{1,2}", item):
             ids.append(item)
         else:
             raise ValueError(f"'{item}' is not a GPU's index or UUID; write them like 0,1")

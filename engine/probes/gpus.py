@@ -15,7 +15,9 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.memory import system_memory
 from gpudeck.common.units import parse_size
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
+from gpudeck.engine.probes.cuda_order import with_cuda_names
 from gpudeck.engine.probes.interpreter import module_command
+from gpudeck.engine.probes.nvml_driver import SILENT, new_process_problem
 from gpudeck.engine.probes.processes import PROBE_MODULE
 
 START_TIMEOUT = 15.0  # while someone waits at a prompt
@@ -37,21 +39,35 @@ class GpuProbe:
         self._worker: subprocess.Popen[bytes] | None = None
         self._buffer = b""
         self._hung: dict[int, float] = {}  # when to try each again
-        self._known: dict[int, tuple[Gpu, ...]] = {}
+        self._known: dict[str, Gpu] = {}  # by UUID, as each was when it last worked
         self._failure: GpuReport | None = None
+        self._checked = 0.0
+        self._refusal: str | None = None  # what a new process was told then
 
-    def sample(self) -> GpuReport:
-        """Read every GPU. The report's time is when this began, so nothing in it is older."""
+    def sample(self, *, check: bool = False) -> GpuReport:
+        """Read every GPU. The report's time is when this began, so nothing in it is older.
+
+        With `check`, also find out whether a new process, such as a job, could use the driver.
+        """
         now = time.time()
         if self._simulated is not None:
-            return GpuReport(now, self._simulated, "simulated")
-        if self._failure and now < self._failure.time + (RETRY_AFTER if not self._known else 0):
+            return GpuReport(now, self._simulated, "simulated", checked=now)
+        if self._failure and not (check or self._known) and now < self._failure.time + RETRY_AFTER:
             return self._failure._replace(time=now)
         self._hung = {index: until for index, until in self._hung.items() if until > now}
         while (report := self._ask_worker(now)) is None:
             pass  # one more GPU is marked as hung each time
-        self._failure = report if report.problem else None
-        return report
+        if report.problem:
+            self.close()
+            self._failure = report._replace(checked=now)
+            return self._failure
+        self._failure = None
+        if self._checked != now and (
+            check or (self._refusal and now > self._checked + RETRY_AFTER)
+        ):
+            self._checked, self._refusal = now, new_process_problem(self._patience or GPU_TIMEOUT)
+        refusal = self._refusal
+        return report._replace(problem=refusal, broken=bool(refusal), checked=self._checked)
 
     def close(self) -> None:
         """End the worker. The next sample starts another."""
@@ -66,6 +82,7 @@ class GpuProbe:
         # The driver wakes a GPU when it starts or when that GPU is first asked for, by version.
         awake_by = time.monotonic() + (0 if self._worker else self._patience)
         if self._worker is None:
+            self._checked, self._refusal = now, None
             self._worker = subprocess.Popen(
                 module_command(PROBE_MODULE),
                 stdin=subprocess.PIPE,
@@ -79,25 +96,34 @@ class GpuProbe:
         with suppress(BrokenPipeError):
             self._worker.stdin.write(json.dumps(list(self._hung)).encode() + b"\n")
         head = self._receive(max(START_TIMEOUT, awake_by - time.monotonic()))
-        head = head or {"problem": "The NVIDIA driver does not answer.", "broken": True}
+        head = head or {"problem": SILENT, "broken": True}
         if "problem" in head:
-            self.close()
             return GpuReport(now, problem=head["problem"], broken=head["broken"])
         entries: list[dict[str, Any]] = []
         for index in range(head["count"]):
             if (message := self._receive(max(GPU_TIMEOUT, awake_by - time.monotonic()))) is None:
                 self.close()
                 if index in self._hung:
-                    return GpuReport(now, problem="The NVIDIA driver hangs.", broken=True)
+                    return GpuReport(now, problem=SILENT, broken=True)
                 self._hung[index] = now + RETRY_AFTER * 10
                 return None
             entries += message["gpus"] or [{"index": index, "error": "does not answer"}]
-        buses = {e["nvlink"]["bus"]: e["index"] for e in entries if "nvlink" in e}
-        gpus = tuple(gpu for entry in entries for gpu in self._decode(entry, buses))
-        for index in {gpu.index for gpu in gpus if not gpu.error}:
-            self._known[index] = tuple(gpu for gpu in gpus if gpu.index == index)
+        gpus = self._gpus_of(entries)
         problem = None if gpus else "The NVIDIA driver sees no GPUs."
         return GpuReport(now, gpus, head["driver"], problem)
+
+    def _gpus_of(self, entries: list[dict[str, Any]]) -> tuple[Gpu, ...]:
+        buses = {entry["index"]: entry["bus"] for entry in entries if "bus" in entry}
+        indices = {bus: index for index, bus in buses.items()}
+        present = {entry.get("uuid") for entry in entries}
+        gpus = {gpu.uuid: gpu for e in entries for gpu in self._decode(e, indices, present)}
+        # A driver that starts anew leaves out a GPU that it has lost, whose jobs must hear of it.
+        gone = [g for g in self._known.values() if g.uuid not in gpus and g.mig is None]
+        gpus.update({gpu.uuid: _failing(gpu, "has fallen off the bus") for gpu in gone})
+        self._known = {uuid: gpu for uuid, gpu in self._known.items() if uuid in gpus}
+        self._known.update({uuid: gpu for uuid, gpu in gpus.items() if not gpu.error})
+        forbidden = {entry["index"] for entry in entries if entry.get("forbidden")}
+        return with_cuda_names(list(gpus.values()), buses, forbidden)
 
     def _receive(self, timeout: float) -> dict[str, Any] | None:
         assert self._worker and self._worker.stdout
@@ -113,28 +139,36 @@ class GpuProbe:
         message: dict[str, Any] = json.loads(line)
         return message
 
-    def _decode(self, entry: dict[str, Any], buses: dict[str, int]) -> list[Gpu]:
-        index = entry["index"]
-        if "error" in entry and index in self._known:  # it keeps its identity, and so its jobs
-            return [
-                Gpu(index, g.uuid, g.name, memory_total=g.memory_total, mig=g.mig)._replace(
-                    error=entry["error"]
-                )
-                for g in self._known[index]
-            ]
-        links = entry.get("nvlink", {}).get("links", ())
+    def _decode(
+        self, entry: dict[str, Any], indices: dict[str, int], present: set[str | None]
+    ) -> list[Gpu]:
+        # A GPU that cannot say who it is keeps its identity, and so its jobs.
+        index, uuid = entry["index"], entry.get("uuid")
+        known = [g for g in self._known.values() if g.index == index and g.uuid not in present]
+        before = [self._known[uuid]] if uuid in self._known else known
+        if before and "error" in entry and "mig" not in entry:
+            return [_failing(gpu, entry["error"]) for gpu in before]
+        if known and known[0].uuid.startswith("unknown-"):
+            uuid = None
+        links = entry.get("links", ())
         fields = {
-            **entry,
-            "uuid": entry.get("uuid") or f"unknown-{index}",
+            **{name: value for name, value in entry.items() if name in Gpu._fields},
+            "uuid": uuid or (known[0].uuid if known else f"unknown-{index}"),
             "name": entry.get("name") or "Unknown GPU",
             "throttling": tuple(entry.get("throttling", ())),
-            "nvlink": tuple(buses[bus] for bus in links if bus in buses),
+            "nvlink": tuple(indices[bus] for bus in links if bus in indices),
             "processes": tuple(GpuProcess(**process) for process in entry.get("processes", ())),
         }
         if entry.get("unified"):
             memory = system_memory()
             fields.update(memory_total=memory.total, memory_used=memory.used)
         return [Gpu(**fields)]
+
+
+def _failing(gpu: Gpu, error: str) -> Gpu:
+    """Return a GPU with what does not change about it, and no readings."""
+    kept = "memory_total", "memory_reserved", "mig", "capability", "speed"
+    return Gpu(*gpu[:3], error=error, **{name: getattr(gpu, name) for name in kept})
 
 
 def simulated_gpus(description: str) -> tuple[Gpu, ...]:
@@ -147,6 +181,8 @@ def simulated_gpus(description: str) -> tuple[Gpu, ...]:
     if not (match and size):
         raise UserError(f"GPUDECK_SIMULATE is '{description}'. Write it like 4x24GiB.")
     return tuple(
-        Gpu(index, f"GPU-simulated-{index:02}", "Simulated GPU", True, size, 0)
+        Gpu(index, f"GPU-simulated-{index:02}", "Simulated GPU", True, size, 0)._replace(
+            ordinal=index, cuda_name=str(index)
+        )
         for index in range(int(match[1]))
     )

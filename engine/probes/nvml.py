@@ -7,96 +7,104 @@ For each line on stdin, a JSON list of GPU indices to leave alone, it prints JSO
 from __future__ import annotations
 
 import json
+import os
 import signal
 import sys
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import pynvml as nvml
 
+from gpudeck.engine.probes.nvml_calls import FAULTS, UNSUPPORTED, ask, try_call
+from gpudeck.engine.probes.nvml_driver import is_broken, problem_words
+from gpudeck.engine.probes.nvml_health import Xids, read_health
+from gpudeck.engine.probes.nvml_processes import list_processes
+
 PATIENCE = 120  # seconds; a hung call then ends this process, as its parent may be gone
 _THROTTLES = {"power cap": 0x4, "hardware": 0x8, "thermal": 0x60, "power brake": 0x80}
-_FAULTS = {
-    nvml.NVML_ERROR_GPU_IS_LOST: "has fallen off the bus",
-    nvml.NVML_ERROR_RESET_REQUIRED: "needs a reset",
-}
-_PROBLEMS = {
-    nvml.NVML_ERROR_LIBRARY_NOT_FOUND: "No NVIDIA driver was found.",
-    nvml.NVML_ERROR_DRIVER_NOT_LOADED: "No NVIDIA driver is loaded.",
-    nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
-        "The NVIDIA driver and its library differ in version. A reboot usually mends that."
-    ),
-}
+_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+_identities: dict[int, dict[str, Any]] = {}  # by index
 
 
-def _ask(call: Callable[..., Any], *args: object) -> Any:
-    """Call NVML, and return None where it cannot say. A fault of the GPU itself is raised."""
-    try:
-        return call(*args)
-    except nvml.NVMLError as error:
-        if error.value in _FAULTS:
-            raise
-        return None
-    except UnicodeDecodeError:  # some drivers return garbage for a name
-        return None
-
-
-def _read_gpu(index: int) -> list[dict[str, Any]]:
+def _read_gpu(index: int, xids: Xids) -> list[dict[str, Any]]:
     """Return the readings of a GPU, or of each of its MIG slices."""
-    gpu: dict[str, Any] = {"index": index}
+    gpu: dict[str, Any] = {"index": index, **_identities.get(index, {})}
     try:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
-        gpu.update(uuid=nvml.nvmlDeviceGetUUID(handle), name=_ask(nvml.nvmlDeviceGetName, handle))
-        gpu.update(_sensors(handle))
-        if (_ask(nvml.nvmlDeviceGetMigMode, handle) or [0])[0]:
-            return _slices(handle, gpu) or [{**gpu, "error": "is in MIG mode with no slices"}]
-        return [{**gpu, **_memory_and_processes(handle), "nvlink": _nvlink(index)}]
+        gpu.update(_identity(index, handle), **_sensors(handle))
+        gpu.update(read_health(index, handle, xids))
+        mig, code = try_call("nvmlDeviceGetMigMode", handle)
+        in_mig_mode = bool(mig and mig[0])
+        if (in_mig_mode or code not in (0, *UNSUPPORTED)) and (slices := _slices(handle, gpu)):
+            return slices
+        if in_mig_mode:
+            return [{**gpu, "error": "is in MIG mode with no slices"}]
+        return [{**gpu, **_memory_and_processes(handle), "links": _links(index)}]
     except nvml.NVMLError as error:
-        return [{**gpu, "error": _FAULTS.get(error.value, f"cannot be read ({error})")}]
+        if error.value == nvml.NVML_ERROR_NO_PERMISSION:
+            return [{**gpu, "error": "is closed to you", "forbidden": True}]
+        return [{**gpu, "error": FAULTS.get(error.value, f"cannot be read ({error})")}]
+
+
+def _identity(index: int, handle: object) -> dict[str, Any]:
+    """Return what never changes. Each part is asked for until the driver has given it once."""
+    known = _identities.setdefault(index, {})
+    if not known:
+        cores = ask("nvmlDeviceGetNumGpuCores", handle)
+        clock = ask("nvmlDeviceGetMaxClockInfo", handle, nvml.NVML_CLOCK_SM)
+        major, minor = ask("nvmlDeviceGetCudaComputeCapability", handle) or (0, 0)
+        known.update(speed=cores and clock and cores * clock, capability=major * 10 + minor or None)
+        known["windows"] = "microsoft" in os.uname().release.lower() or (
+            ask("nvmlDeviceGetCurrentDriverModel", handle) == nvml.NVML_DRIVER_WDDM
+        )
+    known["uuid"] = known.get("uuid") or ask("nvmlDeviceGetUUID", handle)
+    known["name"] = known.get("name") or ask("nvmlDeviceGetName", handle)
+    if "bus" not in known and (pci := ask("nvmlDeviceGetPciInfo", handle)):
+        known["bus"] = str(pci.busId)
+    return known
 
 
 def _sensors(handle: object) -> dict[str, Any]:
-    rates = _ask(nvml.nvmlDeviceGetUtilizationRates, handle)
-    power = _ask(nvml.nvmlDeviceGetPowerUsage, handle)
-    limit = _ask(nvml.nvmlDeviceGetEnforcedPowerLimit, handle)
-    throttles = _ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
+    rates = ask("nvmlDeviceGetUtilizationRates", handle)
+    power = ask("nvmlDeviceGetPowerUsage", handle)
+    limit = ask("nvmlDeviceGetEnforcedPowerLimit", handle)
+    throttles = ask("nvmlDeviceGetCurrentClocksThrottleReasons", handle) or 0
+    mode = _MODES.get(ask("nvmlDeviceGetComputeMode", handle))
     return {
         "utilization": rates and rates.gpu,
-        "temperature": _ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU),
+        "temperature": ask("nvmlDeviceGetTemperature", handle, nvml.NVML_TEMPERATURE_GPU),
         "power": power and round(power / 1000, 1),
         "power_limit": limit and round(limit / 1000, 1),
         "throttling": [name for name, bits in _THROTTLES.items() if throttles & bits],
+        "compute_mode": mode,
+        "display": bool(ask("nvmlDeviceGetDisplayActive", handle)),
     }
 
 
 def _memory_and_processes(handle: object) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    processes, list_code = list_processes(handle)
+    found: dict[str, Any] = {"processes": processes}
     # The first version of this call counts the driver's own reservation as used.
-    memory = _ask(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
-    try:
-        memory = memory or nvml.nvmlDeviceGetMemoryInfo(handle)
+    if memory := ask("nvmlDeviceGetMemoryInfo", handle, nvml.nvmlMemory_v2):
+        found["memory_reserved"] = memory.reserved
+    else:
+        memory, code = try_call("nvmlDeviceGetMemoryInfo", handle)
+        found["unified"] = code == nvml.NVML_ERROR_NOT_SUPPORTED
+        if list_code and {code, list_code} - {0, *UNSUPPORTED} and not memory:
+            # With neither reading, nothing says that it is free, or that it works.
+            failure = list_code if code in UNSUPPORTED else code
+            found["error"] = f"cannot be read ({nvml.NVMLError(failure)})"
+    if memory:
         found.update(memory_total=memory.total, memory_used=memory.used)
-    except nvml.NVMLError as error:
-        if error.value in _FAULTS:
-            raise
-        found["unified"] = error.value == nvml.NVML_ERROR_NOT_SUPPORTED
-    processes = {}
-    for call, graphics in (
-        (nvml.nvmlDeviceGetComputeRunningProcesses, False),
-        (nvml.nvmlDeviceGetGraphicsRunningProcesses, True),
-    ):
-        for p in _ask(call, handle) or ():
-            processes[p.pid] = {"pid": p.pid, "memory": p.usedGpuMemory, "graphics": graphics}
-    return {**found, "processes": list(processes.values())}
+    return found
 
 
 def _slices(handle: object, gpu: dict[str, Any]) -> list[dict[str, Any]]:
     slices = []
-    for number in range(_ask(nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
-        if part := _ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, number):
-            name = _ask(nvml.nvmlDeviceGetName, part) or gpu["name"]
-            uuid = nvml.nvmlDeviceGetUUID(part)
+    for number in range(ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
+        part = ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, number)
+        if part and (uuid := ask("nvmlDeviceGetUUID", part)):  # nothing else names a slice
+            name = ask("nvmlDeviceGetName", part) or gpu["name"]
             slices.append(
                 {**gpu, **_memory_and_processes(part), "uuid": uuid, "name": name, "mig": number}
             )
@@ -104,28 +112,16 @@ def _slices(handle: object, gpu: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 @cache
-def _bus(index: int) -> str | None:
-    try:
-        return str(nvml.nvmlDeviceGetPciInfo(nvml.nvmlDeviceGetHandleByIndex(index)).busId)
-    except nvml.NVMLError:
-        return None
-
-
-@cache
 def _links(index: int) -> list[str]:
-    handle = nvml.nvmlDeviceGetHandleByIndex(index)
-    links = range(nvml.NVML_NVLINK_MAX_LINKS)
-    active = [link for link in links if _ask(nvml.nvmlDeviceGetNvLinkState, handle, link)]
-    ends = [_ask(nvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link) for link in active]
-    return sorted({str(end.busId) for end in ends if end})
-
-
-def _nvlink(index: int) -> dict[str, Any]:
-    """Return the bus ids of a GPU and of those that it is linked to.
+    """Return the bus ids at the far ends of a GPU's NVLinks.
 
     Turning them into indices here would touch GPUs that may be hung.
     """
-    return {"bus": _bus(index), "links": _links(index)}
+    handle = nvml.nvmlDeviceGetHandleByIndex(index)
+    links = range(nvml.NVML_NVLINK_MAX_LINKS)
+    active = [link for link in links if ask("nvmlDeviceGetNvLinkState", handle, link)]
+    ends = [ask("nvmlDeviceGetNvLinkRemotePciInfo", handle, link) for link in active]
+    return sorted({str(end.busId) for end in ends if end})
 
 
 def _answer(**message: object) -> None:
@@ -139,18 +135,14 @@ def main() -> None:
     signal.alarm(PATIENCE)
     try:
         nvml.nvmlInit()
-        driver = _ask(nvml.nvmlSystemGetDriverVersion)
+        driver, xids = ask("nvmlSystemGetDriverVersion"), Xids()
         for line in sys.stdin:
             signal.alarm(PATIENCE)
             count, skipped = nvml.nvmlDeviceGetCount(), json.loads(line)
+            xids.collect()
             _answer(count=count, driver=driver)
             for index in range(count):
-                _answer(gpus=[] if index in skipped else _read_gpu(index))
+                _answer(gpus=[] if index in skipped else _read_gpu(index, xids))
             signal.alarm(0)
     except nvml.NVMLError as error:
-        absent = error.value in (
-            nvml.NVML_ERROR_LIBRARY_NOT_FOUND,
-            nvml.NVML_ERROR_DRIVER_NOT_LOADED,
-        )
-        problem = _PROBLEMS.get(error.value, f"The NVIDIA driver reports an error: {error}.")
-        _answer(problem=problem, broken=not absent)
+        _answer(problem=problem_words(error.value, error), broken=is_broken(error.value))

@@ -32,9 +32,7 @@ def check_gpus(
         have = problem if problem and not slots else f"This machine has {len(slots)}."
         advice = "" if slots else " Pass --gpus 0 to run it on the CPU."
         raise UserError(f"{needs}. {have}{advice}", key="gpus")
-    kinds = ", ".join(
-        dict.fromkeys(f"{s.name} ({format_size(s.total)})" if s.total else s.name for s in slots)
-    )
+    kinds = ", ".join(dict.fromkeys(_kind(slot, demand) for slot in slots))
     steps = [
         ("gpus", Demand(gpu_ids=None if allowed is None else tuple(allowed)), "the settings allow"),
         ("gpus", Demand(visible=demand.visible), "your CUDA_VISIBLE_DEVICES leaves"),
@@ -51,3 +49,13 @@ def check_gpus(
                 f"{needs}, and {words} {len(slots) or 'none'}. This machine has {count}: {kinds}.",
                 key=key,
             )
+
+
+def _kind(slot: Slot, demand: Demand) -> str:
+    """Name a GPU with its memory, exactly where a round figure would seem to be enough."""
+    if not slot.total:
+        return slot.name
+    if demand.gpu_memory and 0 < demand.gpu_memory - slot.total < 2 << 30:
+        most = f"{slot.total >> 20}M"
+        return f"{slot.name} ({most} for jobs; leave out --gpu-memory to get all of it)"
+    return f"{slot.name} ({format_size(slot.total)})"

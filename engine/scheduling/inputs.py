@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gpudeck.engine.jobs.record import Spec
+from gpudeck.engine.model.gpu import Gpu, names_gpu
 
 
 class Slot(NamedTuple):
@@ -12,20 +13,37 @@ class Slot(NamedTuple):
     uuid: str
     index: int  # type: ignore[assignment]  # hides tuple.index
     name: str
-    total: int | None = None
+    total: int | None = None  # its memory, less what the driver keeps
     room: int = 0  # its memory, less what other people use
     closed: str | None = None  # why no job may start on it; follows "GPU 3 "
     busy: str | None = None  # why only jobs that share may
-    mig: bool = False
+    mig: int | None = None  # the slice's number
     nvlink: tuple[int, ...] = ()
     opening: bool = False  # closed only for a moment, so it is worth waiting for
+    way_out: str | None = None  # what the user can do about `closed` or `busy`
+    exclusive: bool = False  # it admits one process at a time
+    doubted: bool = False  # it has had errors, or failed a job
+    display: bool = False
+    ordinal: int | None = None
+    speed: tuple[int, int] = (0, 0)  # its cores times its clock, and its compute capability
+
+    @classmethod
+    def of(cls, gpu: Gpu) -> "Slot":
+        """Return the slot with what does not change about its GPU."""
+        total = gpu.memory_total and gpu.memory_total - (gpu.memory_reserved or 0)
+        speed = gpu.speed or 0, gpu.capability or 0
+        return cls(
+            gpu.uuid, gpu.index, gpu.name, total, mig=gpu.mig, ordinal=gpu.ordinal, speed=speed
+        )
+
+    @property
+    def label(self) -> str:
+        return str(self.index) if self.mig is None else f"{self.index}:{self.mig}"
 
     def named_by(self, ids: Iterable[str]) -> bool:
-        """Say whether any of these names the GPU, by its index or by the start of its UUID."""
-        return any(
-            name == str(self.index) or (len(name) > 4 and self.uuid.startswith(name))
-            for name in ids
-        )
+        """Say whether any of these names the GPU, by its label, its index or its UUID."""
+        label = self.label
+        return any(names_gpu(name, label, self.uuid) for name in ids)
 
 
 class Machine(NamedTuple):
@@ -81,7 +99,7 @@ class Demand(NamedTuple):
         return (
             (self.gpu_ids is None or slot.named_by(self.gpu_ids))
             and (self.visible is None or slot.named_by(self.visible))
-            and not (slot.mig and self.gpus > 1)  # a process can use only one slice
+            and (slot.mig is None or self.gpus <= 1)  # a process can use only one slice
             and not (self.gpu_memory and slot.total and self.gpu_memory > slot.total)
         )
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gpudeck.common.units import format_size
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.record import Record
@@ -13,9 +12,9 @@ from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.probes import processes
 from gpudeck.engine.scheduling.inputs import Slot
 from gpudeck.engine.scheduling.set_aside import Standings, with_standing
+from gpudeck.engine.scheduling.strangers import is_exclusive, strangers_on
 from gpudeck.engine.settings.config_file import Settings
 
-CUDA_CONTEXT = 200 << 20  # a compute process this large has begun to use the GPU
 LINGER = 5.0  # the driver may list an ended job's memory for a moment
 STALE = 30.0  # no job starts on a GPU whose sample is older
 
@@ -72,13 +71,13 @@ class Occupancy:
         for gpu in report.gpus:
             here = [holder for holder in holders if gpu.uuid in holder.uuids]
             gpu = with_standing(gpu, standings or {})
-            gpu, slot = self._assess(gpu, here, holders, settings, report.time, now)
+            gpu, slot = self._assess(gpu, here, holders, settings, report, now)
             if settings.gpus is None or slot.named_by(settings.gpus):
                 slots.append(slot)
-                reason = slot.closed or slot.busy
+                gpu = gpu._replace(reason=slot.closed or slot.busy, way_out=slot.way_out)
             else:
-                reason = "is left out by `gpus` in the settings"
-            gpus.append(with_holders(gpu._replace(reason=reason), here))
+                gpu = gpu._replace(reason="is left out by `gpus` in the settings", left_out=True)
+            gpus.append(with_holders(gpu, here))
         return report._replace(gpus=tuple(gpus)), tuple(slots)
 
     def _assess(
@@ -87,9 +86,10 @@ class Occupancy:
         here: list[GpuHolder],
         holders: Sequence[GpuHolder],
         settings: Settings,
-        sampled: float,
+        report: GpuReport,
         now: float,
     ) -> tuple[Gpu, Slot]:
+        sampled, problem = report.time, report.problem
         since_ours = 0.0 if here else sampled - self._held.get(gpu.uuid, 0.0)
         running = {holder.job for holder in holders}
         listed, doubtful = [], False
@@ -111,44 +111,46 @@ class Occupancy:
         theirs = sum(process.memory or 0 for process in gpu.foreign)
         hidden = 0 if gpu.unified else max(0, others - theirs - sum(p.memory or 0 for p in strays))
         if since_ours < LINGER and not ours:  # where pids are hidden, it is our jobs' memory
-            doubtful |= not here and hidden >= settings.busy_memory
+            left = strangers_on(gpu._replace(processes=()), hidden, settings.busy_memory).busy
+            doubtful |= not here and left is not None
             others -= min(hidden, sum(holder.share or hidden for holder in here))
         if since_ours < LINGER:
             hidden = 0
 
-        users = [
-            p for p in gpu.foreign if not p.graphics and (p.memory or CUDA_CONTEXT) >= CUDA_CONTEXT
-        ]
-        if not users and theirs >= settings.busy_memory:
-            users = list(gpu.foreign)
-        busy = _why_busy(users, theirs + hidden, settings.busy_memory)
+        users, busy = strangers_on(gpu, hidden, settings.busy_memory)
         self._note_others(gpu, users, bool(busy), since_ours < LINGER, sampled)
 
         if strays:
             busy = f"is used by #{strays[0].job}, which was not given it"
 
-        closed, passing = gpu.error or (gpu.set_aside and f"is set aside: {gpu.set_aside}"), False
+        closed, way_out = _why_closed(gpu, problem) or (None, None)
+        passing = False
         if not closed and now - sampled > STALE:
-            closed = "has not been read lately"
+            closed, way_out = "has not been read lately", "see `gpudeck doctor`"
         elif not closed and doubtful:
             closed, passing = "is still being freed", not busy
         elif not (closed or busy) and now - self.seen.get(gpu.uuid, 0.0) < settings.cooldown:
             closed, passing = "is left alone for a while, as someone else has just used it", True
-        room = (gpu.memory_total or 0) - others
-        mig = gpu.mig is not None
-        slot = Slot(
-            gpu.uuid,
-            gpu.index,
-            gpu.name,
-            gpu.memory_total,
-            room,
-            closed,
-            busy,
-            mig,
-            gpu.nvlink,
-            passing,
+            way_out = "`cooldown` in the settings says how long"
+        elif not closed and strays:
+            way_out = f"cancel #{strays[0].job}, or share the GPU with --gpu-memory"
+        elif not closed and busy:
+            way_out = "share it with --gpu-memory, or raise `busy_memory` in the settings"
+            if is_exclusive(gpu):
+                way_out = "it admits one process at a time, until `nvidia-smi -c DEFAULT`"
+        slot = Slot.of(gpu)
+        slot = slot._replace(
+            room=(slot.total or 0) - others,
+            closed=closed,
+            busy=busy,
+            nvlink=gpu.nvlink,
+            opening=passing,
+            way_out=way_out,
+            exclusive=is_exclusive(gpu),
+            doubted=bool(gpu.caution or gpu.fault) or gpu.memory_total is None,
+            display=gpu.display or any(process.graphics for process in gpu.foreign),
         )
-        return gpu, slot
+        return gpu._replace(crowded=bool(busy)), slot
 
     def _note_others(
         self, gpu: Gpu, users: list[GpuProcess], busy: bool, beside_ours: bool, sampled: float
@@ -226,14 +228,19 @@ def _job_of(process: processes.Process, holders: Sequence[GpuHolder]) -> int | N
     return next((holder.job for holder in holders if holder.token == token), None)
 
 
-def _why_busy(users: list[GpuProcess], memory: int, busy_memory: int) -> str | None:
-    """Return the words that say who else uses a GPU, or None if nobody does."""
-    if users:
-        largest = max(users, key=lambda process: process.memory or 0)
-        if largest.user is None:
-            return f"is used by process {largest.pid}, whose owner is unknown"
-        return f"is used by {largest.user}'s process {largest.pid}"
-    if memory >= busy_memory:
-        rounded = format_size(max(1, round(memory / 2**30)) << 30)
-        return f"has about {rounded} in use by processes that we cannot see"
-    return None
+def _why_closed(gpu: Gpu, problem: str | None) -> tuple[str, str] | None:
+    """Return why a GPU can take no job at all, and what the user can do about that."""
+    if gpu.error:
+        if "MIG" in gpu.error:
+            return gpu.error, "make slices with `nvidia-smi mig`"
+        if gpu.ordinal is None:
+            return gpu.error, "ask for access to its /dev/nvidia* file"
+        return gpu.error, "reset it or reboot; `dmesg` says more"
+    if gpu.set_aside:
+        return (
+            f"is set aside: {gpu.set_aside}",
+            f"`gpudeck gpus --put-back {gpu.label}` undoes that",
+        )
+    if gpu.compute_mode == "prohibited":
+        return "allows no computing", f"`nvidia-smi -i {gpu.index} -c DEFAULT` allows it"
+    return ("cannot be used by a new process", "see `gpudeck doctor`") if problem else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from gpudeck.common.units import format_size, plural
+from gpudeck.engine.scheduling.choice import choose, in_order, only_for_the_screen
 from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot
 
 
@@ -56,12 +57,12 @@ class ResourcePool:
             free = [slot for slot in free if pool.has_room(slot, demand)]
         if len(free) < demand.gpus:
             return None
-        choices = [self._choose(free, demand)]
+        choices = [choose(free, demand, self._room)]
         if demand.gpu_memory:  # under a limit, GPUs that we hold already cost nothing
             for name in self._limits_on(demand):
                 choices.append(sorted(free, key=lambda s: s.uuid not in self.held[name]))
         for choice in choices:
-            uuids = tuple(s.uuid for s in sorted(choice[: demand.gpus], key=lambda s: s.index))
+            uuids = tuple(s.uuid for s in in_order(choice[: demand.gpus], demand))
             if not any(pool._over_limit(demand, uuids) for pool in pools):
                 return uuids
         return None
@@ -70,9 +71,12 @@ class ResourcePool:
         """Say whether the job could start on this GPU now."""
         if slot.closed or slot.uuid in self.whole or not demand.accepts(slot):
             return False
-        if not slot.busy and slot.uuid not in self.shared:
-            return True
-        return demand.gpu_memory is not None and self._room(slot) >= demand.gpu_memory
+        alone = not slot.busy and slot.uuid not in self.shared
+        if demand.gpu_memory is None:
+            return alone and not only_for_the_screen(slot, demand, self.machine.slots)
+        if slot.exclusive and not alone:
+            return False
+        return self._room(slot) >= demand.gpu_memory if slot.total else alone
 
     def why_not(self, demand: Demand) -> str | None:
         """Return why a job does not fit, or None if it does.
@@ -90,17 +94,36 @@ class ResourcePool:
         needs = f"needs {plural(demand.gpus, 'GPU')}"
         if demand.gpu_memory:
             needs += f" with {format_size(demand.gpu_memory)} free"
+        if self.machine.problem:
+            return f"{needs}; {self.machine.problem}"
         if len(slots) < demand.gpus:
-            cause = self.machine.problem or f"only {len(slots)} that we may use would suit it"
-            return f"{needs}; {cause}"
-        notes = [
-            f"GPU {slot.index} {slot.closed or slot.busy}"
+            way_out = "change the job with `gpudeck edit`, or `gpus` in the settings"
+            return f"{needs}; only {len(slots)} that we may use would suit it; {way_out}"
+        obstacles = [
+            (f"GPU {slot.label} {obstacle[0]}", obstacle[1])
             for slot in slots
-            if (slot.closed or slot.busy) and slot not in free and slot.uuid not in self.whole
+            if slot not in free and slot.uuid not in self.whole
+            if (obstacle := self._obstacle(slot, demand))
         ]
-        if len(notes) > 2:
-            notes[2:] = [f"{len(notes) - 2} more are not ours to use"]
-        return "; ".join([f"{needs}, {len(free)} free", *notes])
+        notes = [note for note, _ in obstacles[:2]]
+        if len(obstacles) > 2:
+            notes.append(f"{len(obstacles) - 2} more are not ours to use")
+        ways_out = dict.fromkeys(way_out for _, way_out in obstacles[:2] if way_out)
+        return "; ".join([f"{needs}, {len(free)} free", *notes, *ways_out])
+
+    def _obstacle(self, slot: Slot, demand: Demand) -> tuple[str, str | None] | None:
+        """Return what keeps a job off a GPU and the way out, or None if it is only our jobs."""
+        if slot.closed or (slot.busy and (slot.exclusive or demand.gpu_memory is None)):
+            return slot.closed or slot.busy or "", slot.way_out
+        if demand.gpu_memory and slot.room < demand.gpu_memory:
+            # In whole steps, since a desktop's memory changes all the time.
+            room = format_size(max(0, slot.room) >> 29 << 29)
+            return slot.busy or f"has little more than {room} free", "lower --gpu-memory"
+        if slot.exclusive and slot.uuid in self.shared:
+            return "admits one process at a time", "`nvidia-smi -c DEFAULT` lets jobs share it"
+        if demand.gpu_memory is None and only_for_the_screen(slot, demand, self.machine.slots):
+            return "is a small card for the screen", f"--gpu-ids {slot.label} uses it"
+        return (slot.busy, None) if slot.busy else None
 
     def _shortage(self, demand: Demand) -> str | None:
         for lock in demand.locks:
@@ -111,7 +134,9 @@ class ResourcePool:
         if demand.cpus and demand.cpus > self.cpus:
             return f"needs {plural(demand.cpus, 'CPU')}, {max(0, self.cpus)} free"
         if demand.memory and demand.memory > self.memory:
-            return f"needs {format_size(demand.memory)} of RAM, more than is free"
+            return (
+                f"needs {format_size(demand.memory)} of RAM, more than is free; or lower --memory"
+            )
         if not (demand.gpus or demand.cpus) and self.cpu_jobs <= 0:
             most = self.machine.cpu_jobs
             return f"jobs without GPUs run {most} at a time (cpu_jobs in the settings)"
@@ -126,30 +151,9 @@ class ResourcePool:
                 whose = f"group '{name}'" if name else "the deck"
                 return (
                     f"needs {plural(demand.gpus, 'GPU')}; {whose} holds "
-                    f"{len(self.held[name])} and its limit is {limit}"
+                    f"{len(self.held[name])} and its limit is {limit} (see `gpudeck limit`)"
                 )
         return None
 
     def _room(self, slot: Slot) -> int:
         return slot.room - self.shared.get(slot.uuid, 0)
-
-    def _choose(self, free: Sequence[Slot], demand: Demand) -> list[Slot]:
-        if demand.gpu_memory:  # best fit, away from other people where there is a choice
-            return sorted(free, key=lambda slot: (slot.busy is not None, self._room(slot)))
-
-        def links(slot: Slot, among: Iterable[Slot]) -> int:
-            return sum(other.index in slot.nvlink for other in among)
-
-        def grow(seed: Slot) -> list[Slot]:
-            group, rest = [seed], [slot for slot in free if slot is not seed]
-            while len(group) < demand.gpus:
-                group.append(max(rest, key=lambda s: (links(s, group), s.name == seed.name)))
-                rest.remove(group[-1])
-            return group
-
-        def merit(group: list[Slot]) -> tuple[int, int, int]:
-            inside = sum(links(slot, group) for slot in group)
-            cut = sum(links(slot, free) for slot in group) - inside  # leave linked pairs whole
-            return inside, -len({slot.name for slot in group}), -cut
-
-        return max(map(grow, free), key=merit)

@@ -44,7 +44,7 @@ class Settings(o.Values):
     grace: float = o.option(parse_duration, "From SIGTERM to SIGKILL", 10.0)
     checkpoint_grace: float = o.option(parse_duration, "The same, for a stop that we plan", 120.0)
     cooldown: float = o.option(parse_duration, "How long to leave a GPU that others left", 60.0)
-    busy_memory: int = o.option(parse_size, "Others' use that makes a GPU busy", 1 << 30)
+    busy_memory: int | None = o.option(parse_size, "Others' use that makes a GPU busy")
     cpu_jobs: int | None = o.option(o.at_least(1), "The most jobs at once with no GPUs or --cpus")
     stall_warning: float = o.option(parse_duration, "When to flag a silent, idle GPU job", 600.0)
     hang_warning: float = o.option(parse_duration, "The shortest pause that is a hang", 300.0)

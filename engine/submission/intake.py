@@ -202,10 +202,10 @@ class Intake:
     def _visible(self, values: Mapping[str, Any]) -> tuple[str, ...] | None:
         name = "CUDA_VISIBLE_DEVICES"
         given = [entry.partition("=") for entry in values.get("env", ())]
-        value = next((v for k, _, v in given if k == name), self.submitter.environment.get(name))
+        value = {k: v for k, _, v in given}.get(name, self.submitter.environment.get(name))
         if value is None or value == "all":
             return None
-        return tuple(word.strip() for word in value.split(",") if word.strip())
+        return tuple(word.strip() for word in value.split(",")) if value.strip() else ()
 
     def _needs(self, done: tuple[str, ...], ended: tuple[str, ...]) -> tuple[Dependency, ...]:
         needs = [Dependency("done", self._upstream.ids(done, "after"))] if done else []

@@ -344,8 +344,7 @@ class Supervisor:
             self._tree.send(signal.SIGCONT)
 
     def _gpus(self) -> Sequence[Gpu]:
-        uuids, report = self._record.attempt.uuids, self._report()
-        return [gpu for gpu in report.gpus if gpu.uuid in uuids] if report else []
+        return report.gpus if (report := self._report()) else ()
 
     def _report(self) -> GpuReport | None:
         return self._site.gpu_report(self._settings)

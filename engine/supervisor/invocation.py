@@ -79,7 +79,8 @@ def prepare(
     environment.update(MASTER_PORT=port, PET_MASTER_PORT=port, PYTHONUNBUFFERED="1")
     environment.update(variables, PWD=options.cwd, **_own_variables(record, folder))
 
-    if inherited is None:  # lets a job that queues jobs do so as its own submitter would
+    if inherited is None and record.attempt.hides_gpus:
+        # This lets a job that queues jobs do so as its own submitter would.
         environment[ALLOCATION] = environment["CUDA_VISIBLE_DEVICES"]
         if spec.visible is not None:
             environment[OWN_CHOICE] = ",".join(spec.visible)
@@ -125,12 +126,10 @@ def prepare(
 
 def _own_variables(record: Record, folder: AttemptFolder) -> dict[str, str]:
     attempt, options = record.attempt, record.spec.options
-    # Indices, because UUIDs crash some launchers; but only its UUID names a MIG slice.
-    pairs = zip(attempt.gpus, attempt.uuids, strict=False)
-    devices = [uuid if uuid.startswith("MIG-") else str(index) for index, uuid in pairs]
+    devices = attempt.devices or attempt.uuids
+    visibility = {"CUDA_VISIBLE_DEVICES": ",".join(devices), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return {
-        "CUDA_VISIBLE_DEVICES": ",".join(devices),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        **(visibility if attempt.hides_gpus else {}),
         "GPUDECK_JOB_ID": str(record.id),
         "GPUDECK_ATTEMPT": str(attempt.number),
         "GPUDECK_GPUS": str(len(devices)),

@@ -46,7 +46,7 @@ _PROVENANCE_WAIT = 10.0
 
 def uses_a_gpu(gpus: Sequence[Gpu]) -> bool:
     """Say whether a GPU that the job has to itself is busy."""
-    alone = [gpu for gpu in gpus if len(gpu.jobs) <= 1 and not gpu.reason]
+    alone = [gpu for gpu in gpus if len(gpu.jobs) <= 1 and not gpu.crowded]
     return any((gpu.utilization or 0) >= IDLE_GPU for gpu in alone)
 
 
@@ -147,13 +147,15 @@ class Observer:
     ) -> None:
         # The reader's clock stands still in a pause, which would otherwise count as one slow step.
         clock, paused = self._record.attempt.started_at + stopwatch.elapsed, stopwatch.paused
+        others = [gpu for gpu in gpus if gpu.uuid not in self._record.attempt.uuids]
+        gpus = [gpu for gpu in gpus if gpu not in others]
         if not self._thread.busy:
             self._thread.start(lambda: self._guarded(lambda: self._read(members, clock, paused)))
             self._thread.wait(_READING_WAIT)
         self.status = self.status._replace(summary=self._summary, paused_for=stopwatch.paused_for)
         self._guarded(lambda: self._sample(members, gpus, now, paused))
         if members and not paused:
-            self._guarded(lambda: self._look(members, gpus, stopwatch.elapsed))
+            self._guarded(lambda: self._look(members, gpus, others, stopwatch.elapsed))
         self.status = self.status._replace(warning=self.notice or self.status.warning)
         last = self._written
         # The tally never stands still, so by itself it is written ever more seldom.
@@ -264,7 +266,9 @@ class Observer:
             warning=self._warning(memory, max(per_gpu, default=0), now),
         )
 
-    def _look(self, members: Sequence[Process], gpus: Sequence[Gpu], seconds: float) -> None:
+    def _look(
+        self, members: Sequence[Process], gpus: Sequence[Gpu], others: Sequence[Gpu], seconds: float
+    ) -> None:
         summary = self.status.summary
         steps = self._clock.advance(seconds, summary, members, self._activity())
         moment = Moment(
@@ -273,6 +277,7 @@ class Observer:
             members,
             self.status.memory or 0,
             gpus,
+            others,
             steps=steps,
             idle=self._sampled_at - self._active_at,
             saves=self._saves.saves,

@@ -40,9 +40,9 @@ class ScriptSite(Site):
         variables = {
             **kept,
             **exported(directives.get("export")),
-            **self._variables(directives, kept["CUDA_VISIBLE_DEVICES"]),
+            **self._variables(directives, ",".join(self.record.attempt.devices)),
             **spec.options.variables(),
-            "CUDA_VISIBLE_DEVICES": kept["CUDA_VISIBLE_DEVICES"],
+            **{name: value for name, value in kept.items() if name == "CUDA_VISIBLE_DEVICES"},
             "GPUDECK_HOST": self.deck.host,  # which the job's id would otherwise change
         }
         variables |= stand_ins.install(self._folder, spec.script.path, found.script, variables)

@@ -36,14 +36,19 @@ class Site:
         return prepare(self.deck, self.record, earlier)
 
     def gpu_report(self, settings: Settings) -> GpuReport | None:
-        """Return a recent sample of the attempt's GPUs, which the daemon takes for all jobs."""
-        if not (uuids := self.record.attempt.uuids):
+        """Return the daemon's recent sample of the GPUs that the attempt was given, or uses."""
+        job, attempt = self.record.id, self.record.attempt
+        if not attempt.hides_gpus:
             return None
         with suppress(OSError, UserError):
             published = read_json(self.deck.runtime("gpus.json"))
             if published and time.time() - published["report"]["time"] < 10:
-                gpus = [gpu for gpu in published["report"]["gpus"] if gpu["uuid"] in uuids]
-                return GpuReport.from_json({**published["report"], "gpus": gpus})
+                gpus = [
+                    gpu
+                    for gpu in published["report"]["gpus"]
+                    if gpu["uuid"] in attempt.uuids or job in (p["job"] for p in gpu["processes"])
+                ]
+                return GpuReport.from_json({**published["report"], "gpus": gpus}) if gpus else None
         return None
 
     def stacks_on_other_nodes(self, variable: str) -> list[Stack]:

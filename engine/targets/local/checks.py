@@ -10,6 +10,7 @@ from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.scheduling.feasibility import check_gpus, check_host
 from gpudeck.engine.scheduling.inputs import Demand
+from gpudeck.engine.scheduling.visibility import hides_all, visible_slots
 from gpudeck.engine.store.queries import UNFINISHED, Reader
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.base import SubmitContext
@@ -26,7 +27,8 @@ class LocalChecker:
         self._store, self._settings, self._warn = context.store, context.settings, context.warn
         self._context = context
         self._other_targets_hint = context.other_targets_hint
-        self._simulate = context.submitter.environment.get("GPUDECK_SIMULATE", "")
+        self._environment = context.submitter.environment
+        self._simulate = self._environment.get("GPUDECK_SIMULATE", "")
         self._inventory: Inventory | None = None
         self._probed: GpuReport | None = None
         self._possible: set[Demand] = set()
@@ -47,6 +49,8 @@ class LocalChecker:
             self._warn("--partition and --sbatch mean nothing here. Did you mean --target slurm?")
         if options.gpus is None:
             spec = spec._replace(options=options.replace(gpus=self._default_gpus(spec, wants_gpu)))
+        if spec.options.gpus and spec.visible:
+            spec = spec._replace(visible=self._visible_uuids(spec))
         self._check_demand(Demand.of(spec))
         return spec
 
@@ -61,12 +65,28 @@ class LocalChecker:
             return 1
         if not wants_gpu:
             return 0
-        inventory, allowed = self._known(), self._settings.gpus
-        if inventory.broken and not inventory.slots:
-            self._warn(f"{inventory.problem} Jobs get no GPU unless you pass --gpus.")
-        demands = Demand(visible=spec.visible), Demand(gpu_ids=allowed)
-        usable = any(all(d.accepts(slot) for d in demands) for slot in inventory.slots)
-        return 1 if usable else 0
+        # Any other conflict is refused, since a script would quietly fall back to the CPU.
+        unwanted = self._settings.gpus == () or (
+            spec.visible is not None and hides_all(spec.visible)
+        )
+        return int(not unwanted and self._known().has_gpus)
+
+    def _visible_uuids(self, spec: Spec) -> tuple[str, ...] | None:
+        """Return the GPUs that the submitter's CUDA_VISIBLE_DEVICES means."""
+        words, name = spec.visible or (), "CUDA_DEVICE_ORDER"
+        by_bus = spec.options.variables().get(name, self._environment.get(name)) == "PCI_BUS_ID"
+        found = visible_slots(words, self._known().slots, by_bus)
+        if len(found) < len(words) and not self._probed:  # the machine may have changed
+            found = visible_slots(words, self._probe().slots, by_bus)
+        if not (slots := self._known().slots):
+            return words
+        if found != visible_slots(words, slots, by_bus=True):
+            gpus = ", ".join(f"GPU {slot.label} ({slot.name})" for slot in found)
+            self._warn(
+                f"CUDA counts the fastest card first, so CUDA_VISIBLE_DEVICES means {gpus}. "
+                "--gpu-ids takes the numbers that `gpudeck gpus` prints."
+            )
+        return tuple(slot.uuid for slot in found)
 
     def _check_demand(self, demand: Demand) -> None:
         if demand in self._possible:
@@ -123,7 +143,7 @@ class LocalChecker:
 
     def _check_gpus(self, demand: Demand, inventory: Inventory) -> None:
         if inventory.broken and not inventory.slots:
-            self._warn(f"{inventory.problem} The job will wait for that.")
+            self._warn(f"{inventory.problem} The job will wait for that, unless it has --gpus 0.")
         else:
             problem = inventory.problem
             if not inventory.slots and (hint := self._login_node_hint()):
@@ -136,7 +156,7 @@ class LocalChecker:
     def _login_node_hint(self) -> str | None:
         """Return where else jobs could run, if this machine has no GPUs."""
         hint = self._other_targets_hint()
-        return hint if hint and not (self._known().slots or self._known().broken) else None
+        return hint if hint and not self._known().has_gpus else None
 
     def _known(self) -> Inventory:
         self._inventory = self._inventory or self._store.read(self._stored) or self._probe()
@@ -157,6 +177,7 @@ class LocalChecker:
         finally:
             probe.close()
         self._inventory = Inventory.of(self._probed)
-        if self._probed.broken:
-            self._inventory = known if known and known.slots else self._inventory
+        still_there = self._probed.broken or self._store.read(self._stored)
+        if known and known.slots and still_there and not self._inventory.slots:
+            self._inventory = known
         return self._inventory

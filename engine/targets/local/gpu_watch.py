@@ -24,11 +24,14 @@ class GpuWatch:
         self._wanted = threading.Event()
         self._closed = False
         self.interval = INTERVAL
+        self.check = False  # the next sample is to try the driver in a new process
+        self.needed = True  # False lets go of an outdated driver, so that it can be reloaded
         self.took = 0.0  # the last sample's length
         threading.Thread(target=self._run, daemon=True).start()
 
-    def hurry(self) -> None:
-        """Take the next sample at once."""
+    def hurry(self, *, check: bool = False) -> None:
+        """Take the next sample at once, and with `check` try the driver in a new process too."""
+        self.check = self.check or check
         self._wanted.set()
 
     def close(self) -> None:
@@ -38,8 +41,11 @@ class GpuWatch:
     def _run(self) -> None:
         while not self._closed:
             self._wanted.clear()
+            check, self.check = self.check, False
+            if self.latest and self.latest.problem and not self.needed:
+                self._probe.close()
             try:
-                sample = self._probe.sample()
+                sample = self._probe.sample(check=check)
                 self.took, self.latest = time.time() - sample.time, sample
             except OSError:  # at the process limit, say; the last sample goes stale meanwhile
                 self._probe.close()

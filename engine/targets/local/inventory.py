@@ -3,6 +3,7 @@
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpudeck.engine.probes.nvml_driver import has_library
 from gpudeck.engine.probes.processes import boot_id
 from gpudeck.engine.scheduling.inputs import Slot
 from gpudeck.engine.store.queries import Reader
@@ -11,7 +12,8 @@ from gpudeck.engine.store.writes import Transaction
 if TYPE_CHECKING:
     from gpudeck.engine.model.gpu import GpuReport
 
-RECHECK_NONE = 600.0  # a driver may be loaded at any time, and "no GPUs" changes the default
+RECHECK_BROKEN = 600.0  # asking a hung driver takes long, and jobs wait for it either way
+_STORED = ("uuid", "index", "name", "total", "mig", "ordinal", "speed")
 
 
 class Inventory(NamedTuple):
@@ -23,39 +25,52 @@ class Inventory(NamedTuple):
 
     @classmethod
     def of(cls, report: "GpuReport") -> "Inventory":
-        slots = tuple(
-            Slot(gpu.uuid, gpu.index, gpu.name, gpu.memory_total, mig=gpu.mig is not None)
-            for gpu in report.gpus
-        )
-        return cls(slots, report.problem, report.broken)
+        return cls(tuple(map(Slot.of, report.gpus)), report.problem, report.broken)
+
+    @property
+    def has_gpus(self) -> bool:
+        """Whether there are GPUs of ours to schedule, even if they cannot be used now."""
+        return bool(self.slots) or self.broken
 
 
 def stored_inventory(store: Reader, *, however_old: bool = False) -> Inventory | None:
     """Return the GPUs that were last seen, or None if that may be out of date."""
-    if not (data := store.fact("inventory")):
+    if not (data := store.fact("inventory")) or "gpus" not in data:
         return None
-    current = data["boot"] == boot_id() and (data["slots"] or data["period"] == _period())
-    if not (current or however_old):
-        return None
-    slots = tuple(Slot(*slot[:4])._replace(mig=slot[4]) for slot in data["slots"])
-    return Inventory(slots, data["problem"], data["broken"])
+    slots = tuple(Slot(**{**slot, "speed": tuple(slot["speed"])}) for slot in data["gpus"])
+    inventory = Inventory(slots, data["problem"], data["broken"])
+    if however_old:
+        return inventory
+    if not inventory.has_gpus:  # a driver may load at any time, and that changes the default
+        return None if has_library() else inventory
+    current = data["boot"] == boot_id() and (slots or data["period"] == _period())
+    return inventory if current else None
 
 
 def remember_inventory(store: Transaction, report: "GpuReport") -> None:
-    """Store the GPUs in a report, unless a broken driver would erase those that are known."""
-    known = stored_inventory(store, however_old=True)
-    if report.broken and known and known.slots:
-        return
+    """Store the GPUs in a report, unless a failing driver would erase those that are known."""
     found = Inventory.of(report)
+    if not found.slots:
+        known = stored_inventory(store, however_old=True)
+        if known and known.slots and (found.broken or store.fact("inventory")["boot"] == boot_id()):
+            return
     data = {
-        "slots": [[*slot[:4], slot.mig] for slot in found.slots],
+        "gpus": [{name: getattr(slot, name) for name in _STORED} for slot in found.slots],
         "problem": found.problem,
         "broken": found.broken,
         "boot": boot_id(),
-        "period": None if found.slots else _period(),
+        "period": _period() if found.broken and not found.slots else None,
     }
     store.set_fact("inventory", data)
 
 
+def has_gpus(store: Reader, report: "GpuReport") -> bool:
+    """Say whether the machine has GPUs of ours, even if the report is too early to show them."""
+    known = stored_inventory(store, however_old=True)
+    if known or report.time:
+        return Inventory.of(report).has_gpus or bool(known and known.has_gpus)
+    return has_library()
+
+
 def _period() -> int:
-    return int(time.time() // RECHECK_NONE)
+    return int(time.time() // RECHECK_BROKEN)

@@ -33,13 +33,15 @@ from gpudeck.engine.store.queries import in_states
 from gpudeck.engine.supervisor.launcher import Launcher
 from gpudeck.engine.supervisor.process_tree import survivors
 from gpudeck.engine.targets import attempts
+from gpudeck.engine.targets.local import gpu_faults
 from gpudeck.engine.targets.local.backlog import Backlog
 from gpudeck.engine.targets.local.gpu_watch import AT_REST, INTERVAL, GpuWatch
-from gpudeck.engine.targets.local.inventory import remember_inventory
+from gpudeck.engine.targets.local.inventory import has_gpus, remember_inventory
 from gpudeck.engine.targets.local.orphans import Orphans
 from gpudeck.engine.watchers import is_watched
 
 RELAUNCH_AFTER = 2.0
+FRESH = 1.5 * INTERVAL
 SAMPLE_PATIENCE = 10.0
 STUCK_AFTER = 20.0
 
@@ -66,6 +68,8 @@ class LocalRunner(DaemonStep):
         started = [record for record in started if record.spec.is_local]
         watch = self._gpu_watch(this)
         sample = watch.latest
+        if sample:
+            gpu_faults.keep_standings(this.store, sample.gpus)
         report, slots = self._assess(this, sample, started)
         running = [record for record in started if not self._end_if_over(this, record, report)]
         if len(running) < len(started):
@@ -87,6 +91,9 @@ class LocalRunner(DaemonStep):
                 report, slots = self._assess(this, sample, holding)
             self._schedule(this, holding, report, slots)
         self._pace(this, watch)
+        watch.needed = any(record.attempt.uuids for record in running)
+        if report.problem and sample and any(j.demand.gpus for j in self._backlog.jobs.values()):
+            watch.check = True
         aside = this.store.fact(FACT)
         if sample is not None and (sample.time, aside) != self._published:
             self._published = sample.time, aside
@@ -122,7 +129,8 @@ class LocalRunner(DaemonStep):
         self, this: Pass, sample: GpuReport | None, running: list[Record]
     ) -> tuple[GpuReport, tuple[Slot, ...]]:
         sample = sample or GpuReport(0, problem="The GPUs are being read.")
-        holders = [holder_of(self._deck, record) for record in running if record.attempt.uuids]
+        in_use = any(gpu.processes for gpu in sample.gpus)  # maybe by a job that was given none
+        holders = [holder_of(self._deck, r) for r in running if r.attempt.uuids or in_use]
         standings = standings_from(this.store.fact(FACT))
         return self._occupancy.assess(sample, holders, this.settings, this.store.now, standings)
 
@@ -135,16 +143,20 @@ class LocalRunner(DaemonStep):
     def _end_if_over(self, this: Pass, record: Record, report: GpuReport) -> bool:
         if (result := self._poll(this, record)) is None:
             return False
-        attempt, diagnosis = record.attempt, result.summary.diagnosis
-        # Whoever took the memory may have arrived since the last sample.
-        out_of_memory = diagnosis is not None and diagnosis.cause == "cuda_oom" and attempt.uuids
+        attempt, doubtful = record.attempt, gpu_faults.may_be_the_gpus_fault(record, result)
+        # A fault, or whoever took the memory, may have come since the last sample.
         just_ended = result.time > this.store.now - SAMPLE_PATIENCE
-        if out_of_memory and just_ended and report.time < result.time:
-            self._gpu_watch(this).hurry()
+        if doubtful and just_ended and report.checked < result.time and not attempt.simulated:
+            self._gpu_watch(this).hurry(check=True)
             return False
         arrived = self._occupancy.arrived
         intruded = any(arrived.get(uuid, 0) > attempt.started_at for uuid in attempt.uuids)
-        end_attempt(this.store, record, result, intruded=intruded)
+        charged = doubtful and gpu_faults.charge(this.store, record, result, report)
+        if (
+            not charged
+            and end_attempt(this.store, record, result, intruded=intruded).state == "done"
+        ):
+            gpu_faults.note_success(this.store, record)
         if spare := SpareCopy.of(self._deck, record):  # a supervisor that was killed leaves it
             this.afterwards.append(spare.discard)
         self._occupancy.release(attempt.uuids, result.time)
@@ -216,8 +228,9 @@ class LocalRunner(DaemonStep):
         running = [self._running(record, report, store.now) for record in started]
         memory, cpus = system_memory(), usable_cpus()
         problem = report.problem and report.problem[0].lower() + report.problem[1:].rstrip(".")
+        struck = gpu_faults.struck_gpus(store)
         machine = Machine(
-            slots,
+            tuple(slot._replace(doubted=True) if slot.uuid in struck else slot for slot in slots),
             cpus,
             min(memory.total, memory.available + sum(job.memory for job in running)),
             this.settings.cpu_job_limit(cpus),
@@ -230,11 +243,12 @@ class LocalRunner(DaemonStep):
                 record = store.save(transitions.stop(record, "preempt", store.now))
                 this.afterwards.append(partial(attempts.pass_on_requests, self._deck, record))
         gpus = {gpu.uuid: gpu for gpu in report.gpus}
-        slow = self._gpu_watch(this).took > INTERVAL  # then no sample is ever fresh
+        watch = self._gpu_watch(this)
+        fresh = report.driver == "simulated" or store.now - report.checked < FRESH + watch.took
         for job, uuids in reversed(plan.starts.items()):  # each launch goes ahead of the last
-            if uuids and store.now - report.time > 1.5 * INTERVAL and not slow:
-                self._gpu_watch(this).hurry()
-                continue  # someone may have taken the GPU since; the next sample comes at once
+            if uuids and not fresh:
+                watch.hurry(check=True)
+                continue  # the GPU may be taken since, or the driver upgraded; we look at once
             record = store.record(job)
             assert record is not None
             attempt = AttemptRecord(
@@ -245,6 +259,8 @@ class LocalRunner(DaemonStep):
                 gpus=tuple(gpus[uuid].index for uuid in uuids),
                 uuids=uuids,
                 simulated=any(gpus[uuid].simulated for uuid in uuids),
+                devices=tuple(gpus[uuid].cuda_name or uuid for uuid in uuids),
+                hides_gpus=bool(report.gpus) or has_gpus(store, report),
             )
             record = store.save(transitions.start(record, attempt))
             if not record.spec.terminal:

@@ -60,7 +60,8 @@ class NodeGpus:
         now = time.time()
         if self._holder.uuids:
             found = self._occupancy.assess(self._probe.sample(), [self._holder], settings, now)[0]
-            self.report = found._replace(gpus=tuple(gpu for gpu in found.gpus if gpu.jobs))
+            used = [gpu for gpu in found.gpus if gpu.jobs or len(gpu.foreign) < len(gpu.processes)]
+            self.report = found._replace(gpus=tuple(used))
         self.report = self.report._replace(time=now)
         return self.report
 

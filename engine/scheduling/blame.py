@@ -1,0 +1,107 @@
+"""Decides, from the jobs that failed there and elsewhere, whether a GPU is at fault."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from gpudeck.engine.jobs.outcome import Status
+
+# No GPU brings these about.
+OWN_CAUSES = frozenset(
+    (
+        *("missing_module", "missing_file", "bad_arguments", "auth", "disk_full"),
+        *("host_oom", "port_in_use", "time_limit", "left_running"),
+    )
+)
+_HARDWARE = re.compile(
+    r"uncorrectable|\becc\b|fallen off|gpu is lost|\bxid\b|busy or unavailable"
+    r"|cuda unknown error|cuda error: unknown error|cuda_error_unknown|requires reset"
+)
+_PROGRAM = re.compile(
+    r"device-side assert|invalid (?:device ordinal|argument|configuration)|not compiled with"
+    r"|no kernel image|too old|_not_supported|_invalid_value|_bad_param|forked subprocess"
+    r"|invalidusage|duplicate gpu"
+)
+_CUDA_CALL = re.compile(r"\bcuda[ _]?(?:error|runtime|[a-z]+\()|\bcuda_error_")
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS)
+
+
+class Strike(NamedTuple):
+    """One failed attempt that its GPUs may have caused."""
+
+    job: int
+    attempt: int
+    uuids: Sequence[str]
+    symptom: str
+    program: str
+    time: float
+    seconds: float  # how long it ran
+    may_restart: bool
+    excused: bool = False  # a GPU has been blamed for it
+    disproved: bool = False  # the job failed likewise on another GPU
+
+    @property
+    def names_hardware(self) -> bool:
+        """Whether its message is one that no mistake in a program gives."""
+        return bool(_HARDWARE.search(self.symptom))
+
+
+def symptom_of(result: Status) -> str | None:
+    """Return words that like failures share, or None if this one says nothing about the GPU."""
+    diagnosis = result.summary.diagnosis
+    cause, evidence = (diagnosis.cause, diagnosis.evidence or "") if diagnosis else (None, "")
+    words = re.sub(r"^\[rank\d+\]: *|0x[0-9a-f]+|\d+", "", evidence.lower().strip())[:160]
+    if cause in OWN_CAUSES or cause == "cuda_oom" or _PROGRAM.search(words):
+        return None
+    if cause in ("cuda_error", "nccl") or _HARDWARE.search(words) or _CUDA_CALL.search(words):
+        return words or cause
+    # A shell reports its command's signal as 128 more.
+    if result.signal in _CRASHES or (result.exit_code or 0) - 128 in _CRASHES:
+        return "crash"
+    return cause if cause == "stalled" else None
+
+
+def suspect(new: Strike, strikes: Sequence[Strike], doubted: Collection[str]) -> str | None:
+    """Return the one GPU on which enough jobs have failed like this. `strikes` holds `new` too.
+
+    `doubted` are the GPUs of which the driver has told something bad.
+    """
+    alike = [strike for strike in strikes if strike.symptom == new.symptom]
+    if any(strike.disproved for strike in alike):
+        return None
+    counts = {u: sum(u in s.uuids and not s.excused for s in alike) for u in new.uuids}
+    if new.names_hardware and len(known := [uuid for uuid in counts if uuid in doubted]) == 1:
+        return known[0]
+    found = [uuid for uuid, count in counts.items() if count >= (2 if new.names_hardware else 3)]
+    return found[0] if len(found) == 1 else None
+
+
+def is_guilty(
+    uuid: str, new: Strike, strikes: Sequence[Strike], sound: Collection[str], gpus: int
+) -> bool:
+    """Say whether the failures are the suspect's doing, rather than the jobs' own.
+
+    `sound` are the GPUs where the same program works, and `gpus` counts all that jobs may use.
+    """
+    alike = [strike for strike in strikes if strike.symptom == new.symptom]
+    elsewhere = {u for strike in alike if uuid not in strike.uuids for u in strike.uuids}
+    if new.names_hardware:
+        return not elsewhere or len(elsewhere) + 1 < gpus
+    if len(set(sound) - elsewhere - {uuid}) > len(elsewhere):
+        return True
+    return gpus > 1 and not elsewhere and len({strike.program for strike in alike}) > 1
+
+
+def disproves(uuid: str, new: Strike, strikes: Sequence[Strike], gpus: int) -> bool:
+    """Say whether a new failure clears the GPU that was blamed for its like."""
+    alike = [s for s in strikes if s.symptom == new.symptom and s is not new]
+    struck = {u for strike in alike for u in strike.uuids}
+    if uuid in new.uuids:
+        return False
+    if new.names_hardware:
+        return len(struck.union(new.uuids)) >= gpus
+    again = any(s.job == new.job and s.excused and uuid in s.uuids for s in alike)
+    return again and struck.isdisjoint(new.uuids)

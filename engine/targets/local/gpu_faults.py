@@ -1,0 +1,207 @@
+"""Charges failures to the GPU or the driver that caused them, and queues those jobs again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpudeck.engine.jobs import commands, transitions
+from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.gpu import Gpu, GpuReport
+from gpudeck.engine.model.state import ENDED
+from gpudeck.engine.probes.processes import boot_id
+from gpudeck.engine.scheduling import blame
+from gpudeck.engine.scheduling.blame import Strike
+from gpudeck.engine.scheduling.set_aside import FACT, Standing, standings_from, standings_to
+from gpudeck.engine.store.writes import Transaction
+
+STRIKES = "gpu_failures"
+MEMORY = 86400.0  # older failures no longer count
+MOST_STRIKES = 64
+RERUN_WITHIN = 3600.0  # a job that failed longer ago may have been dealt with by hand
+FREE_RESTARTS = 5
+_FREE = "; no retry was used"
+
+
+def may_be_the_gpus_fault(record: Record, result: Status) -> bool:
+    """Say whether an attempt has failed on GPUs, and not for a cause that is surely its own."""
+    if not record.attempt.uuids or record.stop:
+        return False
+    attempt = transitions.conclude(record, result).attempt
+    return attempt.state == "failed" and attempt.cause not in blame.OWN_CAUSES
+
+
+def charge(store: Transaction, record: Record, result: Status, report: GpuReport) -> bool:
+    """End a failed attempt if a GPU or the driver is to blame, and say whether that was so."""
+    standings = standings_from(store.fact(FACT))
+    why = _told_by_driver(record, report, standings)
+    why = why or _shown_by_jobs(store, record, result, report, standings)
+    if why is None:
+        return False
+    ended = transitions.conclude(record, result)
+    store.save(_excused(ended, len(record.attempts), why, _may_restart(record, result)))
+    return True
+
+
+def note_success(store: Transaction, record: Record) -> None:
+    """Forget the failures on this attempt's GPUs that a success since then speaks against."""
+    if strikes := _strikes(store):
+        attempt = record.attempt
+        kept = [
+            strike
+            for strike in strikes
+            if strike.names_hardware
+            or strike.disproved
+            or strike.time > attempt.started_at
+            or not set(strike.uuids) <= set(attempt.uuids)
+        ]
+        store.set_fact(STRIKES, [strike._asdict() for strike in kept])
+
+
+def struck_gpus(store: Transaction) -> set[str]:
+    """Return the GPUs under suspicion. Using others first shows whose fault a failure is."""
+    strikes = _strikes(store)
+    innocent = {strike.symptom for strike in strikes if strike.disproved}
+    return {u for s in strikes if not (s.excused or s.symptom in innocent) for u in s.uuids}
+
+
+def keep_standings(store: Transaction, gpus: Sequence[Gpu]) -> None:
+    """Store each fatal Xid, which the driver tells only once, and forget faults that are gone."""
+    before = standings_from(store.fact(FACT))
+    standings = dict(before)
+    for gpu in gpus:
+        standing = before.get(gpu.uuid, Standing())
+        if gpu.fault and gpu.fault == gpu.xid:
+            if not (standing.reason or gpu.fault in standing.accepted):
+                standings[gpu.uuid] = Standing(f"it {gpu.fault}", boot_id())
+        elif standing.accepted and not (gpu.fault or gpu.error):
+            standings[gpu.uuid] = standing._replace(accepted=())
+    if standings != before:
+        store.set_aside(standings_to(standings))
+
+
+def _told_by_driver(
+    record: Record, report: GpuReport, standings: dict[str, Standing]
+) -> str | None:
+    for gpu in report.gpus:
+        if gpu.uuid in record.attempt.uuids:
+            accepted = standings.get(gpu.uuid, Standing()).accepted
+            if trouble := gpu.error or (gpu.fault not in accepted and gpu.fault):
+                return f"GPU {gpu.label} {trouble}"
+    return "the NVIDIA driver did not work" if report.time and report.problem else None
+
+
+def _shown_by_jobs(
+    store: Transaction,
+    record: Record,
+    result: Status,
+    report: GpuReport,
+    standings: dict[str, Standing],
+) -> str | None:
+    if (symptom := blame.symptom_of(result)) is None:
+        return None
+    attempt = record.attempt
+    lasted, restart = result.time - attempt.started_at, _may_restart(record, result)
+    new = Strike(
+        record.id, attempt.number, attempt.uuids, symptom, _program(record), result.time, lasted,
+        restart,
+    )  # fmt: skip
+    strikes = [*_strikes(store)[1 - MOST_STRIKES :], new]
+    gpus = {gpu.uuid: gpu for gpu in report.gpus}
+    usable = sum(not gpu.left_out for gpu in report.gpus)
+    blamed = [uuid for uuid, standing in standings.items() if standing.failure == symptom]
+    guilty = next((uuid for uuid in blamed if uuid in attempt.uuids), None)
+    if cleared := [uuid for uuid in blamed if blame.disproves(uuid, new, strikes, usable)]:
+        strikes[-1], guilty = new._replace(disproved=True), None
+        store.set_aside(standings_to({u: s for u, s in standings.items() if u not in cleared}))
+    elif guilty is None:
+        doubted = [uuid for uuid, gpu in gpus.items() if gpu.ecc_errors or gpu.xid]
+        guilty = blame.suspect(new, strikes, doubted)
+        if guilty and not blame.is_guilty(guilty, new, strikes, _sound(store, new), usable):
+            guilty = None
+    why = None
+    if guilty in gpus:
+        why = f"GPU {gpus[guilty].label} fails its jobs"
+        theirs = [s for s in strikes if guilty in s.uuids and s.symptom == symptom]
+        if not standings.get(guilty, Standing()).reason:
+            jobs = transitions.job_list([strike.job for strike in theirs if not strike.excused])
+            reason = f"{jobs} failed there: {_evidence(record, result)}"
+            standings[guilty] = Standing(reason, boot_id(), symptom)
+            store.set_aside(standings_to(standings))
+        for strike in theirs:
+            if not strike.excused and strike is not new:
+                _excuse_earlier(store, strike, why)
+        strikes = [s._replace(excused=True) if s in theirs else s for s in strikes]
+    store.set_fact(STRIKES, [strike._asdict() for strike in strikes])
+    return why
+
+
+def _sound(store: Transaction, failed: Strike) -> set[str]:
+    """Return the GPUs on which the same program has lately ended well, or got much further."""
+    recent = "SELECT id FROM jobs WHERE ended_at > ? AND state = 'done' ORDER BY ended_at DESC"
+    others = store.records(f"state = 'running' OR id IN ({recent} LIMIT 100)", store.now - MEMORY)
+    return {
+        uuid
+        for other in others
+        if other.attempts and other.id != failed.job and _program(other) == failed.program
+        if other.state == "done" or store.now - other.attempt.started_at > 2 * failed.seconds
+        for uuid in other.attempt.uuids
+    }
+
+
+def _excuse_earlier(store: Transaction, strike: Strike, why: str) -> None:
+    record = store.record(strike.job)
+    if record is None or len(record.attempts) < strike.attempt:
+        return
+    restart = strike.may_restart and store.now - strike.time < RERUN_WITHIN
+    store.save(_excused(record, strike.attempt, why, restart and not _replaced(store, record)))
+
+
+def _replaced(store: Transaction, record: Record) -> bool:
+    """Say whether the user has since queued a job whose work this one would overwrite."""
+    spec, later = (
+        record.spec,
+        store.records("id > ? AND submitted_at > ?", record.id, record.ended_at),
+    )
+    return any(
+        (spec.key and spec.key == other.spec.key)
+        or (spec.options.output and spec.options.output == other.spec.options.output)
+        for other in later
+    )
+
+
+def _excused(record: Record, number: int, why: str, restart: bool) -> Record:
+    """Name the true cause of an attempt's failure, and give the job back what that cost it."""
+    attempts = list(record.attempts)
+    free = sum((attempt.reason or "").endswith(_FREE) for attempt in attempts) < FREE_RESTARTS
+    was_last = record.state in ENDED and number == len(attempts)
+    free = free and (restart and record.state == "failed" if was_last else True)
+    failed = attempts[number - 1]
+    reason = why + _FREE if free else f"{failed.reason}; {why}"
+    attempts[number - 1] = failed._replace(reason=reason)
+    record = record._replace(attempts=tuple(attempts))
+    if not was_last:
+        return record._replace(failures=max(0, record.failures - free))
+    if not free:
+        return record._replace(reason=reason) if record.state == "failed" else record
+    return transitions.retry(record)._replace(failures=record.failures)
+
+
+def _may_restart(record: Record, result: Status) -> bool:
+    allowed = record.spec.options.retries or transitions.may_restart(record, result)
+    return bool(allowed) and not record.spec.terminal
+
+
+def _program(record: Record) -> str:
+    spec = record.spec
+    return commands.default_name(spec.command, spec.shell) if spec.command else spec.kind
+
+
+def _evidence(record: Record, result: Status) -> str:
+    evidence = result.summary.diagnosis and result.summary.diagnosis.evidence
+    return (evidence or transitions.conclude(record, result).attempt.reason or "").strip()[:120]
+
+
+def _strikes(store: Transaction) -> list[Strike]:
+    strikes = (Strike(**fields) for fields in store.fact(STRIKES, ()))
+    return [strike for strike in strikes if store.now - strike.time < MEMORY]

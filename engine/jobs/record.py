@@ -95,6 +95,9 @@ class ClusterSubmission(NamedTuple):
     id: str | None = None  # None until the cluster is known to have it
     parents: Mapping[str, str] = {}  # by job id: the cluster's id that this one waits for
     nice: int = 0
+    own_nice: int = 0  # the part of it that the user asked for
+    requeue: bool | None = None  # what the user has said, if anything, of starting it again
+    suspended: bool = False  # it is paused by the cluster, not by us
     held: bool = False
     withdrawn: bool = False  # it must not run
     cancelled: bool = False

@@ -48,6 +48,8 @@ def pause(record: Record) -> Record:
 
 def resume(record: Record) -> Record:
     _require(record, ("paused",), "only a paused job can be resumed")
+    if record.remote and record.remote.suspended:
+        raise Refused("is suspended by Slurm, which will resume it")
     return record._replace(state="running")
 
 

@@ -18,6 +18,7 @@ from gpudeck.common.options import (
     size,
     text,
 )
+from gpudeck.engine.model.time_limits import parse_time_limit
 
 
 def label(value: object) -> str:
@@ -60,6 +61,10 @@ def _parse_time(value: object) -> float:
     return seconds
 
 
+def _parse_limit(value: object) -> float:
+    return _parse_time(parse_time_limit(value))
+
+
 def _parse_job(value: object) -> str:
     return text(getattr(value, "ref", value))
 
@@ -79,6 +84,7 @@ def metric_choice(value: object) -> str:
 
 _memory = ValueType(_parse_memory, size.format)
 _time = ValueType(_parse_time, duration.format)
+_limit = ValueType(_parse_limit, duration.format)
 _job = ValueType(_parse_job, completer="job")
 
 # Each of these declares an option in one section of the form.
@@ -110,7 +116,7 @@ class JobOptions(Values):
     cpus: int | None = _resource(at_least(1), "CPUs to reserve", metavar="N")
     memory: int | None = _resource(_memory, "RAM to reserve", metavar="SIZE")
     time: float | None = _resource(
-        _time, "Stop it after this long, like 2h; 90 is seconds", metavar="DURATION"
+        _limit, "Stop it after this long, like 90s, 2h or 1-12:00:00", metavar="DURATION"
     )
     after: tuple[str, ...] = _scheduling(
         _job, "Start once this is done", metavar="JOB", repeat=True

@@ -9,6 +9,7 @@ from gpudeck.common import options as o
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.units import parse_duration
 from gpudeck.engine.jobs.record import LOCAL
+from gpudeck.engine.model.time_limits import parse_time_limit
 
 
 class SlurmConfig(o.Values):
@@ -22,7 +23,7 @@ class SlurmConfig(o.Values):
     gres: str = o.option(
         o.choice("gres", "gpus-per-node", "gpus", "none"), "The flag that asks for GPUs", "gres"
     )
-    time: float | None = o.option(parse_duration, "The time limit of a job that has none")
+    time: float | None = o.option(parse_time_limit, "The time limit of a job that has none")
     setup: tuple[str, ...] = o.option(o.text, "Shell lines that run before a job", repeat=True)
     sbatch: tuple[str, ...] = o.option(o.text, "More sbatch options", repeat=True)
     max_jobs: int | None = o.option(o.at_least(1), "The most jobs to have in Slurm at once")

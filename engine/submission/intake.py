@@ -19,6 +19,7 @@ from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
 from gpudeck.engine.submission.script_commands import marked_if_script
+from gpudeck.engine.submission.target_choice import check_time_limit, default_target
 from gpudeck.engine.targets.base import Checker, Target
 from gpudeck.engine.targets.table import TARGETS, target_named
 from gpudeck.engine.wake import ensure_daemon, replace_limited_daemon
@@ -125,7 +126,9 @@ class Intake:
             values = parse_values(JobOptions, draft.options)
         needs = draft.needs + self._needs(values.pop("after", ()), values.pop("after_any", ()))
         self._resolve_paths(draft, values)
-        values.setdefault("target", self.settings.target)
+        if "target" not in values:
+            values["target"] = default_target(values, self.settings, self.submitter.environment)
+        check_time_limit(draft.options.get("time"), values["target"])
         expected = self._upstream.may_write(needs, batch) if needs else lambda path: False
         cwd = values["cwd"]
         if not (self.once(cwd, lambda: os.path.isdir(cwd)) or expected(cwd)):

@@ -30,6 +30,7 @@ from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.log_relay import LogRelay
 from gpudeck.engine.supervisor.observer import Observer, uses_a_gpu
 from gpudeck.engine.supervisor.process_tree import ProcessTree
+from gpudeck.engine.supervisor.signal_relay import SignalRelay, signals_to_relay
 from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
 from gpudeck.engine.supervisor.stack_taker import StackTaker
@@ -38,6 +39,7 @@ from gpudeck.engine.supervisor.stopwatch import Stopwatch
 
 INTERVAL = 1.0
 READING_PATIENCE = 3.0
+SUSPENSION = 2.0  # a round that took longer, and ended with SIGCONT, was one
 IDLE_GRACES = 6  # how many grace periods work in the background may be idle
 _READING = "it has ended, and its log and output are still being read"
 _ENDS = frozenset((signal.SIGTERM, signal.SIGHUP))
@@ -80,6 +82,7 @@ class Supervisor:
         self._open_deck = DeckIdentity(deck)
         self._tree, self._leftovers = ProcessTree(), BackgroundWork()
         self._relay: LogRelay | None = None
+        self._signals: SignalRelay | None = None
         self._step: int | None = None  # when the leftovers were last looked at
         self._stopwatch = Stopwatch()
         self._at_the_end = ExitStack()
@@ -90,7 +93,8 @@ class Supervisor:
 
     def run(self) -> Status | None:
         """Return the result once it is written, or None if someone else claimed the attempt."""
-        sleeper = Sleeper((*_SIGNALS, *self._site.signals))
+        relayed = signals_to_relay() if self._site.has_own_scheduler else []
+        sleeper = Sleeper((*_SIGNALS, *relayed))
         if not self._folder.claim(processes.own_identity()):
             return None
         self._stopped = self._stop_request(self._folder.requests())
@@ -109,6 +113,9 @@ class Supervisor:
     def _run_job(self, sleeper: Sleeper) -> Status:
         record, kills = self._record, oom_kills()
         try:
+            if self._site.has_own_scheduler:
+                self._signals = SignalRelay(self._site, self._tree, sleeper)
+                self._at_the_end.callback(self._signals.close)
             observer, child = self._start()
         except (UserError, OSError) as error:
             return self._failure_to_start(error)
@@ -236,10 +243,10 @@ class Supervisor:
 
     def _watch(self, sleeper: Sleeper, observer: Observer) -> None:
         """Watch the job until the last process of the tree is gone."""
-        stopwatch, look_at, signals = self._stopwatch, time.monotonic() + 0.05, set[int]()
+        stopwatch, look_at, limit = self._stopwatch, time.monotonic() + 0.05, self._site.time_limit
         while self._tree.reap():
             now = time.monotonic()
-            self._obey(signals, observer)
+            self._obey(observer)
             if now >= look_at:
                 if self._relay:
                     self._relay.wake()
@@ -252,19 +259,28 @@ class Supervisor:
                 self._tree.advance_termination()
                 if now >= self._kill_at:
                     self._tree.send(signal.SIGKILL)
-            elif self._options.time and not stopwatch.paused:
-                wake_at = min(wake_at, time.monotonic() + self._options.time - stopwatch.elapsed)
+            elif limit and not stopwatch.paused:
+                wake_at = min(wake_at, time.monotonic() + limit - stopwatch.elapsed)
             signals = sleeper.sleep(wake_at - time.monotonic())
-            # Schedulers and shutdowns signal us and the job together, and the job may go first.
-            if signals & _ENDS:
+            if self._signals:
+                if signal.SIGCONT in self._signals.pass_on(signals):
+                    self._discount_suspension(now, observer)
+            elif signals & _ENDS:  # a shutdown signals us and the job together
                 self._stop("cancel" if self._on_terminal else "signal")
-        if self._tree.wait_status and not self._stopped and self._site.has_own_scheduler:
-            time.sleep(0.3)
-            self._stopped = "signal" if _ENDS & sleeper.sleep(0) else None
+        if self._signals and not self._stopped:
+            signalled = self._signals.terminated or signal.SIGTERM in sleeper.sleep(0)
+            self._stopped = "signal" if self._site.is_ending(signalled=signalled) else None
 
-    def _obey(self, signals: set[int], observer: Observer) -> None:
+    def _discount_suspension(self, since: float, observer: Observer) -> None:
+        """Count the time for which the scheduler stopped us and the job as a pause."""
+        if time.monotonic() - since > SUSPENSION and not self._stopwatch.paused:
+            self._stopwatch.toggle(since)
+            observer.observe(self._tree.members(), [], time.time(), self._stopwatch)
+            self._stopwatch.toggle()
+
+    def _obey(self, observer: Observer) -> None:
         """Stop, pause or continue the job, as its requests and limits call for."""
-        options = self._options
+        limit = self._site.time_limit
         requests = self._folder.requests() if self._open_deck.exists() else set()
         if stack_files.REQUEST in requests:
             self._stacks.answer(self._tree.members())
@@ -282,20 +298,22 @@ class Supervisor:
             self._toggle_pause()
         elif self._stopwatch.paused:
             pass
-        elif options.time and self._stopwatch.elapsed >= options.time:
+        elif limit and self._stopwatch.elapsed >= limit:
             self._stop("time_limit")
         elif stall := observer.stall(time.time()):
             self._stall = stall
             self._stacks.save(self._tree.members())
             self._stop("stalled")
-        if self._kill_at is None and not self._stopped:
-            seconds_held = self._stopwatch.since_start  # a scheduler's clock runs on in a pause
-            if why := self._site.reason_to_stop(signals, seconds_held):
-                self._stop(why)
+        undisturbed = self._kill_at is None and not self._stopped
+        if undisturbed and (why := self._site.reason_to_stop(self._stopwatch.elapsed)):
+            self._stop(why)
 
     def _wait_for_or_end_leftovers(self, observer: Observer) -> None:
         """Wait for work that a successful command left running, and end anything else."""
         leftovers, grace = self._leftovers, self._settings.grace
+        if self._signals and self._signals.terminated:  # a shell has gone, and its trainer saves
+            self._end_tree(self._settings.checkpoint_grace)
+            return
         if self._tree.wait_status == 0 and not (self._on_terminal or self._record.spec.script):
             members = self._tree.members(thorough=True)
             leftovers.look(members)
@@ -319,11 +337,12 @@ class Supervisor:
         if self._stopped is None or (why == "cancel" and self._stopped != why):
             self._stopped = why
             self._settings = self._site.settings()
-            self._end_tree(self._site.grace(why, self._settings))
+            if why != "cancel" or not self._site.cancel():
+                self._end_tree(self._site.grace(why, self._settings))
 
     def _terminate(self) -> None:
-        if self._tree.wait_status is None and self._site.send_sigterm():
-            return
+        if self._site.has_own_scheduler:
+            self._tree.spare(self._site.send_sigterm(self._tree.members(thorough=True)))
         # An interactive shell ignores SIGTERM.
         hang_up = [signal.SIGHUP] if self._on_terminal else []
         self._tree.terminate(signal.SIGTERM, *hang_up)

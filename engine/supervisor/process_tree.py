@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpudeck.common.memory import read_counters
 from gpudeck.engine.probes.processes import (
@@ -31,6 +31,7 @@ class ProcessTree:
         self._unrelated: set[int] = set()
         self._termination: Termination | None = None
         self._terminated: set[int] = set()  # the pids whose end is our doing
+        self._served: set[int] = set()
 
     def members(self, *, thorough: bool = False) -> list[Process]:
         """Return the job's living processes.
@@ -58,7 +59,11 @@ class ProcessTree:
         """Ask the job to end, by these signals."""
         members = self.members(thorough=True)
         self._terminated = {process.pid for process in members}
-        self._termination = Termination(members, *signals)
+        self._termination = Termination(members, *signals, served=self._served)
+
+    def spare(self, pids: Iterable[int]) -> None:
+        """Keep `terminate` from signalling these, which are asked to end in another way."""
+        self._served.update(pids)
 
     def advance_termination(self) -> None:
         """Look after the pipes of a job that was asked to end."""

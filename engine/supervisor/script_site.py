@@ -49,10 +49,10 @@ class ScriptSite(Site):
         found = found._replace(environment=variables)
         return found._replace(streams=self._streams(directives, found))
 
-    def reason_to_stop(self, signals: set[int], seconds_held: float) -> str | None:
+    def reason_to_stop(self, seconds_run: float) -> str | None:
         warning, limit = self._warning, self.record.spec.options.time
         # A script with less time than the warning's lead must first get to set its trap.
-        if warning and limit and seconds_held >= max(limit - warning.ahead, min(limit / 2, 5)):
+        if warning and limit and seconds_run >= max(limit - warning.ahead, min(limit / 2, 5)):
             self._warning, script = None, warning.to_script
             stand_ins.signal_job(self._folder, warning.number, script=script, tasks=not script)
         return "preempt" if "requeue" in self._folder.requests() else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from gpudeck.common.errors import UserError
@@ -13,6 +14,7 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.stack import Stack
+from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.settings.config_file import Settings, last_settings
 from gpudeck.engine.supervisor.invocation import Invocation, prepare
 
@@ -20,12 +22,12 @@ from gpudeck.engine.supervisor.invocation import Invocation, prepare
 class Site:
     """A site is where one attempt runs: this machine, unless a target subclasses it."""
 
-    signals: tuple[int, ...] = ()  # those that `reason_to_stop` wants to hear of
-    # Whether another scheduler sets the job's limits, and signals it and us alike when it ends it.
+    # Whether another scheduler sets the job's limits, and signals, suspends and ends it.
     has_own_scheduler = False
 
     def __init__(self, deck: DeckFolder, record: Record) -> None:
         self.deck, self.record = deck, record
+        self.time_limit = record.spec.options.time  # the one that the supervisor enforces
 
     def settings(self) -> Settings:
         """Return the settings as they are now, without raising."""
@@ -55,7 +57,7 @@ class Site:
         """Return the stacks of the processes elsewhere that have this `NAME=VALUE`."""
         return []
 
-    def reason_to_stop(self, signals: set[int], seconds_held: float) -> str | None:
+    def reason_to_stop(self, seconds_run: float) -> str | None:
         """Return a reason of the site's own to stop the job now, if it has one."""
         return None
 
@@ -63,8 +65,16 @@ class Site:
         """Return the time from SIGTERM to SIGKILL, for a job that is stopped for this reason."""
         return settings.grace if why == "left_running" else settings.grace_for(why)
 
-    def send_sigterm(self) -> bool:
-        """Send the job SIGTERM in the site's own way, and say whether that was done."""
+    def send_sigterm(self, members: Sequence[Process]) -> set[int]:
+        """Ask those to end that need the site's own way of doing so, and return their pids."""
+        return set()
+
+    def cancel(self) -> bool:
+        """Have the scheduler end the job, and say whether it will."""
+        return False
+
+    def is_ending(self, *, signalled: bool) -> bool:
+        """Say whether the scheduler is ending the job, so that its exit status means little."""
         return False
 
     def final_result(self, result: Status) -> Status:

@@ -25,10 +25,10 @@ class Stopwatch:
     def elapsed(self) -> float:
         return (self._paused_at or time.monotonic()) - self._started - self.paused_for
 
-    def toggle(self) -> None:
-        """Begin a pause, or end the current one."""
+    def toggle(self, since: float | None = None) -> None:
+        """Begin a pause, now or at an earlier monotonic time, or end the current one."""
         if self._paused_at is None:
-            self._paused_at = time.monotonic()
+            self._paused_at = since or time.monotonic()
         else:
             self.paused_for += time.monotonic() - self._paused_at
             self._paused_at = None

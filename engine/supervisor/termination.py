@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
 from gpudeck.engine.probes import programs
@@ -21,10 +21,15 @@ _TIME_TO_FINISH = 2.0  # for a reader, from the end of its input to its signal
 
 
 class Termination:
-    """Sends `signals` to each of a job's processes: at once, or as `advance` finds it due."""
+    """Sends `signals` to each of a job's processes: at once, or as `advance` finds it due.
 
-    def __init__(self, members: Sequence[Process], *signals: int) -> None:
-        self._signals = signals
+    Those that are `served` get their signal in another way.
+    """
+
+    def __init__(
+        self, members: Sequence[Process], *signals: int, served: Container[int] = ()
+    ) -> None:
+        self._signals, self._served = signals, served
         self._held: dict[str, int] = {}  # our descriptor for each pipe
         self._spared: dict[int, tuple[str, float]] = {}  # by pid: its pipe, and when last written
         ends = pipe_ends(members)
@@ -46,7 +51,8 @@ class Termination:
             if process.pid not in spared:
                 self._signal(process)
         for process in members:
-            process.send(signal.SIGCONT)  # a stopped process must run to handle a signal
+            if process.pid not in served or process.state == "T":
+                process.send(signal.SIGCONT)  # a stopped process must run to handle a signal
 
     @property
     def is_over(self) -> bool:
@@ -81,7 +87,7 @@ class Termination:
             os.close(self._held.popitem()[1])
 
     def _signal(self, process: Process) -> None:
-        for number in self._signals:
+        for number in () if process.pid in self._served else self._signals:
             process.send(number)
 
 

@@ -15,11 +15,13 @@ from gpudeck.engine.probes import processes
 def pass_on_requests(deck: DeckFolder, record: Record) -> None:
     """Tell the supervisor what the record asks of it. One elsewhere notices within a second."""
     folder = AttemptFolder.latest(deck, record)
-    changed = folder.request("pause", record.state == "paused")
+    suspended = record.remote and record.remote.suspended
+    changed = folder.request("pause", record.state == "paused" and not suspended)
     if record.stop:
         changed = folder.request(record.stop) or changed
     if supervisor := processes.find_by_identity(folder.claimant()):
-        supervisor.wake_if_stopped()
+        if record.remote is None:  # a cluster stops it on purpose, to suspend the job
+            supervisor.wake_if_stopped()
         if changed:
             supervisor.send(NUDGE)
 

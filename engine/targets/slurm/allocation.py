@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-import signal
+import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from gpudeck.common.errors import UserError
@@ -18,6 +19,7 @@ from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.run import Diagnosis, RunSummary
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.gpus import WAKE_TIMEOUT, GpuProbe
+from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.scheduling.inputs import Slot
 from gpudeck.engine.scheduling.occupancy import GpuHolder, Occupancy
 from gpudeck.engine.settings.config_file import Settings, read_settings, settings_path
@@ -25,9 +27,12 @@ from gpudeck.engine.settings.targets import SlurmConfig, target_config
 from gpudeck.engine.supervisor.invocation import Invocation, prepare
 from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.targets.slurm.client import SlurmError, call
-from gpudeck.engine.targets.slurm.verdicts import may_continue
+from gpudeck.engine.targets.slurm.clock import Standing, TimeLimit, standing
+from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.verdicts import may_continue, verdict
 
 NODE_INTERVAL = 3.0
+_SRUN = re.compile(r"(?:^|[\s;&|(/])srun(?:\s|$)")
 _PER_NODE = (
     'r=$SLURM_NODEID; export GPUDECK_NODE_RANK=$r NODE_RANK=$r PET_NODE_RANK=$r; [ "$0" != run ] '
     '|| export RANK=$r WORLD_SIZE=$GPUDECK_NODES; exec "$@"'
@@ -69,7 +74,6 @@ class NodeGpus:
 class Allocation(Site):
     """The `Site` of an attempt on a compute node, where there is no daemon."""
 
-    signals = (signal.SIGUSR1,)  # Slurm's warning that the time limit is near
     has_own_scheduler = True
 
     def __init__(self, deck: DeckFolder, record: Record, node: NodeGpus) -> None:
@@ -79,8 +83,11 @@ class Allocation(Site):
         config = SlurmConfig()
         with suppress(UserError):
             config = target_config(self.settings().targets, self._options.target or "slurm")
-        self._limit = self._options.time or config.time
-        self._time_to_save = min(config.warning, self._limit / 4) if self._limit else config.warning
+        self.time_limit = None  # Slurm's own clock and rules decide
+        self._slurm_id = record.attempt.remote_id or ""
+        self._limit = TimeLimit(self._slurm_id, config.warning)
+        self._standing: Standing | None = None
+        self._steps_signalled = False
 
     def settings(self) -> Settings:
         with suppress(UserError):
@@ -101,6 +108,9 @@ class Allocation(Site):
         found = prepare(self.deck, self.record, earlier, inherited)
         options, variables = self._options, found.environment
         variables["GPUDECK_GPUS"] = str(options.gpus)
+        if "SLURM_OPEN_MODE" not in {**found.submitter.environment, **options.variables()}:
+            variables.pop("SLURM_OPEN_MODE", None)  # it is for our batch output, not for srun's
+        variables["SLURM_SUBMIT_DIR"] = found.cwd  # the jobs of one array may differ in it
         variables["CUDA_VISIBLE_DEVICES"] = inherited.get("CUDA_VISIBLE_DEVICES", "")
         if options.gpus and "CUDA_VISIBLE_DEVICES" not in inherited:  # it has the whole node
             del variables["CUDA_VISIBLE_DEVICES"]
@@ -110,6 +120,8 @@ class Allocation(Site):
         variables.update(
             dict.fromkeys(("GPUDECK_NODES", "NNODES", "PET_NNODES"), str(options.nodes))
         )
+        if _SRUN.search(found.command[-1 if self.record.spec.shell else 0]):
+            return found  # it starts its own tasks on the other nodes
         srun = ["srun", f"--ntasks={options.nodes}", "--ntasks-per-node=1", "--export=ALL"]
         srun.append("--kill-on-bad-exit=1")
         if options.cpus:
@@ -119,29 +131,44 @@ class Allocation(Site):
             command=[*srun, *each, *found.command], adapted=[*srun, *each, *found.adapted]
         )
 
-    def reason_to_stop(self, signals: set[int], seconds_held: float) -> str | None:
-        near = self._limit and seconds_held >= self._limit - self._time_to_save
-        warned = near or signal.SIGUSR1 in signals
-        return "continue" if warned and may_continue(self.record, None) else None
+    def reason_to_stop(self, seconds_run: float) -> str | None:
+        return "continue" if may_continue(self.record, None) and self._limit.is_near() else None
 
     def grace(self, why: str, settings: Settings) -> float:
         if why == "continue":  # the rest is for the requeue, which must come before the limit
-            return self._time_to_save * 0.9
-        if why == "signal":  # whoever sent it also decides when time is up
-            return settings.checkpoint_grace
+            return (self._limit.ends_at - time.time()) * 0.9
         return super().grace(why, settings)
 
-    def send_sigterm(self) -> bool:
-        """Signal a job on several nodes through Slurm, as srun would kill its tasks outright."""
-        if self._options.nodes > 1:
-            with suppress(SlurmError):
-                slurm_id = self.record.attempt.remote_id or ""
-                call(["scancel", "--signal=TERM", slurm_id], os.environ, timeout=20)
-                return True
-        return False
+    def send_sigterm(self, members: Sequence[Process]) -> set[int]:
+        """Signal srun's tasks through Slurm, as srun would answer SIGTERM by killing them."""
+        launchers = {process.pid for process in members if process.name == "srun"}
+        if launchers and not self._steps_signalled:
+            self._steps_signalled = True
+            if not self.is_ending(signalled=False):  # or else Slurm has signalled them
+                self.signal_steps()
+        return launchers
+
+    def signal_steps(self) -> None:
+        """Send SIGTERM to the tasks of each step that the job has started."""
+        with suppress(SlurmError):
+            call(["scancel", "--signal=TERM", self._slurm_id], os.environ, timeout=20)
+
+    def cancel(self) -> bool:
+        """Leave the signal to Slurm, which the daemon asks too, so that the job gets only one."""
+        try:
+            call(["scancel", self._slurm_id], os.environ, timeout=20)
+        except SlurmError as error:
+            return error.final  # it is ending already
+        return True
+
+    def is_ending(self, *, signalled: bool) -> bool:
+        self._standing = standing(self._slurm_id)
+        return self._standing.is_ending if self._standing else signalled
 
     def final_result(self, result: Status) -> Status:
-        """Fail a job that was stopped to be continued, but has saved nothing to go on from."""
+        """Settle a preemption with a grace time, and a stop that left nothing to go on from."""
+        if result.stopped == "signal" and self._standing and self._standing.preempted:
+            return verdict(self.record, result, SlurmJob("", "PREEMPTED"), result.time)
         if result.stopped != "continue" or may_continue(self.record, result.summary):
             return result
         evidence = "Stopped at its time limit, with no checkpoint."

@@ -6,7 +6,6 @@ It exits with 0 only if the job is done, since that is what Slurm's `afterok` go
 from __future__ import annotations
 
 import os
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -34,8 +33,6 @@ def main() -> NoReturn:
     slurm_id = os.environ["SLURM_JOB_ID"]
     if task is not None:
         slurm_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
-    reset_signals()
-    signal.signal(signal.SIGUSR1, lambda *_: None)
     try:
         record = ready_record(deck, int(jobs[int(task or 0)]), token, slurm_id)
     except Declined as why:
@@ -49,6 +46,7 @@ def main() -> NoReturn:
     if ended.state == "queued":  # the same Slurm job again, so that its dependants keep waiting
         with suppress(SlurmError):  # failing that, the daemon submits a new one
             call(["scontrol", "requeue", slurm_id], os.environ)
+            reset_signals()
             time.sleep(60)  # until Slurm ends us
     sys.exit(0 if ended.state == "done" else result.exit_code or 1)
 

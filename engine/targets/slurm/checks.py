@@ -14,14 +14,17 @@ from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.jobs.record import Spec, is_local
 from gpudeck.engine.model.finding import Verdict
 from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.model.time_limits import is_bare_number, minutes_or_seconds
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.settings.targets import SlurmConfig, target_config
 from gpudeck.engine.store.queries import FOR_CLUSTER
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.base import SubmitContext
-from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables, for_submitting
+from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables
+from gpudeck.engine.targets.slurm.error_words import is_from_controller
 from gpudeck.engine.targets.slurm.identity import cluster_name
-from gpudeck.engine.targets.slurm.script import resources
+from gpudeck.engine.targets.slurm.script import resources, sbatch_environment
+from gpudeck.engine.targets.slurm.user_options import gpus_asked, merged, refuse_conflicts
 
 _LOCAL_ONLY = {
     "lock": "Chain the jobs with --after-any.",
@@ -43,18 +46,18 @@ class SlurmChecker:
     def check(self, spec: Spec, wants_gpu: bool) -> Spec:
         context, options, config = self._context, spec.options, self._config(spec.options)
         environment = context.submitter.environment
+        _check_limit(context.settings, options)
+        refuse_conflicts(options, config, environment, waits=bool(spec.needs))
         if options.gpus is None:
+            count = gpus_asked(options, config, environment)
             wanted = options.gpu_memory or options.gpu_type or wants_gpu
-            options = options.replace(gpus=1 if wanted else 0)
+            options = options.replace(gpus=int(bool(wanted)) if count is None else count)
         context.once(
             ("slurm", options.lock, options.gpu_ids), lambda: _check_options(options, environment)
         )
         if options.gpu_memory:
             context.warn("Slurm gives whole GPUs, so --gpu-memory only flags a job that uses more.")
-        asked = "sbatch", *resources(options, config)
-        if any(word.startswith(("-M", "--cluster=", "--clusters")) for word in asked):
-            problem = "A deck follows one cluster, so --clusters cannot be used."
-            raise UserError(problem, key="sbatch")
+        asked = "sbatch", *resources(options, config, environment)
         if warning := context.once(asked, lambda: ask_slurm(options, config, environment)):
             context.warn(warning)
         self._cluster = context.once(
@@ -100,6 +103,13 @@ def try_targets(settings: Settings) -> Iterator[Verdict]:
             yield "ok", f"Slurm would take a job for target '{name}'", None
 
 
+def _check_limit(settings: Settings, options: JobOptions) -> None:
+    written = settings.targets.get(options.target or "", {}).get("time")
+    if options.time is None and is_bare_number(written):
+        problem = f"The `time` of target '{options.target}' in the settings is ambiguous"
+        raise UserError(f"{problem}: {minutes_or_seconds(written)}", key="target")
+
+
 def _check_options(options: JobOptions, environment: Mapping[str, str]) -> None:
     for name, advice in _LOCAL_ONLY.items():
         if getattr(options, name):
@@ -116,11 +126,14 @@ def ask_slurm(
     options: JobOptions, config: SlurmConfig, environment: Mapping[str, str]
 ) -> str | None:
     """Try a job with `sbatch --test-only`. Raise a refusal, or return a warning if unsure."""
-    command = ["sbatch", *resources(options, config), "--test-only"]
+    asked = merged(options, config, environment)
+    command, variables = ["sbatch", *map(str, asked)], sbatch_environment(environment, asked)
     try:
-        call(command, for_submitting(environment), script="#!/bin/sh\ntrue\n", timeout=5)
+        script, cwd = "#!/bin/sh\ntrue\n", options.cwd or "/"
+        call([*command, "--test-only"], variables, script=script, timeout=5, cwd=cwd)
     except SlurmError as error:
-        if error.unreachable or "Submit" in str(error):  # a limit on queued jobs, which will pass
+        # What sbatch itself finds wrong is the job's fault, whatever the words.
+        if error.unreachable or (is_from_controller(str(error)) and not error.final):
             return f"Slurm cannot take the job yet ({error}). It will be sent when it can."
         if "node configuration is not available" in str(error):  # also said while nodes are down
             return f"Slurm says: {error}. The job fails if no node could ever run it."

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from gpudeck.engine.home import allocation_id
+from gpudeck.engine.targets.slurm import error_words
+
 TIMEOUT = 120.0
-_FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_", "SACCT_", "SCONTROL_")  # they would hide our jobs
-# Slurm's own words. A site's filter may say anything, such as "please try again".
-_UNREACHABLE = re.compile(
-    r"Socket timed out|Unable to contact slurm controller|Zero Bytes were transmitted"
-    r"|Connection (refused|reset|timed out)|Transport endpoint is not connected"
-    r"|Resource temporarily unavailable|controller in standby mode|Protocol authentication error"
-    r"|Communication (connection|shutdown) failure|Message (send|receive) failure"
-)
+# They would hide our jobs.
+_FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_", "SACCT_", "SCONTROL_", "SLURM_CLUSTERS")
+# What a user sets for sbatch and srun to read, and which says nothing of an allocation.
+_INPUTS = ("SLURM_CLUSTERS", "SLURM_HINT", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_TIME_FORMAT")
 
 
 class SlurmError(Exception):
@@ -23,6 +23,11 @@ class SlurmError(Exception):
     def __init__(self, message: str, *, unreachable: bool = False) -> None:
         super().__init__(message)
         self.unreachable = unreachable
+
+    @property
+    def final(self) -> bool:
+        """Whether the same request is known to fail again."""
+        return not self.unreachable and error_words.is_final(str(self))
 
 
 def client_variables(environment: Mapping[str, str]) -> dict[str, str]:
@@ -33,8 +38,9 @@ def client_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 def for_submitting(environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables without those that describe our own allocation or GPUs."""
-    kept = client_variables(environment)
-    unwanted = ("SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES", "GPUDECK_SIMULATE")
+    kept = {*client_variables(environment), *_INPUTS}
+    allocation = ("SLURM_", "SLURMD_", "SRUN_") if allocation_id(environment) else ()
+    unwanted = (*allocation, "CUDA_VISIBLE_DEVICES", "GPUDECK_SIMULATE")
     return {k: v for k, v in environment.items() if k in kept or not k.startswith(unwanted)}
 
 
@@ -46,13 +52,15 @@ def call(
     umask: int = -1,
     lock: int | None = None,
     timeout: float = TIMEOUT,
+    cwd: str = "/",
 ) -> str:
     """Run one of Slurm's commands, and return its output or raise a `SlurmError`.
 
     `lock` stays held until the command ends, even if we are killed.
     """
-    variables = {k: v for k, v in environment.items() if not k.startswith(_FILTERS)}
-    if command[0] != "sbatch":  # which would hand it on to the job
+    variables = dict(environment)
+    if command[0] != "sbatch":  # which hands its variables on to the job
+        variables = {k: v for k, v in variables.items() if not k.startswith(_FILTERS)}
         variables["SLURM_TIME_FORMAT"] = "%s"
     try:
         done = subprocess.run(
@@ -60,7 +68,7 @@ def call(
             input=script,
             capture_output=True,
             errors="surrogateescape",
-            cwd="/",
+            cwd=cwd if os.access(cwd, os.X_OK) else "/",
             env=variables,
             umask=umask,
             pass_fds=() if lock is None else (lock,),
@@ -73,9 +81,9 @@ def call(
         problem = "it is not on the PATH" if missing else error.strerror
         raise SlurmError(f"cannot run {command[0]}: {problem}", unreachable=not missing) from None
     # scancel can exit with 0 after failing to reach the controller.
-    unreachable = bool(_UNREACHABLE.search(done.stderr.strip().rpartition("\n")[2]))
+    unreachable = error_words.is_unreachable(done.stderr)
     if done.returncode or (unreachable and command[0] == "scancel"):
         lines = (re.sub(r"^\w+: (error|fatal): ", "", line) for line in done.stderr.splitlines())
         message = "; ".join(filter(None, map(str.strip, lines))) or f"{command[0]} failed"
-        raise SlurmError(message[:1000], unreachable=unreachable or done.returncode < 0)
+        raise SlurmError(message[-1000:], unreachable=unreachable or done.returncode < 0)
     return done.stdout

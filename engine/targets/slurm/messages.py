@@ -50,6 +50,7 @@ class SlurmRequest(NamedTuple):
     script: str = ""
     environment: Mapping[str, str] | None = None
     umask: int = -1
+    cwd: str = "/"
 
 
 class SlurmReply(NamedTuple):

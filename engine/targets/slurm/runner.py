@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -33,8 +32,10 @@ from gpudeck.engine.targets.slurm.messages import (
 from gpudeck.engine.targets.slurm.overview import publish
 from gpudeck.engine.targets.slurm.paths import news_folder
 from gpudeck.engine.targets.slurm.reasons import pending_reason
+from gpudeck.engine.targets.slurm.script import token_of
+from gpudeck.engine.targets.slurm.setbacks import Setbacks
 from gpudeck.engine.targets.slurm.submissions import UnconfirmedSubmissions, sbatch_request
-from gpudeck.engine.targets.slurm.to_submit import ARRAY_LIMIT, nice_values, plan_submissions
+from gpudeck.engine.targets.slurm.to_submit import nice_values, plan_submissions
 from gpudeck.engine.targets.slurm.unmanaged import UnmanagedMirror
 from gpudeck.engine.targets.slurm.updates import change_for, is_outdated
 from gpudeck.engine.targets.slurm.worker import QueueSample, SlurmWorker
@@ -42,8 +43,6 @@ from gpudeck.engine.watchers import is_watched
 
 JUST_ACTED = 10.0
 IN_FLIGHT = 8  # so that a controller which has just gone down leaves few submissions in doubt
-_TOO_MANY = re.compile(r"MaxSubmit|GrpSubmit|job array specification", re.IGNORECASE)
-_NOT_NOW = re.compile(r"MaxSubmit|GrpSubmit|job dependency problem", re.IGNORECASE)
 
 
 class SlurmRunner(DaemonStep):
@@ -60,9 +59,8 @@ class SlurmRunner(DaemonStep):
         self._replies: list[SlurmReply] = []  # kept until the pass that uses them is committed
         self._sent: set[Purpose] = set()  # and not yet answered
         self._unconfirmed = UnconfirmedSubmissions()
-        self._paused_until = 0.0  # for submissions
-        self._array_limit = ARRAY_LIMIT
-        self._refusal: str | None = None
+        self._setbacks = Setbacks()
+        self._update_again_at: dict[str, float] = {}  # by Slurm's id, after a change that failed
 
     def advance(self, this: Pass) -> None:
         store, worker = this.store, self._worker
@@ -70,7 +68,7 @@ class SlurmRunner(DaemonStep):
         self._refresh(store)
         configs = _configs(this, self._records)
         if not self._records:
-            self._array_limit = ARRAY_LIMIT
+            self._setbacks, self._update_again_at = Setbacks(), {}
         while not worker.replies.empty():
             self._replies.append(worker.replies.get())
         for reply in self._replies:
@@ -139,19 +137,18 @@ class SlurmRunner(DaemonStep):
         self, store: Transaction, reply: SlurmReply, configs: Mapping[str, SlurmConfig]
     ) -> None:
         purpose, error = reply.purpose, reply.error
-        later = error is not None and (error.unreachable or bool(_NOT_NOW.search(str(error))))
-        tasks = purpose.tasks if isinstance(purpose, SbatchCall) else 0
-        if error and tasks > 1 and _TOO_MANY.search(str(error)):
-            self._array_limit, later = min(self._array_limit, tasks // 2), True
-        elif later:
-            self._paused_until = reply.time + min((c.poll for c in configs.values()), default=60)
-            self._refusal = str(error)
+        again_at = reply.time + min((c.poll for c in configs.values()), default=SlurmConfig.poll)
         remotes = {job: record.remote for job, record in self._records.items() if record.remote}
         if isinstance(purpose, SbatchCall):
-            for job, remote in remotes.items():
-                if remote.token == purpose.token and remote.id is None:
-                    self._unconfirmed.take_reply(store, job, reply, later=later)
-        elif not later:  # a refusal means that the job has moved on, which we will see ourselves
+            jobs = [j for j, r in remotes.items() if r.token == purpose.token and r.id is None]
+            records = [self._records[job] for job in jobs]
+            later = bool(error and records and self._setbacks.note(records, error, again_at))
+            for job in jobs:
+                self._unconfirmed.take_reply(store, job, reply, later=later)
+        elif error and not error.final:
+            if not error.unreachable:  # or else it is sent again once the controller answers
+                self._update_again_at.update(dict.fromkeys(purpose.ids, again_at))
+        else:  # a refusal means that the job has moved on, which we will see ourselves
             named, change = set(purpose.ids), dict[str, Any]([purpose.change])
             for job, remote in remotes.items():
                 if remote.id in named and (record := store.record(job)) and record.remote:
@@ -164,7 +161,9 @@ class SlurmRunner(DaemonStep):
         for name in news:  # before the folders are read, so that later news is not lost
             os.unlink(f"{folder}/{name}")
         sending = {sent.token for sent in self._sent if isinstance(sent, SbatchCall)}
-        ids = {job.comment: job.id for job in sample.jobs.values()} if sample else {}
+        in_doubt = any(r.remote and not r.remote.id for r in self._records.values())
+        listed = sample.jobs.values() if sample and in_doubt else ()
+        ids = {token: job.id for job in listed if (token := token_of(job))}
         for job, known in sorted(self._records.items()):
             if not (known.remote and (everything or known.state in STARTED or str(job) in news)):
                 continue
@@ -180,6 +179,7 @@ class SlurmRunner(DaemonStep):
         """Cancel, hold, release and reorder in Slurm what the user has in the deck."""
         nice, wanted = nice_values(self._records), dict[FieldChange, list[str]]()
         busy = {job for sent in self._sent if isinstance(sent, JobUpdate) for job in sent.ids}
+        busy |= {job for job, at in self._update_again_at.items() if this.store.now < at}
         for record in self._records.values():
             if record.state in STARTED:
                 this.afterwards.append(partial(pass_on_requests, self._deck, record))
@@ -199,11 +199,12 @@ class SlurmRunner(DaemonStep):
     def _submit(
         self, this: Pass, states: Mapping[int, State], configs: Mapping[str, SlurmConfig]
     ) -> dict[int, str]:
-        batches, reasons = plan_submissions(self._records, states, configs, self._array_limit)
+        setbacks = self._setbacks
+        batches, reasons = plan_submissions(self._records, states, configs, setbacks.array_limit)
         problem, room = self._worker.cluster.problem, IN_FLIGHT - len(self._sent)
         for batch in batches:
-            if problem or this.store.now < self._paused_until:
-                why = f"Slurm cannot take it yet: {problem or self._refusal}"
+            if refusal := problem or setbacks.holding_back(batch.jobs[0], this.store.now):
+                why = f"Slurm cannot take it yet: {refusal}"
                 reasons.update({record.id: why for record in batch.jobs})
             elif room > 0:
                 room -= 1
@@ -230,7 +231,8 @@ class SlurmRunner(DaemonStep):
             pending = [p for p in record.spec.parents if states.get(p, "done") not in ENDED]
             seen = sample.jobs.get(remote.id or "") if sample else None
             if remote.id is None:
-                reasons[job] = "being sent to Slurm"
+                error = self._setbacks.last_error(record)
+                reasons[job] = f"being sent to Slurm{f', which said: {error}' if error else ''}"
             elif pending:
                 reasons[job] = f"in Slurm: after {job_list(pending)}"
             else:

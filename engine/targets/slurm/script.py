@@ -2,81 +2,70 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from gpudeck.common.words import split
+from gpudeck.engine.batch_scripts.flags import Flag, last_values
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.settings.targets import SlurmConfig
+from gpudeck.engine.targets.slurm.client import for_submitting
 from gpudeck.engine.targets.slurm.paths import slurm_folder
 from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.user_options import GPU_VARIABLES, merged
 
 COMMENT = "gpudeck:"
 DECLINED_NOTE = "gpudeck: nothing was run:"
 
 BATCH_MODULE = "gpudeck.engine.targets.slurm.batch"
-SIGNAL_SLACK = 60  # Slurm may send its warning this much early
 _IN_COMMENT = re.compile(rf"{COMMENT}(\w+)$")
 _IN_OUTPUT = re.compile(r"/slurm/([0-9a-f]{16})(?:_[^/]+)?\.out$")
 
 
-def resources(options: JobOptions, config: SlurmConfig) -> list[str]:
+def resources(
+    options: JobOptions, config: SlurmConfig, environment: Mapping[str, str] = {}
+) -> list[str]:
     """Return the options that ask for a job's resources, which srun takes too.
 
     Jobs for which these are equal can share an array.
     """
-    limit, count = options.time or config.time, options.gpus or 0
-    kind = f"{options.gpu_type.strip('*')}:" if options.gpu_type else ""
-    named = {
-        "nodes": options.nodes,
-        "ntasks-per-node": 1,
-        "partition": options.partition or config.partition,
-        "account": config.account,
-        "qos": config.qos,
-        "constraint": config.constraint,
-        "cpus-per-task": options.cpus,
-        "mem": options.memory and f"{math.ceil(options.memory / 2**20)}M",
-        "time": limit and math.ceil(limit / 60),
-    }
-    if count and config.gres != "none":
-        count *= options.nodes if config.gres == "gpus" else 1
-        named[config.gres] = f"{'gpu:' if config.gres == 'gres' else ''}{kind}{count}"
-    extra = [word for text in (*config.sbatch, *options.sbatch) for word in _words(text)]
-    return [*(f"--{name}={value}" for name, value in named.items() if value), *extra]
+    return list(map(str, merged(options, config, environment)))
 
 
 def sbatch_command(
-    deck: DeckFolder, options: JobOptions, config: SlurmConfig, name: str, token: str, tasks: int
+    deck: DeckFolder, asked: Sequence[Flag], name: str, token: str, tasks: int
 ) -> list[str]:
     """Return the sbatch command for a job, or for an array of `tasks` jobs.
 
-    Our options come last, so that no extra one can take away what we rely on.
+    What is `asked` wins over our defaults. What would undo the rest was refused at the start.
     """
     output = output_path(deck, token, "%a" if tasks > 1 else None, pattern=True)
+    given = last_values(asked)
+    defaults = [Flag("job-name", name), Flag("comment", COMMENT + token)]
+    defaults += [] if "no-requeue" in given else [Flag("requeue", None)]
     command = [
         "sbatch",
-        f"--job-name={name}",
-        "--export=ALL",
-        *resources(options, config),
+        *(str(flag) for flag in defaults if flag.name not in given),
+        *map(str, asked),
         "--parsable",
-        f"--comment={COMMENT}{token}",
         f"--chdir={slurm_folder(deck)}",
         f"--output={output}",
         f"--error={output}",
         "--open-mode=append",
-        "--requeue",
     ]
-    limit = options.time or config.time
-    if limit is None or limit > 2 * (config.warning + SIGNAL_SLACK):
-        command.append(f"--signal=B:USR1@{min(65535, math.ceil(config.warning))}")
     return [*command, f"--array=0-{tasks - 1}"] if tasks > 1 else command
+
+
+def sbatch_environment(environment: Mapping[str, str], asked: Sequence[Flag]) -> dict[str, str]:
+    """Return the submitter's variables, without any request for GPUs that was overruled."""
+    given = last_values(asked)
+    overruled = [variable for variable, name in GPU_VARIABLES.items() if name not in given]
+    return {k: v for k, v in for_submitting(environment).items() if k not in overruled}
 
 
 def batch_script(deck: DeckFolder, config: SlurmConfig, token: str, jobs: Sequence[int]) -> str:
@@ -85,7 +74,7 @@ def batch_script(deck: DeckFolder, config: SlurmConfig, token: str, jobs: Sequen
     No text of the job's is in it: the supervisor reads that from the job's folder.
     """
     entry = module_command(BATCH_MODULE, deck.path, token, *map(str, jobs))
-    lines = ["#!/bin/bash", "trap '' USR1", *setup_lines(config), f"exec {shlex.join(entry)}"]
+    lines = ["#!/bin/bash", "trap : USR1 USR2", *setup_lines(config), f"exec {shlex.join(entry)}"]
     return "\n".join([*lines, ""])
 
 
@@ -118,7 +107,3 @@ def batch_output(deck: DeckFolder, record: Record) -> str:
             file.seek(max(0, os.fstat(file.fileno()).st_size - (64 << 10)))
             return file.read().decode(errors="surrogateescape")
     return ""
-
-
-def _words(option: str) -> list[str]:
-    return split(option if option.startswith("-") else f"--{option}", key="sbatch")

@@ -9,8 +9,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from gpudeck.common.errors import UserError
+from gpudeck.engine.batch_scripts.flags import Flag, last_values
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import ClusterSubmission, Record
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
@@ -18,11 +20,13 @@ from gpudeck.engine.model.run import Diagnosis
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.slurm import script, tracking
-from gpudeck.engine.targets.slurm.client import for_submitting
+from gpudeck.engine.targets.slurm.error_words import did_nothing
 from gpudeck.engine.targets.slurm.messages import SbatchCall, SlurmReply, SlurmRequest
 from gpudeck.engine.targets.slurm.to_submit import Batch, submission_digest
+from gpudeck.engine.targets.slurm.user_options import merged
 
 DOUBT = 30.0  # a controller may act on a request for a while after its sender gave up
+PLAIN_NICE = 100  # what `--nice` means with no value
 
 
 def sbatch_request(
@@ -31,23 +35,41 @@ def sbatch_request(
     """Mark the jobs with a new token, and return their sbatch. Send it only after the commit."""
     deck, spec = store.deck, batch.jobs[0].spec
     token, tasks = os.urandom(8).hex(), len(batch.jobs)
-    for task, record in enumerate(batch.jobs):
-        remote = ClusterSubmission(
-            token, store.now, submission_digest(record, config), task if tasks > 1 else None
-        )
-        store.save(record._replace(remote=remote._replace(nice=batch.nice, parents=batch.parents)))
-    name = (spec.sweep if tasks > 1 else spec.options.name) or "job"
-    command = script.sbatch_command(deck, spec.options, config, name, token, tasks)
-    command += [f"--nice={batch.nice}"] if batch.nice else []
-    if batch.dependency:
-        command += [f"--dependency={batch.dependency}", "--kill-on-invalid-dep=yes"]
     try:
         submitter = ShellEnvironment.load(deck, spec.submitter or "")
     except UserError:  # the supervisor will say so, in the job's log
         submitter = ShellEnvironment(dict(own_environment), 0o077)
-    text = script.batch_script(deck, config, token, [record.id for record in batch.jobs])
-    environment = for_submitting(submitter.environment)
-    return SlurmRequest(SbatchCall(token, tasks), command, text, environment, submitter.umask)
+    asked = merged(spec.options, config, submitter.environment)
+    given = last_values(asked)
+    remote = ClusterSubmission(token, store.now, "", parents=batch.parents)
+    remote = _with_users_wishes(remote, given, batch.nice)
+    for task, record in enumerate(batch.jobs):
+        own = remote._replace(shape=submission_digest(record, config))
+        store.save(record._replace(remote=own._replace(task=task if tasks > 1 else None)))
+    asked += [Flag("nice", str(remote.nice))] if batch.nice else []
+    if batch.dependency:
+        both = ",".join(filter(None, (given.get("dependency"), batch.dependency)))
+        asked = [Flag("kill-on-invalid-dep", "yes"), *asked, Flag("dependency", both)]
+    name = (spec.sweep if tasks > 1 else spec.options.name) or "job"
+    return SlurmRequest(
+        SbatchCall(token, tasks),
+        script.sbatch_command(deck, asked, name, token, tasks),
+        script.batch_script(deck, config, token, [record.id for record in batch.jobs]),
+        script.sbatch_environment(submitter.environment, asked),
+        submitter.umask,
+        spec.options.cwd or "/",
+    )
+
+
+def _with_users_wishes(
+    remote: ClusterSubmission, given: Mapping[str, str], nice: int
+) -> ClusterSubmission:
+    """Note what the user has told sbatch about requeuing, and a nice value that ours adds to."""
+    own_nice = 0
+    with suppress(KeyError, ValueError):
+        own_nice = int(given["nice"] or PLAIN_NICE)
+    requeue = False if "no-requeue" in given else True if "requeue" in given else None
+    return remote._replace(requeue=requeue, own_nice=own_nice, nice=own_nice + nice)
 
 
 class UnconfirmedSubmissions:
@@ -62,9 +84,9 @@ class UnconfirmedSubmissions:
         assert record and record.remote
         if found := re.search(r"(?m)^(\d+)(;\S+)?$", reply.output):
             _store_slurm_id(store, record, found[1], reply.time)
-        elif reply.error is None or reply.error.unreachable:
+        elif reply.error is None or not (reply.error.final or did_nothing(str(reply.error))):
             self.doubted_at[record.remote.token] = reply.time
-        elif later or record.state != "queued":
+        elif later or not reply.error.final or record.state != "queued":
             store.save(tracking.detach(store, record))
         else:
             note = f"Slurm refused it: {reply.error}"
@@ -75,12 +97,12 @@ class UnconfirmedSubmissions:
     def look_for(
         self, store: Transaction, record: Record, ids: Mapping[str, str], seen_at: float
     ) -> Record:
-        """Find a submission in `ids`, Slurm's ids by comment at `seen_at`, or at last give up."""
+        """Find a submission in `ids`, Slurm's ids by token at `seen_at`, or at last give up."""
         remote = record.remote
         assert remote is not None
         doubted_at = self.doubted_at.setdefault(remote.token, store.now)
         ran = record.attempts and record.attempt.started_at > remote.since
-        if found := ids.get(script.COMMENT + remote.token) or (ran and record.attempt.remote_id):
+        if found := ids.get(remote.token) or (ran and record.attempt.remote_id):
             return _store_slurm_id(store, record, found.partition("_")[0], remote.since)
         if seen_at > doubted_at + DOUBT:
             return store.save(tracking.detach(store, record))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gpudeck.engine.jobs.record import Record
@@ -14,7 +14,6 @@ from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.script import resources
 
-ARRAY_LIMIT = 1000  # Slurm's default MaxArraySize is 1001
 NICE_STEP = 1000
 
 
@@ -49,7 +48,7 @@ def plan_submissions(
     records: Mapping[int, Record],
     states: Mapping[int, State],
     configs: Mapping[str, SlurmConfig],
-    array_limit: int,
+    array_limit: Callable[[Record], int],
 ) -> tuple[list[Batch], dict[int, str]]:
     """Return the batches to submit, and why each other job is kept back.
 
@@ -87,7 +86,7 @@ def plan_submissions(
             spec.options.priority,
             submission_digest(record, config),
         )
-        if spec.sweep and key in arrays and len(arrays[key].jobs) < array_limit:
+        if spec.sweep and key in arrays and len(arrays[key].jobs) < array_limit(record):
             arrays[key].jobs.append(record)
             continue
         conditions = [

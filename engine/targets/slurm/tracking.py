@@ -17,12 +17,19 @@ from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.store.endings import hold_failing_sweep
 from gpudeck.engine.store.store import on_network_file_system
 from gpudeck.engine.store.writes import Transaction
-from gpudeck.engine.targets.slurm.queries import OVER, SlurmJob
+from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output, output_path
-from gpudeck.engine.targets.slurm.verdicts import requeued, state_from_output, verdict
+from gpudeck.engine.targets.slurm.verdicts import (
+    has_ended,
+    over_its_memory,
+    requeued,
+    state_from_output,
+    verdict,
+)
 from gpudeck.engine.targets.slurm.worker import QueueSample
 
 _AGAIN = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
+_SUSPENDED = ("SUSPENDED", "STOPPED")
 NFS_LAG = 65.0  # a client may remember for a minute that a file was not there
 
 
@@ -46,10 +53,13 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
     if remote is None or remote.id is None or sample.time <= remote.since:
         return record
     seen = sample.jobs.get(remote.id)
-    if seen and seen.state not in OVER and not (record.state in STARTED and seen.state in _AGAIN):
+    record = _follow_suspension(store, record, bool(seen and seen.state in _SUSPENDED))
+    if seen and not has_ended(seen) and not (record.state in STARTED and seen.state in _AGAIN):
         return record
     output = batch_output(store.deck, record)
     job = seen or SlurmJob(remote.id, state_from_output(output))
+    if job.state in ("FAILED", "CANCELLED") and over_its_memory(output):
+        job = job._replace(state="OUT_OF_MEMORY")
     if record.state in STARTED:
         last = AttemptFolder.latest(store.deck, record).status()
         # It reports twice a minute, so it may be alive, or its result may be on its way.
@@ -83,6 +93,19 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
     advice = "Check the target's `setup` lines, and that the nodes can see this Python and home."
     result = verdict(record, Status(store.now), job, store.now)
     return fail_unstarted(store, record, result, Diagnosis("exception", evidence, None, advice))
+
+
+def _follow_suspension(store: Transaction, record: Record, suspended: bool) -> Record:
+    """Show a running job as paused for as long as Slurm has it suspended."""
+    assert record.remote is not None
+    remote = record.remote
+    if suspended and record.state == "running" and not record.stop:
+        record = record._replace(state="paused", reason="suspended by Slurm")
+    elif suspended or not remote.suspended:
+        return record
+    elif record.state == "paused":
+        record = record._replace(state="running", reason=None)
+    return store.save(record._replace(remote=remote._replace(suspended=suspended)))
 
 
 def lost_a_parent(record: Record, find: Callable[[int], Record | None]) -> bool:

@@ -34,5 +34,6 @@ def change_for(record: Record, nice_values: Mapping[int, int]) -> FieldChange | 
         return None if remote.cancelled else CANCEL  # it is forgotten once Slurm shows it as over
     if record.state in WAITING and remote.held != (record.state == "held"):
         return FieldChange("held", not remote.held)
-    nice = nice_values.get(record.spec.options.priority, remote.nice)
+    ours = nice_values.get(record.spec.options.priority)
+    nice = remote.nice if ours is None else remote.own_nice + ours
     return FieldChange("nice", nice) if record.state == "queued" and nice != remote.nice else None

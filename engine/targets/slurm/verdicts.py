@@ -8,19 +8,25 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.transitions import may_restart
 from gpudeck.engine.model.run import Diagnosis, RunSummary
-from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.queries import OVER, SlurmJob
 
 CONTINUATIONS = 5
 NODE_FAILURES = 3  # free restarts; a job that brings its nodes down must not go on for ever
 _NODE_FAILED = "requeued by Slurm after its node failed"
 _UNASKED = ("PREEMPTED", "NODE_FAIL", "FORGOTTEN")  # reasons for a requeue
 _CANCEL_NOTICE = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Za-z ]+))?")
+_MEMORY_NOTICE = re.compile(r"error: .*(Exceeded job|exceeded( virtual)?) memory limit")
 _STATES = {
     "TIME LIMIT": "TIMEOUT",
     "PREEMPTION": "PREEMPTED",
     "JOB REQUEUE": "REQUEUED",
     "NODE FAILURE": "NODE_FAIL",
 }
+
+
+def has_ended(job: SlurmJob) -> bool:
+    """Say whether a job is over. A revoked one has gone to another cluster of a federation."""
+    return job.state in OVER and job.state != "REVOKED"
 
 
 def may_continue(record: Record, summary: RunSummary | None) -> bool:
@@ -31,12 +37,23 @@ def may_continue(record: Record, summary: RunSummary | None) -> bool:
     options = record.spec.options
     saved = summary is None or summary.checkpoint
     resumes = record.spec.kind == "train" or options.preemptible or (options.resume_args and saved)
-    usual = CONTINUATIONS if resumes else 0
+    usual = CONTINUATIONS if resumes and _requeue_wish(record) is not False else 0
     return record.continued < (usual if options.continuations is None else options.continuations)
+
+
+def _requeue_wish(record: Record) -> bool | None:
+    return record.remote.requeue if record.remote else None
+
+
+def over_its_memory(output: str) -> bool:
+    """Say whether Slurm killed a job for its memory, which without cgroups its state omits."""
+    return bool(_MEMORY_NOTICE.search(output))
 
 
 def state_from_output(output: str) -> str:
     """Infer a job's last state from its batch output, when Slurm has forgotten the job."""
+    if over_its_memory(output):
+        return "OUT_OF_MEMORY"
     notes = _CANCEL_NOTICE.findall(output)
     return _STATES.get(notes[-1].strip(), "CANCELLED") if notes else "FORGOTTEN"
 
@@ -80,9 +97,11 @@ def verdict(record: Record, last: Status, job: SlurmJob, now: float) -> Status:
     if job.state == "OUT_OF_MEMORY":
         return failed("host_oom", "Slurm ended the job: OUT_OF_MEMORY.", "Raise --memory.")
     taken_away = job.state == "PREEMPTED" or (job.state == "REQUEUED" and job.reason in _UNASKED)
-    if taken_away and not may_restart(record, last):
-        why = "preempted by Slurm" if "PREEMPTED" in (job.state, job.reason) else "its node failed"
-        return last._replace(lost=True, note=f"{why}, and it cannot resume; see --resume-args")
+    wish = _requeue_wish(record)
+    if taken_away and not (may_restart(record, last) if wish is None else wish):
+        what = "preempted by Slurm" if "PREEMPTED" in (job.state, job.reason) else "its node failed"
+        why = "it cannot resume; see --resume-args" if wish is None else "it has --no-requeue"
+        return last._replace(lost=True, note=f"{what}, and {why}")
     if job.state == "PREEMPTED":
         return last._replace(stopped="preempt", note="preempted by Slurm")
     if job.state in ("NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED"):

@@ -14,12 +14,15 @@ from typing import NamedTuple
 from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.client import SlurmError, call
+from gpudeck.engine.targets.slurm.error_words import lacks_accounting
 from gpudeck.engine.targets.slurm.messages import SlurmReply, SlurmRequest
 from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.verdicts import has_ended
 
 NODES_EVERY = 3  # intervals between looks at the nodes
 LONGEST_BACKOFF = 10  # intervals
 SOONEST = 2.0  # seconds between queries, however often the user acts
+SIDE_TIMEOUT = 15.0  # for a call that the queue can do without
 
 
 class QueueSample(NamedTuple):
@@ -90,7 +93,12 @@ class SlurmWorker:
         environment = request.environment or self.environment
         try:
             output = call(
-                request.command, environment, script=request.script, umask=request.umask, lock=lock
+                request.command,
+                environment,
+                script=request.script,
+                umask=request.umask,
+                lock=lock,
+                cwd=request.cwd,
             )
         except SlurmError as error:
             if error.unreachable:
@@ -119,8 +127,9 @@ class SlurmWorker:
 
     def _from_accounting(self, ids: frozenset[str]) -> dict[str, SlurmJob]:
         try:
-            found = queries.parse_sacct(call(queries.sacct_command(ids), self.environment))
+            command = queries.sacct_command(ids)
+            found = queries.parse_sacct(call(command, self.environment, timeout=SIDE_TIMEOUT))
         except SlurmError as error:
-            self._accounting = error.unreachable
+            self._accounting = not lacks_accounting(str(error))
             return {}
-        return {job: found[job] for job in ids & found.keys() if found[job].state in queries.OVER}
+        return {job: found[job] for job in ids & found.keys() if has_ended(found[job])}

@@ -137,14 +137,15 @@ SAVER = (
 )
 
 
-@pytest.mark.parametrize("warned_by", ["clock", "Slurm"])
-def test_a_run_saves_before_its_time_limit_and_goes_on(slurm, deck, warned_by):
-    job = deck.run(SAVER, time="12s" if warned_by == "clock" else "1h", continuations=1)
+# Slurm's shortest limit is a minute. This brings the end of the first allocation nearer.
+ENDS_SOON = '[ "$SLURM_RESTART_COUNT" ] || scontrol update JobId=$SLURM_JOB_ID EndTime=now+12'
+
+
+@pytest.mark.parametrize("launcher", [[], ["srun"]])
+def test_a_run_saves_before_its_time_limit_and_goes_on(slurm, deck, launcher):
+    slurm.configure(setup=[ENDS_SOON])
+    job = deck.run([*launcher, "sh", "-c", SAVER], continuations=1)
     after = deck.run("true", after=job)
-    logged(deck, job, "up")
-    if warned_by == "Slurm":
-        assert "--signal=B:USR1@120" in slurm.calls("sbatch")[0]
-        slurm.call("scancel", "--batch", "--signal=USR1", deck.job(job).remote_id)
     job, after = deck.wait([job, after])
     assert "time limit" in job.attempts[0].reason
     assert (job.state, job.attempt, after.state) == ("done", 2, "done")
@@ -213,7 +214,8 @@ def test_a_command_starts_once_per_node_with_the_rendezvous_set(slurm, deck):
 
 def test_every_node_gets_time_to_save(slurm, deck):
     saver = SAVER.replace("saved", "saved$NODE_RANK")
-    job = deck.run(saver, nodes=2, time="12s", continuations=1)
+    slurm.configure(setup=[ENDS_SOON])
+    job = deck.run(saver, nodes=2, continuations=1)
     assert (deck.wait(job)[0].state, deck.job(job).attempt) == ("done", 2)
     assert Path("saved0").exists() and Path("saved1").exists()
 

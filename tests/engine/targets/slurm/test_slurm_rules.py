@@ -1,0 +1,124 @@
+"""On a real Slurm, its clock, its limits and its verdicts decide what becomes of a job."""
+
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from gpudeck import UserError
+from gpudeck.engine import wake
+from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.targets.slurm import queries
+from tests.support.decks import (
+    UNTIL_GO,
+    gpudeck,
+    in_state,
+    logged,
+    reason_with,
+    wait_until,
+    write_settings,
+)
+
+pytestmark = pytest.mark.slow
+
+TIERS = "PartitionName=high Nodes=n1 PriorityTier=9 PreemptMode=OFF"
+WORK = f'echo step 46 loss 0.5; [ "$GPUDECK_ATTEMPT" = 2 ] || {UNTIL_GO}'
+
+
+def preempt(slurm):
+    slurm.call("sbatch", "-p", "high", "--exclusive", "-o", "/dev/null", "--wrap", "true")
+
+
+def test_a_preempted_job_starts_again_only_if_it_can_resume_or_its_user_says_so(slurm, deck):
+    slurm.reconfigure(TIERS, "PartitionName=low Nodes=n1 PriorityTier=1")
+    wishes = [{}, {"preemptible": True}, {"sbatch": "requeue"}]
+    wishes.append({"preemptible": True, "sbatch": "no-requeue"})
+    jobs = deck.queue([Draft(WORK, {"partition": "low", **wish}) for wish in wishes])
+    wait_until(lambda: all(deck.job(job).progress for job in jobs))
+    preempt(slurm)
+    jobs = deck.wait(jobs)
+    assert [(job.state, job.attempt) for job in jobs] == [
+        ("lost", 1),
+        ("done", 2),
+        ("done", 2),
+        ("lost", 1),
+    ]
+    assert "cannot resume" in jobs[0].reason and "--no-requeue" in jobs[3].reason
+
+
+def test_a_job_that_saves_and_exits_in_its_grace_time_is_not_done(slurm, deck):
+    slurm.reconfigure(TIERS, "PartitionName=low Nodes=n1 PriorityTier=1 GraceTime=600")
+    saver = f"trap 'exit 0' TERM; {WORK}"
+    job = deck.run(["srun", "sh", "-c", saver], partition="low", preemptible=True)
+    logged(deck, job, "step 46")
+    preempt(slurm)
+    (job,) = deck.wait(job)
+    assert [attempt.reason for attempt in job.attempts] == ["preempted by Slurm", None]
+
+
+def test_a_job_that_requeues_itself_and_exits_runs_again(slurm, deck):
+    job = deck.run('[ "$SLURM_RESTART_COUNT" ] || scontrol requeue $SLURM_JOB_ID')
+    assert [attempt.reason for attempt in deck.wait(job)[0].attempts] == ["requeued by Slurm", None]
+
+
+def test_a_suspended_job_is_paused_and_no_clock_of_ours_runs(slurm, deck):
+    chatty = "while [ ! -e go ]; do echo here; sleep 0.1; done"
+    job = deck.run(chatty, time="1s", stall_timeout="5s")
+    logged(deck, job, "here")
+    slurm_id = wait_until(lambda: deck.job(job).remote_id)
+    slurm.call("scontrol", "suspend", slurm_id)
+    assert in_state(deck, job, "paused").reason == "suspended by Slurm"
+    with pytest.raises(UserError, match="suspended by Slurm"):
+        deck.resume(job)
+    time.sleep(8)  # Slurm stops it after 2 s, and this is longer than both of its limits
+    slurm.call("scontrol", "resume", slurm_id)
+    in_state(deck, job, "running")
+    Path("go").touch()
+    assert deck.wait(job)[0].state == "done"
+
+
+def test_a_job_that_slurm_kills_for_its_memory_says_so(slurm, deck):
+    slurm.reconfigure("JobAcctGatherParams=OverMemoryKill")
+    hog = "import time; held = b'x' * (300 << 20); time.sleep(600)"
+    (job,) = deck.wait(deck.run([sys.executable, "-c", hog], memory="200M"))
+    assert (job.state, job.diagnosis.cause) == ("failed", "host_oom")
+
+
+def test_a_full_qos_holds_back_only_its_own_jobs_and_a_limit_is_named(slurm, deck):
+    slurm.add_qos("short", "MaxSubmitJobsPerUser=2", "MaxJobsPerUser=1")
+    targets = {"short": {"qos": "short", "poll": 1}, "usual": {"poll": 1}}
+    write_settings(target="short", targets=targets)
+    jobs = deck.queue([Draft(UNTIL_GO, {"gpus": 0})] * 12)
+    reason_with(deck, jobs[1], "QOSMaxJobsPerUserLimit")
+    reason_with(deck, jobs[-1], "QOSMaxSubmitJobPerUserLimit")
+    assert deck.wait(deck.run("true", target="usual"))[0].state == "done"
+    deck.cancel(jobs[3:])
+    Path("go").touch()
+    assert [job.state for job in deck.wait(jobs[:3])] == ["done"] * 3
+
+
+def test_a_qos_that_denies_a_request_is_a_refusal(slurm, deck):
+    slurm.add_qos("small", "MaxTRESPerJob=gres/gpu=1", "Flags=DenyOnLimit")
+    refused = gpudeck("run", "--sbatch=--qos=small", "--gpus", 2, "--", "true", code=2)
+    assert "QOSMaxGRESPerJob" in refused.stderr and deck.rows() == []
+
+
+def test_accounting_says_how_jobs_ended_that_squeue_has_forgotten(slurm, deck):
+    slurm.configure(setup=["exit 3"])  # so that nothing in the job's folder tells
+    gpudeck("run", "--sweep", "n=1,2", "--sbatch=--hold", "--", "echo", "${n}")
+    ids = [wait_until(lambda job=job: deck.job(job).remote_id) for job in (1, 2)]
+    wake.stop_daemon(deck.folder)
+    slurm.call("scancel", ids[0])
+    slurm.call("scontrol", "release", ids[1])
+
+    def accounted():
+        found = queries.parse_sacct(slurm.call(*queries.sacct_command(ids)))
+        return ids[1] in found and found[ids[1]].state == "FAILED"
+
+    wait_until(accounted, interval=0.5)
+    (slurm.shims / "squeue.hook").write_text("exit 0")
+    assert [(job.state, job.exit_code) for job in deck.wait()] == [
+        ("cancelled", None),
+        ("failed", 3),
+    ]

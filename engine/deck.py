@@ -6,6 +6,7 @@ It only delegates. Each part loads on first use, since `run` and `ls` are called
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -188,6 +189,10 @@ class Deck:
         """
         return self._queuing.shell(Draft(command, options))
 
+    def attach(self, job: Ref, command: Command | None = None) -> int:
+        """Run a shell or a command where a job runs, on this terminal, and return its status."""
+        return self._listing.attach(job, command)
+
     def copy(self, job: Ref, command: Command | None = None, **changes: Any) -> Job:
         """Queue a new job like this one, from the present code and environment."""
         return self._actions.copy(job, command, changes)
@@ -215,12 +220,15 @@ class Deck:
         group: str | None = None,
         recent: bool = False,
         other_hosts: bool = False,
+        since: float | str | None = None,
     ) -> list[Job]:
         """List the named jobs or all, by id.
 
         `recent` keeps the unfinished, the last 50 to end, and the last 50 failures.
+        `other_hosts` adds the jobs of other hosts, and those that gpudeck did not start.
+        `since` is a duration: only the unfinished, and those that ended within it, are listed.
         """
-        return list(self._listing.jobs(jobs, state, group, recent, other_hosts))
+        return list(self._listing.jobs(jobs, state, group, recent, other_hosts, _time_ago(since)))
 
     def iter_jobs(
         self,
@@ -229,9 +237,10 @@ class Deck:
         group: str | None = None,
         recent: bool = False,
         other_hosts: bool = False,
+        since: float | str | None = None,
     ) -> Iterator[Job]:
         """Yield what `jobs` lists, reading each job only when its turn comes."""
-        return self._listing.jobs(jobs, state, group, recent, other_hosts)
+        return self._listing.jobs(jobs, state, group, recent, other_hosts, _time_ago(since))
 
     def rows(
         self,
@@ -240,9 +249,10 @@ class Deck:
         group: str | None = None,
         recent: bool = False,
         other_hosts: bool = False,
+        since: float | str | None = None,
     ) -> list[JobRow]:
         """List what `jobs` does, with only the fields that a list shows, and much quicker."""
-        return self._listing.rows(jobs, state, group, recent, other_hosts)
+        return self._listing.rows(jobs, state, group, recent, other_hosts, _time_ago(since))
 
     def chosen(
         self, *jobs: Refs, state: str | Iterable[str] | None = None, group: str | None = None
@@ -250,12 +260,19 @@ class Deck:
         """List what `rows` does, and the matching cluster jobs of other login nodes too."""
         return self._listing.chosen(jobs, state, group)
 
-    def counts(self, within: float, *, state: str | Iterable[str] | None = None) -> dict[str, int]:
+    def counts(
+        self, within: float, *, state: str | Iterable[str] | None = None, unmanaged: bool = False
+    ) -> dict[str, int]:
         """Count by state the jobs that are unfinished, or ended within this many seconds.
 
         A failure that a later `submit` replaced is left out. "diverged" counts some of the done.
+        `unmanaged` adds the jobs that gpudeck did not start.
         """
-        return self._listing.counts(within, state)
+        return self._listing.counts(within, state, unmanaged)
+
+    def stale_sources(self) -> list[str]:
+        """Say why jobs outside the deck are out of date or missing, as when Slurm is down."""
+        return self._listing.stale_sources()
 
     def failures(self) -> list[int]:
         """List the ids of the jobs that failed, were lost or diverged, and are not replaced."""
@@ -269,6 +286,7 @@ class Deck:
         """Return a view of the queue that reads only what has changed since its last look."""
         from gpudeck.engine.lookup.watching import QueueWatch
 
+        self._listing.find.patience.is_console = True
         return QueueWatch(self._context.store, self.problem)
 
     def metrics(self, job: Ref) -> list[dict[str, float]]:
@@ -362,10 +380,16 @@ class Deck:
         return system_memory()
 
     def uses_cluster(self) -> bool:
-        """Say whether jobs go to a cluster by default, or some are on their way to one."""
+        """Say whether this is a login node, or jobs go to a cluster or are on their way to one."""
         from gpudeck.engine.lookup.places import uses_cluster
 
-        return uses_cluster(self._context)
+        return uses_cluster(self._context) or self.on_login_node()
+
+    def on_login_node(self) -> bool:
+        """Say whether this machine has a cluster's commands, and no GPU of its own."""
+        from gpudeck.engine.lookup.places import reaches_cluster
+
+        return reaches_cluster() and not ((report := self.gpu_report()).gpus or report.broken)
 
     uses_slurm = uses_cluster  # the name that 0.1.0 released
 
@@ -533,6 +557,11 @@ class Deck:
         from gpudeck.engine.lookup.gpu_view import GpuView
 
         return GpuView(self._context.store)
+
+
+def _time_ago(since: object) -> float | None:
+    seconds = api_values.optional("since", api_values.age_in_seconds, since)
+    return None if seconds is None else time.time() - seconds
 
 
 def _log_warning(message: str) -> None:

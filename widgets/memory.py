@@ -95,7 +95,7 @@ def _machine(system: SystemMemory, usage: Usage, width: int) -> list[Line]:
 def _on_gpus(job: Job, usage: Usage, gpus: Sequence[Gpu], width: int) -> list[Line]:
     """Draw what the driver sees the job hold on each GPU, then its own allocator's account."""
     lines = []
-    for gpu in gpus if job.state in STARTED and not job.host else ():
+    for gpu in gpus if job.state in STARTED and not (job.host and job.managed) else ():
         held = [p.memory for p in gpu.processes if p.job == job.id and p.memory is not None]
         if held and gpu.memory_total:
             lines.append(_gauge(f"GPU {gpu.label}", sum(held), gpu.memory_total, [], width))

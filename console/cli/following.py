@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gpudeck.console.cli.outcomes import report_outcomes
 from gpudeck.console.cli.output import say
 from gpudeck.engine.deck import Deck
-from gpudeck.engine.model.job import Job
+from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import NOT_SCHEDULED, WAITING
 
 
@@ -31,7 +31,9 @@ def follow_to_end(deck: Deck, ids: Sequence[int | str]) -> int:
     return report_outcomes(deck, deck.rows(ids))
 
 
-def follow_log(deck: Deck, job: Job, lines: int | None, from_attempt: int | None = None) -> None:
+def follow_log(
+    deck: Deck, job: Job | JobRow, lines: int | None, from_attempt: int | None = None
+) -> None:
     """Print a job's log as it grows, through retries, until the job ends or is blocked."""
     current = job.attempt + 1 if job.state in WAITING else job.attempt
     number = from_attempt or current or 1

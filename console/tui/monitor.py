@@ -66,20 +66,24 @@ class Monitor:
         self._failures: set[tuple[str, int]] = set()
         self._warned: set[tuple[str, int, str]] = set()
         self._queue_feed = Feed(app, self._fetch_queue, self._take_queue, 1.0)
+        self._sources_feed = Feed(app, self._watch.look, self._take_look, 1.0)
         self._machine_feed = Feed(app, self._fetch_machine, self._take_machine, 2.0)
 
     def start(self) -> None:
         self._queue_feed.start()
+        self._sources_feed.start()
         # Loading the driver would delay the first rows, but must not wait for a store that hangs.
         self._app.set_timer(0.4, self._machine_feed.start)
         self._app.set_interval(1, self._tick)
 
     def stop(self) -> None:
         self._queue_feed.stop()
+        self._sources_feed.stop()
         self._machine_feed.stop()
 
     def refresh_soon(self) -> None:
         """Read the queue now and again shortly, as an action takes the daemon a moment."""
+        self._sources_feed.poke()
         self._queue_feed.poke()
         self._app.set_timer(0.25, self._queue_feed.poke)
 
@@ -100,6 +104,10 @@ class Monitor:
     def _tick(self) -> None:
         for screen in self._listeners():
             screen.tick()
+
+    def _take_look(self, changed: bool) -> None:
+        if changed:
+            self._queue_feed.poke()
 
     def _fetch_queue(self) -> QueueState | None:
         before = self._fetched

@@ -10,6 +10,7 @@ from gpudeck.common.options import integer
 from gpudeck.engine import wake
 from gpudeck.engine.actions import control
 from gpudeck.engine.actions.across_hosts import Shown, in_each_deck
+from gpudeck.engine.actions.outside_actions import act_outside
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
@@ -18,6 +19,7 @@ from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.store.queries import in_ids
+from gpudeck.engine.targets.job_source import Action
 
 if TYPE_CHECKING:
     from gpudeck.engine.actions.cleanup import Freed
@@ -34,18 +36,21 @@ class JobActions:
         self._listing, self._find = listing, listing.find
 
     def cancel(self, jobs: Sequence[Refs]) -> list[Job]:
+        jobs, outside = self._outside("cancel", jobs)
         refs, elsewhere = self._find.by_source(jobs)
         ids = self._find.ids(refs)
         for job in elsewhere:
             control.cancel_elsewhere(job)
         here = control.cancel(self._store, ids, self._warn) if ids else []
-        return [*self._listing.views(here), *map(job_view, elsewhere)]
+        return [*self._listing.views(here), *map(job_view, elsewhere), *outside]
 
     def hold(self, jobs: Sequence[Refs]) -> list[Job]:
-        return self._transition(jobs, transitions.hold)
+        jobs, outside = self._outside("hold", jobs)
+        return [*self._transition(jobs, transitions.hold), *outside]
 
     def release(self, jobs: Sequence[Refs]) -> list[Job]:
-        return self._transition(jobs, transitions.release)
+        jobs, outside = self._outside("release", jobs)
+        return [*self._transition(jobs, transitions.release), *outside]
 
     def pause(self, jobs: Sequence[Refs]) -> list[Job]:
         return self._transition(jobs, transitions.pause)
@@ -133,6 +138,9 @@ class JobActions:
             raise UserError(f"A limit is for one group, and '{group}' is a pattern.")
         self._store.write(lambda store: store.set_limit(group or "", gpus))
         wake.wake(self._context.folder)
+
+    def _outside(self, action: Action, jobs: Sequence[Refs]) -> tuple[list[Ref], list[Job]]:
+        return act_outside(self._find, self._context, action, jobs)
 
     def _transition(self, jobs: Sequence[Refs], step: Callable[[Record], Record]) -> list[Job]:
         return self._anywhere(

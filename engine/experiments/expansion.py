@@ -283,7 +283,7 @@ class _Job:
         inherited = not {option, option.replace("_", "-")} & set(self.definition.written)
         for ref in o.parse_values(JobOptions, {option: written}).get(option, ()):
             names = [ref] if ref in named else [name for name in named if fnmatchcase(name, ref)]
-            if not names and not ref.isdecimal():
+            if not names and not ref.rpartition(":")[2].replace("_", "").isdecimal():
                 raise UserError(
                     f"{option}: there is no job '{ref}'.{suggest(ref, named)}", key=option
                 )

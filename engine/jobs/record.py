@@ -14,6 +14,7 @@ from gpudeck.engine.model.state import State
 
 FORMAT = 1  # of `job.json`. Adding a field with a default needs no new version.
 LOCAL = "local"  # the name of this machine as a target
+OUTSIDE = 0  # among the parents in the store, it stands for any job outside the deck
 
 Stop = Literal["cancel", "preempt", "prune"]
 HeldBy = Literal["user", "sweep"]  # a sweep holds its other points when several fail alike
@@ -62,6 +63,11 @@ class Spec(NamedTuple):
     def parents(self) -> tuple[int, ...]:
         """The ids of the jobs that it waits for."""
         return tuple(sorted({job for need in self.needs for job in need.jobs}))
+
+    @property
+    def outside_parents(self) -> tuple[str, ...]:
+        """The jobs outside the deck that it waits for, such as `slurm:4411`."""
+        return (*self.options.after, *self.options.after_any)
 
 
 class AttemptRecord(NamedTuple):
@@ -124,6 +130,7 @@ class Record(NamedTuple):
     # Where the last attempt ended, so that a list of jobs needs no job folder.
     progress: Progress | None = None
     loss: float | None = None
+    outside: Mapping[str, State] = {}  # how those of its `outside_parents` ended that have
 
     @property
     def attempt(self) -> AttemptRecord:

@@ -106,11 +106,21 @@ def settle(record: Record, parents: Mapping[int, Outcome], now: float) -> Record
                 sound = " without diverging" if "diverged" in states.values() else ""
                 reason = f"none of {job_list(failed)} is done{sound}"
             return record._replace(state="blocked", reason=reason, ready=False)
-    if pending:
-        return record._replace(state="queued", reason=f"after {job_list(pending)}", ready=False)
+    for ref in record.spec.options.after if record.outside else ():
+        if (end := record.outside.get(ref, "done")) != "done":
+            reason = f"{ref} {'failed' if end == 'failed' else f'was {end}'}"
+            return record._replace(state="blocked", reason=reason, ready=False)
+    if (outside := awaited_outside(record)) or pending:
+        awaited = ", ".join(filter(None, (job_list(pending), *outside)))
+        return record._replace(state="queued", reason=f"after {awaited}", ready=False)
     if record.ready:
         return record
     return record._replace(state="queued", reason=NOT_SCHEDULED, ready=True, queued_at=now)
+
+
+def awaited_outside(record: Record) -> list[str]:
+    """List the jobs outside the deck that a job waits for, and that have yet to end."""
+    return [ref for ref in record.spec.outside_parents if ref not in record.outside]
 
 
 def conclude(record: Record, result: Status, *, intruded: bool = False) -> Record:

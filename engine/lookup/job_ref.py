@@ -8,7 +8,8 @@ from gpudeck.common.options import text
 from gpudeck.engine.jobs import api_values
 from gpudeck.engine.model.job import Job, JobRow
 
-_IDS = re.compile(r"(?:(.+):)?#?(\d{1,15})(?:-(\d{1,15}))?")
+_IDS = re.compile(r"(?:#?(.+):)?#?(\d{1,15})(?:-(\d{1,15}))?")
+_TASK = re.compile(r"#?(.+):(\d{1,15})_(\d{1,15})")
 
 Ref = int | str | Job | JobRow
 Refs = Ref | Iterable[Ref]
@@ -21,14 +22,23 @@ class JobRef(NamedTuple):
     source: str | None = None
     ids: tuple[int, int] | None = None  # the first and the last
     is_range: bool = False
+    task: int | None = None  # of the array with that id
 
     @classmethod
     def parse(cls, ref: Ref) -> "JobRef":
         word = ref.ref if isinstance(ref, Job | JobRow) else str(ref)
+        if task := _TASK.fullmatch(word):
+            return cls(word, task[1], (int(task[2]),) * 2, task=int(task[3]))
         if not (found := _IDS.fullmatch(word)):
             return cls(word)
         first, last = sorted((int(found[2]), int(found[3] or found[2])))
         return cls(word, found[1], (first, last), is_range=bool(found[3]))
+
+    @property
+    def label(self) -> str:
+        """What names its first job within its source."""
+        assert self.ids
+        return str(self.ids[0]) if self.task is None else f"{self.ids[0]}_{self.task}"
 
     def without_source(self) -> "JobRef":
         return JobRef.parse(self.text.rpartition(":")[2])

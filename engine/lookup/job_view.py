@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from gpudeck.engine.home import DeckFolder
@@ -10,6 +11,7 @@ from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import LOCAL, Record
 from gpudeck.engine.jobs.tally import Tally, consumption
+from gpudeck.engine.lookup.reading_depth import Depth
 from gpudeck.engine.model.job import Attempt, Job, JobRow, Peak, Request
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED, WAITING
@@ -17,6 +19,7 @@ from gpudeck.engine.probes.processes import pid_of
 from gpudeck.engine.store.queries import to_columns, to_row
 from gpudeck.engine.targets.job_source import FoundJob
 
+MOST_LOGS = 40  # of jobs that gpudeck did not start, read for one list
 _FREE_TEXT = (
     "reason",
     "command_line",
@@ -29,19 +32,21 @@ _FREE_TEXT = (
 )
 
 
-def job_view(found: FoundJob) -> Job:
-    """Build all that is shown of a job, with its secrets masked."""
+def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
+    """Build all that is shown of a job, with its secrets masked.
+
+    `depth` is how much is read of the log of a job that gpudeck did not start.
+    """
     from gpudeck.engine.jobs import commands
     from gpudeck.engine.jobs.masking import secrets_of
     from gpudeck.engine.readers.files.checkpoints import is_saved_over
     from gpudeck.engine.readers.params import command_params
     from gpudeck.engine.snapshots.old_trees import old_trees
 
-    deck, record = found.deck, found.record
+    deck, (record, status) = found.deck, _with_status(found, depth)
     spec, options, folder = record.spec, record.spec.options, JobFolder(deck, record.id)
     latest = folder.attempt(len(record.attempts))
     attempt = record.attempt if record.attempts and record.state not in WAITING else None
-    status = (latest.status() if attempt else None) or Status(0)
     summary, live = status.summary, record.state in STARTED
     mask = secrets_of(deck, spec).mask
     command = mask(tuple(status.command or commands.argv(spec)))  # before it is split or quoted
@@ -50,6 +55,7 @@ def job_view(found: FoundJob) -> Job:
     weights = summary.best.checkpoint if summary.best else None
     if not live and is_saved_over(summary):
         weights = None
+    logs = found.log_paths(len(record.attempts)) if record.attempts else ()
     job = Job(
         id=record.id,
         name=options.name or "",
@@ -69,7 +75,7 @@ def job_view(found: FoundJob) -> Job:
         pid=pid_of(status.process) if live else None,
         command=command,
         cwd=options.cwd or "",
-        log=found.log_path(len(record.attempts)) if record.attempts else None,
+        log=next(iter(logs), None),
         output=options.output,
         submitted_at=record.submitted_at,
         started_at=attempt.started_at if attempt else None,
@@ -102,13 +108,14 @@ def job_view(found: FoundJob) -> Job:
             for a in record.attempts
         ),
         links={
+            **({"stderr": logs[1]} if logs[1:] else {}),
             **summary.links,
             **{f"files left by attempt {n}": tree for n, tree in trees.items()},
         },
         result=summary.result,
         simulated=bool(attempt and attempt.simulated),
         warnings=status.warnings,
-        managed=found.source is None or found.source.managed,
+        managed=found.managed,
         usage=consumption(record, tallies(found, status if attempt else None), time.time()),
     )
     # Not the paths, which must still lead somewhere if a password happens to be a folder's name.
@@ -122,17 +129,51 @@ def tallies(found: FoundJob, latest: Status | None = None) -> list[Tally]:
     return [status.tally for status in (*statuses, latest) if status]
 
 
-def remote_row(found: FoundJob) -> JobRow:
-    """Build the row of a job that is not in this deck's store."""
-    row = live_row(found.deck, to_row(to_columns(found.record), found.host))
-    return row._replace(managed=found.source is None or found.source.managed)
+def bare_row(found: FoundJob) -> JobRow:
+    """Build the row of a job that is not in this deck's store, from its record alone."""
+    row = to_row(to_columns(found.record), found.host)
+    return row if found.managed else row._replace(managed=False, remote_id=found.label)
+
+
+def remote_rows(jobs: Sequence[FoundJob]) -> list[JobRow]:
+    """Build the rows of jobs that are not in this deck's store, and glance at a few logs."""
+    rows = [live_row(job.deck, bare_row(job)) if job.managed else bare_row(job) for job in jobs]
+    started = [at for at, job in enumerate(jobs) if not job.managed and job.record.attempts]
+    # Running jobs come first, then failures, and an array's tasks after single jobs.
+    started.sort(key=lambda at: (not (r := rows[at]).ended_at, not r.sweep, r.state != "done", at))
+    for at in started[-MOST_LOGS:]:
+        record, status = _with_status(jobs[at], "glance")
+        rows[at] = _reported(rows[at]._replace(reason=record.reason), status)
+    return rows
+
+
+def _with_status(found: FoundJob, depth: Depth | None) -> tuple[Record, Status]:
+    """Return a job's record and its latest status, with what we read of an outside job's log."""
+    record, source = found.record, found.source
+    if not record.attempts or record.state in WAITING:
+        return record, Status(0)
+    if source is None or source.managed:
+        return record, AttemptFolder.latest(found.deck, record).status() or Status(0)
+    status = source.status(record) or Status(0)
+    if depth is None:
+        return record, status
+    from gpudeck.engine.jobs.masking import secrets_of
+    from gpudeck.engine.lookup.outside_logs import reason_from, with_log
+
+    status = with_log(found, status, depth)
+    if (reason := reason_from(record, status.summary.diagnosis)) != record.reason:
+        record = record._replace(reason=secrets_of(found.deck, record.spec).mask(reason))
+    return record, status
 
 
 def live_row(deck: DeckFolder, row: JobRow) -> JobRow:
     """Return the row with what the job's supervisor last reported, if the job has started."""
     if row.state not in STARTED:
         return row
-    status = JobFolder(deck, row.id).attempt(row.attempt).status() or Status(0)
+    return _reported(row, JobFolder(deck, row.id).attempt(row.attempt).status() or Status(0))
+
+
+def _reported(row: JobRow, status: Status) -> JobRow:
     return row._replace(
         reason=row.reason or status.warning,
         progress=_progress(status, running=row.state == "running"),
@@ -164,5 +205,5 @@ def _options(record: Record) -> dict[str, Any]:
     options = record.spec.options.given()
     for name, mode in (("after", "done"), ("after_any", "ended")):
         if jobs := [job for need in record.spec.needs if need.mode == mode for job in need.jobs]:
-            options[name] = tuple(map(str, jobs))
+            options[name] = (*map(str, jobs), *options.get(name, ()))
     return options

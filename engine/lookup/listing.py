@@ -13,8 +13,10 @@ from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_ref import Ref, Refs
-from gpudeck.engine.lookup.job_view import job_view, live_row, remote_row
+from gpudeck.engine.lookup.job_view import bare_row, job_view, live_row, remote_rows
 from gpudeck.engine.lookup.selection import JobFilter, JobFinder
+from gpudeck.engine.lookup.sources import job_sources, looked_at
+from gpudeck.engine.model.arrays import leading_task, whole_array
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STATES
 from gpudeck.engine.store.queries import in_ids
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.usage import Usage
 
 States = str | Iterable[str] | None
+COUNTS_AGE = 20.0  # seconds; a status bar asks for ever, and must not hurry a cluster
 
 
 class Listing:
@@ -39,7 +42,13 @@ class Listing:
         self.find = JobFinder(context.store)
 
     def job(self, job: Ref) -> Job:
-        return job_view(self.find.one(job))
+        found = self.find.one_or_array(job)
+        if len(found) == 1:
+            return job_view(found[0], "close")
+        rows = [bare_row(task) for task in found]
+        whole, task = whole_array(rows), job_view(found[rows.index(leading_task(rows))], "close")
+        summed = ("id", "remote_id", "state", "reason", "started_at", "ended_at")
+        return task._replace(**{name: getattr(whole, name) for name in summed})
 
     def views(self, records: Iterable[Record]) -> list[Job]:
         """Build what is shown of these jobs of this deck."""
@@ -52,8 +61,9 @@ class Listing:
         group: str | None = None,
         recent: bool = False,
         other_hosts: bool = False,
+        since: float | None = None,
     ) -> Iterator[Job]:
-        return map(job_view, self.found(jobs, state, group, recent, other_hosts))
+        return map(job_view, self.found(jobs, state, group, recent, other_hosts, since))
 
     def found(
         self,
@@ -62,9 +72,10 @@ class Listing:
         group: str | None = None,
         recent: bool = False,
         other_hosts: bool = False,
+        since: float | None = None,
     ) -> Iterator[FoundJob]:
         """Yield each job that matches, with the place that it was found in."""
-        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts)
+        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts, since)
         here = (FoundJob(self._folder, record) for record in self.find.each(where))
         return chain(here, elsewhere)
 
@@ -75,20 +86,30 @@ class Listing:
         group: str | None,
         recent: bool,
         other_hosts: bool,
+        since: float | None = None,
     ) -> list[JobRow]:
-        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts)
+        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts, since)
         stored = self._store.read(lambda store: store.rows(where))
-        return [*(live_row(self._folder, row) for row in stored), *map(remote_row, elsewhere)]
+        return [*(live_row(self._folder, row) for row in stored), *remote_rows(elsewhere)]
 
     def chosen(self, jobs: Sequence[Refs], state: States, group: str | None) -> list[JobRow]:
         rows = self.rows(jobs, state, group, False, False)
-        more = map(remote_row, self.find.on_other_logins(jobs, state, group))
+        more = remote_rows(self.find.on_other_logins(jobs, state, group))
         return list({row.ref: row for row in (*rows, *more)}.values())
 
-    def counts(self, within: float, state: States) -> dict[str, int]:
+    def counts(self, within: float, state: States, unmanaged: bool) -> dict[str, int]:
         states = JobFilter.of(state, None).states or STATES
         since = time.time() - api_values.parsed("within", api_values.seconds, within)
-        return self._store.read(lambda store: store.counts(states, since))
+        counts = self._store.read(lambda store: store.counts(states, since))
+        others = api_values.switch("unmanaged", unmanaged)
+        for source in looked_at(self._folder, COUNTS_AGE) if others else ():
+            for record in () if source.managed else source.records(ended_too=True):
+                if record.state in states and (record.ended_at or time.time()) >= since:
+                    counts[record.state] += 1
+        return counts
+
+    def stale_sources(self) -> list[str]:
+        return list(filter(None, (s.problem() for s in job_sources(self._folder).values())))
 
     def failures(self) -> list[int]:
         return self._store.read(lambda store: store.ids(store.failures()))
@@ -110,7 +131,11 @@ class Listing:
 
     def metrics(self, job: Ref) -> list[dict[str, float]]:
         found = self.find.one(job)
-        return self._files.metrics(found.deck, found.record)
+        if found.managed:
+            return self._files.metrics(found.deck, found.record)
+        from gpudeck.engine.lookup.outside_logs import metric_rows
+
+        return metric_rows(found, "close" if self.find.patience.is_console else "whole")
 
     def answers(self, job: Ref) -> list[Answer]:
         found = self.find.one(job)
@@ -124,19 +149,32 @@ class Listing:
 
     def node(self, job: Ref) -> Node | None:
         found = self.find.one(job)
+        if found.source:
+            found.source.measure(found.record)
         return self._files.node(found.deck, found.record)
+
+    def attach(self, job: Ref, command: str | Sequence[str] | None) -> int:
+        from gpudeck.engine.lookup.inside import attach
+
+        given = api_values.optional("command", api_values.command, command or None) or ()
+        words = ("/bin/sh", "-c", given) if isinstance(given, str) else given
+        return attach(self.find.one(job), words)
 
     def secrets(self, job: Ref) -> Secrets:
         return _secrets(self.find.one(job))
 
     def log(self, job: Ref, attempt: int | None) -> JobLog | None:
+        from gpudeck.engine.lookup.joined_log import JoinedLog
         from gpudeck.engine.lookup.log_file import LogFile
 
         attempt, found = api_values.optional("attempt", at_least(1), attempt), self.find.one(job)
         latest = len(found.record.attempts)
         if not 0 < (attempt or latest) <= latest:
             return None
-        return LogFile(found.log_path(attempt or latest), _secrets(found).values)
+        paths, secrets = found.log_paths(attempt or latest), _secrets(found).values
+        if len(paths) > 1:
+            return JoinedLog(paths, secrets)
+        return LogFile(paths[0] if paths else "", secrets)
 
     @cached_property
     def _files(self) -> AttemptFiles:

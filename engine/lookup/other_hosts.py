@@ -12,12 +12,13 @@ from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.processes import boot_id
 from gpudeck.engine.store.queries import FINISHED
 from gpudeck.engine.store.sharing.change_log import is_shared
+from gpudeck.engine.targets.job_source import JobSource
 from gpudeck.engine.targets.table import target_named
 
 _SHOWN_FOR = 86400.0  # seconds after its end, for a job that its host still counts as unfinished
 
 
-class OtherHost:
+class OtherHost(JobSource):
     """The `JobSource` of one other host. Only that host opens its database."""
 
     managed = True

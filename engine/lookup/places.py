@@ -19,6 +19,11 @@ def uses_cluster(context: DeckContext) -> bool:
     return by_default or context.store.read(lambda store: store.any(FOR_CLUSTER))
 
 
+def reaches_cluster() -> bool:
+    """Say whether this shell has the commands of a cluster."""
+    return any(target.reaches_cluster() for target in TARGETS.values())
+
+
 def cluster(context: DeckContext, wait: float) -> Cluster:
     """Return the nodes of the first target that has any."""
     wait = api_values.parsed("wait", api_values.seconds, wait)

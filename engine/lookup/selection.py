@@ -9,8 +9,10 @@ from gpudeck.common.options import text
 from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_ref import JobRef, Ref, Refs, flatten_refs
+from gpudeck.engine.lookup.job_view import bare_row
 from gpudeck.engine.lookup.other_logins import of_newest_host, on_other_logins
-from gpudeck.engine.lookup.sources import found_in, job_sources, jobs_elsewhere
+from gpudeck.engine.lookup.sources import Patience, found_in, job_sources, looked_at
+from gpudeck.engine.model.arrays import leading_task
 from gpudeck.engine.model.state import STATES, State
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
@@ -54,16 +56,21 @@ class JobFinder:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.patience = Patience()
 
     def by_source(self, jobs: Sequence[Refs]) -> tuple[list[JobRef], list[FoundJob]]:
         """Return the refs that are for this deck, and the jobs that the others name."""
         deck, refs = self._store.deck, [JobRef.parse(job) for job in flatten_refs(jobs)]
         sources = job_sources(deck) if any(ref.source for ref in refs) else {}
         here, elsewhere = [], []
+        for name in sources.keys() & {ref.source or "" for ref in refs if ref.ids}:
+            labels = [r.label for r in refs if r.source == name and r.ids and not r.is_range]
+            sources[name].look(self.patience.max_age, labels)
         for ref in refs:
             if ref.ids and (source := sources.get(ref.source or "")):
-                if not (records := source.records_between(*ref.ids)):
-                    raise UserError(f"There is no job {ref.text}.")
+                between = source.records_between(*ref.ids) if ref.is_range else None
+                if not (records := between or source.records_named(ref.label)):
+                    raise UserError(source.problem() or f"There is no job {ref.text}.")
                 elsewhere += found_in(source, records)
             elif named := self._named_elsewhere(ref):
                 elsewhere += named
@@ -78,18 +85,28 @@ class JobFinder:
         group: str | None = None,
         recent: bool = False,
         other_hosts: bool = False,
+        since: float | None = None,
     ) -> tuple[str, list[FoundJob]]:
-        """Return SQL for the chosen jobs of this host, and the chosen jobs of other sources."""
+        """Return SQL for the chosen jobs of this host, and the chosen jobs of other sources.
+
+        `since` is a time. Jobs that had ended by then are left out, and sources look that far back.
+        """
         only, recent = JobFilter.of(state, group), api_values.switch("recent", recent)
         refs, elsewhere = self.by_source(jobs)
         if api_values.switch("other_hosts", other_hosts) and not jobs:
-            elsewhere = jobs_elsewhere(self._store.deck, ended_too=not recent)
+            for source in looked_at(self._store.deck, self.patience.max_age):
+                if since is None:
+                    elsewhere += found_in(source, source.records(ended_too=not recent))
+                else:
+                    elsewhere += found_in(source, source.records_since(since))
         if jobs and not refs:
             where = "0"
         elif refs or only != JobFilter():
             where = in_ids(self._store.read(lambda store: select_ids(store, refs, only)))
         else:
             where = self._store.read(Reader.recent) if recent else "1"
+        if since is not None:
+            where = f"({where}) AND (ended_at IS NULL OR ended_at > {float(since)})"
         return where, [job for job in elsewhere if only.matches(job.record)]
 
     def on_other_logins(
@@ -128,8 +145,9 @@ class JobFinder:
         """Return the ids of the named jobs, or raise if one is not in this deck."""
         refs, elsewhere = self.by_source(jobs)
         if elsewhere and (source := elsewhere[0].source):
+            can = "cancelled, held or released" if source.actions else "cancelled"
             raise UserError(
-                f"A job of {source.name} can only be cancelled from here. {source.where_to_change}"
+                f"A job of {source.name} can only be {can} from here. {source.where_to_change}"
             )
         return self.ids(refs)
 
@@ -139,15 +157,25 @@ class JobFinder:
         return self._store.read(lambda store: store.records(where))
 
     def one(self, job: Ref) -> FoundJob:
-        """Return the job that a ref names, or raise if it names none or several."""
+        """Return the job that a ref names, or an array's leading task. Raise if there is none."""
+        found = self.one_or_array(job)
+        if len(found) == 1:
+            return found[0]
+        rows = [bare_row(task) for task in found]
+        return found[rows.index(leading_task(rows))]
+
+    def one_or_array(self, job: Ref) -> list[FoundJob]:
+        """Return the job or the array's tasks that a ref names, or raise if it names no one job."""
         where, found = self.select([job])
+        if found and not (found[0].managed or JobRef.parse(job).is_range):
+            return found
         found += [
             FoundJob(self._store.deck, r) for r in self._store.read(lambda s: s.records(where))
         ]
         if len(found) != 1:
             ids = transitions.job_list([job.record.id for job in found])
             raise UserError(f"'{job}' names {ids or 'no job'}. Name one job.")
-        return found[0]
+        return found
 
 
 def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = None) -> list[int]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from gpudeck.engine.lookup.job_view import remote_row
-from gpudeck.engine.lookup.sources import read_again
+from gpudeck.engine.lookup.job_view import remote_rows
+from gpudeck.engine.lookup.sources import Patience, read_again
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.store.queries import in_states
@@ -21,17 +21,17 @@ def wait_for(
 ) -> list[JobRow]:
     """Return the rows of these jobs once each has ended or is blocked, or raise TimeoutError."""
     unsettled = f"({where}) AND {in_states(_UNSETTLED)}"
-    started, checked = time.monotonic(), None
+    started, checked, patience = time.monotonic(), None, Patience()
     while True:
         here = store.read(lambda reader: reader.any(unsettled))
-        elsewhere = read_again(store.deck, elsewhere)
+        elsewhere = read_again(store.deck, elsewhere, patience.max_age)
         if not (here or any(job.record.state in _UNSETTLED for job in elsewhere)):
             rows = store.read(lambda reader: reader.rows(where))
-            return rows + [remote_row(job) for job in elsewhere]
+            return rows + remote_rows(elsewhere)
         waited = time.monotonic() - started
         if here and (checked is None or waited > checked + 2):
             ensure_daemon(store.deck, unless_stopped=checked is not None)
             checked = waited
         if timeout is not None and waited >= timeout:
             raise TimeoutError(f"The jobs have not ended after {timeout:g} s.")
-        time.sleep(min(0.25, 0.01 + waited / 50))
+        time.sleep(min(0.25, 0.01 + waited / 50) + len(elsewhere) / 2000)

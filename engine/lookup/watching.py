@@ -11,8 +11,8 @@ from gpudeck.engine import wake
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.lookup.job_view import live_row, remote_row
-from gpudeck.engine.lookup.sources import jobs_elsewhere
+from gpudeck.engine.lookup.job_view import live_row, remote_rows
+from gpudeck.engine.lookup.sources import found_in, job_sources, looked_at
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
@@ -20,6 +20,7 @@ from gpudeck.engine.scheduling.forecast import ForecastJob, finish_time
 from gpudeck.engine.settings.config_file import last_settings
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
+from gpudeck.engine.targets.job_source import ANY_AGE
 from gpudeck.engine.targets.local.inventory import stored_inventory
 
 SLOW_INTERVAL = 3.0  # for other hosts, the daemon's health and the forecast
@@ -39,11 +40,20 @@ class QueueWatch:
         self._elsewhere: list[JobRow] = []
         self._revision: int | None = None
         self._slow_at = 0.0
+        self._looked: list[object] = []  # the version of each source
 
     def recent(self) -> list[JobRow]:
         """Read enough for a first paint: the started, some waiting, and the last to end or fail."""
         rows = self._store.read(lambda store: store.rows(store.recent(FIRST_WAITING)))
         return [live_row(self._store.deck, row) for row in rows]
+
+    def look(self) -> bool:
+        """Ask the sources that are due, which may be slow. Say whether `poll` has news of them."""
+        before = self._looked
+        self._looked = [source.version() for source in looked_at(self._store.deck, ANY_AGE)]
+        if changed := before != self._looked and any(self._looked):
+            self._slow_at = 0.0
+        return changed
 
     def poll(self) -> list[JobRow] | None:
         """Return every job's row, by id, or None if nothing has changed."""
@@ -81,11 +91,14 @@ class QueueWatch:
         if active:
             with suppress(UserError):
                 wake.ensure_daemon(deck, unless_stopped=not first)
-        self.notice = self._problem()
+        sources = job_sources(deck).values()
+        problems = (self._problem(), *(source.problem() for source in sources))
+        self.notice = next(filter(None, problems), None)
         self.finish_time = (
             self._store.read(self._forecast) if 0 < active <= FORECAST_LIMIT else None
         )
-        known, self._elsewhere = self._elsewhere, [remote_row(job) for job in jobs_elsewhere(deck)]
+        jobs = [job for s in sources for job in found_in(s, s.records(ended_too=False))]
+        known, self._elsewhere = self._elsewhere, remote_rows(jobs)
         return known != self._elsewhere
 
     def _forecast(self, store: Reader) -> float | None:

@@ -16,11 +16,12 @@ class Stock(NamedTuple):
     free: int
     used: int
     drained: int  # not in use, on a node that takes no new jobs
-    note: str | None = None  # the node's state and the reason for it, if it is out of service
+    note: str | None = None  # why some are drained or barred
+    barred: int = 0  # idle, but a limit or the node's lack of CPUs or memory keeps them from us
 
     @property
     def total(self) -> int:
-        return self.free + self.used + self.drained
+        return self.free + self.used + self.drained + self.barred
 
 
 class Node(NamedTuple):
@@ -49,6 +50,8 @@ class Cluster(NamedTuple):
                 free=so_far.free + node.free,
                 used=so_far.used + node.used,
                 drained=so_far.drained + node.drained,
+                barred=so_far.barred + node.barred,
+                note=so_far.note or (node.note if node.barred else None),
             )
         return tuple(totals.values())
 

@@ -71,11 +71,12 @@ class JobRow(NamedTuple):
     warnings: tuple[JobWarning, ...] = ()
     utilization: int | None = None  # of its GPUs lately, in percent
     managed: bool = True
+    remote_id: str | None = None  # what its source calls a job that gpudeck did not start
 
     @property
     def ref(self) -> str:
         """What names this job in a command."""
-        return f"{self.host}:{self.id}" if self.host else str(self.id)
+        return _ref(self)
 
 
 class Job(NamedTuple):
@@ -126,7 +127,7 @@ class Job(NamedTuple):
     @property
     def ref(self) -> str:
         """What names this job in a command."""
-        return f"{self.host}:{self.id}" if self.host else str(self.id)
+        return _ref(self)
 
     @property
     def ended(self) -> bool:
@@ -135,6 +136,12 @@ class Job(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = _to_json(self)
         return data
+
+
+def _ref(job: Job | JobRow) -> str:
+    if not job.host:
+        return str(job.id)
+    return f"{job.host}:{job.id if job.managed else job.remote_id or job.id}"
 
 
 def _to_json(value: Any) -> Any:

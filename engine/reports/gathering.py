@@ -9,7 +9,6 @@ from itertools import chain
 from gpudeck.common.errors import suggest
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values
-from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.lookup.job_ref import JobRef, Refs, flatten_refs
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing, States
@@ -48,11 +47,11 @@ def report(
     def jobs() -> Iterator[Job]:
         others = listing.find.on_other_logins(asked, state, group)
         for found in chain(listing.found(asked, state, group), others):
-            job = job_view(found)
+            job = job_view(found, "whole")
             if job.ref not in shown and (replaced_too or by_id or job.ref not in replaced):
                 shown.add(job.ref)
                 if chosen and job.kind != "eval":
-                    best = best_by(chosen, job, JobFolder(found.deck, job.id))
+                    best = best_by(chosen, job, found)
                     job = job._replace(best=best or job.best)
                 yield job
 

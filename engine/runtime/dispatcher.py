@@ -12,6 +12,7 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import LOCAL
 from gpudeck.engine.runtime.cancel_requests import CancelRequests
 from gpudeck.engine.runtime.notifier import Notifier
+from gpudeck.engine.runtime.outside_parents import OutsideParents
 from gpudeck.engine.runtime.sweep_marks import SweepMarks
 from gpudeck.engine.settings.config_file import (
     Settings,
@@ -36,7 +37,11 @@ class Dispatcher:
     def __init__(self, deck: DeckFolder, launcher: Launcher) -> None:
         self._deck, self._launcher = deck, launcher
         self._store = Store(deck, warn=_log)
-        self._before_targets: list[DaemonStep] = [CancelRequests(), Pruner(deck)]
+        self._before_targets: list[DaemonStep] = [
+            CancelRequests(),
+            OutsideParents(deck),
+            Pruner(deck),
+        ]
         self._target_steps: dict[str, DaemonStep] = {}  # each starts when it is first needed
         self._after_targets: list[DaemonStep] = [SweepMarks(), Notifier(deck)]
         self._checked = False

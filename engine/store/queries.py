@@ -204,18 +204,17 @@ def to_columns(record: Record) -> tuple[Any, ...]:
 def to_row(columns: tuple[Any, ...], host: str | None = None) -> JobRow:
     """Build a job's row from the values of `ROW_COLUMNS`."""
     gpus, progress, loss = columns[9], columns[13], columns[14]
-    return JobRow(
-        *(
-            columns[0],
-            host,
-            columns[1],
-            # A console holds a row for every job, and most share these.
-            *(text and sys.intern(text) for text in columns[2:7]),
-            stored_priority(columns[7]),
-            columns[8],
-            tuple(map(int, gpus.split(","))) if gpus else (),
-            *columns[10:13],
-            progress and from_fields(Progress, json.loads(progress)),
-            loss and float(loss),
-        )
+    values: tuple[Any, ...] = (
+        columns[0],
+        host,
+        columns[1],
+        # A console holds a row for every job, and most share these.
+        *(text and sys.intern(text) for text in columns[2:7]),
+        stored_priority(columns[7]),
+        columns[8],
+        tuple(map(int, gpus.split(","))) if gpus else (),
+        *columns[10:13],
+        progress and from_fields(Progress, json.loads(progress)),
+        loss and float(loss),
     )
+    return JobRow(*values)

@@ -16,7 +16,7 @@ from gpudeck.common.files import write_atomic
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
-from gpudeck.engine.jobs.record import Record, Spec
+from gpudeck.engine.jobs.record import OUTSIDE, Record, Spec
 from gpudeck.engine.model.state import ENDED, State, outcome_of
 from gpudeck.engine.probes.processes import boot_id, supervised_jobs
 from gpudeck.engine.store.queries import (
@@ -280,7 +280,8 @@ class Transaction(Reader):
 
     def _put_needs(self, record: Record) -> None:
         found = self._db.execute("SELECT parent FROM needs WHERE job = ? ORDER BY 1", (record.id,))
-        if tuple(parent for (parent,) in found.fetchall()) != (parents := record.spec.parents):
+        parents = (OUTSIDE,) * bool(record.spec.outside_parents) + record.spec.parents
+        if tuple(parent for (parent,) in found.fetchall()) != parents:
             self._db.execute("DELETE FROM needs WHERE job = ?", (record.id,))
             pairs = [(parent, record.id) for parent in parents]
             self._db.executemany("INSERT INTO needs VALUES (?, ?)", pairs)
@@ -307,6 +308,8 @@ class Transaction(Reader):
         """Settle a job. The points of a sweep come in a row, and share one look at their needs."""
         if not (record.spec.needs and record.state in _UNDECIDED):
             return transitions.settle(record, {}, self.now)
+        if record.spec.outside_parents:
+            return transitions.settle(record, self.outcomes(record.spec.parents), self.now)
         if self._verdict is None or self._verdict.settled.spec.needs != record.spec.needs:
             parents = record.spec.parents
             like = transitions.settle(

@@ -98,7 +98,7 @@ def _settled(spec: Spec, memo: dict[Any, Any]) -> CheckContext:
     assert options.cwd and spec.python
 
     def is_awaited(path: str) -> bool:
-        return bool(spec.needs) and not os.path.exists(path)
+        return bool(spec.needs or spec.outside_parents) and not os.path.exists(path)
 
     gpus = (options.gpus or 0) * options.nodes
     return CheckContext(options.cwd, spec.python, is_awaited, memo=memo, gpus=gpus)

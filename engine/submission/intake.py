@@ -124,12 +124,14 @@ class Intake:
             draft, values = self._scripts.resolve(draft)
         else:
             values = parse_values(JobOptions, draft.options)
-        needs = draft.needs + self._needs(values.pop("after", ()), values.pop("after_any", ()))
+        needs = draft.needs + self._needs(values)
         self._resolve_paths(draft, values)
         if "target" not in values:
             values["target"] = default_target(values, self.settings, self.submitter.environment)
         check_time_limit(draft.options.get("time"), values["target"])
         expected = self._upstream.may_write(needs, batch) if needs else lambda path: False
+        if values.keys() & {"after", "after_any"}:  # a job outside the deck may write anywhere
+            expected = _is_missing
         cwd = values["cwd"]
         if not (self.once(cwd, lambda: os.path.isdir(cwd)) or expected(cwd)):
             raise UserError(f"There is no folder {cwd}.", key="cwd")
@@ -210,9 +212,14 @@ class Intake:
             return None
         return tuple(word.strip() for word in value.split(",")) if value.strip() else ()
 
-    def _needs(self, done: tuple[str, ...], ended: tuple[str, ...]) -> tuple[Dependency, ...]:
-        needs = [Dependency("done", self._upstream.ids(done, "after"))] if done else []
-        needs += [Dependency("ended", self._upstream.ids(ended, "after_any"))] if ended else []
+    def _needs(self, values: dict[str, Any]) -> tuple[Dependency, ...]:
+        """Take the awaited jobs of this deck out of the options. Those outside it stay there."""
+        needs = []
+        for key in ("after", "after_any"):
+            if refs := values.pop(key, ()):
+                ids, outside = self._upstream.find(refs, key)
+                needs += [Dependency("done" if key == "after" else "ended", ids)] if ids else []
+                values.update({key: outside} if outside else {})
         return tuple(needs)
 
     @cached_property
@@ -272,6 +279,10 @@ def output_path(path: str, folder: str) -> str:
     if max(map(len, os.fsencode(path).split(b"/"))) > NAME_MAX:
         raise UserError(f"A name in the output is over {NAME_MAX} bytes long.", key="output")
     return path
+
+
+def _is_missing(path: str) -> bool:
+    return not os.path.exists(path)
 
 
 def _can_create_in(folder: str) -> bool:

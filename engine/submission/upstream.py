@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.lookup.job_ref import JobRef
-from gpudeck.engine.lookup.selection import select_ids
+from gpudeck.engine.lookup.selection import JobFinder
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.store.queries import UNFINISHED, in_ids
 from gpudeck.engine.store.store import Store
@@ -24,7 +24,8 @@ class Upstream:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._ids: dict[tuple[str, ...], tuple[int, ...]] = {}
+        self._finder = JobFinder(store)
+        self._found: dict[object, tuple[tuple[int, ...], tuple[str, ...]]] = {}
         self._batch: Sequence[Spec] = ()
         self._bits = {_ANYWHERE: 0}  # each output's place in a set
         # The outputs that a job, or one before it, has yet to write.
@@ -32,15 +33,29 @@ class Upstream:
         self._new: dict[int, int] = {}
         self._by_needs: dict[tuple[Dependency, ...], int] = {}
 
-    def ids(self, refs: tuple[str, ...], key: str) -> tuple[int, ...]:
-        """Return the ids that these refs name. `key` is the option to blame in an error."""
-        if refs not in self._ids:
+    def find(self, refs: tuple[str, ...], key: str) -> tuple[tuple[int, ...], tuple[str, ...]]:
+        """Return the ids that the option `key` names in this deck, and the refs of other jobs."""
+        if (refs, key) not in self._found:
             try:
-                parsed = [JobRef.parse(ref) for ref in refs]
-                self._ids[refs] = tuple(self._store.read(lambda store: select_ids(store, parsed)))
+                self._found[refs, key] = self._find(refs, must_succeed=key == "after")
             except UserError as error:
                 raise UserError(f"{key}: {error}", key=key) from None
-        return self._ids[refs]
+        return self._found[refs, key]
+
+    def _find(
+        self, refs: tuple[str, ...], *, must_succeed: bool
+    ) -> tuple[tuple[int, ...], tuple[str, ...]]:
+        here, outside = [], []
+        for ref in map(JobRef.parse, refs):
+            own, elsewhere = self._finder.by_source([ref.text])
+            here += own
+            if not (elsewhere and (source := elsewhere[0].source)):
+                continue
+            if must_succeed and not source.knows_outcome:
+                raise UserError(f"nothing tells whether {ref.text} succeeds. Use --after-any.")
+            labels = [job.label for job in elsewhere] if ref.is_range else [ref.label]
+            outside += [f"{source.name}:{label}" for label in labels]
+        return tuple(self._finder.ids(here)), tuple(dict.fromkeys(outside))
 
     def may_write(
         self, needs: Sequence[Dependency], batch: Sequence[Spec]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Iterator, Mapping, Sequence
 
     from gpudeck.engine.daemon_step import DaemonStep
     from gpudeck.engine.home import DeckFolder
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.cluster import Cluster
     from gpudeck.engine.model.finding import Verdict
     from gpudeck.engine.model.options import JobOptions
+    from gpudeck.engine.probes.joining import Visit
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
     from gpudeck.engine.store.store import Store
     from gpudeck.engine.store.writes import Transaction
     from gpudeck.engine.supervisor.launcher import Launcher
-    from gpudeck.engine.targets.job_source import JobSource
+    from gpudeck.engine.targets.job_source import FoundJob, JobSource
 
 
 class SubmitContext(Protocol):
@@ -101,11 +102,23 @@ class Target(Protocol):
     def run_shell(self, context: SubmitContext, spec: Spec, say: Callable[[str], None]) -> int:
         """Run a job on the caller's terminal, and return its exit status."""
 
+    def attach(self, job: FoundJob, command: Sequence[str]) -> Visit:
+        """Return how to run a command, or a shell, where a started job runs."""
+
+    def run_inside(self, job: FoundJob, command: Sequence[str], timeout: float) -> str:
+        """Run a command on the machine of a started job, and return its output."""
+
+    def accounted(self, remote_ids: Sequence[str]) -> dict[str, Status]:
+        """Return the CPU time and peak memory that the target's own accounts have for these."""
+
     def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
         """Check that the targets of this kind in the settings would take a job."""
 
     def cluster(self, store: Store, wait: float) -> Cluster | None:
         """Return the GPUs of the target's nodes, waiting up to `wait` seconds for a recent look."""
+
+    def reaches_cluster(self) -> bool:
+        """Say whether this shell reaches a cluster of this kind, with no settings."""
 
     def unmanaged_jobs(self, deck: DeckFolder) -> JobSource | None:
         """Return the user's jobs on this target that gpudeck did not start, if any are known."""

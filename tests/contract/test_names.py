@@ -53,7 +53,8 @@ FLAGS = {
     "eval": f"""{BACKEND} {MODEL} dataset|dataset-name= split|dataset-split= task= tasks=
         num-fewshot= include-path= limit|max-samples= batch-size|per-device-eval-batch-size=
         max-length|max-seq-length=""",
-    "ls": f"{PICK} all|a",
+    "ls": f"{PICK} all|a since=",
+    "attach": "",
     "logs": f"{PICK} follow|f lines|n= attempt=",
     "stack": f"{PICK} attempt=",
     "metrics": f"{PICK} csv",

@@ -6,7 +6,7 @@ from gpudeck.engine.model.cluster import Cluster, Stock
 from gpudeck.widgets.drawing.gauges import stacked_bar
 from gpudeck.widgets.drawing.text import Line, fit, join, right
 
-_PARTS = {"used": ("■", "primary"), "drained": ("▨", "warning")}
+_PARTS = {"used": ("■", "primary"), "drained": ("▨", "warning"), "barred": ("□", "muted")}
 LEGEND: list[Line] = [
     [(mark, ink), (f" {name}", "muted")]
     for name, (mark, ink) in {**_PARTS, "free": ("·", "muted")}.items()

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gpudeck.engine.model.arrays import array_of
 from gpudeck.engine.model.job import JobRow
-from gpudeck.engine.model.state import ENDED, State
+from gpudeck.engine.model.state import ENDED, WAITING, State
 
 Fold = tuple[str | None, str | None]  # a group, and a sweep in it
 
@@ -51,6 +52,7 @@ class Heading(NamedTuple):
     fold: Fold
     members: list[int]  # indices of rows, the folded ones too
     counts: Counter[State]
+    array: JobRow | None = None  # a task that speaks for an array that gpudeck did not submit
 
 
 Entry = int | Heading  # a job is the index of its row
@@ -79,6 +81,11 @@ def folds_of(row: JobRow) -> list[Fold]:
     return [*group, (row.group, row.sweep)] if row.sweep else group
 
 
+def array_folds(rows: Sequence[JobRow]) -> frozenset[Fold]:
+    """Return the headings of the arrays that gpudeck did not submit, which start folded."""
+    return frozenset((None, row.sweep) for row in rows if row.sweep and not row.managed)
+
+
 def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool) -> list[Entry]:
     """Put jobs under headings for their groups, or with `sweeps`, for the sweeps of one group."""
     slots: list[int | Fold] = []
@@ -99,7 +106,11 @@ def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool)
             entries.append(slot)
             continue
         inside = members[slot]
-        entries.append(Heading(slot, inside, Counter([rows[index].state for index in inside])))
+        counts, array = Counter([rows[index].state for index in inside]), None
+        if array_of(rows[inside[0]]):
+            tasks = [rows[index] for index in inside]
+            array = next((task for task in tasks if task.state in WAITING), tasks[0])
+        entries.append(Heading(slot, inside, counts, array))
         if slot not in view.folded:
             entries += inside if slot[1] else _nest(rows, inside, view, sweeps=True)
     return entries

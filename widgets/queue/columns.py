@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpudeck.common.units import format_duration, plural
+from gpudeck.engine.model.arrays import array_of
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.run import Progress
-from gpudeck.engine.model.state import STARTED
+from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.model.warning import warning_words
 from gpudeck.widgets.drawing.gauges import progress_bar
 from gpudeck.widgets.drawing.text import (
@@ -92,6 +93,11 @@ def heading_line(heading: Heading, columns: Columns, folded: bool) -> Line:
     name: Line = [(f"{indent}{'▸' if folded else '▾'} ", "muted"), (sweep or group or "", "bold")]
     size: Line = [(plural(len(heading.members), "point" if sweep else "job"), "muted")]
     room = sum(columns[3:]) + 2
+    if task := heading.array:
+        name[1], size = (task.name, "bold"), [(plural(len(heading.members), "task"), "muted")]
+        why: Line = [(task.reason, "muted")] if task.reason and task.state in WAITING else []
+        counts = join([as_many_as_fit(tally(heading.counts), room), why])
+        return columns.line([(array_of(task) or "", "muted")], name, size, counts)
     return columns.line([], name, size, as_many_as_fit(tally(heading.counts), room))
 
 

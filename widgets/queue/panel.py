@@ -22,6 +22,7 @@ from gpudeck.widgets.queue.arrangement import (
     Heading,
     View,
     arrange,
+    array_folds,
     folds_of,
     same_place,
 )
@@ -60,6 +61,7 @@ class QueuePanel(Panel):
         self.roaming = False
         self._rows: Sequence[JobRow] = ()
         self._entries: list[Entry] = []
+        self._arrays: frozenset[Fold] = frozenset()
         self._cursor = 0
         self._longest = (0, 0)
         self._has_util = False  # the column stays once it has come, so that the others hold still
@@ -135,12 +137,14 @@ class QueuePanel(Panel):
             same_id = (
                 (at, rows[e]) for at, e in listed if isinstance(e, int) and rows[e].id == wanted.id
             )
-            return next((at for at, row in same_id if row.host == wanted.host), None)
+            return next((at for at, row in same_id if row.ref == wanted.ref), None)
         return next((at for at, e in listed if isinstance(e, Heading) and e.fold == wanted), None)
 
     def _rearrange(self, rows: Sequence[JobRow]) -> None:
         """List the rows anew. The cursor stays on its job, or goes to the heading that hides it."""
         entry, job, height = self._entry, self.job, self._cursor - self.top
+        known, self._arrays = self._arrays, array_folds(rows)
+        self.view = self.view._replace(folded=self.view.folded | (self._arrays - known))
         self._rows, self._entries = rows, arrange(rows, self.view)
         if job is None:  # the first jobs to be listed
             jobs = (at for at, each in enumerate(self._entries) if isinstance(each, int))

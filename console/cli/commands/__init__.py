@@ -19,6 +19,7 @@ COMMAND_NAMES = (
     "show",
     "logs",
     "stack",
+    "attach",
     "gpus",
     "wait",
     "cancel",

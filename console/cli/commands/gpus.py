@@ -18,7 +18,8 @@ def gpus(arguments: Arguments) -> int:
     with open_deck() as deck:
         deck.catch_up()
         changed = _set_aside_or_put_back(deck, arguments)
-        if arguments.flags.get("cluster", not (changed or deck.settings.runs_locally)):
+        asked = arguments.flags.get("cluster", False if changed else None)
+        if asked or (asked is None and (not deck.settings.runs_locally or deck.on_login_node())):
             return _cluster(deck, arguments)
         report = deck.gpu_report(fresh=True)
         activity = deck.gpu_activity(report, sensors=bool(arguments.flags.get("json")))
@@ -66,9 +67,12 @@ def _cluster(deck: Deck, arguments: Arguments) -> int:
     elif cluster.nodes:
         entries = sorted((*cluster.partitions, *cluster.nodes), key=lambda entry: entry.partition)
         rows = [
-            (s.partition, s.node or "all", s.type, *map(str, s[3:6]), s.note or "") for s in entries
+            (s.partition, s.node or "all", s.type, *map(str, (*s[3:6], s.barred)), s.note or "")
+            for s in entries
         ]
-        print_table(("PARTITION", "NODE", "TYPE", "FREE", "USED", "DRAINED", "NOTE"), rows)
+        print_table(
+            ("PARTITION", "NODE", "TYPE", "FREE", "USED", "DRAINED", "BARRED", "NOTE"), rows
+        )
     return 1 if cluster.time is None else 0
 
 
@@ -108,7 +112,7 @@ COMMAND = Command(
     "",
     "gpudeck gpus --json",
     (
-        Flag("cluster", "Slurm's GPUs by node; the default where the target is Slurm"),
+        Flag("cluster", "Slurm's GPUs by node; the default on a login node"),
         Flag("set_aside", "Start no more jobs on these GPUs", "0,1"),
         Flag("reason", "Why they are set aside", "TEXT"),
         Flag("put_back", "Use these GPUs again", "0,1"),

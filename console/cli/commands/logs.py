@@ -6,13 +6,13 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import at_least
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
 from gpudeck.console.cli.following import follow_log, write_to_stdout
-from gpudeck.console.cli.job_selection import one_job
+from gpudeck.console.cli.job_selection import one_row
 from gpudeck.console.cli.output import open_deck, print_json, say
 
 
 def logs(arguments: Arguments) -> int:
     deck, flags = open_deck(), arguments.flags
-    job = one_job(deck, arguments)
+    job = one_row(deck, arguments)
     number, lines = flags.get("attempt"), flags.get("lines")
     if number is not None and number > job.attempt:
         raise UserError(f"#{job.ref} has had no attempt {number}; its latest is {job.attempt}.")
@@ -25,9 +25,14 @@ def logs(arguments: Arguments) -> int:
     chunks: list[bytes] = []
     log = deck.log(job, number or job.attempt or None)
     if log is None:
-        more = f" ({job.reason})." if blocked else "." if job.ended else ". --follow waits for it."
+        more = (
+            f" ({job.reason})." if blocked else "." if job.ended_at else ". --follow waits for it."
+        )
         say(f"#{job.ref} has not started: it is {job.state}{more}")
-    elif job.ended and not log.exists():
+    elif not (job.managed or log.exists()):
+        where = f"there is no {log.path}" if log.path else "its output goes to no file"
+        say(f"#{job.ref} has no log: {where}.")
+    elif job.ended_at and not log.exists():
         say(f"#{job.ref} has no log: it wrote none, or `gpudeck gc` has freed it.")
     else:
         write = chunks.append if flags.get("json") else write_to_stdout

@@ -18,6 +18,7 @@ from gpudeck.console.cli.output import (
     say,
 )
 from gpudeck.engine.deck import Deck
+from gpudeck.engine.model.arrays import folded
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.warning import warning_words
 
@@ -26,20 +27,21 @@ def ls(arguments: Arguments) -> int:
     deck, as_json = open_deck(), arguments.flags.get("json")
     deck.catch_up()
     # Scripts get every job, as a list that is cut short would mislead them.
-    recent = not (arguments.flags.get("all") or as_json)
-    wanted = {**arguments.pick(FILTERS), "recent": recent, "other_hosts": True}
+    since = arguments.flags.get("since")
+    recent = not (arguments.flags.get("all") or as_json or since)
+    wanted = {**arguments.pick(FILTERS), "recent": recent, "other_hosts": True, "since": since}
     if as_json:
         print_json_list(job.to_json() for job in deck.iter_jobs(*arguments.words, **wanted))
     elif rows := deck.rows(*arguments.words, **wanted):
         header = "ID", "NAME", "GROUP", "STATE", "GPU", "UTIL", "TIME", "PROGRESS", "LOSS", "NOTE"
-        print_table(header, [_cells(row) for row in rows])
+        print_table(header, [_cells(row) for row in (rows if arguments.words else folded(rows))])
         if recent and not (arguments.words or arguments.pick(FILTERS)):
             _mention_earlier_failures(deck, rows)
-    elif arguments.words or arguments.pick(FILTERS):
+    elif arguments.words or since or arguments.pick(FILTERS):
         say("No job matches.")
     else:
         say("No jobs yet. Queue one with `gpudeck run -- COMMAND`, or try `gpudeck demo`.")
-    if problem := deck.problem():
+    for problem in filter(None, (deck.problem(), *deck.stale_sources())):
         say(problem)
     return 0
 
@@ -76,7 +78,12 @@ COMMAND = Command(
     "List unfinished jobs, failures, and the last 50 to end",
     "[JOB…]",
     "gpudeck ls --state failed 'sft-*'",
-    (Flag("all", "List every job", short="a"), *FILTERS, JSON),
+    (
+        Flag("all", "List every job", short="a"),
+        Flag("since", "List all that ended in this time, by Slurm's accounts too", "DURATION"),
+        *FILTERS,
+        JSON,
+    ),
     notes="JOB is an id, a range like 3-7, a name, a glob, or HOST:ID. JSON holds every match.",
     completer="job",
 )

@@ -6,13 +6,13 @@ import csv
 import sys
 
 from gpudeck.console.cli.arguments import FILTERS, JSON, Arguments, Command, Flag
-from gpudeck.console.cli.job_selection import one_job
+from gpudeck.console.cli.job_selection import one_row
 from gpudeck.console.cli.output import csv_cell, number, open_deck, print_json, print_table, say
 
 
 def metrics(arguments: Arguments) -> int:
     deck = open_deck()
-    job = one_job(deck, arguments)
+    job = one_row(deck, arguments)
     rows = deck.metrics(job)
     names = list(dict.fromkeys(["step", *(name for row in rows for name in row)]))
     if arguments.flags.get("json"):

@@ -32,7 +32,7 @@ def show(arguments: Arguments) -> int:
 
 def _scores(deck: Deck, job: Job) -> str:
     """Describe the scores that evaluation jobs gave this job's model."""
-    if job.kind == "eval":
+    if job.kind == "eval" or not job.managed:
         return ""
     return "".join(
         f"{metrics_text(run.scores)}  (by {', '.join(run.evaluated_by)})"

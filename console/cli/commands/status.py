@@ -15,12 +15,13 @@ def status(arguments: Arguments) -> int:
     deck = open_deck()
     deck.catch_up()
     if arguments.flags.get("json"):
-        print_json(deck.counts(DAY))
+        print_json(deck.counts(DAY, unmanaged=True))
         return 0
     shown = ("running", "paused", "queued", "held", "blocked", "failed", "lost")
-    counts = deck.counts(DAY, state=shown)
+    counts = deck.counts(DAY, state=shown, unmanaged=True)
     parts = [f"{counts[word]} {word}" for word in (*shown, "diverged") if counts[word]]
-    print(" ".join(parts + (["(stuck)"] if deck.problem() else [])) or "idle")
+    parts += ["(stuck)"] if deck.problem() else ["(stale)"] if deck.stale_sources() else []
+    print(" ".join(parts) or "idle")
     return 0
 
 

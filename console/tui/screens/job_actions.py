@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import ClassVar
@@ -10,12 +11,14 @@ from textual.binding import Binding
 
 from gpudeck.common.options import integer
 from gpudeck.common.units import plural
+from gpudeck.console.tui.background import EXPECTED_ERRORS
 from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State
 from gpudeck.widgets.choices import Choice
 from gpudeck.widgets.keys import Keys, key
 
+_NEVER_OPENED = 12.0  # seconds; Slurm gives up on a step after ten
 _UNFINISHED = WAITING | STARTED
 # The keys that suit only some states, and what they then do.
 _HINTS: dict[str | None, dict[State, str]] = {
@@ -24,6 +27,7 @@ _HINTS: dict[str | None, dict[State, str]] = {
     "job.hold": {**dict.fromkeys(WAITING, "hold"), "held": "release"},
     "job.pause": {"running": "pause", "paused": "resume"},
     "job.edit": dict.fromkeys(WAITING, "edit"),
+    "job.attach": dict.fromkeys(STARTED, "shell"),
     "job.metrics": dict.fromkeys(STARTED | ENDED, "metrics"),
     "job.remove": dict.fromkeys(ENDED, "remove"),
 }
@@ -42,6 +46,7 @@ class JobActionsScreen(DeckScreen):
         key("d", "job.remove", "Remove, with its log; asks first", "remove"),
         key("m", "job.metrics", "Plot the metrics", "metrics"),
         key("T", "job.stack", "Show the Python stacks"),
+        key("o", "job.attach", "Open a shell where the job runs", "shell"),
         key("+,=", "job.raise", "Raise the priority", action="shift_priority(1)"),
         key("-", "job.lower", "Lower the priority", action="shift_priority(-1)"),
         key("y", "job.copy", "Copy the command, or a log's lines in view"),
@@ -145,6 +150,25 @@ class JobActionsScreen(DeckScreen):
         from gpudeck.console.tui.screens.form import JobForm
 
         self._with_job(lambda job: self.app.push_screen(JobForm(job, self.queued)))
+
+    def action_attach(self) -> None:
+        """Leave the screen to a shell in the job's surroundings, until that exits."""
+        if (job := self.job) is None:
+            return
+        if job.state not in STARTED:
+            self.app.tell(f"Cannot open a shell in {_named([job])}: it is {job.state}.")
+            return
+        problem, began = None, time.monotonic()
+        with self.app.suspend():
+            print(f"A shell in {_named([job])}. `exit` returns to the console.", flush=True)
+            try:  # the console would not come back after an error
+                status = self.app.deck.attach(job.ref)
+                if status and time.monotonic() - began < _NEVER_OPENED:
+                    problem = f"The shell failed with {status}. For more: gpudeck attach {job.ref}"
+            except EXPECTED_ERRORS as error:
+                problem = str(error)
+        if problem:
+            self.app.tell(problem, severity="error")
 
     def action_copy(self) -> None:
         self._with_job(lambda job: self.app.copy(job.command_line, "the command"))

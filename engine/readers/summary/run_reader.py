@@ -62,6 +62,7 @@ class RunReader:
         earlier: RunSummary | None = None,
         wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
         may_skim: bool = True,
+        reserve: int = RESERVE,
         scanner: Callable[[], FolderScan] | None = None,
         sink: Sink | None = None,
     ) -> None:
@@ -81,7 +82,7 @@ class RunReader:
                 source.watch(self._select.metric)
         self._may_skim = may_skim
         self._budgets = [
-            ByteBudget(rate=RATE * share, reserve=RESERVE) for _, share in self._readers
+            ByteBudget(rate=RATE * share, reserve=reserve) for _, share in self._readers
         ]
         self._earlier = earlier or RunSummary()
         self._checkpoints = CheckpointIndex(

@@ -5,19 +5,21 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Iterator, Mapping, Sequence
 
     from gpudeck.engine.daemon_step import DaemonStep
     from gpudeck.engine.home import DeckFolder
     from gpudeck.engine.jobs.outcome import Status
     from gpudeck.engine.jobs.record import Record, Spec
     from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.probes.joining import Visit
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
     from gpudeck.engine.store.store import Store
     from gpudeck.engine.store.writes import Transaction
     from gpudeck.engine.supervisor.launcher import Launcher
     from gpudeck.engine.targets.base import Checker, SubmitContext
+    from gpudeck.engine.targets.job_source import FoundJob
 
 
 class LocalTarget:
@@ -64,12 +66,28 @@ class LocalTarget:
 
         return run_on_terminal(context, spec, say)
 
+    def attach(self, job: FoundJob, command: Sequence[str]) -> Visit:
+        from gpudeck.engine.targets.local.attaching import attach
+
+        return attach(job, command)
+
+    def run_inside(self, job: FoundJob, command: Sequence[str], timeout: float) -> str:
+        from subprocess import check_output
+
+        return check_output(command, text=True, timeout=timeout)
+
+    def accounted(self, remote_ids: Sequence[str]) -> dict[str, Status]:
+        return {}
+
     def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
         """Find nothing, as `doctor` checks this machine for every kind of target."""
         return iter(())
 
     def cluster(self, store: Store, wait: float) -> None:
         """Return nothing, as one machine has no nodes."""
+
+    def reaches_cluster(self) -> bool:
+        return False
 
     def unmanaged_jobs(self, deck: DeckFolder) -> None:
         """Return nothing: processes that we did not start are shown with their GPUs."""

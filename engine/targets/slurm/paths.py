@@ -4,7 +4,7 @@ from gpudeck.engine.home import DeckFolder
 
 
 def slurm_folder(deck: DeckFolder) -> str:
-    """Return the folder for batch scripts' output, and for what is read of unmanaged jobs."""
+    """Return the folder for batch scripts' output, and for what is read of plain jobs."""
     return f"{deck.path}/slurm"
 
 
@@ -13,6 +13,6 @@ def news_folder(deck: DeckFolder) -> str:
     return f"{slurm_folder(deck)}/news"
 
 
-def unmanaged_list(deck: DeckFolder) -> str:
-    """Return the file in which a running daemon lists the user's other Slurm jobs."""
-    return f"{slurm_folder(deck)}/unmanaged.json"
+def plain_list(deck: DeckFolder) -> str:
+    """Return the file in which the user's plain Slurm jobs are listed."""
+    return f"{slurm_folder(deck)}/plain.json"

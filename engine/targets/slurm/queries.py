@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
+from gpudeck.common.units import parse_size
 from gpudeck.engine.model.cluster import Stock
 
 # Names, paths and comments may hold any ordinary character, newlines too.
@@ -17,6 +19,13 @@ FIELD, RECORD = "\x1f", "\x1e"
 OVER = frozenset(
     ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL")
 ) | {"PREEMPTED", "DEADLINE", "REVOKED", "LAUNCH_FAILED"}
+SQUEUE_FIELDS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "State", "Reason", "exit_code", "SubmitTime"),
+    *("StartTime", "EndTime", "NodeList", "Partition", "tres-per-node", "STDOUT", "WorkDir"),
+    *("Comment", "Command", "Name", "STDERR", "BatchFlag", "BatchHost", "tres-alloc"),
+    *("tres-per-job", "tres-per-task", "NumTasks", "TimeLimit", "Account", "QOS"),
+    *("Dependency", "RestartCnt"),
+)
 _OUT_OF_SERVICE = ("drain", "down", "fail", "maint", "inval", "future", "unknown", "reserved")
 _GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=]*?))??[:=](\d+)(?=,|$)")
 
@@ -35,12 +44,30 @@ class SlurmJob(NamedTuple):
     ended_at: float | None = None
     nodes: str = ""
     partition: str = ""
-    gpus: int = 0  # per node
+    gpus: int = 0  # on all its nodes, as are `cpus` and `memory`
     output: str = ""
     cwd: str = ""
     comment: str = ""
     command: str = ""
     name: str = ""
+    error: str = ""  # the pattern of its file for errors, as `output` is for its output
+    batch: bool = True  # it runs a script, and not srun's or salloc's terminal
+    host: str = ""  # the node that runs its script
+    node_count: int = 1
+    cpus: int = 0
+    memory: int = 0
+    time_limit: float | None = None
+    account: str = ""
+    qos: str = ""
+    dependency: str = ""
+    restarts: int = 0
+    limit: str = ""  # in words, the limit that it waits for
+    # From sacct only.
+    accounted: bool = False
+    ours: bool = False  # some deck submitted it
+    elapsed: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None  # on one node
 
 
 def _format(fields: str) -> str:
@@ -55,31 +82,62 @@ def _records(output: str, width: int) -> Iterator[list[str]]:
 
 
 def squeue_command() -> list[str]:
-    fields = (
-        "JobID ArrayJobID ArrayTaskID State Reason exit_code SubmitTime StartTime EndTime"
-        " NodeList Partition tres-per-node STDOUT WorkDir Comment Command Name"
-    )
     scope = ["--all", "--array", "--states=all", f"--user={os.getuid()}"]
-    return ["squeue", "--noheader", *scope, f"--Format={_format(fields)}"]
+    return ["squeue", "--noheader", *scope, f"--Format={_format(' '.join(SQUEUE_FIELDS))}"]
 
 
 def parse_squeue(output: str) -> dict[str, SlurmJob]:
-    jobs = {}
-    for number, array, task, state, reason, status, *rest in _records(output, 17):
-        submitted, started, ended, nodes, partition, gres, *texts = rest
-        job = f"{array}_{task}" if task.isdecimal() else number
-        exit_code, signal = _exit_status(status)
-        jobs[job] = SlurmJob(job, state, reason, exit_code, signal)._replace(
-            number=int(number) if number.isdecimal() else 0,
-            submitted_at=_time(submitted),
-            started_at=_time(started),
-            ended_at=_time(ended),
-            nodes=nodes,
-            partition=partition,
-            gpus=sum(_gpus(gres).values()),
-            **dict(zip(("output", "cwd", "comment", "command", "name"), texts, strict=True)),  # type: ignore[arg-type]
-        )
-    return jobs
+    rows = (
+        dict(zip(SQUEUE_FIELDS, row, strict=True)) for row in _records(output, len(SQUEUE_FIELDS))
+    )
+    return {job.id: job for job in map(_queued_job, rows)}
+
+
+def _queued_job(row: Mapping[str, str]) -> SlurmJob:
+    number, task = row["JobID"], row["ArrayTaskID"]
+    job = SlurmJob(
+        f"{row['ArrayJobID']}_{task}" if task.isdecimal() else number,
+        row["State"],
+        row["Reason"],
+        *exit_status(row["exit_code"]),
+        number=_count(number),
+        submitted_at=moment(row["SubmitTime"]),
+        started_at=moment(row["StartTime"]),
+        ended_at=moment(row["EndTime"]),
+        nodes=row["NodeList"],
+        partition=row["Partition"],
+        output=row["STDOUT"],
+        cwd=row["WorkDir"],
+        comment=row["Comment"],
+        command=row["Command"],
+        name=row["Name"],
+        error=row["STDERR"],
+        batch=row["BatchFlag"] != "0",
+        host=row["BatchHost"].removeprefix("n/a"),
+        time_limit=seconds(row["TimeLimit"]),
+        account=row["Account"],
+        qos=row["QOS"],
+        dependency=row["Dependency"],
+        restarts=_count(row["RestartCnt"]),
+    )
+    job = with_resources(job, row["tres-alloc"])
+    if job.gpus:
+        return job
+    # Where a site does not account for GPUs, only the request tells of them.
+    times = {"job": 1, "node": job.node_count, "task": _count(row["NumTasks"]) or 1}
+    asked = (sum(_gpus(row[f"tres-per-{per}"]).values()) * count for per, count in times.items())
+    return job._replace(gpus=max(asked))
+
+
+def with_resources(job: SlurmJob, text: str) -> SlurmJob:
+    """Return the job with the totals in the likes of `cpu=2,mem=1G,node=1,gres/gpu=2`."""
+    amounts, gpus = tres(text), _gpus(text)
+    return job._replace(
+        gpus=gpus.get("") or sum(gpus.values()),  # the count with no type is of all types
+        cpus=_count(amounts.get("cpu", "")),
+        memory=size(amounts.get("mem", "")),
+        node_count=_count(amounts.get("node", "")) or 1,
+    )
 
 
 def sacct_command(ids: Iterable[str]) -> list[str]:
@@ -93,29 +151,33 @@ def parse_sacct(output: str) -> dict[str, SlurmJob]:
     for line in output.splitlines():
         if len(fields := line.split("|")) == 4 and fields[1]:
             state = fields[1].split()[0].rstrip("+")  # as in "CANCELLED by 1041"
-            for job in _tasks(fields[0]):
-                found = SlurmJob(job, state, "", *_exit_status(fields[2]))
-                jobs[job] = found._replace(ended_at=_time(fields[3]))
+            for job in tasks_in(fields[0]):
+                found = SlurmJob(job, state, "", *exit_status(fields[2]))
+                jobs[job] = found._replace(ended_at=moment(fields[3]))
     return jobs
 
 
 def sinfo_command() -> list[str]:
-    fields = _format("NodeList Partition StateLong Gres GresUsed Reason")
+    fields = _format("NodeList Partition StateLong Gres GresUsed CPUsState Memory AllocMem Reason")
     return ["sinfo", "--noheader", "--Node", f"--Format={fields}"]
 
 
 def parse_sinfo(output: str) -> tuple[Stock, ...]:
     stock = []
-    for node, partition, state, gres, gres_used, reason in _records(output, 6):
+    for node, partition, state, gres, gres_used, cpus, memory, taken, reason in _records(output, 9):
         closed = state.endswith(("*", "$")) or any(word in state for word in _OUT_OF_SERVICE)
         note = state.rstrip("*~#!%$@^-") + (f": {reason}" if reason not in ("", "none") else "")
+        lacking = "CPU" if cpus.split("/")[1:2] == ["0"] else None
+        lacking = lacking or ("memory" if _count(taken) >= _count(memory) > 0 else None)
         present, in_use = _gpus(gres), _gpus(gres_used)
         for kind, total in present.items():
             used = min(total, sum(in_use.values()) if len(present) == 1 else in_use.get(kind, 0))
-            counts = (0, used, total - used) if closed else (total - used, used, 0)
-            stock.append(
-                Stock(partition.rstrip("*"), node, kind, *counts, note if closed else None)
-            )
+            entry = Stock(partition.rstrip("*"), node, kind, total - used, used, 0)
+            if closed:
+                entry = entry._replace(free=0, drained=entry.free, note=note)
+            elif lacking and entry.free:
+                entry = entry._replace(free=0, barred=entry.free, note=f"no {lacking} left")
+            stock.append(entry)
     return tuple(sorted(stock, key=lambda entry: entry.partition))
 
 
@@ -127,7 +189,7 @@ def _gpus(gres: str) -> dict[str, int]:
     return counts
 
 
-def _exit_status(text: str) -> tuple[int | None, int | None]:
+def exit_status(text: str) -> tuple[int | None, int | None]:
     """Return the exit code and signal in a raw wait status, or in `code:signal`."""
     if re.fullmatch(r"\d+:\d+", text):
         code, signal = map(int, text.split(":"))
@@ -138,13 +200,49 @@ def _exit_status(text: str) -> tuple[int | None, int | None]:
     return (code, None) if not signal else (None, signal if signal <= 64 else None)
 
 
-def _tasks(job: str) -> list[str]:
-    """List the ids in `12_[3-5,8%2]`, as sacct writes the tasks that never started."""
-    if not (found := re.fullmatch(r"(\d+)_\[([\d,-]+)(%\d+)?\]", job)):
-        return [job]
-    spans = [[int(n) for n in part.split("-") if n] for part in found[2].split(",") if part]
-    return [f"{found[1]}_{task}" for span in spans for task in range(span[0], span[-1] + 1)]
+def tasks_in(job: str) -> list[str]:
+    """List the ids in `12_[3-5,8-20:4%2]`, as sacct writes the tasks that never started."""
+    array, _, tasks = job.partition("_[")
+    spans = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", tasks.partition("%")[0])
+    ranges = (
+        range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans
+    )
+    return [f"{array}_{task}" for span in ranges for task in span] if tasks else [job]
 
 
-def _time(text: str) -> float | None:
+def task_ranges(tasks: Iterable[int]) -> str:
+    """Write the indices of tasks like `0-3,8`."""
+    runs = groupby(enumerate(sorted(set(tasks))), lambda pair: pair[1] - pair[0])
+    spans = ([task for _, task in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+
+
+def tres(text: str) -> dict[str, str]:
+    """Read a list of resources such as `cpu=2,mem=1G`."""
+    return dict(part.rpartition("=")[::2] for part in text.split(",") if "=" in part)
+
+
+def size(text: str) -> int:
+    """Return the bytes in the likes of `1.50G`, or 0."""
+    try:
+        return parse_size(text)
+    except ValueError:
+        return 0
+
+
+def seconds(text: str) -> float | None:
+    """Read a duration of the form `[[days-]hours:]minutes:seconds`."""
+    if not (found := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)):
+        return None
+    return sum(
+        float(n) * unit for n, unit in zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
+    )
+
+
+def moment(text: str) -> float | None:
+    """Read a time, which we ask Slurm to write in seconds since the epoch."""
     return float(text) if text.isdecimal() and int(text) else None
+
+
+def _count(text: str) -> int:
+    return int(text) if text.isdecimal() else 0

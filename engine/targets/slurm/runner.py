@@ -21,7 +21,6 @@ from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.attempts import pass_on_requests
 from gpudeck.engine.targets.slurm import tracking
 from gpudeck.engine.targets.slurm.messages import (
-    CANCEL,
     FieldChange,
     JobUpdate,
     Purpose,
@@ -31,12 +30,12 @@ from gpudeck.engine.targets.slurm.messages import (
 )
 from gpudeck.engine.targets.slurm.overview import publish
 from gpudeck.engine.targets.slurm.paths import news_folder
+from gpudeck.engine.targets.slurm.plain import listing
 from gpudeck.engine.targets.slurm.reasons import pending_reason
 from gpudeck.engine.targets.slurm.script import token_of
 from gpudeck.engine.targets.slurm.setbacks import Setbacks
 from gpudeck.engine.targets.slurm.submissions import UnconfirmedSubmissions, sbatch_request
 from gpudeck.engine.targets.slurm.to_submit import nice_values, plan_submissions
-from gpudeck.engine.targets.slurm.unmanaged import UnmanagedMirror
 from gpudeck.engine.targets.slurm.updates import change_for, is_outdated
 from gpudeck.engine.targets.slurm.worker import QueueSample, SlurmWorker
 from gpudeck.engine.watchers import is_watched
@@ -52,7 +51,6 @@ class SlurmRunner(DaemonStep):
         self._deck = deck
         os.makedirs(news_folder(deck), 0o700, exist_ok=True)
         self._worker = SlurmWorker(deck.runtime("slurm.lock"), partial(wake.wake, deck))
-        self._unmanaged = UnmanagedMirror(deck)
         self._records: dict[int, Record] = {}
         self._revision: int | None = None
         self._applied: QueueSample | None = None
@@ -86,8 +84,6 @@ class SlurmRunner(DaemonStep):
         worker.environment = {**inherited, **store.fact("slurm_variables", {})}
         worker.watched = frozenset(remote.id for remote in remotes if remote.id)
         worker.interval = min(polls, default=SlurmConfig.poll) if self._records or watched else None
-        for slurm_id in self._unmanaged.to_cancel():
-            self._send(this, JobUpdate(CANCEL, (slurm_id,)).request(), hurry=True)
         if self._records or watched:
             this.keep_alive = True
             this.again_within(1.0)
@@ -97,14 +93,16 @@ class SlurmRunner(DaemonStep):
             )
         this.afterwards.append(partial(self._committed, sample, len(self._replies)))
         this.afterwards.append(partial(publish, self._deck, worker.cluster))
-        this.afterwards.append(partial(self._unmanaged.update, sample, this.settings, watched))
+        if sample and sample is not self._applied:
+            this.afterwards.append(
+                partial(listing.publish, self._deck, worker.environment, *sample)
+            )
 
     def forget(self) -> None:
         self._revision = None
 
     def close(self) -> None:
         self._worker.close()
-        self._unmanaged.close()
 
     def _committed(self, sample: QueueSample | None, replies: int) -> None:
         self._applied = sample

@@ -19,7 +19,7 @@ _SBATCH_ONLY = ("--requeue", "--no-requeue", "--array", "--parsable", "--kill-on
 def exec_srun(context: SubmitContext, spec: Spec) -> NoReturn:
     """Replace this process with an srun of the job."""
     options = spec.options
-    if spec.needs or options.hold:
+    if spec.needs or spec.outside_parents or options.hold:
         raise UserError("A shell on Slurm cannot wait for other jobs. Run `gpudeck wait` first.")
     config = target_config(context.settings.targets, options.target or "slurm")
     script = "\n".join([*setup_lines(config), 'exec "$@"'])

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from gpudeck.common.errors import UserError
 from gpudeck.engine.home import allocation_id
 from gpudeck.engine.store.queries import FOR_CLUSTER
-from gpudeck.engine.targets.slurm.paths import unmanaged_list
+from gpudeck.engine.targets.slurm.paths import plain_list
+from gpudeck.engine.targets.slurm.site_features import has_slurm, optional_features
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping
+    from collections.abc import Callable, Iterator, Mapping, Sequence
 
     from gpudeck.engine.daemon_step import DaemonStep
     from gpudeck.engine.home import DeckFolder
@@ -20,13 +21,14 @@ if TYPE_CHECKING:
     from gpudeck.engine.jobs.record import Record, Spec
     from gpudeck.engine.model.cluster import Cluster
     from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.probes.joining import Visit
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
     from gpudeck.engine.store.store import Store
     from gpudeck.engine.store.writes import Transaction
     from gpudeck.engine.supervisor.launcher import Launcher
     from gpudeck.engine.targets.base import Checker, SubmitContext
-    from gpudeck.engine.targets.job_source import JobSource
+    from gpudeck.engine.targets.job_source import FoundJob, JobSource
 
 SLURM_HINT = (
     "This machine has Slurm and no GPUs. To run jobs on the cluster, pass --target slurm, "
@@ -108,6 +110,28 @@ class SlurmTarget:
 
         exec_srun(context, spec)
 
+    def attach(self, job: FoundJob, command: Sequence[str]) -> Visit:
+        from gpudeck.engine.targets.slurm.steps import allocation_of, attach
+
+        return attach(allocation_of(job.record), job.record.attempt.token, command)
+
+    def run_inside(self, job: FoundJob, command: Sequence[str], timeout: float) -> str:
+        from gpudeck.engine.targets.slurm.steps import allocation_of, run_inside
+
+        return run_inside(allocation_of(job.record), command, timeout)
+
+    def accounted(self, remote_ids: Sequence[str]) -> dict[str, Status]:
+        """Ask sacct, in one call. Where it cannot answer, nothing is known."""
+        from gpudeck.engine.targets.slurm.accounting import accounted
+        from gpudeck.engine.targets.slurm.client import SlurmError
+        from gpudeck.engine.targets.slurm.plain.records import status_of
+
+        try:
+            jobs = accounted(os.environ, ids=remote_ids) if remote_ids else {}
+        except SlurmError:
+            return {}
+        return {name: status_of(jobs[name]) for name in remote_ids if name in jobs}
+
     def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
         from shutil import which
 
@@ -116,6 +140,8 @@ class SlurmTarget:
         if settings.runs_locally and which("sbatch") and not has_gpus():
             yield "warning", "jobs would run on this machine", SLURM_HINT
         yield from try_targets(settings)
+        if self.reaches_cluster():
+            yield from optional_features()
 
     def cluster(self, store: Store, wait: float) -> Cluster:
         from gpudeck.engine.targets.slurm.overview import watch
@@ -123,8 +149,12 @@ class SlurmTarget:
         return watch(store, wait)
 
     def unmanaged_jobs(self, deck: DeckFolder) -> JobSource | None:
-        if not os.path.exists(unmanaged_list(deck)):
+        if not (self.reaches_cluster() or os.path.exists(plain_list(deck))):
             return None
-        from gpudeck.engine.targets.slurm.unmanaged_source import UnmanagedJobs
+        from gpudeck.engine.targets.slurm.plain.source import PlainJobs
 
-        return UnmanagedJobs(deck)
+        return PlainJobs(deck)
+
+    def reaches_cluster(self) -> bool:
+        """Say yes where sbatch is on the path, unless the GPUs are simulated, as in the demo."""
+        return not os.environ.get("GPUDECK_SIMULATE") and has_slurm(os.environ)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.jobs.transitions import job_list
+from gpudeck.engine.jobs.transitions import awaited_outside, job_list
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.settings.targets import SlurmConfig
@@ -63,6 +63,9 @@ def plan_submissions(
         spec, target = record.spec, record.spec.options.target or ""
         if (config := configs.get(target)) is None:
             reasons[record.id] = f"its target, '{target}', is no longer in the settings"
+            continue
+        if outside := ", ".join(awaited_outside(record)):
+            reasons[record.id] = f"after {outside}; the daemon on this host must then send it"
             continue
         pending = [p for p in spec.parents if states.get(p, "done") not in (*ENDED, "blocked")]
         ids = {

@@ -8,56 +8,10 @@ from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.settings.targets import SlurmConfig
-from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.reasons import pending_reason
 from gpudeck.engine.targets.slurm.script import resources
-from gpudeck.engine.targets.slurm.unmanaged import log_path
 from gpudeck.engine.targets.slurm.verdicts import state_from_output, verdict
-
-
-def lines(*rows):
-    return "".join(
-        row.replace("|", queries.FIELD) + f"{queries.FIELD}{queries.RECORD}\n" for row in rows
-    )
-
-
-@pytest.mark.parametrize("gres", ["gpu:2", "gres:gpu:2", "gres/gpu:a100:2", "gres/gpu=2"])
-@pytest.mark.parametrize("status", ["768", "3:0"])
-def test_squeue(gres, status):
-    row = f"14|12|3|FAILED|None|{status}|100|110|N/A|n1|gpu|{gres}|o|/w|(null)|x|two\nlines"
-    (job,) = queries.parse_squeue(lines(row)).values()
-    assert (job.id, job.number, job.exit_code, job.signal, job.gpus) == ("12_3", 14, 3, None, 2)
-    assert (job.started_at, job.ended_at, job.comment, job.name) == (110, None, "", "two\nlines")
-
-
-def test_sacct():
-    output = (
-        "12|CANCELLED by 1041|0:15|200\n13|OUT_OF_MEMORY|0:125|201\n"
-        "14_[1-2,5%2]|CANCELLED+|0:0|None\n"
-    )
-    jobs = queries.parse_sacct(output)
-    assert list(jobs) == ["12", "13", "14_1", "14_2", "14_5"]
-    assert [jobs[job][1:5:3] for job in ("12", "13")] == [
-        ("CANCELLED", 15),
-        ("OUT_OF_MEMORY", None),
-    ]
-    assert jobs["14_5"].state == "CANCELLED"
-
-
-def test_sinfo():
-    output = lines(
-        "a1|gpu*|mixed|gpu:a100:4(S:0-1),gpu:1g.10gb:7(S:0),shard:8|gpu:a100:3(IDX:0,2-3),gpu:1g.10gb:0(IDX:N/A)|none",
-        "a2|gpu*|draining|gpu:8|gpu:(null):2(IDX:0-1)|bad fan",
-        "a3|gpu*|idle*|gpu:v100:2|gpu:v100:0|Not responding",
-        "c1|cpu|idle|(null)|gpu:0|none",
-    )
-    assert [tuple(stock[1:]) for stock in queries.parse_sinfo(output)] == [
-        ("a1", "a100", 1, 3, 0, None),
-        ("a1", "1g.10gb", 7, 0, 0, None),
-        ("a2", "", 0, 2, 6, "draining: bad fan"),
-        ("a3", "v100", 0, 0, 2, "idle: Not responding"),
-    ]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +74,7 @@ def test_without_accounting_the_batch_output_says_why_a_forgotten_job_ended(endi
 def test_a_pending_reason_is_in_words_with_the_expected_start():
     job = SlurmJob("1", "PENDING", "QOSMaxGRESPerUser", started_at=2000)
     assert (
-        "a limit of your QoS is reached (QOSMaxGRESPerUser); expected to start at"
+        "limit on GPUs per user is reached (QOSMaxGRESPerUser); expected to start at"
         in pending_reason(job, 1000)
     )
 
@@ -147,8 +101,3 @@ def test_options_map_to_sbatchs(style, flag):
         "--exclusive",
         "--mail-type=END",
     } <= set(found)
-
-
-def test_another_jobs_log_is_found_from_its_pattern():
-    job = SlurmJob("12_3", "RUNNING", number=14, name="x", cwd="/w", output="%x/%A_%3a.100%%.%j")
-    assert log_path(job) == "/w/x/12_003.100%.14"

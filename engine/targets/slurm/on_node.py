@@ -1,0 +1,71 @@
+"""Runs in a step of a user's job, on its node: measures the job, or joins it with a command."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from gpudeck.common.memory import read_counters, system_memory
+from gpudeck.engine.probes import processes
+from gpudeck.engine.probes.joining import ATTACHED, visit
+
+
+def main() -> None:
+    action, *arguments = sys.argv[1:]
+    if action == "measure":
+        print(json.dumps(_measure()))
+        return
+    token, *command = arguments
+    pids = _job_processes()
+    marked = [pid for pid in pids if token and processes.token_of(pid) == token]
+    # With cgroups, each step numbers its GPUs afresh. A point of a pack has only some of them.
+    own = {k: v for k, v in os.environ.items() if k == "CUDA_VISIBLE_DEVICES" and not marked}
+    command, cwd, environment = visit(marked or pids, command, own)
+    try:
+        os.chdir(cwd)
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        print(f"gpudeck: Cannot run {command[0]}: {error.strerror}.", file=sys.stderr)
+        sys.exit(127)
+
+
+def _job_processes() -> list[int]:
+    """List the job's processes on this node, apart from Slurm's own and other visitors."""
+    job, found = os.environ["SLURM_JOB_ID"], []
+    for pid in processes.all_pids():
+        if pid != os.getpid() and processes.variable_of(pid, "SLURM_JOB_ID") == job:
+            process = processes.read_process(pid)
+            if process and process.name not in ("srun", "slurmstepd"):
+                found += [] if processes.variable_of(pid, ATTACHED) else [pid]
+    return found
+
+
+def _measure() -> dict[str, object]:
+    """Return the job's memory, and its GPUs as a supervisor would report them."""
+    from gpudeck.engine.probes.gpus import GpuProbe
+    from gpudeck.engine.scheduling.inputs import Slot
+
+    job, pids = int(os.environ["SLURM_JOB_ID"]), set(_job_processes())
+    sizes = (read_counters(f"/proc/{pid}/smaps_rollup").get("Pss", 0) * 1024 for pid in pids)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    probe = GpuProbe()
+    report = probe.sample()
+    probe.close()
+    gpus = []
+    for gpu in report.gpus:
+        listed = tuple(
+            each._replace(job=job, command=os.path.basename("".join(command[:1])))
+            if each.pid in pids
+            else each
+            for each in gpu.processes
+            for command in [processes.command_of(each.pid)]
+        )
+        if Slot(gpu.uuid, gpu.index, "").named_by(visible) or any(each.job for each in listed):
+            gpus.append(gpu._replace(processes=listed, jobs=(job,)))
+    return {
+        "host": os.environ.get("SLURMD_NODENAME"),
+        "memory": system_memory(),
+        "gpus": report._replace(gpus=tuple(gpus)).to_json(),
+        "job_memory": sum(sizes),
+    }

@@ -1,0 +1,1 @@
+"""The user's plain Slurm jobs: those that gpudeck did not submit."""

@@ -1,0 +1,75 @@
+"""Runs a command inside a running job's allocation, as a step beside the job's own."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from gpudeck.common.errors import UserError
+from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.probes.interpreter import module_command
+from gpudeck.engine.probes.joining import Visit
+from gpudeck.engine.targets.slurm import queries
+from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables
+from gpudeck.engine.targets.slurm.queries import SlurmJob
+
+ON_NODE = "gpudeck.engine.targets.slurm.on_node"
+PATIENCE = 10  # seconds to wait for the step to be granted
+# They describe an allocation that our own shell may be in, or would change the step.
+_NOT_OURS = ("SLURM_", "SLURMD_", "SRUN_", "CUDA_VISIBLE_DEVICES")
+
+
+def allocation_of(record: Record) -> SlurmJob:
+    """Ask Slurm for the number and the first node of a job that runs."""
+    name = (record.attempt.remote_id or "").partition(".")[0]
+    try:
+        answer = call([*queries.squeue_command(), f"--jobs={name}"], os.environ, timeout=20)
+    except SlurmError as error:
+        raise UserError(f"Slurm does not tell where job {name} runs: {error}.") from None
+    jobs = queries.parse_squeue(answer).values()
+    job = next((job for job in jobs if name in (job.id, str(job.number))), None)
+    if job is None or job.state != "RUNNING":
+        raise UserError(f"Slurm's job {name} is {job.state.lower() if job else 'over'}.")
+    return job
+
+
+def run_inside(job: SlurmJob, command: Sequence[str], timeout: float) -> str:
+    """Run a command on a job's first node, and return its output."""
+    try:
+        return call([*_srun(job), "--input=none", *command], _environment(), timeout=timeout)
+    except SlurmError as error:
+        raise UserError(f"Slurm cannot run a step in job {job.id}: {error}.") from None
+
+
+def attach(job: SlurmJob, token: str, command: Sequence[str]) -> Visit:
+    """Return how to run a command in the job's folder and environment, on its node.
+
+    `token` marks the processes of our own job, where several share the allocation.
+    """
+    terminal = ["--pty"] if sys.stdin.isatty() and sys.stdout.isatty() else []
+    inside = module_command(ON_NODE, "attach", token, *command)
+    return Visit([*_srun(job), *terminal, *inside], "/", _environment())
+
+
+def can_overlap() -> bool:
+    """Say whether this site's srun has the flag, without which a step waits for the job's own."""
+    try:
+        return bool(re.search(r"--overlap\b", call(["srun", "--help"], os.environ, timeout=20)))
+    except SlurmError:
+        return False
+
+
+def _srun(job: SlurmJob) -> list[str]:
+    place = [f"--nodelist={job.host}"] if job.host and job.node_count > 1 else []
+    return [
+        *("srun", f"--jobid={job.number}", "--overlap", f"--immediate={PATIENCE}", "--quiet"),
+        *("--nodes=1", "--ntasks=1", *place, "--mem=0", "--mpi=none"),
+        *("--job-name=gpudeck", f"--chdir={job.cwd or '/'}", "--export=ALL"),
+    ]
+
+
+def _environment() -> dict[str, str]:
+    kept = client_variables(os.environ)
+    return {k: v for k, v in os.environ.items() if k in kept or not k.startswith(_NOT_OURS)}

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.lookup.watching import QueueWatch
     from gpudeck.engine.model.answer import Answer
     from gpudeck.engine.model.cluster import Cluster, Node
+    from gpudeck.engine.model.digest import Digest
     from gpudeck.engine.model.finding import Finding
     from gpudeck.engine.model.gpu import Gpu, GpuReport
     from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
@@ -341,6 +342,18 @@ class Deck:
         from gpudeck.engine.reports.gathering import report
 
         return report(self._context, self._listing, jobs, state, group, select, all)
+
+    def digest(self, since: float | str = "12h") -> Digest:
+        """Sum up what ended within this time, what was wasted, and what to request next time."""
+        from gpudeck.engine.reports.digest import digest
+
+        return digest(self._context, self._listing, since)
+
+    def note_presence(self) -> float | None:
+        """Note that the user is at a console, and return when they last were."""
+        from gpudeck.engine.lookup.presence import note_presence
+
+        return note_presence(self._context)
 
     def inspect(self, path: StrPath, *, select: str | None = None) -> PastRun:
         """Read any run from its log, its folder or one of its files, without adding it."""

@@ -11,12 +11,13 @@ from gpudeck.common.units import format_duration, format_size, plural
 from gpudeck.engine.model.job import Attempt, Job, JobRow
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.warning import warning_words
-from gpudeck.widgets.drawing.text import Line, fit, format_clock, format_metric, join, paragraph
+from gpudeck.widgets.drawing.sections import Field, draw_sections
+from gpudeck.widgets.drawing.text import Line, fit, format_clock, format_metric, join
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.columns import steps
 from gpudeck.widgets.states import badge, job_title
 
-Field = tuple[str, str | Line | None]  # text is wrapped; an empty value is left out
+_INKS = {"Diagnosis": "error", "Warnings": "warning"}
 
 
 class Details(NamedTuple):
@@ -57,22 +58,7 @@ class DetailsPanel(Panel):
             "Parameters": _flattened(job.params),
             "Provenance": _provenance(job.provenance or {}),
         }
-        lines = [line for item in sections.items() for line in _section(*item, width)]
-        return lines[:-1]
-
-
-def _section(title: str, fields: Iterable[Field], width: int) -> list[Line]:
-    given = [(name, value) for name, value in fields if value]
-    if not given:
-        return []
-    margin = min(width // 3, max(10, *(len(name) for name, _ in given))) + 4
-    ink = {"Diagnosis": "error", "Warnings": "warning"}.get(title, "primary")
-    lines: list[Line] = [[(title, f"{ink} bold")]]
-    for name, value in given:
-        rows = paragraph(value, width - margin) if isinstance(value, str) else [value]
-        for y, row in enumerate(rows):
-            lines.append([*fit([("" if y else f"  {name}", "muted")], margin - 1), (" ", ""), *row])
-    return [*lines, []]
+        return draw_sections(sections.items(), width, _INKS)
 
 
 def _diagnosis(job: Job) -> Iterator[Field]:

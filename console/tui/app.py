@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -17,6 +17,7 @@ from gpudeck.console.tui import themes
 from gpudeck.console.tui.base_app import BaseApp
 from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
+from gpudeck.engine.model.digest import counts_text
 from gpudeck.widgets.drawing.ascii import AsciiOnly
 from gpudeck.widgets.keys import Keys
 
@@ -43,7 +44,7 @@ class ConsoleApp(BaseApp, inherit_bindings=False):
         # With the terminal's own colours, NO_COLOR gives none at all, and not greys.
         super().__init__(deck, title or deck.host, ansi_color=colourless or None)
         self._usual_warn, self._wanted_theme = deck.warn, deck.settings.theme
-        self._roam = roam
+        self._roam, self._has_typed = roam, False
         self.animation_level = "none"
         self._last_filters = [AsciiOnly()] if ascii_only else []
         for theme in (themes.DARK, themes.LIGHT, themes.TERMINAL):
@@ -72,6 +73,24 @@ class ConsoleApp(BaseApp, inherit_bindings=False):
         self.deck.warn = partial(self.tell, severity="warning")
         self.monitor.start()
         self.call_after_refresh(self._check_settings)
+        self.call_after_refresh(self.absence.user_is_here, self._open_on_digest)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            self._has_typed = True
+            self.absence.user_is_here(self._mention_digest)
+        await super().on_event(event)
+
+    def _open_on_digest(self, ended: Mapping[str, int]) -> None:
+        """Show what happened while the user was away, unless they have begun something else."""
+        if self._has_typed or not isinstance(self.screen, Dashboard):
+            self._mention_digest(ended)
+        else:
+            self.screen.show_digest()
+
+    def _mention_digest(self, ended: Mapping[str, int]) -> None:
+        key = self.keymap.get("dashboard.digest", "D")
+        self.tell(f"{counts_text(ended)}. {key} shows the digest.", "Since you left", "warning")
 
     def on_unmount(self) -> None:
         self.monitor.stop()

@@ -11,6 +11,7 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
 from gpudeck.console.tui import terminal
+from gpudeck.console.tui.absence import Absence
 from gpudeck.console.tui.background import ActionQueue
 from gpudeck.console.tui.monitor import Listener, Monitor
 from gpudeck.console.tui.terminal_input import TolerantDriver
@@ -29,6 +30,7 @@ class BaseApp(App[None]):
         self.keymap = dict(deck.settings.keys)
         self.monitor = Monitor(self, deck, title, self.listeners, self.tell)
         self.actions = ActionQueue(self, lambda error: self.tell(str(error), severity="error"))
+        self.absence = Absence(deck, self.actions)
 
     def listeners(self) -> Sequence[Listener]:
         """Return the open screens that the monitor keeps up to date."""

@@ -33,6 +33,7 @@ HUB = "push-to-hub hub-repo-id|hub-model-id= hub-revision|hub-model-revision= pr
 MODEL = """model|model-name|model-name-or-path= dtype|torch-dtype= attn-implementation=
     trust-remote-code language= normalizer|normaliser="""
 FLAGS = {
+    "digest": "since= json",
     "demo": "headless dir= venv= json",
     "run": f"{QUEUE} shell each=",
     "shell": PLACE,

@@ -16,6 +16,7 @@ COMMAND_NAMES = (
     "eval",
     "ls",
     "status",
+    "digest",
     "show",
     "logs",
     "stack",

@@ -43,6 +43,7 @@ class Dashboard(JobActionsScreen):
         key("c", "dashboard.compare", "Compare the marked runs", "compare"),
         key("A", "dashboard.answers", "Read the run's sample answers, or the marked runs'"),
         key("t", "dashboard.tile", "Tile the logs of the marked or running jobs", "tile"),
+        key("D", "dashboard.digest", "The digest: what ended, and what was wasted"),
         key("E", "dashboard.error", "Jump to the error in the log"),
         *(
             key(str(number), f"panel.{name}", f"Go to the {label}", action=f"go('{name}')")
@@ -262,6 +263,16 @@ class Dashboard(JobActionsScreen):
 
         if refs := [job.ref for job in self.chosen]:
             await self.app.push_screen(AnswersScreen(refs[:MOST_RUNS]))
+
+    def action_digest(self) -> None:
+        # In its turn, as this very key may be the one that ends an absence.
+        self.app.actions.run(lambda: None, lambda _: self.show_digest())
+
+    def show_digest(self) -> None:
+        from gpudeck.console.tui.screens.digest import DigestScreen
+
+        if self.is_active:
+            self.app.push_screen(DigestScreen(self.app.absence.left_at))
 
     async def action_compare(self) -> None:
         from gpudeck.console.tui.screens.metrics import MetricsScreen

@@ -27,7 +27,7 @@ class Absence:
         self._noted = 0.0
 
     def user_is_here(self, welcome: Callable[[Mapping[str, int]], object]) -> None:
-        """Call `welcome` with the counts of the jobs that ended while they were away, if any did."""
+        """Call `welcome` with the counts of any jobs that ended while they were away."""
         if (now := time.time()) - self._noted >= _BETWEEN_NOTES:
             self._noted = now
             self._actions.run(self._ended, lambda ended: ended and welcome(ended), lambda _: None)

@@ -125,6 +125,8 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
 def tallies(found: FoundJob, latest: Status | None = None) -> list[Tally]:
     """Return the tally of each attempt that has one. `latest` is the last one's status, if read."""
     folder, count = JobFolder(found.deck, found.record.id), len(found.record.attempts)
+    if latest is None and count and found.source and not found.managed:
+        latest = found.source.status(found.record)
     statuses = [folder.attempt(n).status() for n in range(1, count + (latest is None))]
     return [status.tally for status in (*statuses, latest) if status]
 

@@ -24,6 +24,7 @@ from gpudeck.engine.targets.job_source import FoundJob
 
 if TYPE_CHECKING:
     from gpudeck.common.secrets import Secrets
+    from gpudeck.engine.lookup.accounts import Accounts
     from gpudeck.engine.lookup.attempt_files import AttemptFiles
     from gpudeck.engine.model.answer import Answer
     from gpudeck.engine.model.cluster import Node
@@ -44,6 +45,8 @@ class Listing:
     def job(self, job: Ref) -> Job:
         found = self.find.one_or_array(job)
         if len(found) == 1:
+            if found[0].record.ended_at and not found[0].record.spec.is_local:
+                self.accounts.complete(found)
             return job_view(found[0], "close")
         rows = [bare_row(task) for task in found]
         whole, task = whole_array(rows), job_view(found[rows.index(leading_task(rows))], "close")
@@ -175,6 +178,12 @@ class Listing:
         if len(paths) > 1:
             return JoinedLog(paths, secrets)
         return LogFile(paths[0] if paths else "", secrets)
+
+    @cached_property
+    def accounts(self) -> Accounts:
+        from gpudeck.engine.lookup.accounts import Accounts
+
+        return Accounts()
 
     @cached_property
     def _files(self) -> AttemptFiles:

@@ -27,7 +27,9 @@ def digest(context: DeckContext, listing: Listing, within: float | str) -> Diges
     """Sum up every job that is unfinished or ended within a duration, whoever started it."""
     now = time.time()
     sums = _Sums(since := now - api_values.parsed("since", api_values.seconds, within))
-    for found in listing.found((), other_hosts=True, since=since):
+    jobs = list(listing.found((), other_hosts=True, since=since))
+    listing.accounts.complete(jobs)
+    for found in jobs:
         sums.add(found, job_view(found), now)
 
     def best_of(group: str, is_group: bool, refs: list[str]) -> Row | None:

@@ -19,7 +19,8 @@ def test_a_night_is_summed_up(deck, nvml):
     lines = "echo step 1 loss 1; echo step 2 loss 0.9; echo step 2 val_loss"
     good = [deck.run(f"{lines} {v}; sleep 1", name=f"v{v}", group="g") for v in (0.5, 0.2)]
     deck.run(f"{lines} 0.1; false", group="g", name="lucky")
-    broken = [deck.run(["python3", "-c", f"import {m}"]) for m in ("nope", "nope", "other")]
+    broken = [deck.run(["python3", "-c", f"import {m}"]) for m in ("nope", "nope")]
+    deck.run(["false"])
     large = deck.run(["sleep", "0.2"], name="large", gpus=0, memory="2G", time="1h")
     jobs = deck.wait()
     started(deck, deck.run(["sleep", "60"], gpus=0))

@@ -50,7 +50,7 @@ def digest(context: DeckContext, listing: Listing, within: float | str) -> Diges
         sums.idle_gpu_seconds,
         sums.failed_gpu_seconds,
         groups,
-        sorted(sums.failures.values(), key=lambda each: -len(each.jobs)),
+        sorted(sums.failures.values(), key=lambda each: (-len(each.jobs), not each.cause)),
         [advice for needs in sums.needs.values() if (advice := needs.advice())],
         sums.warnings,
     )

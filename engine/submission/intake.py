@@ -45,6 +45,7 @@ class Intake:
         self.submitter = submitter or ShellEnvironment.current()
         self._warn = warn
         self.memo: dict[Any, Any] = {}
+        self.names_target = False
         self._checkers: dict[Target, Checker] = {}
 
     def warn(self, message: str) -> None:
@@ -83,7 +84,8 @@ class Intake:
     def other_targets_hint(self) -> str | None:
         """Return the first hint that a target has for the submitter's shell."""
         hints = (target.hint(self.submitter.environment) for target in TARGETS.values())
-        return next(filter(None, hints), None)
+        hint: str | None = self.once("hint", lambda: next(filter(None, hints), None))
+        return hint
 
     def queue(self, specs: Sequence[Spec]) -> list[Record]:
         """Store the jobs, all or none, and wake the daemon."""
@@ -126,8 +128,9 @@ class Intake:
             values = parse_values(JobOptions, draft.options)
         needs = draft.needs + self._needs(values)
         self._resolve_paths(draft, values)
-        if "target" not in values:
-            values["target"] = default_target(values, self.settings, self.submitter.environment)
+        self.names_target = "target" in values
+        if not self.names_target:
+            values["target"] = default_target(values, self.settings)
         check_time_limit(draft.options.get("time"), values["target"])
         expected = self._upstream.may_write(needs, batch) if needs else lambda path: False
         if values.keys() & {"after", "after_any"}:  # a job outside the deck may write anywhere

@@ -4,20 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.jobs.record import is_local
 from gpudeck.engine.model.time_limits import has_two_parts, is_bare_number, minutes_or_seconds
 from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.targets.table import target_named
 
 
-def default_target(
-    values: Mapping[str, Any], settings: Settings, environment: Mapping[str, str]
-) -> str:
+def default_target(values: Mapping[str, Any], settings: Settings) -> str:
     """Return the usual target or, for a job with an option of Slurm's, a Slurm one."""
     for_slurm = values.get("nodes", 1) > 1 or any(
         values.get(name) for name in ("partition", "sbatch", "continuations")
     )
-    if not (for_slurm and settings.runs_locally and which("sbatch", "/", environment)):
+    if not (for_slurm and settings.runs_locally and target_named("slurm").reaches_cluster()):
         return settings.target
     return next(iter(settings.targets)) if len(settings.targets) == 1 else "slurm"
 

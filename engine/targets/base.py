@@ -31,6 +31,7 @@ class SubmitContext(Protocol):
     settings: Settings
     submitter: ShellEnvironment
     memo: dict[Any, Any]  # shared by all jobs of the submission
+    names_target: bool  # whether the job that is being checked said where it is to run
 
     def warn(self, message: str) -> None:
         """Show a warning, once for the whole submission."""

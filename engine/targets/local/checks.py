@@ -52,6 +52,8 @@ class LocalChecker:
         if spec.options.gpus and spec.visible:
             spec = spec._replace(visible=self._visible_uuids(spec))
         self._check_demand(Demand.of(spec))
+        if not self._context.names_target and (hint := self._login_node_hint()):
+            self._warn(hint)
         return spec
 
     def gpu_memory(self, spec: Spec) -> int | None:
@@ -111,14 +113,10 @@ class LocalChecker:
                 if self._probed:
                     raise
                 self._check_gpus(demand, self._probe())  # the machine may have changed
-        elif not (self._possible or self._ran_locally()) and (hint := self._login_node_hint()):
-            self._warn(hint)
         self._possible.add(demand)
 
     def admit(self, store: Transaction) -> None:
         """Have the daemon use the GPUs, real or simulated, that the jobs were checked against."""
-        if self._possible:
-            store.set_fact("ran_locally", True)
         current = store.fact("simulate")
         if current is not None and current != self._simulate:
             if not (self._needs_gpus or self._probed):
@@ -149,9 +147,6 @@ class LocalChecker:
             if not inventory.slots and (hint := self._login_node_hint()):
                 problem = f"{problem} {hint}"
             check_gpus(demand, inventory.slots, self._settings.gpus, problem)
-
-    def _ran_locally(self) -> bool:
-        return bool(self._store.read(lambda store: store.fact("ran_locally")))
 
     def _login_node_hint(self) -> str | None:
         """Return where else jobs could run, if this machine has no GPUs."""

@@ -87,7 +87,7 @@ class Allocation(Site):
         self._slurm_id = record.attempt.remote_id or ""
         self._limit = TimeLimit(self._slurm_id, config.warning)
         self._standing: Standing | None = None
-        self._steps_signalled = False
+        self._signalled = self._steps_signalled = False
 
     def settings(self) -> Settings:
         with suppress(UserError):
@@ -162,12 +162,14 @@ class Allocation(Site):
         return True
 
     def is_ending(self, *, signalled: bool) -> bool:
-        self._standing = standing(self._slurm_id)
+        self._standing, self._signalled = standing(self._slurm_id), signalled
         return self._standing.is_ending if self._standing else signalled
 
     def final_result(self, result: Status) -> Status:
         """Settle a preemption with a grace time, and a stop that left nothing to go on from."""
         if result.stopped == "signal" and self._standing and self._standing.preempted:
+            if result.exit_code == 0 and not (self._signalled or result.tally.partial):
+                return result.with_diagnosis(None)._replace(stopped=None)  # nobody asked it to end
             return verdict(self.record, result, SlurmJob("", "PREEMPTED"), result.time)
         if result.stopped != "continue" or may_continue(self.record, result.summary):
             return result

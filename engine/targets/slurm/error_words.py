@@ -11,12 +11,11 @@ _UNREACHABLE = re.compile(
     r"|Resource temporarily unavailable|in standby mode|Protocol authentication error"
     r"|Communication (connection|shutdown) failure|Message (send|receive) failure"
     r"|Rate limit exceeded|Unexpected (message received|missing socket)"
-    r"|Could not establish a configuration source|Unable to process configuration file"
 )
 _FULL = re.compile(r"MaxSubmit|GrpSubmit")
 _TURNED_AWAY = re.compile(
     r"Rate limit exceeded|in standby mode|System submissions disabled|Unable to create job record"
-    r"|Job dependency problem|cannot run sbatch"
+    r"|Job dependency problem|cannot run sbatch|configuration (source|file)"
 )
 _FINAL = re.compile(
     r"[Ii]nvalid (?!authentication|job credential|user|group)|specification|[Uu]nrecognized option"

@@ -13,6 +13,7 @@ class SbatchCall(NamedTuple):
 
     token: str
     tasks: int
+    lane: str = ""  # their target, whose calls are made one after another
 
 
 class FieldChange(NamedTuple):
@@ -27,6 +28,11 @@ class JobUpdate(NamedTuple):
 
     change: FieldChange
     ids: tuple[str, ...]  # Slurm's
+
+    @property
+    def lane(self) -> None:
+        """Changes wait for one another, and for no sbatch."""
+        return None
 
     def request(self) -> SlurmRequest:
         """Return the command that makes the change."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -124,9 +125,7 @@ class SlurmRunner(DaemonStep):
     def _send(self, this: Pass, request: SlurmRequest, *, hurry: bool) -> None:
         def send() -> None:
             self._sent.add(request.purpose)
-            self._worker.send(request)
-            if hurry:
-                self._worker.hurry()
+            self._worker.send(request, hurry)
 
         if request.purpose not in self._sent:
             this.afterwards.append(send)
@@ -199,15 +198,16 @@ class SlurmRunner(DaemonStep):
     ) -> dict[int, str]:
         setbacks = self._setbacks
         batches, reasons = plan_submissions(self._records, states, configs, setbacks.array_limit)
-        problem, room = self._worker.cluster.problem, IN_FLIGHT - len(self._sent)
+        problem, in_flight = self._worker.cluster.problem, Counter(sent.lane for sent in self._sent)
         for batch in batches:
-            if refusal := problem or setbacks.holding_back(batch.jobs[0], this.store.now):
+            first = batch.jobs[0]
+            target = first.spec.options.target or ""
+            if refusal := problem or setbacks.holding_back(first, this.store.now):
                 why = f"Slurm cannot take it yet: {refusal}"
                 reasons.update({record.id: why for record in batch.jobs})
-            elif room > 0:
-                room -= 1
-                first = batch.jobs[0]
-                config = configs[first.spec.options.target or ""]
+            elif in_flight[target] < IN_FLIGHT:
+                in_flight[target] += 1
+                config = configs[target]
                 request = sbatch_request(this.store, batch, config, self._worker.environment)
                 waited = this.store.now - max(first.submitted_at, first.queued_at)
                 self._send(this, request, hurry=waited < JUST_ACTED)

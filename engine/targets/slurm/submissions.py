@@ -52,7 +52,7 @@ def sbatch_request(
         asked = [Flag("kill-on-invalid-dep", "yes"), *asked, Flag("dependency", both)]
     name = (spec.sweep if tasks > 1 else spec.options.name) or "job"
     return SlurmRequest(
-        SbatchCall(token, tasks),
+        SbatchCall(token, tasks, spec.options.target or ""),
         script.sbatch_command(deck, asked, name, token, tasks),
         script.batch_script(deck, config, token, [record.id for record in batch.jobs]),
         script.sbatch_environment(submitter.environment, asked),

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from gpudeck.engine.targets.job_source import FoundJob, JobSource
 
 SLURM_HINT = (
-    "This machine has Slurm and no GPUs. To run jobs on the cluster, pass --target slurm, "
-    "or put `target: slurm` in the settings."
+    "Jobs run on this machine, which has Slurm and no GPUs, as a login node does. For the cluster, "
+    "pass --target slurm or put `target: slurm` in the settings; to stay here, pass --target local."
 )
 
 
@@ -45,9 +45,7 @@ class SlurmTarget:
         return SlurmChecker(context)
 
     def hint(self, environment: Mapping[str, str]) -> str | None:
-        from gpudeck.engine.jobs.commands import which
-
-        on_login_node = not allocation_id(environment) and which("sbatch", "/", environment)
+        on_login_node = not allocation_id(environment) and has_slurm(environment)
         return SLURM_HINT if on_login_node else None
 
     def reads_scripts(self, environment: Mapping[str, str]) -> bool:
@@ -133,11 +131,9 @@ class SlurmTarget:
         return {name: status_of(jobs[name]) for name in remote_ids if name in jobs}
 
     def doctor(self, settings: Settings, has_gpus: Callable[[], bool]) -> Iterator[Verdict]:
-        from shutil import which
-
         from gpudeck.engine.targets.slurm.checks import try_targets
 
-        if settings.runs_locally and which("sbatch") and not has_gpus():
+        if settings.runs_locally and has_slurm(os.environ) and not has_gpus():
             yield "warning", "jobs would run on this machine", SLURM_HINT
         yield from try_targets(settings)
         if self.reaches_cluster():

@@ -1,4 +1,4 @@
-"""Talks to Slurm in a thread of its own, so that a slow controller never holds up the daemon."""
+"""Talks to Slurm in threads of its own, so that a slow controller never holds up the daemon."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class QueueSample(NamedTuple):
 
 
 class SlurmWorker:
-    """Runs requests and polls Slurm, in a thread of its own.
+    """Runs requests and polls Slurm. A call that hangs holds up only the requests of its lane.
 
     The daemon sets `environment`, `interval` and `watched`, and reads the other attributes.
     """
@@ -48,44 +49,57 @@ class SlurmWorker:
         self.sample: QueueSample | None = None
         self.cluster = Cluster()
         self.replies: queue.SimpleQueue[SlurmReply] = queue.SimpleQueue()
-        self._requests: queue.SimpleQueue[SlurmRequest | None] = queue.SimpleQueue()
+        self._lanes: dict[str | None, queue.SimpleQueue[tuple[SlurmRequest, bool] | None]] = {}
+        self._threads: list[threading.Thread] = []
+        self._lock: Future[int] = Future()
+        self._wake = threading.Event()
         self._lock_path, self._on_news = lock_path, on_news
         self._asked_at = self._nodes_at = float("-inf")
         self._failures = 0
         self._hurried = self._closed = False
         self._accounting = True
         self._rules = SiteRules()
-        threading.Thread(target=self._run, daemon=True).start()
+        threading.Thread(target=self._poll, daemon=True).start()
 
-    def send(self, request: SlurmRequest) -> None:
-        self._requests.put(request)
-
-    def hurry(self) -> None:
-        """Poll Slurm as soon as the requests so far are carried out."""
-        self._hurried = True
-        self._requests.put(None)
+    def send(self, request: SlurmRequest, hurry: bool) -> None:
+        """Queue a request. With `hurry`, Slurm is polled soon after it is carried out."""
+        if (lane := request.purpose.lane) not in self._lanes:
+            self._lanes[lane] = queue.SimpleQueue()
+            self._threads.append(threading.Thread(target=self._serve, args=[lane], daemon=True))
+            self._threads[-1].start()
+        self._lanes[lane].put((request, hurry))
 
     def close(self) -> None:
         self._closed = True
-        self._requests.put(None)
+        self._wake.set()
+        for requests in self._lanes.values():
+            requests.put(None)
 
-    def _run(self) -> None:
+    def _poll(self) -> None:
         # An sbatch of a daemon that was killed holds this until it ends. So what it submitted
         # is in the first thing that we see.
         lock = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX)
+        self._lock.set_result(lock)
         while not self._closed:
-            try:
-                request = self._requests.get(timeout=min(1.0, max(0.0, self._due() - time.time())))
-            except queue.Empty:
-                if time.time() >= self._due():
-                    self._query()
-                    self._on_news()
-                continue
-            if request is not None:
-                self.replies.put(self._carry_out(request, lock))
+            self._wake.wait(min(1.0, max(0.0, self._due() - time.time())))
+            self._wake.clear()
+            if time.time() >= self._due() and not self._closed:
+                self._query()
                 self._on_news()
+        for thread in self._threads:
+            thread.join()
         os.close(lock)
+
+    def _serve(self, lane: str | None) -> None:
+        lock, requests, wanted = self._lock.result(), self._lanes[lane], False
+        while (item := requests.get()) and not self._closed:
+            request, hurry = item
+            self.replies.put(self._carry_out(request, lock))
+            if (wanted := wanted or hurry) and requests.empty():
+                self._hurried, wanted = True, False
+                self._wake.set()
+            self._on_news()
 
     def _due(self) -> float:
         if self.interval is None:

@@ -9,7 +9,7 @@ from gpudeck.engine.targets.slurm.target import SLURM_HINT
 from tests.support.projects import write_files
 
 
-def test_a_login_node_points_to_its_cluster_once_and_when_a_gpu_is_asked_for(deck, monkeypatch):
+def test_a_job_that_would_run_on_a_login_node_says_so_unless_it_asked_to(deck, monkeypatch):
     if deck.gpus():
         pytest.skip("this machine has GPUs")
     write_files({"bin/sbatch": "#!/bin/sh\nexit 1"})
@@ -17,6 +17,7 @@ def test_a_login_node_points_to_its_cluster_once_and_when_a_gpu_is_asked_for(dec
     monkeypatch.setattr(deck, "warn", (warnings := []).append)
     deck.run(["true"], hold=True)
     deck.run(["true"], hold=True)
-    assert warnings == [SLURM_HINT] and not deck.uses_cluster()
+    deck.run(["true"], hold=True, target="local")
+    assert warnings == [SLURM_HINT] * 2
     with pytest.raises(UserError, match="pass --target slurm"):
         deck.run(["true"], gpus=1)

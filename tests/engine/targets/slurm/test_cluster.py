@@ -321,8 +321,10 @@ def test_shell_runs_through_srun(slurm, deck):
     assert done.stdout == "0,1\n"
 
 
-def test_a_login_node_points_to_the_slurm_target_once(nvml, slurm, deck):
+def test_on_a_login_node_a_job_says_so_unless_an_option_sends_it_to_slurm(nvml, slurm, deck):
     write_settings()
     assert "--target slurm" in gpudeck("run", "--", "true").stderr
-    assert gpudeck("run", "--", "true").stderr == ""
+    assert gpudeck("run", "--partition", "gpu", "--time", "30:00", "--", "true").stderr == ""
+    assert (deck.job(2).target, slurm.field(in_slurm(deck, 2), "TimeLimit")) == ("slurm", "30:00")
+    assert "30m or 30s" in gpudeck("run", "--nodes", 2, "--time", 30, "--", "true", code=2).stderr
     assert any("--target slurm" in (found["fix"] or "") for found in gpudeck_json("doctor"))

@@ -16,6 +16,7 @@ from tests.support.decks import (
     in_state,
     logged,
     reason_with,
+    started,
     wait_until,
     write_settings,
 )
@@ -51,9 +52,14 @@ def test_a_job_that_saves_and_exits_in_its_grace_time_is_not_done(slurm, deck):
     slurm.reconfigure(TIERS, "PartitionName=low Nodes=n1 PriorityTier=1 GraceTime=600")
     saver = f"trap 'exit 0' TERM; {WORK}"
     job = deck.run(["srun", "sh", "-c", saver], partition="low", preemptible=True)
-    logged(deck, job, "step 46")
+    unwarned = deck.run(UNTIL_GO.replace("go", "finish"), partition="low")
+    wait_until(lambda: deck.job(job).progress)
+    slurm_id = started(deck, unwarned).remote_id
     preempt(slurm)
-    (job,) = deck.wait(job)
+    wait_until(lambda: slurm.field(slurm_id, "PreemptTime")[0].isdecimal(), interval=0.2)
+    Path("finish").touch()
+    job, unwarned = deck.wait([job, unwarned])
+    assert (unwarned.state, unwarned.attempt) == ("done", 1)
     assert [attempt.reason for attempt in job.attempts] == ["preempted by Slurm", None]
 
 
@@ -96,6 +102,28 @@ def test_a_full_qos_holds_back_only_its_own_jobs_and_a_limit_is_named(slurm, dec
     deck.cancel(jobs[3:])
     Path("go").touch()
     assert [job.state for job in deck.wait(jobs[:3])] == ["done"] * 3
+
+
+def test_an_sbatch_that_hangs_holds_up_only_its_own_target(slurm, deck):
+    write_settings(target="usual", targets={"slow": {"account": "lab"}, "usual": {"poll": 1}})
+    hang = f"cd {Path.cwd()}; touch hanging; {UNTIL_GO}"
+    (slurm.shims / "sbatch.hook").write_text(f'case "$*" in *=lab*--parsable*) {hang};; esac')
+    slow = deck.run("true", target="slow")
+    wait_until(Path("hanging").exists)
+    assert deck.wait(deck.run("true"))[0].state == "done"
+    Path("go").touch()
+    assert deck.wait(slow)[0].state == "done"
+
+
+def test_the_users_comment_nice_and_dependency_stand_beside_ours(slurm, deck):
+    theirs = slurm.call("sbatch", "--parsable", "--hold", "-o", "/dev/null", "--wrap", "true")
+    first = deck.run("true", sbatch="--hold", priority=1)
+    own = ["--comment='my grant'", "--nice=7", f"-d afterany:{theirs}"]
+    job = deck.run("true", sbatch=own, after=first)
+    ours, parent = (wait_until(lambda j=j: deck.job(j).remote_id) for j in (job, first))
+    assert [slurm.field(ours, name) for name in ("Comment", "Nice")] == ["my grant", "1007"]
+    waits_for = slurm.field(ours, "Dependency")
+    assert f"afterany:{theirs}" in waits_for and f"afterok:{parent}" in waits_for
 
 
 def test_a_qos_that_denies_a_request_is_a_refusal(slurm, deck):

@@ -28,7 +28,7 @@ class Play:
 
     def __init__(self, store, monkeypatch):
         self.store, self.requests, self.replies = store, [], queue.SimpleQueue()
-        self.sample, self.cluster, self.send = None, Cluster(), self.requests.append
+        self.sample, self.cluster = None, Cluster()
         self.environment = {}
         monkeypatch.setattr(runner, "SlurmWorker", lambda *_: self)
         spec = Spec("run", JobOptions(name="a", gpus=0, cwd="/", target="slurm"), ("true",))
@@ -38,8 +38,8 @@ class Play:
         self.target = runner.SlurmRunner(store.deck)
         self.advance()
 
-    def hurry(self):
-        pass
+    def send(self, request, hurry):
+        self.requests.append(request)
 
     @property
     def job(self):
@@ -139,6 +139,66 @@ def test_an_scancel_that_did_not_reach_slurm_is_sent_again(play):
     play.answer(error=SlurmError("Socket timed out", unreachable=True))
     play.advance()
     assert play.called == ["sbatch", "scancel 7", "scancel 7"]
+
+
+def test_a_change_that_failed_for_an_unknown_reason_is_tried_again_later(play):
+    play.answer("7\n")
+    play.user(cancel)
+    play.answer(error=SlurmError("Job can not be altered now, try again later"))
+    play.advance()
+    assert (play.called, play.job.remote.cancelled) == (["sbatch", "scancel 7"], False)
+    play.target._update_again_at["7"] = 0
+    play.advance()
+    assert play.called[1:] == ["scancel 7"] * 2
+
+
+@pytest.mark.parametrize(
+    ("words", "in_doubt"),
+    [
+        ("System submissions disabled", False),
+        ("Unable to create job record, try again", False),
+        ("Rate limit exceeded, please retry later", False),
+        ("Controller is in standby mode, try a different controller", False),
+        ("Unexpected missing socket error", True),
+        ("Slurm internal error, contact system administrator", True),
+        ("Invalid authentication credential", True),
+        ("Words that a later version will have", True),
+    ],
+)
+def test_an_error_that_is_not_known_to_be_final_leaves_the_job_queued(play, words, in_doubt):
+    play.answer(error=SlurmError(f"Batch job submission failed: {words}"))
+    assert (play.job.state, bool(play.job.remote)) == ("queued", in_doubt)
+    assert words in play.job.reason
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Please try again later; Batch job submission failed: Unspecified error",
+        "Batch job submission failed: Invalid account or account/partition combination specified",
+        "unrecognized option '--nope'; Try \"sbatch --help\" for more information",
+    ],
+)
+def test_a_known_refusal_fails_the_job_in_slurms_words(play, words):
+    play.answer(error=SlurmError(words))
+    assert (play.job.state, play.job.reason) == ("failed", f"Slurm refused it: {words}")
+
+
+def test_a_job_that_a_federation_has_moved_to_a_sibling_is_still_running(play):
+    play.answer("7\n")
+    play.shows(SlurmJob("7", "REVOKED"))
+    assert (play.job.state, play.called) == ("queued", ["sbatch"])
+    play.node_starts("7")
+    play.shows(SlurmJob("7", "REVOKED"))
+    play.shows(SlurmJob("7", "REVOKED"))
+    assert play.job.state == "running"
+
+
+def test_a_job_with_a_comment_of_its_own_is_found_by_its_output(play):
+    output = next(word for word in play.requests[-1].command if word.startswith("--output="))
+    play.answer(error=SlurmError("Socket timed out", unreachable=True))
+    play.shows(SlurmJob("7", "PENDING", comment="mine", output=output.removeprefix("--output=")))
+    assert (play.job.remote.id, play.called) == ("7", ["sbatch"])
 
 
 def test_a_look_from_before_the_submission_does_not_end_it(play):

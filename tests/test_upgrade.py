@@ -24,6 +24,7 @@ RELEASE = "39de963"  # 0.1.0
         ("engine.runtime.daemon", "main"),  # running supervisors start it
         ("engine.probes.nvml", "main"),  # so do those in allocations
         ("engine.targets.slurm.batch", "main"),  # queued batch scripts name it
+        ("engine.targets.slurm.packing.leader", "main"),  # and those of packs name this
         ("engine.experiments.swift.__main__", "run"),  # stored commands name it
         ("engine.shell.helper", "main"),  # running shell scripts start it
         ("backends.protocol.documents", "parse"),  # a running backend loads it at its very end

@@ -107,6 +107,7 @@ class ClusterSubmission(NamedTuple):
     held: bool = False
     withdrawn: bool = False  # it must not run
     cancelled: bool = False
+    packed: bool = False  # it shares the token and the id with the other jobs of its allocation
 
 
 class Record(NamedTuple):

@@ -163,6 +163,9 @@ class JobOptions(Values):
     continuations: int | None = _target(
         at_least(0), "On Slurm: new allocations after the time limit", metavar="N"
     )
+    pack: int | None = _target(
+        at_least(1), "On Slurm: share allocations, this many jobs at a time", metavar="N"
+    )
     sbatch: tuple[str, ...] = _target(text, "One more sbatch option", metavar="OPT", repeat=True)
 
     def variables(self) -> dict[str, str]:

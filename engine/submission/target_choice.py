@@ -13,7 +13,7 @@ from gpudeck.engine.targets.table import target_named
 def default_target(values: Mapping[str, Any], settings: Settings) -> str:
     """Return the usual target or, for a job with an option of Slurm's, a Slurm one."""
     for_slurm = values.get("nodes", 1) > 1 or any(
-        values.get(name) for name in ("partition", "sbatch", "continuations")
+        values.get(name) for name in ("partition", "sbatch", "continuations", "pack")
     )
     if not (for_slurm and settings.runs_locally and target_named("slurm").reaches_cluster()):
         return settings.target

@@ -16,6 +16,7 @@ _NOT_FOR_A_SHELL = (
     "hang_timeout",
     "nodes",
     "continuations",
+    "pack",
 )
 _FLAGS = [flag for flag in JOB_FLAGS if flag.name not in _NOT_FOR_A_SHELL]
 

@@ -47,6 +47,8 @@ class LocalChecker:
             raise UserError("Only a Slurm target runs a job on several nodes.", key="nodes")
         if options.partition or (options.sbatch and not spec.script):
             self._warn("--partition and --sbatch mean nothing here. Did you mean --target slurm?")
+        if options.pack:
+            self._warn("--pack means nothing here, where jobs need no allocation.")
         if options.gpus is None:
             spec = spec._replace(options=options.replace(gpus=self._default_gpus(spec, wants_gpu)))
         if spec.options.gpus and spec.visible:

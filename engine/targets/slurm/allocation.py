@@ -42,9 +42,9 @@ _PER_NODE = (
 class NodeGpus:
     """Samples the compute node's GPUs, of which only the allocation's are ours."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, probe: GpuProbe | None = None) -> None:
         self._job, self._wanted = record.id, bool(record.spec.options.gpus)
-        self._probe, self._occupancy = GpuProbe(patience=WAKE_TIMEOUT), Occupancy()
+        self._probe, self._occupancy = probe or GpuProbe(patience=WAKE_TIMEOUT), Occupancy()
         self._holder: GpuHolder | None = None
         self.report = GpuReport(0)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -16,6 +17,7 @@ from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.probes.gpus import GpuProbe
 from gpudeck.engine.supervisor.attempt import Supervisor
 from gpudeck.engine.supervisor.sleeper import reset_signals
 from gpudeck.engine.targets.slurm.allocation import Allocation, NodeGpus
@@ -52,10 +54,14 @@ def main() -> NoReturn:
 
 
 def run_attempt(
-    deck: DeckFolder, record: Record, slurm_id: str, site: type[Allocation] = Allocation
+    deck: DeckFolder,
+    record: Record,
+    slurm_id: str,
+    site: Callable[[DeckFolder, Record, NodeGpus], Allocation] = Allocation,
+    probe: GpuProbe | None = None,
 ) -> tuple[Record, Status | None]:
     """Run the next attempt of a ready job in this process, and return it with its result."""
-    node = NodeGpus(record)
+    node = NodeGpus(record, probe)
     record = transitions.start(record, node.attempt(len(record.attempts) + 1, slurm_id))
     folder = AttemptFolder.latest(deck, record)
     folder.create()

@@ -23,6 +23,7 @@ from gpudeck.engine.targets.base import SubmitContext
 from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables
 from gpudeck.engine.targets.slurm.error_words import is_from_controller
 from gpudeck.engine.targets.slurm.identity import cluster_name
+from gpudeck.engine.targets.slurm.packing.request import for_pack, refuse_unpackable
 from gpudeck.engine.targets.slurm.script import resources, sbatch_environment
 from gpudeck.engine.targets.slurm.user_options import gpus_asked, merged, refuse_conflicts
 
@@ -46,6 +47,8 @@ class SlurmChecker:
     def check(self, spec: Spec, wants_gpu: bool) -> Spec:
         context, options, config = self._context, spec.options, self._config(spec.options)
         environment = context.submitter.environment
+        if options.pack and spec.script:
+            raise UserError("A batch script asks for an allocation of its own. Leave out --pack.")
         _check_limit(context.settings, options)
         refuse_conflicts(options, config, environment, waits=bool(spec.needs))
         if options.gpus is None:
@@ -57,7 +60,9 @@ class SlurmChecker:
         )
         if options.gpu_memory:
             context.warn("Slurm gives whole GPUs, so --gpu-memory only flags a job that uses more.")
-        asked = "sbatch", *resources(options, config, environment)
+        if options.pack:
+            refuse_unpackable(options, config, merged(options, config, environment))
+        asked = "sbatch", options.pack, *resources(options, config, environment)
         if warning := context.once(asked, lambda: ask_slurm(options, config, environment)):
             context.warn(warning)
         self._cluster = context.once(
@@ -127,6 +132,7 @@ def ask_slurm(
 ) -> str | None:
     """Try a job with `sbatch --test-only`. Raise a refusal, or return a warning if unsure."""
     asked = merged(options, config, environment)
+    asked = for_pack(asked, options, options.pack) if options.pack else asked
     command, variables = ["sbatch", *map(str, asked)], sbatch_environment(environment, asked)
     try:
         script, cwd = "#!/bin/sh\ntrue\n", options.cwd or "/"

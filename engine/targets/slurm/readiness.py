@@ -43,6 +43,8 @@ def ready_record(deck: DeckFolder, job: int, token: str, slurm_id: str) -> Recor
         for parent in filter(None, (_current(deck, job) for job in need.jobs)):
             # Slurm has seen its submission end, though a killed job cannot write that down.
             over = parent.remote and parent.remote.id == handed.get(str(parent.id), "")
+            if record.spec.options.pack or parent.spec.options.pack:
+                over = False  # Slurm has waited for any end at all
             known = outcome_of(parent.state, parent.reason)
             guess: State = "done" if need.mode == "done" else "failed"
             parents[parent.id] = guess if over and parent.state in STARTED else known

@@ -20,7 +20,7 @@ from gpudeck.engine.settings.targets import SlurmConfig, target_config
 from gpudeck.engine.store.queries import FOR_CLUSTER, in_ids
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.attempts import pass_on_requests
-from gpudeck.engine.targets.slurm import tracking
+from gpudeck.engine.targets.slurm import pack_upkeep, tracking
 from gpudeck.engine.targets.slurm.messages import (
     FieldChange,
     JobUpdate,
@@ -186,8 +186,14 @@ class SlurmRunner(DaemonStep):
             if not remote.withdrawn and is_outdated(record, config, self._records):
                 record = record._replace(remote=remote._replace(withdrawn=True))
                 this.store.save(record)
+            if remote.packed:
+                continue
             if remote.id and remote.id not in busy and (change := change_for(record, nice)):
                 wanted.setdefault(change, []).append(remote.id)
+        self._refresh(this.store)
+        for slurm_id, change in pack_upkeep.look_after(this.store, self._records.values(), nice):
+            if slurm_id not in busy:
+                wanted.setdefault(change, []).append(slurm_id)
         if not self._worker.cluster.problem:
             for change, ids in wanted.items():
                 self._send(this, JobUpdate(change, tuple(ids)).request(), hurry=True)
@@ -233,6 +239,8 @@ class SlurmRunner(DaemonStep):
                 reasons[job] = f"being sent to Slurm{f', which said: {error}' if error else ''}"
             elif pending:
                 reasons[job] = f"in Slurm: after {job_list(pending)}"
+            elif remote.packed and seen and seen.state == "RUNNING":
+                reasons[job] = f"waiting for a slot in allocation {remote.id}"
             else:
                 reasons[job] = pending_reason(seen, this.store.now) if seen else "in Slurm"
         changed = {job: why for job, why in reasons.items() if self._records[job].reason != why}

@@ -68,12 +68,18 @@ def sbatch_environment(environment: Mapping[str, str], asked: Sequence[Flag]) ->
     return {k: v for k, v in for_submitting(environment).items() if k not in overruled}
 
 
-def batch_script(deck: DeckFolder, config: SlurmConfig, token: str, jobs: Sequence[int]) -> str:
+def batch_script(
+    deck: DeckFolder,
+    config: SlurmConfig,
+    token: str,
+    jobs: Sequence[int],
+    module: str = BATCH_MODULE,
+) -> str:
     """Return the script that runs the set-up lines and then the supervisor.
 
     No text of the job's is in it: the supervisor reads that from the job's folder.
     """
-    entry = module_command(BATCH_MODULE, deck.path, token, *map(str, jobs))
+    entry = module_command(module, deck.path, token, *map(str, jobs))
     lines = ["#!/bin/bash", "trap : USR1 USR2", *setup_lines(config), f"exec {shlex.join(entry)}"]
     return "\n".join([*lines, ""])
 

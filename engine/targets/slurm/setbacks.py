@@ -21,7 +21,8 @@ class Setbacks:
     def note(self, jobs: Sequence[Record], error: SlurmError, until: float) -> bool:
         """Note why an sbatch of these jobs failed. Return True if a smaller array may pass."""
         message, place = str(error), _destination(jobs[0])
-        if len(jobs) > 1 and (is_full(message) or "job array specification" in message):
+        is_array = len(jobs) > 1 and not jobs[0].spec.options.pack
+        if is_array and (is_full(message) or "job array specification" in message):
             self._array_limits[place] = min(self.array_limit(jobs[0]), len(jobs) // 2)
             return True
         if not error.final:

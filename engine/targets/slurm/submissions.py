@@ -22,6 +22,9 @@ from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.slurm import script, tracking
 from gpudeck.engine.targets.slurm.error_words import did_nothing
 from gpudeck.engine.targets.slurm.messages import SbatchCall, SlurmReply, SlurmRequest
+from gpudeck.engine.targets.slurm.packing.grouping import in_turn
+from gpudeck.engine.targets.slurm.packing.request import LEADER_MODULE, for_pack
+from gpudeck.engine.targets.slurm.packing.tickets import Tickets
 from gpudeck.engine.targets.slurm.to_submit import Batch, submission_digest
 from gpudeck.engine.targets.slurm.user_options import merged
 
@@ -34,27 +37,34 @@ def sbatch_request(
 ) -> SlurmRequest:
     """Mark the jobs with a new token, and return their sbatch. Send it only after the commit."""
     deck, spec = store.deck, batch.jobs[0].spec
-    token, tasks = os.urandom(8).hex(), len(batch.jobs)
+    token, packed = os.urandom(8).hex(), bool(spec.options.pack)
+    tasks = 1 if packed else len(batch.jobs)
     try:
         submitter = ShellEnvironment.load(deck, spec.submitter or "")
     except UserError:  # the supervisor will say so, in the job's log
         submitter = ShellEnvironment(dict(own_environment), 0o077)
     asked = merged(spec.options, config, submitter.environment)
+    text = script.batch_script(deck, config, token, [record.id for record in batch.jobs])
+    if packed:
+        Tickets(deck, token).create(in_turn(batch.jobs))
+        asked = for_pack(asked, spec.options, len(batch.jobs))
+        text = script.batch_script(deck, config, token, (), LEADER_MODULE)
     given = last_values(asked)
-    remote = ClusterSubmission(token, store.now, "", parents=batch.parents)
+    remote = ClusterSubmission(token, store.now, "", packed=packed)
     remote = _with_users_wishes(remote, given, batch.nice)
     for task, record in enumerate(batch.jobs):
-        own = remote._replace(shape=submission_digest(record, config))
+        parents = {p: batch.parents[p] for p in map(str, record.spec.parents) if p in batch.parents}
+        own = remote._replace(shape=submission_digest(record, config), parents=parents)
         store.save(record._replace(remote=own._replace(task=task if tasks > 1 else None)))
     asked += [Flag("nice", str(remote.nice))] if batch.nice else []
     if batch.dependency:
         both = ",".join(filter(None, (given.get("dependency"), batch.dependency)))
         asked = [Flag("kill-on-invalid-dep", "yes"), *asked, Flag("dependency", both)]
-    name = (spec.sweep if tasks > 1 else spec.options.name) or "job"
+    name = (len(batch.jobs) > 1 and spec.sweep) or spec.options.name or "job"
     return SlurmRequest(
         SbatchCall(token, tasks, spec.options.target or ""),
         script.sbatch_command(deck, asked, name, token, tasks),
-        script.batch_script(deck, config, token, [record.id for record in batch.jobs]),
+        text,
         script.sbatch_environment(submitter.environment, asked),
         submitter.umask,
         spec.options.cwd or "/",

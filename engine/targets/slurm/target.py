@@ -83,7 +83,7 @@ class SlurmTarget:
     def cancel_without_daemon(self, record: Record) -> None:
         from gpudeck.engine.targets.slurm.client import SlurmError, call
 
-        if record.remote and record.remote.id:
+        if record.remote and record.remote.id and not record.remote.packed:
             try:
                 call(["scancel", record.remote.id], os.environ)
             except SlurmError as error:

@@ -12,13 +12,14 @@ from gpudeck.engine.jobs.transitions import awaited_outside, job_list
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.settings.targets import SlurmConfig
+from gpudeck.engine.targets.slurm.packing.grouping import after_any, pack_key
 from gpudeck.engine.targets.slurm.script import resources
 
 NICE_STEP = 1000
 
 
 class Batch(NamedTuple):
-    """One call of sbatch: a job, or an array of them."""
+    """One call of sbatch: a job, or an array or a pack of them."""
 
     jobs: list[Record]
     nice: int
@@ -31,7 +32,9 @@ def submission_digest(record: Record, config: SlurmConfig) -> str:
     spec = record.spec
     facts = spec.options.target, resources(spec.options, config), spec.needs, spec.submitter
     # Queued jobs have this stored, so it keeps the name that 0.1.0 had for a dependency.
-    text = ascii(facts).replace(f"{Dependency.__name__}(", "Need(")
+    text = ascii((facts, spec.options.pack) if spec.options.pack else facts).replace(
+        f"{Dependency.__name__}(", "Need("
+    )
     return f"{zlib.crc32(text.encode()):08x}"
 
 
@@ -54,7 +57,10 @@ def plan_submissions(
 
     `states` holds the states of the jobs' parents.
     """
-    load = Counter(record.spec.options.target for record in records.values() if record.remote)
+    sent = {
+        (r.spec.options.target, r.remote.token, r.remote.task) for r in records.values() if r.remote
+    }
+    load = Counter(target for target, *_ in sent)
     nice = nice_values(records)
     arrays: dict[object, Batch] = {}
     batches, reasons = [], {}
@@ -76,6 +82,11 @@ def plan_submissions(
             note = "; the daemon on this host must then send it to Slurm" if local else ""
             reasons[record.id] = f"after {job_list(pending)}{note}"
             continue
+        parents = {str(parent): slurm_id for parent, slurm_id in ids.items()}
+        if spec.options.pack and (pack := arrays.get(pack_key(record, config))):
+            pack.jobs.append(record)
+            pack.parents.update(parents)
+            continue
         if config.max_jobs and load[target] >= config.max_jobs:
             reasons[record.id] = (
                 f"'{target}' takes {config.max_jobs} of our jobs at once (max_jobs); "
@@ -83,6 +94,10 @@ def plan_submissions(
             )
             continue
         load[target] += 1
+        if spec.options.pack:
+            batches.append(Batch([record], nice[spec.options.priority], parents, ""))
+            arrays[pack_key(record, config)] = batches[-1]
+            continue
         key = (
             spec.sweep,
             record.submitted_at,
@@ -97,7 +112,11 @@ def plan_submissions(
             for need in spec.needs
             if (handed := [ids[parent] for parent in need.jobs if parent in ids])
         ]
-        parents = {str(parent): slurm_id for parent, slurm_id in ids.items()}
+        if any(records[parent].spec.options.pack for parent in ids):
+            conditions = [after_any(parents)]
         arrays[key] = Batch([record], nice[spec.options.priority], parents, ",".join(conditions))
         batches.append(arrays[key])
+    for index, batch in enumerate(batches):
+        if batch.jobs[0].spec.options.pack:
+            batches[index] = batch._replace(dependency=after_any(batch.parents))
     return batches, reasons

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.store.endings import hold_failing_sweep
 from gpudeck.engine.store.store import on_network_file_system
 from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.targets.slurm.packing.tickets import BEGUN_NOTE
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output, output_path
 from gpudeck.engine.targets.slurm.verdicts import (
@@ -58,7 +60,9 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
         return record
     output = batch_output(store.deck, record)
     job = seen or SlurmJob(remote.id, state_from_output(output))
-    if job.state in ("FAILED", "CANCELLED") and over_its_memory(output):
+    if remote.packed and record.state in STARTED:  # how its leader exited says nothing of it
+        job = job._replace(state=job.state.replace("COMPLETED", "FAILED"), exit_code=None)
+    elif not remote.packed and job.state in ("FAILED", "CANCELLED") and over_its_memory(output):
         job = job._replace(state="OUT_OF_MEMORY")
     if record.state in STARTED:
         last = AttemptFolder.latest(store.deck, record).status()
@@ -86,7 +90,7 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
         stopped = transitions.stop(detach(store, record), "cancel", store.now)
         return store.save(stopped._replace(reason="cancelled in Slurm, from outside gpudeck"))
     ran = bool(record.attempts) and record.attempt.remote_id == remote.id
-    if ran or DECLINED_NOTE in output or job.state == "PREEMPTED":
+    if ran or DECLINED_NOTE in output or BEGUN_NOTE in output or job.state == "PREEMPTED":
         return store.save(detach(store, record))  # it is still to run, so it is submitted again
     # The batch script ended before our supervisor began, as when a set-up line fails.
     evidence = output.strip().rpartition("\n")[2] or f"Slurm says {job.state}."
@@ -144,8 +148,9 @@ def detach(store: Transaction, record: Record) -> Record:
     """Return the record without its submission, and move the batch output to the job's folder."""
     if record.remote is not None:
         path = output_path(store.deck, record.remote.token, record.remote.task)
+        keep = os.link if record.remote.packed else shutil.move  # other points still need it
         with suppress(OSError):
-            shutil.move(path, f"{store.deck.jobs}/{record.id}/slurm-{record.remote.id}.out")
+            keep(path, f"{store.deck.jobs}/{record.id}/slurm-{record.remote.id}.out")
     return record._replace(remote=None)
 
 

@@ -7,13 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from gpudeck.common.errors import UserError
+from gpudeck.engine import wake
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.record import OUTSIDE, Record
 from gpudeck.engine.lookup.job_ref import Ref, Refs, flatten_refs, ids_written_out
 from gpudeck.engine.lookup.selection import JobFinder
-from gpudeck.engine.lookup.visits import visit
+from gpudeck.engine.lookup.visits import cluster_jobs, is_on_our_cluster, shared_decks, visit
 from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.store.queries import Reader, waiting_for
 from gpudeck.engine.store.sharing.change_log import is_shared
+from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.job_source import FoundJob
 
 Shown = TypeVar("Shown", Job, JobRow)
@@ -66,3 +70,26 @@ def _visit(
     except UserError as error:
         error.args = (with_host(str(error)),)
         raise
+
+
+def wait_again_for(context: DeckContext, retried: Sequence[Job]) -> None:
+    """Have the jobs of other decks that these had blocked wait for them once more."""
+    own = context.folder
+    refs = {f"{job.host or own.host}:{job.id}" for job in retried}
+
+    def waiters(store: Reader) -> list[Record]:
+        return [r for r in store.records(waiting_for([OUTSIDE])) if refs & r.outside.keys()]
+
+    def forget_ends(store: Transaction) -> None:
+        for record in waiters(store):
+            ends = {ref: end for ref, end in record.outside.items() if ref not in refs}
+            store.save(record._replace(outside=ends, ready=False))
+
+    if context.store.read(waiters):
+        context.store.write(forget_ends)
+        wake.ensure_daemon(own)
+    for deck in shared_decks(own):
+        if cluster_jobs(deck, waiters) and is_on_our_cluster(deck):
+            with visit(deck, context.warn) as theirs:
+                theirs.store.write(forget_ends)
+                wake.ensure_daemon(deck)

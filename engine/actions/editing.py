@@ -44,6 +44,18 @@ def changed_draft(
     )
 
 
+def seen_from_elsewhere(spec: Spec, host: str) -> Spec:
+    """Return the spec of another host's job with its parents named as `host:id`, not by our ids."""
+    if any(need.mode == "best" for need in spec.needs):
+        raise UserError(f"It takes the best point of a sweep of {host}. Submit its file again.")
+
+    def refs(mode: str) -> tuple[str, ...]:
+        return tuple(f"{host}:{j}" for need in spec.needs if need.mode == mode for j in need.jobs)
+
+    after, after_any = spec.options.after + refs("done"), spec.options.after_any + refs("ended")
+    return spec._replace(needs=(), options=spec.options.replace(after=after, after_any=after_any))
+
+
 def prepare_edit(
     new_intake: Callable[[ShellEnvironment], Intake],
     deck: DeckFolder,

@@ -9,7 +9,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import integer
 from gpudeck.engine import wake
 from gpudeck.engine.actions import control
-from gpudeck.engine.actions.across_hosts import Shown, in_each_deck
+from gpudeck.engine.actions.across_hosts import Shown, in_each_deck, wait_again_for
 from gpudeck.engine.actions.outside_actions import act_outside
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values, transitions
@@ -64,7 +64,9 @@ class JobActions:
 
     def retry(self, jobs: Sequence[Refs], fresh: bool) -> list[Job]:
         fresh = api_values.switch("fresh", fresh)
-        return self._anywhere(jobs, lambda deck, named: deck._retry(named, fresh))
+        retried = self._anywhere(jobs, lambda deck, named: deck._retry(named, fresh))
+        wait_again_for(self._context, retried)
+        return retried
 
     def _retry(self, jobs: Sequence[Ref], fresh: bool) -> list[Job]:
         from gpudeck.engine.actions.editing import prepare_fresh_retry
@@ -100,11 +102,15 @@ class JobActions:
         )
 
     def copy(self, job: Ref, command: Command | None, changes: Mapping[str, Any]) -> Job:
-        from gpudeck.engine.actions.editing import changed_draft
+        from gpudeck.engine.actions.editing import changed_draft, seen_from_elsewhere
 
         command = api_values.optional("command", api_values.command, command)
         changes = api_values.keywords("options", changes)
-        draft = changed_draft(self._find.one(job).record.spec, command, changes)
+        found = self._find.one(job)
+        spec = (
+            seen_from_elsewhere(found.record.spec, found.host) if found.host else found.record.spec
+        )
+        draft = changed_draft(spec, command, changes)
         return self._listing.job(self._queuing().queue([draft._replace(key=None, sweep=None)])[0])
 
     def remove(self, jobs: Sequence[Refs]) -> list[Job]:

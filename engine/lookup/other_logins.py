@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.other_hosts import OtherHost
-from gpudeck.engine.lookup.visits import cluster_jobs, shared_decks
-from gpudeck.engine.store.queries import Reader, in_ids
+from gpudeck.engine.lookup.visits import cluster_jobs, shared_decks, stand_in_if_needed
+from gpudeck.engine.model.state import Outcome, outcome_of
+from gpudeck.engine.store.queries import NOT_REPLACED, UNFINISHED, Reader, in_ids
 from gpudeck.engine.targets.job_source import FoundJob
 
 
@@ -31,6 +32,15 @@ def on_other_logins(own: DeckFolder, choose: Callable[[Reader], list[int]]) -> l
         for deck in decks
         for record in cluster_jobs(deck, chosen)
     ]
+
+
+def outcomes_on_other_logins(own: DeckFolder, since: float) -> Iterator[Outcome]:
+    """Yield the state of each cluster job elsewhere that had not ended by then, nor is replaced."""
+    where = f"{UNFINISHED} OR (ended_at > ? AND (state = 'done' OR {NOT_REPLACED}))"
+    for deck in shared_decks(own):
+        stand_in_if_needed(deck)
+        for record in cluster_jobs(deck, lambda store: store.records(where, since)):
+            yield outcome_of(record.state, record.reason)
 
 
 def of_newest_host(jobs: list[FoundJob]) -> list[FoundJob]:

@@ -13,6 +13,7 @@ from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.model.state import STARTED, WAITING, outcome_of
+from gpudeck.engine.store.sharing.change_log import is_shared
 from gpudeck.engine.targets.table import target_named
 
 MOST_PARENTS = 16  # the most parents worth reading over NFS to learn whether a job is blocked
@@ -32,7 +33,8 @@ def with_inferred_state(deck: DeckFolder, record: Record) -> Record:
         if result := folder.result():
             result = target_named(record.spec.options.target).reconcile(deck, record, result)
             record = transitions.conclude(record, result)
-        elif time.time() - heard > SILENCE:
+        # Of a shared deck's cluster job, some daemon asks the cluster, which may have suspended it.
+        elif time.time() - heard > SILENCE and not (record.remote and is_shared(deck)):
             silent = format_duration((time.time() - heard) // SILENCE * SILENCE)
             reason = f"no word from it for {silent}; is {deck.host} down?"
             return record._replace(state="lost", reason=reason, ended_at=heard)

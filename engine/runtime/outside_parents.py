@@ -15,7 +15,7 @@ from gpudeck.engine.jobs.record import OUTSIDE, Record
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.jobs.transitions import awaited_outside
 from gpudeck.engine.lookup.sources import job_sources
-from gpudeck.engine.model.state import ENDED, State
+from gpudeck.engine.model.state import ENDED, State, outcome_of
 from gpudeck.engine.store.queries import waiting_for
 
 INTERVAL = 1.0
@@ -73,11 +73,17 @@ def _outcome(deck: DeckFolder, ref: str, waiter: Record) -> State | None:
     The source is asked as the waiter's own shell would ask it, and seldom once the wait is long.
     """
     name, _, label = ref.rpartition(":")
+    if deck.visitor and name == "pid":  # a process of the deck's own host, which we cannot see
+        return None
     if (source := job_sources(deck).get(name)) is None:
         return "lost"
     environment = ShellEnvironment.load(deck, waiter.spec.submitter or "").environment
     source.look(max(2.0, (time.time() - waiter.submitted_at) / 4), [label], environment)
-    states = {record.state for record in source.records_named(label)}
+    states = {_end_of(record) for record in source.records_named(label)}
     if states - ENDED or (not states and source.problem()):
         return None
     return min(states - {"done"}, default="done") if states else "lost"
+
+
+def _end_of(record: Record) -> State:
+    return "failed" if outcome_of(record.state, record.reason) == "diverged" else record.state

@@ -47,6 +47,8 @@ class Upstream:
     ) -> tuple[tuple[int, ...], tuple[str, ...]]:
         here, outside = [], []
         for ref in map(JobRef.parse, refs):
+            if (visitor := self._store.deck.visitor) and ref.ids and not ref.source:
+                ref = JobRef.parse(f"{visitor}:{ref.text}")  # a bare id is of the user's own host
             own, elsewhere = self._finder.by_source([ref.text])
             here += own
             if not (elsewhere and (source := elsewhere[0].source)):

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Sequence
 
 from gpudeck.common.errors import UserError
-from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.probes.joining import Visit
+from gpudeck.engine.targets.job_source import FoundJob
 from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables
 from gpudeck.engine.targets.slurm.queries import SlurmJob
@@ -21,8 +22,9 @@ PATIENCE = 10  # seconds to wait for the step to be granted
 _NOT_OURS = ("SLURM_", "SLURMD_", "SRUN_", "CUDA_VISIBLE_DEVICES")
 
 
-def allocation_of(record: Record) -> SlurmJob:
-    """Ask Slurm for the number and the first node of a job that runs."""
+def allocation_of(found: FoundJob) -> SlurmJob:
+    """Ask Slurm for the number and the first node of a job that runs. A packed one has its own."""
+    record = found.record
     name = (record.attempt.remote_id or "").partition(".")[0]
     try:
         answer = call([*queries.squeue_command(), f"--jobs={name}"], os.environ, timeout=20)
@@ -32,6 +34,9 @@ def allocation_of(record: Record) -> SlurmJob:
     job = next((job for job in jobs if name in (job.id, str(job.number))), None)
     if job is None or job.state != "RUNNING":
         raise UserError(f"Slurm's job {name} is {job.state.lower() if job else 'over'}.")
+    if record.remote and record.remote.packed:
+        node = read_json(AttemptFolder.latest(found.deck, record).file("node"))
+        return job._replace(host=node["host"]) if node else job
     return job
 
 

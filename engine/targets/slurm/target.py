@@ -111,12 +111,12 @@ class SlurmTarget:
     def attach(self, job: FoundJob, command: Sequence[str]) -> Visit:
         from gpudeck.engine.targets.slurm.steps import allocation_of, attach
 
-        return attach(allocation_of(job.record), job.record.attempt.token, command)
+        return attach(allocation_of(job), job.record.attempt.token, command)
 
     def run_inside(self, job: FoundJob, command: Sequence[str], timeout: float) -> str:
         from gpudeck.engine.targets.slurm.steps import allocation_of, run_inside
 
-        return run_inside(allocation_of(job.record), command, timeout)
+        return run_inside(allocation_of(job), command, timeout)
 
     def accounted(self, remote_ids: Sequence[str]) -> dict[str, Status]:
         """Ask sacct, in one call. Where it cannot answer, nothing is known."""

@@ -82,6 +82,22 @@ def test_a_file_submitted_again_runs_only_what_failed(slurm, deck, login1):
     assert login1.run("true", hold=True).id == 4
 
 
+def test_a_job_after_another_nodes_job_follows_it_through_a_retry(slurm, deck, login1):
+    parent = login1.run("test -e mended && echo 1 >> ran")
+    wake.stop_daemon(login1.folder)
+    child = deck.run("echo 2 >> ran", after="login1:1")
+    assert "login1:1 failed" in in_state(deck, child, "blocked").reason
+    assert gpudeck("status").stdout == "1 blocked 1 failed\n"
+    sibling = login1.run("true", after=parent, hold=True)
+    assert list(deck.copy(f"login1:{sibling.id}").options["after"]) == ["login1:1"]
+    (edited,) = deck.edit(f"login1:{sibling.id}", after=child.id)
+    assert list(edited.options["after"]) == [f"{deck.host}:1"]
+    Path("mended").touch()
+    deck.retry("login1:1")
+    in_state(deck, child, "done")
+    assert Path("ran").read_text() == "1\n2\n"
+
+
 def test_a_node_of_another_cluster_that_shares_the_home_changes_nothing(slurm, deck, login1):
     job = login1.run("true", sbatch="--begin=now+600")
     number = wait_until(lambda: login1.job(job).remote_id)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpudeck.common.units import format_duration, format_size, plural
 from gpudeck.engine.model.job import Attempt, Job, JobRow
 from gpudeck.engine.model.run import CAUSE_WORDS
-from gpudeck.engine.model.warning import warning_words
+from gpudeck.engine.model.warning import NOT_WATCHED, warning_words
 from gpudeck.widgets.drawing.sections import Field, draw_sections
 from gpudeck.widgets.drawing.text import Line, fit, format_clock, format_metric, join
 from gpudeck.widgets.panel import Panel
@@ -75,6 +75,7 @@ def _summary(job: Job, now: float) -> Iterator[Field]:
     if progress:
         eta = progress.eta and not job.ended and f"{format_duration(progress.eta)} to go"
         yield "progress", _listed(steps(progress), progress.stage, eta)
+    yield "hangs", NOT_WATCHED if job.has_counter is False else None
     yield "group", _listed(job.group, job.sweep and f"sweep {job.sweep}")
     yield (
         "asks for",

@@ -114,7 +114,8 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
         },
         result=summary.result,
         simulated=bool(attempt and attempt.simulated),
-        warnings=status.warnings,
+        warnings=status.warnings if live else (),
+        has_counter=status.counting if live else None,
         managed=found.managed,
         usage=consumption(record, tallies(found, status if attempt else None), time.time()),
     )

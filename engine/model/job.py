@@ -123,6 +123,7 @@ class Job(NamedTuple):
     warnings: tuple[JobWarning, ...] = ()
     managed: bool = True  # gpudeck started it
     usage: Consumption = Consumption()
+    has_counter: bool | None = None  # while it runs: its steps were seen to rise, so hangs show
 
     @property
     def ref(self) -> str:

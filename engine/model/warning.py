@@ -15,6 +15,7 @@ WARNING_WORDS = {
     "loss_spike": "loss spike",
     "slowdown": "slowdown",
 }
+NOT_WATCHED = "not watched for, as no step counter has been seen to rise"
 
 
 class JobWarning(NamedTuple):

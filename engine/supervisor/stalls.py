@@ -13,7 +13,7 @@ from gpudeck.engine.model.run import Diagnosis, Progress
 from gpudeck.engine.model.stack import Stack, StackGroup, grouped
 from gpudeck.engine.supervisor.watches.steps import Steps
 
-NO_COUNTER = "no step counter has been seen to rise, so --hang-timeout does not guard it"
+NO_COUNTER = "no step counter yet, so --hang-timeout cannot guard it"
 _MOST_PLACES = 3
 
 

@@ -17,6 +17,7 @@ from gpudeck.console.cli.run_summary import Line, metrics_text, print_lines, run
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.options import option_text
+from gpudeck.engine.model.warning import NOT_WATCHED
 
 
 def show(arguments: Arguments) -> int:
@@ -47,6 +48,7 @@ def _lines(job: Job, scores: str) -> Iterator[Line]:
     yield "State", (state, STATE_STYLES.get(job.state))
     for warning in job.warnings:
         yield "Warning", (warning.text, "yellow")
+    yield "Hangs", NOT_WATCHED if job.has_counter is False else None
     yield "Command", job.command_line
     yield "Folder", job.cwd
     yield "Output", job.output

@@ -22,7 +22,9 @@ class HungWatch:
         steps, progress = moment.steps, moment.summary.progress
         if not (steps.counting and progress):
             return
-        is_idle = moment.idle >= self._least * _WHEN_IDLE
+        # The CPU time of srun's tasks is out of sight, and a wait for a disk may be a long save.
+        may_work = any(each.name == "srun" or each.state == "D" for each in moment.members)
+        is_idle = moment.idle >= self._least * _WHEN_IDLE and not may_work
         least = self._least * (_WHEN_IDLE if is_idle else 1)
         if steps.overdue > max(least, _FAR_LONGER * steps.longest_pause):
             still = format_duration(steps.still // 60 * 60 or least)  # so that it changes seldom

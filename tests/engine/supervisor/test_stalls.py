@@ -106,6 +106,8 @@ def test_what_is_no_hang_outlasts_a_job_that_hung_later(deck):
     hung = deck.run([sys.executable, "-c", STEPS + "steps()\n" + UNTIL_GO], hang_timeout=3)
     assert deck.wait(hung)[0].reason == "stalled"
     reason_with(deck, jobs["no counter"], "no step counter")
+    assert "no step counter" in gpudeck("show", jobs["first step"].id).stdout.split("Hangs")[1]
+    assert deck.job(jobs["saving"]).has_counter
     Path("go").touch()
     states = {name: deck.wait(job)[0].state for name, job in jobs.items()}
     assert states == dict.fromkeys(jobs, "done")

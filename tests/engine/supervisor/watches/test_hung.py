@@ -18,6 +18,7 @@ def test_one_that_is_also_idle_is_hung_sooner():
     run = PlayedRun()
     run.play(100)
     assert "hung" in run.play(65, pace=0, idle=lambda now: now - 100)
+    assert run.play(1, pace=0, idle=66, members=[process(name="srun")]) == {}
 
 
 def test_a_run_is_judged_by_its_own_longest_pause():

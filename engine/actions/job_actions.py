@@ -70,6 +70,7 @@ class JobActions:
 
     def _retry(self, jobs: Sequence[Ref], fresh: bool) -> list[Job]:
         from gpudeck.engine.actions.editing import prepare_fresh_retry
+        from gpudeck.engine.batch_scripts.stored import edited_scripts
 
         records = self._find.own(jobs)
         parents = {parent for record in records for parent in record.spec.parents}
@@ -79,6 +80,10 @@ class JobActions:
         successors = self._listing.successors(record.id for record in records)
         change = control.unless_replaced(retry, successors, ids_written_out(jobs))
         retried = self._change(jobs, change)
+        for path in (
+            () if fresh else edited_scripts(self._context.folder, (r.spec for r in records))
+        ):
+            self._warn(f"{path} runs as it was submitted. To run your edit, retry with --fresh.")
         for job in (job.id for job in retried if job.id in successors):
             newer = successors[job]
             self._warn(f"#{job} will overwrite the output of #{newer}, which replaced it.")

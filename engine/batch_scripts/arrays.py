@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from itertools import pairwise
 
 from gpudeck.engine.batch_scripts.directives import Directives
 from gpudeck.engine.model.batch_script import ArrayTask
@@ -32,8 +31,7 @@ def array_tasks(directives: Directives, most: int) -> list[ArrayTask]:
             advice = "Raise max_jobs in the settings if you mean it."
             raise directives.error("array", f"has more than {most:,} tasks. {advice}")
     ordered = sorted(ids)
-    gaps = {later - earlier for earlier, later in pairwise(ordered)}
-    step = gaps.pop() if len(gaps) == 1 else 1
+    step = int(found[1]) if (found := re.search(r":(\d+)", spans)) else 1  # as Slurm has it
     at_once = int(limit.rstrip("]") or 0) or None
     return [ArrayTask(task, len(ids), ordered[0], ordered[-1], step, at_once) for task in ordered]
 

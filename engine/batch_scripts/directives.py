@@ -36,7 +36,7 @@ class Directives:
     ) -> None:
         self.path, self.text = path, text
         self.lines, self.is_heterogeneous = _in_script(path, text)
-        self.extra = extra_flags(extra)
+        self.extra = _extra(extra)
         self.flags: list[Flag] = []
         for source in (self.lines, list(_from_variables(environment)), self.extra):
             for group in _EXCLUDING:
@@ -140,7 +140,7 @@ def _from_variables(environment: Mapping[str, str]) -> Iterator[Flag]:
             yield Flag(name, None)
 
 
-def extra_flags(options: Sequence[str]) -> list[Flag]:
+def _extra(options: Sequence[str]) -> list[Flag]:
     """Read the values of the job option `sbatch`."""
     words = [w for o in options for w in split(o if o.startswith("-") else f"--{o}", key="sbatch")]
     try:

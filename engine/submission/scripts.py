@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import UserError
@@ -12,12 +13,12 @@ from gpudeck.engine.batch_scripts import files
 from gpudeck.engine.batch_scripts.arrays import array_tasks
 from gpudeck.engine.batch_scripts.directives import Directives, unread_lines
 from gpudeck.engine.batch_scripts.request import node_request
-from gpudeck.engine.jobs.record import LOCAL, is_local
 from gpudeck.engine.model.batch_script import BatchScript
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission import runnable
 from gpudeck.engine.submission.script_commands import script_words
+from gpudeck.engine.submission.target_choice import default_target
 from gpudeck.engine.targets.table import TARGETS, target_named
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class Scripts:
             values.get("name") if not (script.path or draft.sweep or draft.key) else script.job_name
         )
         script = script._replace(path=path, folder=folder, job_name=renamed)
-        values.setdefault("target", self._target(values))
+        values["target"] = values.get("target") or self._usual_target
         draft = draft._replace(command=words, script=script, options=given)
         directives = self._directives(draft, values)
         derived = self._parsed(directives, script, values, _derived, values, folder)
@@ -106,17 +107,13 @@ class Scripts:
         draft = draft._replace(script=script._replace(derived=derived), options=options)
         return draft, {**derived, **values}
 
-    def _target(self, values: Mapping[str, Any]) -> str:
-        """Return where a script runs that names no target: wherever sbatch would send it."""
-        context = self._context
-        if not is_local(context.settings.target):
-            return str(context.settings.target)
-
-        def first_that_reads_scripts() -> str:
-            environment = context.submitter.environment
-            return next((n for n, t in TARGETS.items() if t.reads_scripts(environment)), LOCAL)
-
-        return str(context.once("target of scripts", first_that_reads_scripts))
+    @cached_property
+    def _usual_target(self) -> str:
+        """Where a script runs that names no target: wherever sbatch would send it, or here."""
+        settings, environment = self._context.settings, self._context.submitter.environment
+        if settings.runs_locally and any(t.reads_scripts(environment) for t in TARGETS.values()):
+            return default_target({"sbatch": True}, settings, environment)
+        return settings.target
 
     def _directives(self, draft: Draft, values: Mapping[str, Any]) -> Directives:
         context, script = self._context, draft.script

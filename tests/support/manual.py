@@ -54,5 +54,7 @@ def save_project(folder, page):
     (folder / "clips/one.wav").touch()
     for name in ("train.py", "score.py"):
         (folder / name).write_text(SCRIPT)
+    for name in ("job.sbatch", "score.sbatch"):
+        (folder / name).write_text('#!/bin/sh\n#SBATCH --gres=gpu:1\nsrun python train.py "$@"\n')
     (folder / "slurm-4411.out").write_text("step 1 loss 2.5\n")
     shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("runs"))

@@ -25,23 +25,27 @@ from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.paths import news_folder
 from gpudeck.engine.targets.slurm.readiness import Declined, ready_record
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE
+from gpudeck.engine.targets.slurm.script_allocation import ScriptAllocation
 
 DECLINED = 75  # the exit code of an allocation that had nothing to run
 
 
 def main() -> NoReturn:
     deck, token, jobs = DeckFolder(sys.argv[1]), sys.argv[2], sys.argv[3:]
-    task = os.environ.get("SLURM_ARRAY_TASK_ID") if len(jobs) > 1 else None
+    # A script's array has ids of its own, and names each job as TASK=JOB.
+    by_task = dict(job.split("=") if "=" in job else (str(n), job) for n, job in enumerate(jobs))
+    task = os.environ.get("SLURM_ARRAY_TASK_ID") if len(jobs) > 1 or "=" in jobs[0] else None
     slurm_id = os.environ["SLURM_JOB_ID"]
     if task is not None:
         slurm_id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
     try:
-        record = ready_record(deck, int(jobs[int(task or 0)]), token, slurm_id)
+        record = ready_record(deck, int(by_task[task or "0"]), token, slurm_id)
     except Declined as why:
         print(DECLINED_NOTE, why, flush=True)
         sys.exit(DECLINED)
 
-    record, result = run_attempt(deck, record, slurm_id)
+    site = ScriptAllocation if record.spec.script else Allocation
+    record, result = run_attempt(deck, record, slurm_id, site)
     if result is None or result.stopped == "signal":
         sys.exit(1)
     ended = transitions.conclude(record, result)

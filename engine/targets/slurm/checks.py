@@ -50,7 +50,8 @@ class SlurmChecker:
         if options.pack and spec.script:
             raise UserError("A batch script asks for an allocation of its own. Leave out --pack.")
         _check_limit(context.settings, options)
-        refuse_conflicts(options, config, environment, waits=bool(spec.needs))
+        if not spec.script:
+            refuse_conflicts(options, config, environment, waits=bool(spec.needs))
         if options.gpus is None:
             count = gpus_asked(options, config, environment)
             wanted = options.gpu_memory or options.gpu_type or wants_gpu
@@ -63,7 +64,11 @@ class SlurmChecker:
         if options.pack:
             refuse_unpackable(options, config, merged(options, config, environment))
         asked = "sbatch", options.pack, *resources(options, config, environment)
-        if warning := context.once(asked, lambda: ask_slurm(options, config, environment)):
+        if spec.script:
+            from gpudeck.engine.targets.slurm.script_checks import check_script
+
+            check_script(spec, config, context)
+        elif warning := context.once(asked, lambda: ask_slurm(options, config, environment)):
             context.warn(warning)
         self._cluster = context.once(
             "cluster", lambda: cluster_name(context.store.deck, environment)

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from gpudeck.engine.batch_scripts.flags import Flag, last_values
 from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.probes.interpreter import module_command
@@ -72,7 +73,7 @@ def batch_script(
     deck: DeckFolder,
     config: SlurmConfig,
     token: str,
-    jobs: Sequence[int],
+    jobs: Sequence[object],
     module: str = BATCH_MODULE,
 ) -> str:
     """Return the script that runs the set-up lines and then the supervisor.
@@ -107,9 +108,24 @@ def token_of(job: SlurmJob) -> str | None:
 
 
 def batch_output(deck: DeckFolder, record: Record) -> str:
-    """Return the end of what a job's batch script has written."""
-    if remote := record.remote:
-        with suppress(OSError), open(output_path(deck, remote.token, remote.task), "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - (64 << 10)))
-            return file.read().decode(errors="surrogateescape")
+    """Return the end of what a job's batch script, and Slurm about it, have written."""
+    if not (remote := record.remote):
+        return ""
+    output = _end_of(output_path(deck, remote.token, remote.task))
+    if record.spec.script and record.attempts and record.attempt.remote_id == remote.id:
+        output += "".join(f"{line}\n" for line in notices(AttemptFolder.latest(deck, record)))
+    return output
+
+
+def notices(folder: AttemptFolder) -> list[str]:
+    """List what Slurm has said of a user's script in its error file, which others may share."""
+    path, number = read_json(folder.file("error_file")) or ("", "")
+    ours = re.compile(rf"(?:slurmstepd\S*:|\[\S+\]) error: .*(?:JOB |Job |StepId=){number}\b.*")
+    return ours.findall(_end_of(path)) if os.path.isfile(path) else []
+
+
+def _end_of(path: str) -> str:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - (64 << 10)))
+        return file.read().decode(errors="surrogateescape")
     return ""

@@ -32,7 +32,8 @@ class Setbacks:
 
     def array_limit(self, job: Record) -> int:
         """Return the most tasks for an array of jobs like this one."""
-        return self._array_limits.get(_destination(job), ARRAY_LIMIT)
+        task = job.spec.script and job.spec.script.task  # sbatch has agreed to a script's array
+        return self._array_limits.get(_destination(job), task.size if task else ARRAY_LIMIT)
 
     def holding_back(self, job: Record, now: float) -> str | None:
         """Return Slurm's message, if it is too soon to send this job after it."""

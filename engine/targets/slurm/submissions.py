@@ -10,8 +10,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import zip_longest
 
 from gpudeck.common.errors import UserError
+from gpudeck.engine.batch_scripts.arrays import array_text
 from gpudeck.engine.batch_scripts.flags import Flag, last_values
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import ClusterSubmission, Record
@@ -27,6 +29,7 @@ from gpudeck.engine.targets.slurm.packing.request import LEADER_MODULE, for_pack
 from gpudeck.engine.targets.slurm.packing.tickets import Tickets
 from gpudeck.engine.targets.slurm.to_submit import Batch, submission_digest
 from gpudeck.engine.targets.slurm.user_options import merged
+from gpudeck.engine.targets.slurm.user_script import UserScript, task_ids
 
 DOUBT = 30.0  # a controller may act on a request for a while after its sender gave up
 PLAIN_NICE = 100  # what `--nice` means with no value
@@ -43,26 +46,34 @@ def sbatch_request(
         submitter = ShellEnvironment.load(deck, spec.submitter or "")
     except UserError:  # the supervisor will say so, in the job's log
         submitter = ShellEnvironment(dict(own_environment), 0o077)
-    asked = merged(spec.options, config, submitter.environment)
+    users = UserScript(spec, submitter, config) if spec.script and submitter.scripts else None
+    asked = [] if users else merged(spec.options, config, submitter.environment)
     text = script.batch_script(deck, config, token, [record.id for record in batch.jobs])
     if packed:
         Tickets(deck, token).create(in_turn(batch.jobs))
         asked = for_pack(asked, spec.options, len(batch.jobs))
         text = script.batch_script(deck, config, token, (), LEADER_MODULE)
-    given = last_values(asked)
+    given = users.given if users else last_values(asked)
+    indices = task_ids(batch.jobs) if users else list(range(tasks if tasks > 1 else 0))
     remote = ClusterSubmission(token, store.now, "", packed=packed)
     remote = _with_users_wishes(remote, given, batch.nice)
-    for task, record in enumerate(batch.jobs):
+    for task, record in zip_longest(indices, batch.jobs):
         parents = {p: batch.parents[p] for p in map(str, record.spec.parents) if p in batch.parents}
         own = remote._replace(shape=submission_digest(record, config), parents=parents)
-        store.save(record._replace(remote=own._replace(task=task if tasks > 1 else None)))
+        store.save(record._replace(remote=own._replace(task=task)))
     asked += [Flag("nice", str(remote.nice))] if batch.nice else []
     if batch.dependency:
         both = ",".join(filter(None, (given.get("dependency"), batch.dependency)))
         asked = [Flag("kill-on-invalid-dep", "yes"), *asked, Flag("dependency", both)]
+    purpose = SbatchCall(token, tasks, spec.options.target or "")
+    if users:
+        asked += [Flag("array", array_text(indices, batch.at_once))] if indices else []
+        users.make_output_folders(submitter.umask)
+        call = users.command(asked, token), users.supervised(deck, token, batch.jobs)
+        return SlurmRequest(purpose, *call, users.environment, submitter.umask, users.folder)
     name = (len(batch.jobs) > 1 and spec.sweep) or spec.options.name or "job"
     return SlurmRequest(
-        SbatchCall(token, tasks, spec.options.target or ""),
+        purpose,
         script.sbatch_command(deck, asked, name, token, tasks),
         text,
         script.sbatch_environment(submitter.environment, asked),

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from gpudeck.common.units import plural
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.transitions import awaited_outside, job_list
 from gpudeck.engine.model.draft import Dependency
@@ -25,12 +26,16 @@ class Batch(NamedTuple):
     nice: int
     parents: dict[str, str]  # the Slurm id of each job that Slurm is to wait for, by our id
     dependency: str
+    at_once: int | None = None  # the most tasks of a script's array that may run
 
 
 def submission_digest(record: Record, config: SlurmConfig) -> str:
     """Return a checksum that changes when the job would have to be submitted differently."""
     spec = record.spec
+    facts: tuple[object, ...]
     facts = spec.options.target, resources(spec.options, config), spec.needs, spec.submitter
+    if script := spec.script:
+        facts += script.path, script.job_name, script.folder, spec.options.cwd
     # Queued jobs have this stored, so it keeps the name that 0.1.0 had for a dependency.
     text = ascii((facts, spec.options.pack) if spec.options.pack else facts).replace(
         f"{Dependency.__name__}(", "Need("
@@ -61,6 +66,8 @@ def plan_submissions(
         (r.spec.options.target, r.remote.token, r.remote.task) for r in records.values() if r.remote
     }
     load = Counter(target for target, *_ in sent)
+    scripts = (record.spec.script for record in records.values() if record.remote)
+    in_slurm = Counter(script.task.array for script in scripts if script and script.task)
     nice = nice_values(records)
     arrays: dict[object, Batch] = {}
     batches, reasons = [], {}
@@ -93,18 +100,27 @@ def plan_submissions(
                 "the daemon on this host sends the next"
             )
             continue
-        load[target] += 1
         if spec.options.pack:
+            load[target] += 1
             batches.append(Batch([record], nice[spec.options.priority], parents, ""))
             arrays[pack_key(record, config)] = batches[-1]
             continue
+        task = spec.script and spec.script.task
         key = (
-            spec.sweep,
+            (task and task.array) if spec.script else spec.sweep,
             record.submitted_at,
             spec.options.priority,
             submission_digest(record, config),
         )
-        if spec.sweep and key in arrays and len(arrays[key].jobs) < array_limit(record):
+        joins = key[0] and key in arrays and len(arrays[key].jobs) < array_limit(record)
+        # Slurm keeps `%N` within one sbatch, so a later part gets what the earlier ones leave.
+        at_once = task.limit - in_slurm[task.array] if task and task.limit else None
+        if not joins and task and task.limit and (at_once or 0) <= 0:
+            reasons[record.id] = f"its array runs {plural(task.limit, 'task')} at a time"
+            continue
+        load[target] += 1
+        in_slurm[task.array if task else ""] += 1
+        if joins:
             arrays[key].jobs.append(record)
             continue
         conditions = [
@@ -114,7 +130,9 @@ def plan_submissions(
         ]
         if any(records[parent].spec.options.pack for parent in ids):
             conditions = [after_any(parents)]
-        arrays[key] = Batch([record], nice[spec.options.priority], parents, ",".join(conditions))
+        arrays[key] = Batch(
+            [record], nice[spec.options.priority], parents, ",".join(conditions), at_once
+        )
         batches.append(arrays[key])
     for index, batch in enumerate(batches):
         if batch.jobs[0].spec.options.pack:

@@ -95,6 +95,10 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
     # The batch script ended before our supervisor began, as when a set-up line fails.
     evidence = output.strip().rpartition("\n")[2] or f"Slurm says {job.state}."
     advice = "Check the target's `setup` lines, and that the nodes can see this Python and home."
+    if record.spec.script and not os.path.exists(
+        output_path(store.deck, remote.token, remote.task)
+    ):
+        advice = "Check that the node can open the script's --output, --error and --input files."
     result = verdict(record, Status(store.now), job, store.now)
     return fail_unstarted(store, record, result, Diagnosis("exception", evidence, None, advice))
 

@@ -67,7 +67,7 @@ _GPU = re.compile(r"(gres[:/])?gpu([:=]|$)")
 
 def merged(options: JobOptions, config: SlurmConfig, environment: Mapping[str, str]) -> list[Flag]:
     """Return the options that a job and its target give to sbatch, each subject once."""
-    usual, own = _defaults(config, environment), _read_all(options.sbatch)
+    usual, own = _defaults(config, environment), read_all(options.sbatch)
     stronger = _job_flags(options)
     # The count may have come from the defaults, which can say more, such as the GPUs' type.
     as_usual = not options.gpu_type and _gpus_per_node(usual, options.nodes) == options.gpus
@@ -85,7 +85,7 @@ def gpus_asked(
     options: JobOptions, config: SlurmConfig, environment: Mapping[str, str]
 ) -> int | None:
     """Return the GPUs per node that are asked for in Slurm's words, if any are."""
-    flags = _over(_defaults(config, environment), _read_all(options.sbatch))
+    flags = _over(_defaults(config, environment), read_all(options.sbatch))
     return _gpus_per_node(flags, options.nodes)
 
 
@@ -104,7 +104,7 @@ def refuse_conflicts(
             if waits and flag.name == "dependency" and "?" in (flag.value or ""):
                 problem = f"{whose}{flag} cannot be joined with --after, as it has a `?`."
                 raise UserError(problem, key="sbatch")
-    own = _read_all(options.sbatch)
+    own = read_all(options.sbatch)
     ours = {flag.name: _OUR_NAMES.get(flag.name, flag.name) for flag in _job_flags(options)}
     if options.gpu_type:
         ours["gpus"] = "gpu-type"
@@ -133,7 +133,7 @@ def _defaults(config: SlurmConfig, environment: Mapping[str, str]) -> list[Flag]
         constraint=config.constraint,
         time=config.time and math.ceil(config.time / 60),
     )
-    return _over(variables + keys, _read_all(config.sbatch))
+    return _over(variables + keys, read_all(config.sbatch))
 
 
 def _job_flags(options: JobOptions) -> list[Flag]:
@@ -197,7 +197,7 @@ def _parts(flag: Flag) -> list[Flag]:
     return [Flag("gres", item) for item in _items(flag)] if flag.name == "gres" else [flag]
 
 
-def _read_all(texts: Sequence[str]) -> list[Flag]:
+def read_all(texts: Sequence[str]) -> list[Flag]:
     """Read these options. The settings may have changed, so a bad one is left to sbatch."""
     flags: list[Flag] = []
     for text in texts:

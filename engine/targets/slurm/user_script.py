@@ -7,22 +7,23 @@ starts, which runs the whole script. Slurm opens the script's output files, as i
 from __future__ import annotations
 
 import math
+import os
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from gpudeck.engine.batch_scripts import request
-from gpudeck.engine.batch_scripts.arrays import array_text
 from gpudeck.engine.batch_scripts.directives import (
     GPU_FLAGS,
     MEMORY_FLAGS,
     Directives,
     directive,
-    extra_flags,
     header_length,
     variable_for,
 )
-from gpudeck.engine.batch_scripts.flags import Flag
+from gpudeck.engine.batch_scripts.file_names import output_patterns
+from gpudeck.engine.batch_scripts.flags import Flag, last_values
 from gpudeck.engine.batch_scripts.stored import chosen_options, directives_of
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record, Spec
@@ -30,6 +31,7 @@ from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm import script
 from gpudeck.engine.targets.slurm.client import for_submitting
+from gpudeck.engine.targets.slurm.user_options import read_all
 
 OUTPUT, ERROR = 8, 9  # where the supervisor finds the files that Slurm opened
 # The first two would keep sbatch from giving us the job's id, and a held job waits in the deck.
@@ -51,7 +53,7 @@ class UserScript:
         flags += _overrides(chosen, spec, directives, config)
         flags += [Flag("job-name", spec.script.job_name or directives.job_name)]
         flags += [Flag("chdir", spec.options.cwd)]
-        self.options = [f"-{f.name}{f.value or ''}" if len(f.name) == 1 else str(f) for f in flags]
+        self.flags = flags
         self._lines = _without(directives, dropped)
         unset = set(map(variable_for, dropped))
         variables = for_submitting(submitter.environment)
@@ -63,25 +65,23 @@ class UserScript:
         return "\n".join(self._lines)
 
     @property
-    def requeue(self) -> bool:
-        """Whether it starts again when Slurm requeues it, as sbatch's jobs do by default."""
-        return "no-requeue" not in self.directives
+    def given(self) -> dict[str, str]:
+        """Every option's value. Like any job of sbatch's, it is requeued unless it says no."""
+        return {"requeue": "", **last_values([*self.directives.flags, *self.flags])}
 
-    def command(
-        self, token: str, tasks: Sequence[int], limit: int | None, nice: int, dependency: str
-    ) -> list[str]:
-        """Return the sbatch command. What we add to an option of the script's joins its value."""
-        own = self.directives.get
-        comment = f"{own('comment')} {script.COMMENT}{token}".lstrip()
-        command = ["sbatch", *self.options, "--parsable", f"--comment={comment}"]
-        if tasks:
-            command.append(f"--array={array_text(tasks, limit)}")
-        if nice:
-            command.append(f"--nice={nice + (int(own('nice')) if own('nice').isdecimal() else 0)}")
-        if dependency:
-            both = ",".join(filter(None, (own("dependency"), dependency)))
-            command += [f"--dependency={both}", "--kill-on-invalid-dep=yes"]
-        return command
+    def command(self, added: Sequence[Flag], token: str) -> list[str]:
+        """Return the sbatch command, with these options of ours."""
+        comment = f"{self.given.get('comment', '')} {script.COMMENT}{token}".lstrip()
+        ours = [Flag("parsable", None), Flag("comment", comment), *added]
+        return ["sbatch", *map(str, (*self.flags, *ours))]
+
+    def make_output_folders(self, umask: int) -> None:
+        """Make the folders of its output files, without which an older Slurm fails silently."""
+        for pattern in output_patterns(self.directives):
+            if "%" not in (folder := os.path.dirname(pattern)):
+                path = os.path.join(self.given["chdir"], folder)
+                with suppress(OSError):
+                    os.makedirs(path, 0o777 & ~umask, exist_ok=True)
 
     def supervised(self, deck: DeckFolder, token: str, jobs: Sequence[Record]) -> str:
         """Return the batch script that supervises these jobs, which are one or an array's tasks."""
@@ -89,7 +89,7 @@ class UserScript:
         names = [f"{task}={job.id}" for task, job in zip(tasks, jobs, strict=False)]
         stem = shlex.quote(script.output_path(deck, token, None).removesuffix(".out"))
         ours = stem + ('_"$SLURM_ARRAY_TASK_ID".out' if tasks else ".out")
-        body = script.batch_script(deck, self._config, token, names or [jobs[0].id])
+        body = script.batch_script(deck, self._config, token, names or [str(jobs[0].id)])
         shebang, _, rest = body.partition("\n")
         header = self._lines[1 : header_length(self._lines)]
         return "\n".join([shebang, *header, f"exec {OUTPUT}>&1 {ERROR}>&2 >>{ours} 2>&1", rest])
@@ -126,7 +126,7 @@ def _defaults(config: SlurmConfig, directives: Directives, dropped: set[str]) ->
     taken = dropped | {flag.name for flag in directives.flags}
     for group in (MEMORY_FLAGS, GPU_FLAGS, ("requeue", "no-requeue")):
         taken |= set(group) if taken.intersection(group) else set()
-    return [flag for flag in (*flags, *extra_flags(config.sbatch)) if flag.name not in taken]
+    return [flag for flag in (*flags, *read_all(config.sbatch)) if flag.name not in taken]
 
 
 def _overrides(

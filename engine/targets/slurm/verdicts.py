@@ -106,7 +106,8 @@ def verdict(record: Record, last: Status, job: SlurmJob, now: float) -> Status:
         return last._replace(stopped="preempt", note="preempted by Slurm")
     if job.state in ("NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED"):
         return last._replace(lost=True, note=f"its node failed ({job.state})")
-    if job.state == "REQUEUED" and job.reason in ("NODE_FAIL", "FORGOTTEN"):
+    unheard = signalled and record.spec.script  # its error file may be /dev/null
+    if job.state == "REQUEUED" and job.reason in ("NODE_FAIL", "FORGOTTEN") and not unheard:
         if sum(attempt.reason == _NODE_FAILED for attempt in record.attempts) >= NODE_FAILURES:
             return last._replace(lost=True, note="its nodes keep failing")
         return last._replace(stopped="preempt", note=_NODE_FAILED)

@@ -85,6 +85,8 @@ def test_the_text_is_that_of_the_submission_until_a_fresh_retry(deck):
     deck.edit(job, command=["job.sbatch", "x"], retries=1)
     ended(deck, *deck.release(job))
     assert log_of(deck, job) == "old x\n"
+    assert "--fresh" in gpudeck("retry", job.id).stderr
+    ended(deck)
     (job,) = ended(deck, *deck.retry(job, fresh=True))
     assert (log_of(deck, job), job.request.time) == ("new x\n", 420)
 

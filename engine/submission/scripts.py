@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import UserError
@@ -19,7 +18,7 @@ from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission import runnable
 from gpudeck.engine.submission.script_commands import script_words
 from gpudeck.engine.submission.target_choice import default_target
-from gpudeck.engine.targets.table import TARGETS, target_named
+from gpudeck.engine.targets.table import target_named
 
 if TYPE_CHECKING:
     from gpudeck.engine.targets.base import SubmitContext
@@ -96,7 +95,8 @@ class Scripts:
             values.get("name") if not (script.path or draft.sweep or draft.key) else script.job_name
         )
         script = script._replace(path=path, folder=folder, job_name=renamed)
-        values["target"] = values.get("target") or self._usual_target
+        if "target" not in values:  # the script itself is a request in Slurm's words
+            values["target"] = default_target({"sbatch": True}, self._context.settings)
         draft = draft._replace(command=words, script=script, options=given)
         directives = self._directives(draft, values)
         derived = self._parsed(directives, script, values, _derived, values, folder)
@@ -106,14 +106,6 @@ class Scripts:
         options = {**given, "cwd": folder} if "cwd" in given else given
         draft = draft._replace(script=script._replace(derived=derived), options=options)
         return draft, {**derived, **values}
-
-    @cached_property
-    def _usual_target(self) -> str:
-        """Where a script runs that names no target: wherever sbatch would send it, or here."""
-        settings, environment = self._context.settings, self._context.submitter.environment
-        if settings.runs_locally and any(t.reads_scripts(environment) for t in TARGETS.values()):
-            return default_target({"sbatch": True}, settings, environment)
-        return settings.target
 
     def _directives(self, draft: Draft, values: Mapping[str, Any]) -> Directives:
         context, script = self._context, draft.script

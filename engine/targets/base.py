@@ -74,9 +74,6 @@ class Target(Protocol):
     def hint(self, environment: Mapping[str, str]) -> str | None:
         """Tell a user with no GPUs how to run jobs here, if a shell like this one could."""
 
-    def reads_scripts(self, environment: Mapping[str, str]) -> bool:
-        """Say whether `sbatch`, typed in a shell like this one, would send a script here."""
-
     def refusal_of_script(
         self, text: str, folder: str, environment: Mapping[str, str]
     ) -> str | None:

@@ -33,9 +33,6 @@ class LocalTarget:
     def hint(self, environment: Mapping[str, str]) -> None:
         """Return nothing, as jobs run here unless they ask for another place."""
 
-    def reads_scripts(self, environment: Mapping[str, str]) -> bool:
-        return False
-
     def refusal_of_script(
         self, text: str, folder: str, environment: Mapping[str, str]
     ) -> str | None:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from gpudeck.common.errors import UserError
-from gpudeck.engine.jobs.commands import which
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.base import SubmitContext
@@ -17,17 +16,6 @@ from gpudeck.engine.targets.slurm.user_script import UserScript
 
 _PATIENCE = 10.0
 _PBS_ARRAY = re.compile(r"(?m)^#PBS\s+-[tJ]\b")
-
-
-def has_slurm(environment: Mapping[str, str]) -> bool:
-    """Say whether there is an sbatch that is set up for a cluster, which may be down just now."""
-    if which("sbatch", "/", environment) is None:
-        return False
-    try:
-        call(["sbatch", "--version"], environment, timeout=_PATIENCE)
-    except SlurmError as error:
-        return "configuration source" not in str(error)
-    return True
 
 
 def refusal(text: str, folder: str, environment: Mapping[str, str]) -> str | None:

@@ -48,11 +48,6 @@ class SlurmTarget:
         on_login_node = not allocation_id(environment) and has_slurm(environment)
         return SLURM_HINT if on_login_node else None
 
-    def reads_scripts(self, environment: Mapping[str, str]) -> bool:
-        from gpudeck.engine.targets.slurm.script_checks import has_slurm
-
-        return has_slurm(environment)
-
     def refusal_of_script(
         self, text: str, folder: str, environment: Mapping[str, str]
     ) -> str | None:

@@ -24,6 +24,8 @@ def main(argv: list[str]) -> int:
 
     if argv[0] == "--ask":
         return _answer(*argv[1:])
+    if argv[0] == "--try-gpu":
+        return _try_gpu(*argv[1:])
     if argv[0].startswith("--"):
         return _prepare(*argv)
     kind, started = argv[0], time.monotonic()
@@ -61,6 +63,25 @@ def _prepare(request: str, kind: str, details: str) -> int:
             prefetch(json.loads(details))
     except UserError as error:
         print(error, file=sys.stderr)
+        return 2
+    return 0
+
+
+def _try_gpu(how: str) -> int:
+    """Print whether this interpreter's torch can use a GPU. Print nothing if it has no torch."""
+    from importlib.util import find_spec
+
+    from gpudeck.backends.inference.gpu_check import try_gpu
+    from gpudeck.common.errors import UserError
+
+    try:
+        if find_spec("torch"):
+            print("gpudeck:", try_gpu(0 if how == "compute" else None))
+    except UserError as error:
+        print("gpudeck:", error)
+        return 2
+    except RuntimeError as error:
+        print(f"gpudeck: torch in {sys.executable} fails on a GPU:", str(error).split("\n")[0])
         return 2
     return 0
 

@@ -26,6 +26,7 @@ from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.settings.config_file import Settings, settings_path
 from gpudeck.engine.store.store import on_network_file_system
 from gpudeck.engine.submission.backends import require_in
+from gpudeck.engine.targets.local.gpu_doctor import check_driver, check_torch
 from gpudeck.engine.targets.table import TARGETS
 from gpudeck.engine.wake import running_daemon
 
@@ -57,6 +58,7 @@ def run_checks(deck: CheckedDeck) -> list[Finding]:
         "logout": _logout,
         "terminal": _terminal,
         "extras": _extras,
+        "torch": _torch,
         "cluster": _cluster,
     }
     findings = []
@@ -102,18 +104,11 @@ def _daemon(deck: CheckedDeck) -> Iterator[Verdict]:
 
 
 def _driver(deck: CheckedDeck) -> Iterator[Verdict]:
-    report = deck.gpu_report(fresh=True)
-    if report.problem:
-        fix = "Run nvidia-smi for more." if report.broken else "Jobs that need no GPU still run."
-        yield "fault" if report.broken else "warning", report.problem, fix
-        return
-    kind = "simulated GPU" if report.gpus[0].simulated else "GPU"
-    free = sum(gpu.available for gpu in report.gpus)
-    yield "ok", f"{plural(len(report.gpus), kind)}, {free} free; driver {report.driver}", None
-    for gpu in report.gpus:
-        if gpu.error:
-            fix = "No job is put on it. It may need a reset or a reboot; see dmesg."
-            yield "fault", f"GPU {gpu.label} {gpu.error}", fix
+    return check_driver(deck.gpu_report(fresh=True))
+
+
+def _torch(deck: CheckedDeck) -> Iterator[Verdict]:
+    return check_torch(deck.gpu_report(), deck.settings)
 
 
 def _resources(deck: CheckedDeck) -> Iterator[Verdict]:

@@ -19,6 +19,7 @@ from gpudeck.backends.data.tokens import Truncation, batches, encode_and_count
 from gpudeck.backends.eval.harness import Harness
 from gpudeck.backends.eval.options import Options
 from gpudeck.backends.inference import speech
+from gpudeck.backends.inference.gpu_check import require_gpu
 from gpudeck.backends.inference.language_scores import batch_sums, language_scores
 from gpudeck.backends.inference.loading import (
     context_length,
@@ -41,6 +42,7 @@ _ROW = 1024  # the tokens that one place in a batch stands for; a longer example
 def run(options: Options) -> dict[str, Any]:
     """Score the model, and write scores.json if there is an output."""
     options.check_complete()
+    require_gpu()
     inputs = [options.model, *options.dataset]
     with building(options, "eval", inputs=inputs) if options.output else nullcontext() as folder:
         try:

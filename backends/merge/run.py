@@ -23,4 +23,8 @@ def run(options: MergeOptions) -> dict[str, Any]:
     if starting:
         gc.freeze()
         gc.enable()
+    if options.wants_gpu():
+        from gpudeck.backends.inference.gpu_check import require_gpu
+
+        require_gpu()
     return run_job(options)

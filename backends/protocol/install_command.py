@@ -38,6 +38,12 @@ def install_command(packages: dict[str, str]) -> str:
     return f"{_installer()} {shlex.join([source, *loose] if source else named)}"
 
 
+def torch_command(build: str) -> str:
+    """Return the command that replaces torch with a build such as `cu126`."""
+    index = f"https://download.pytorch.org/whl/{build}"
+    return f"{_installer()} --force-reinstall torch --index-url {index}"
+
+
 def declared(extra: str) -> dict[str, str]:
     """Map the packages of an extra, or for "" of the base install, to their bounds."""
     # This copy's record is beside the installed package, or in a clone with its entry point.

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from gpudeck.backends.inference.gpu_check import require_gpu
 from gpudeck.backends.outputs.manifest import update_record
 from gpudeck.backends.outputs.upload import with_upload
 from gpudeck.backends.protocol.stages import stage
@@ -80,6 +81,8 @@ def _next_try(batches: dict[str, int], evaluating: bool) -> str:
 
 
 def _train_here(options: Options) -> dict[str, Any]:
+    if not options.arguments().get("use_cpu"):
+        require_gpu()
     result: dict[str, Any] = _worker(options.method).train(options)
     return result
 

@@ -15,6 +15,7 @@ from gpudeck.engine.model.run import from_fields
 
 # In a job: the GPUs that we gave it, and those that its submitter had chosen.
 ALLOCATION, OWN_CHOICE = "GPUDECK_ALLOCATION", "GPUDECK_VISIBLE_DEVICES"
+REAL_GPUS = "GPUDECK_REAL_GPUS"  # tells a backend that it must not fall back to the CPU
 HOOK_FOLDER = "gpudeck-snapshot-hook"  # on the PYTHONPATH of a job that has a snapshot
 _LIMITS = ("NOFILE", "STACK", "MEMLOCK", "CORE", "AS", "DATA", "NPROC", "CPU", "FSIZE")
 # They describe the job or rank that the submitter itself runs in.
@@ -24,6 +25,7 @@ OWN_VARIABLES = frozenset(
     ALLOCATION,
     OWN_CHOICE,
     "GPUDECK_GPUS",
+    REAL_GPUS,
     "RANK",
     "LOCAL_RANK",
     "WORLD_SIZE",

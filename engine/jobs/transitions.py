@@ -10,7 +10,7 @@ from gpudeck.engine.jobs.record import AttemptRecord, HeldBy, Record, Stop
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import ENDED, NOT_SCHEDULED, STARTED, WAITING, Outcome, State
 
-UNFIXABLE = ("missing_module", "bad_arguments", "diverged")  # a retry would fail the same way
+UNFIXABLE = ("missing_module", "no_cuda", "bad_arguments", "diverged")  # a retry would fail too
 QUICK_FAILURE = 300.0  # long enough to load a large model and fail on the first step
 FREE_RESTARTS = 3  # after an intruder; more would suggest that we misjudge whose it is
 _INTRUDED = "CUDA out of memory after someone else's process arrived; no retry was used"

@@ -9,6 +9,7 @@ CAUSE_WORDS = {
     "cuda_oom": "CUDA out of memory",
     "host_oom": "out of RAM",
     "cuda_error": "CUDA error",
+    "no_cuda": "torch cannot use the GPU",
     "nccl": "NCCL failure",
     "port_in_use": "port in use",
     "disk_full": "disk full",

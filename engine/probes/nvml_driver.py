@@ -37,9 +37,10 @@ def has_library() -> bool:
     import _ctypes  # `ctypes` itself would slow every submit on a machine without GPUs
 
     try:
-        _ctypes.dlclose(_ctypes.dlopen(LIBRARY))  # type: ignore[attr-defined]
-    except OSError:
-        return False
+        _ctypes.dlclose(_ctypes.dlopen(LIBRARY))
+    except OSError:  # the loader knows only the value that this process started with
+        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        return any(os.path.exists(f"{folder}/{LIBRARY}") for folder in folders if folder)
     return True
 
 

@@ -13,12 +13,12 @@ from gpudeck.engine.jobs.outcome import Status
 OWN_CAUSES = frozenset(
     (
         *("missing_module", "missing_file", "bad_arguments", "auth", "disk_full"),
-        *("host_oom", "port_in_use", "time_limit", "left_running"),
+        *("host_oom", "port_in_use", "time_limit", "left_running", "no_cuda"),
     )
 )
 _HARDWARE = re.compile(
-    r"uncorrectable|\becc\b|fallen off|gpu is lost|\bxid\b|busy or unavailable"
-    r"|cuda unknown error|cuda error: unknown error|cuda_error_unknown|requires reset"
+    r"uncorrectable|\becc error|fallen off the bus|gpu is lost|nvrm: xid|are busy or unavailable"
+    r"|cuda unknown error|cuda error: unknown error|cuda_error_unknown|gpu requires reset"
 )
 _PROGRAM = re.compile(
     r"device-side assert|invalid (?:device ordinal|argument|configuration)|not compiled with"
@@ -95,13 +95,15 @@ def is_guilty(
     return gpus > 1 and not elsewhere and len({strike.program for strike in alike}) > 1
 
 
-def disproves(uuid: str, new: Strike, strikes: Sequence[Strike], gpus: int) -> bool:
-    """Say whether a new failure clears the GPU that was blamed for its like."""
-    alike = [s for s in strikes if s.symptom == new.symptom and s is not new]
-    struck = {u for strike in alike for u in strike.uuids}
+def is_cleared(
+    uuid: str, new: Strike, strikes: Sequence[Strike], sound: Collection[str], gpus: int
+) -> bool:
+    """Say whether a new failure elsewhere clears the GPU that was blamed for its like."""
     if uuid in new.uuids:
         return False
-    if new.names_hardware:
-        return len(struck.union(new.uuids)) >= gpus
-    again = any(s.job == new.job and s.excused and uuid in s.uuids for s in alike)
-    return again and struck.isdisjoint(new.uuids)
+    earlier = [s for s in strikes if s.symptom == new.symptom and s is not new]
+    came_from_it = any(s.job == new.job and s.excused and uuid in s.uuids for s in earlier)
+    first_here = not any(set(s.uuids) & set(new.uuids) for s in earlier)
+    if came_from_it and first_here and not new.names_hardware:
+        return True
+    return not is_guilty(uuid, new, strikes, sound, gpus)

@@ -30,7 +30,9 @@ def check_gpus(
     needs = f"The job needs {plural(demand.gpus, 'GPU')}"
     if len(slots) < demand.gpus:
         have = problem if problem and not slots else f"This machine has {len(slots)}."
-        advice = "" if slots else " Pass --gpus 0 to run it on the CPU."
+        advice = (
+            "" if slots else " Pass --gpus 0 to run it on the CPU, or on a GPU of another make."
+        )
         raise UserError(f"{needs}. {have}{advice}", key="gpus")
     kinds = ", ".join(dict.fromkeys(_kind(slot, demand) for slot in slots))
     steps = [

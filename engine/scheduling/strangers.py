@@ -22,7 +22,8 @@ class Strangers(NamedTuple):
 
 def strangers_on(gpu: Gpu, hidden: int, busy_memory: int | None) -> Strangers:
     """Weigh the processes that are not ours, and the `hidden` memory that no process explains."""
-    screen = gpu.display or gpu.windows
+    # Windows manages the memory itself, so there the driver gives none for a process.
+    screen = gpu.display or gpu.windows or any(p.graphics and p.memory is None for p in gpu.foreign)
     drawing = [p for p in gpu.foreign if p.graphics or (screen and _is_browser(p))]
     desktop = _memory(drawing) + (hidden if screen else 0)
     if desktop <= min(DESKTOP, (gpu.memory_total or 0) // 2):

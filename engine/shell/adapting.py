@@ -17,7 +17,15 @@ from gpudeck.common.files import open_regular
 from gpudeck.engine.jobs.commands import LONGEST_ARGUMENT, which
 from gpudeck.engine.probes import programs
 from gpudeck.engine.probes.git import SHELL_SCRIPTS
-from gpudeck.engine.shell import background, hooking, killing, nesting, pipelines, syntax
+from gpudeck.engine.shell import (
+    accelerate,
+    background,
+    hooking,
+    killing,
+    nesting,
+    pipelines,
+    syntax,
+)
 from gpudeck.engine.shell.scope import Scope, lines_of, new_key
 from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit
@@ -61,6 +69,7 @@ class Adapter:
         if shell and programs.program(words) not in programs.SHELLS:
             is_fish = programs.program(words) == "fish"  # csh itself counts a failed stage
             return [*words[:-1], pipelines.checked_in_fish(words[-1])] if is_fish else words
+        words = accelerate.in_words(words, cwd, self._environment)
         start = programs.program_index(words)
         if self._frozen:
             self._frozen.notice(words)
@@ -146,6 +155,8 @@ class Adapter:
             text = self._with_adapted_script(Script(text, dialect), scope, cwd)
         if hook:
             text = hooking.hooked(Script(text, dialect), hook, self._environment)
+        if "accelerate" in text:
+            text = accelerate.in_text(Script(text, dialect), scope.project, self._environment)
         script = Script(text, dialect, scope.tested)
         text, what = self._checked(script, scope), scope.name or "the job's shell text"
         if text != original and not self._is_valid(text, shell):

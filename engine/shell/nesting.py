@@ -22,7 +22,7 @@ from gpudeck.engine.shell.script import Script
 from gpudeck.engine.shell.syntax import Edit, Pipeline, Stage
 
 # Text without any of this has nothing to check, and starts nothing that has.
-MAY_MATTER = re.compile(r"[|&/$]|sh\b|kill|\bsource\b|\.s(batch|lurm)\b")
+MAY_MATTER = re.compile(r"[|&/$]|sh\b|kill|accelerate|\bsource\b|\.s(batch|lurm)\b")
 _SIGNS_OF_A_PACKAGE = ("conda-meta", "pyvenv.cfg", ".git")
 _OTHERS_FOLDER = re.compile(r"\..*|(third|3rd)[-_]?party|vendor|external|node_modules")
 

@@ -22,11 +22,13 @@ from gpudeck.engine.jobs.shell_environment import (
     ALLOCATION,
     HOOK_FOLDER,
     OWN_CHOICE,
+    REAL_GPUS,
     ShellEnvironment,
 )
 from gpudeck.engine.jobs.substitution import fill, fill_all
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.run import Best, RunSummary
+from gpudeck.engine.probes.nvml_driver import has_library
 from gpudeck.engine.probes.processes import TOKEN_VARIABLE
 from gpudeck.engine.readers.files.checkpoints import is_saved_over
 from gpudeck.engine.shell.adapting import Adapter
@@ -128,11 +130,14 @@ def _own_variables(record: Record, folder: AttemptFolder) -> dict[str, str]:
     attempt, options = record.attempt, record.spec.options
     devices = attempt.devices or attempt.uuids
     visibility = {"CUDA_VISIBLE_DEVICES": ",".join(devices), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    # On a cluster's node whose driver fails, the job has GPUs that we could not list.
+    is_real = not attempt.simulated and (attempt.uuids or (options.gpus and has_library()))
     return {
         **(visibility if attempt.hides_gpus else {}),
+        **({REAL_GPUS: "1"} if is_real else {}),
         "GPUDECK_JOB_ID": str(record.id),
         "GPUDECK_ATTEMPT": str(attempt.number),
-        "GPUDECK_GPUS": str(len(devices)),
+        "GPUDECK_GPUS": str(len(devices) or options.gpus or 0),
         "GPUDECK_OUTPUT": options.output or options.cwd or "",
         "GPUDECK_EVENTS": folder.file("events"),
         TOKEN_VARIABLE: attempt.token,

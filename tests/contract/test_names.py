@@ -178,6 +178,7 @@ def test_states_and_causes_keep_their_names():
     states = "queued held blocked running paused done failed cancelled pruned lost"
     assert missing(states, get_args(State)) == []
     causes = """cuda_oom host_oom cuda_error nccl port_in_use disk_full missing_module missing_file
+        no_cuda
         bad_arguments auth diverged time_limit stalled signal exception"""
     assert missing(causes, CAUSE_WORDS) == []
 

@@ -12,6 +12,7 @@ _GENERAL = {
     "data instead of loading it whole.",
     "cuda_error": "Run again with CUDA_LAUNCH_BLOCKING=1 to find the failing call. If it fails "
     "on one GPU only, suspect that GPU.",
+    "no_cuda": "Install a build of torch that suits this GPU and its driver, and retry.",
     "nccl": "One process stopped answering the others. Check that every rank runs the same "
     "collectives, and run again with NCCL_DEBUG=INFO. If one rank evaluates or saves alone for "
     "long, raise the timeout.",

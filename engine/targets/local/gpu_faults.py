@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpudeck.engine.jobs import commands, transitions
 from gpudeck.engine.jobs.outcome import Status
@@ -55,7 +55,7 @@ def note_success(store: Transaction, record: Record) -> None:
             or strike.time > attempt.started_at
             or not set(strike.uuids) <= set(attempt.uuids)
         ]
-        store.set_fact(STRIKES, [strike._asdict() for strike in kept])
+        _keep_strikes(store, kept)
 
 
 def struck_gpus(store: Transaction) -> set[str]:
@@ -98,42 +98,55 @@ def _shown_by_jobs(
     report: GpuReport,
     standings: dict[str, Standing],
 ) -> str | None:
-    if (symptom := blame.symptom_of(result)) is None:
+    """Note the failure, set aside or put back what it convicts or clears, and return the cause."""
+    gpus = {gpu.uuid: gpu for gpu in report.gpus if not gpu.left_out}
+    if (new := _strike(record, result, gpus)) is None:
         return None
-    attempt = record.attempt
-    lasted, restart = result.time - attempt.started_at, _may_restart(record, result)
-    new = Strike(
-        record.id, attempt.number, attempt.uuids, symptom, _program(record), result.time, lasted,
-        restart,
-    )  # fmt: skip
     strikes = [*_strikes(store)[1 - MOST_STRIKES :], new]
-    gpus = {gpu.uuid: gpu for gpu in report.gpus}
-    usable = sum(not gpu.left_out for gpu in report.gpus)
-    blamed = [uuid for uuid, standing in standings.items() if standing.failure == symptom]
-    guilty = next((uuid for uuid in blamed if uuid in attempt.uuids), None)
-    if cleared := [uuid for uuid in blamed if blame.disproves(uuid, new, strikes, usable)]:
-        strikes[-1], guilty = new._replace(disproved=True), None
+    blamed = [uuid for uuid, standing in standings.items() if standing.failure == new.symptom]
+    doubted = [uuid for uuid, gpu in gpus.items() if gpu.ecc_errors or gpu.xid]
+    guilty = next((uuid for uuid in blamed if uuid in new.uuids), None)
+    suspect = guilty or blame.suspect(new, strikes, doubted)
+    facts = new, strikes, _sound(store, new) if blamed or suspect else (), len(gpus)
+    if cleared := [uuid for uuid in blamed if blame.is_cleared(uuid, *facts)]:
         store.set_aside(standings_to({u: s for u, s in standings.items() if u not in cleared}))
-    elif guilty is None:
-        doubted = [uuid for uuid, gpu in gpus.items() if gpu.ecc_errors or gpu.xid]
-        guilty = blame.suspect(new, strikes, doubted)
-        if guilty and not blame.is_guilty(guilty, new, strikes, _sound(store, new), usable):
-            guilty = None
-    why = None
-    if guilty in gpus:
-        why = f"GPU {gpus[guilty].label} fails its jobs"
-        theirs = [s for s in strikes if guilty in s.uuids and s.symptom == symptom]
-        if not standings.get(guilty, Standing()).reason:
-            jobs = transitions.job_list([strike.job for strike in theirs if not strike.excused])
-            reason = f"{jobs} failed there: {_evidence(record, result)}"
-            standings[guilty] = Standing(reason, boot_id(), symptom)
-            store.set_aside(standings_to(standings))
-        for strike in theirs:
-            if not strike.excused and strike is not new:
-                _excuse_earlier(store, strike, why)
-        strikes = [s._replace(excused=True) if s in theirs else s for s in strikes]
-    store.set_fact(STRIKES, [strike._asdict() for strike in strikes])
+        _keep_strikes(store, [*strikes[:-1], new._replace(disproved=True)])
+        return None
+    if not (suspect in gpus and (guilty or blame.is_guilty(suspect, *facts))):
+        _keep_strikes(store, strikes)
+        return None
+    theirs = [
+        s for s in strikes if suspect in s.uuids and s.symptom == new.symptom and not s.excused
+    ]
+    if not standings.get(suspect, Standing()).reason:
+        jobs = transitions.job_list([strike.job for strike in theirs])
+        standing = Standing(
+            f"{jobs} failed there: {_evidence(record, result)}", boot_id(), new.symptom
+        )
+        store.set_aside(standings_to({**standings, suspect: standing}))
+    why = f"GPU {gpus[suspect].label} fails its jobs"
+    for strike in theirs[:-1]:
+        _excuse_earlier(store, strike, why)
+    _keep_strikes(store, [s._replace(excused=True) if s in theirs else s for s in strikes])
     return why
+
+
+def _strike(record: Record, result: Status, gpus: Mapping[str, Gpu]) -> Strike | None:
+    attempt, symptom = record.attempt, blame.symptom_of(result)
+    modes = [gpus[uuid].compute_mode for uuid in attempt.uuids if uuid in gpus]
+    # That is how an exclusive GPU turns away a job's second process.
+    if symptom is None or ("busy or unavailable" in symptom and "exclusive" in modes):
+        return None
+    return Strike(
+        job=record.id,
+        attempt=attempt.number,
+        uuids=attempt.uuids,
+        symptom=symptom,
+        program=_program(record),
+        time=result.time,
+        seconds=result.time - attempt.started_at,
+        may_restart=_may_restart(record, result),
+    )
 
 
 def _sound(store: Transaction, failed: Strike) -> set[str]:
@@ -173,9 +186,9 @@ def _replaced(store: Transaction, record: Record) -> bool:
 def _excused(record: Record, number: int, why: str, restart: bool) -> Record:
     """Name the true cause of an attempt's failure, and give the job back what that cost it."""
     attempts = list(record.attempts)
-    free = sum((attempt.reason or "").endswith(_FREE) for attempt in attempts) < FREE_RESTARTS
     was_last = record.state in ENDED and number == len(attempts)
-    free = free and (restart and record.state == "failed" if was_last else True)
+    used = sum((attempt.reason or "").endswith(_FREE) for attempt in attempts)
+    free = used < FREE_RESTARTS and (not was_last or (restart and record.state == "failed"))
     failed = attempts[number - 1]
     reason = why + _FREE if free else f"{failed.reason}; {why}"
     attempts[number - 1] = failed._replace(reason=reason)
@@ -205,3 +218,7 @@ def _evidence(record: Record, result: Status) -> str:
 def _strikes(store: Transaction) -> list[Strike]:
     strikes = (Strike(**fields) for fields in store.fact(STRIKES, ()))
     return [strike for strike in strikes if store.now - strike.time < MEMORY]
+
+
+def _keep_strikes(store: Transaction, strikes: Sequence[Strike]) -> None:
+    store.set_fact(STRIKES, [strike._asdict() for strike in strikes])

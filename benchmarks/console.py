@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.support.probe import Probe, peak_memory
@@ -17,6 +18,7 @@ from tests.support.terminal import Tmux
 ROOT = Path(__file__).parents[1]
 SIZE = (200, 50)
 JOBS = 10_000
+WATCHED_SECONDS = 30
 PAGERS = {"Toolong": ROOT / ".tools/toolong/bin/tl", "lnav": ROOT / ".tools/lnav/bin/lnav"}
 MINIMAL_APP = """
 from textual.app import App
@@ -124,42 +126,62 @@ def _paged(program: Path, log: str, home: Path) -> str:
         return f"{time.perf_counter() - start:.1f} s, {peak_memory(terminal.pid) / 1e6:.0f} MB"
 
 
-def cpu_share(command: list[str], gpus: Path) -> float:
-    """Over 30 s, with every GPU's readings changing each second."""
+def cpu_share(command: list[str], gpus: Path, pids: list[int], keys: str = "") -> float:
+    """Of a program and its children, with every GPU's readings changing each second."""
     readings = random.Random(0)
 
     def change() -> None:
-        gpus.with_suffix(".new").write_text(
-            "".join(
+        lines = []
+        for index in range(8):
+            lines.append(
                 f'gpu name="NVIDIA H100" mem_total=81559 mem_used={40_000 + index * 999} '
                 f"util={readings.randint(60, 100)} temp=61 power={readings.randint(300, 600)}\n"
-                f"proc pid={os.getpid()} mem=40000\n"
-                for index in range(8)
             )
-        )
+            lines += [
+                f"proc pid={pid} mem={40_000 * 8 // len(pids)} util={readings.randint(0, 12)}\n"
+                for pid in pids[index::8]
+            ]
+        gpus.with_suffix(".new").write_text("".join(lines))
         gpus.with_suffix(".new").replace(gpus)
 
     change()
     with Probe(command, SIZE) as program:
         program.seconds_until("H100")
-        program.bytes_during(3)
+        if keys:
+            program.seconds_until("sleep 600", keys)
+        program.bytes_during(5)
         before, start = program.cpu_seconds, time.perf_counter()
-        for _ in range(30):
+        for _ in range(WATCHED_SECONDS):
             change()
             program.bytes_during(1)
         return (program.cpu_seconds - before) / (time.perf_counter() - start)
 
 
-def eight_gpus() -> list[Row]:
-    with scratch_deck() as (_, folder):
+def beside_nvitop(measure: str, processes: int, keys: str, target: str, most: float) -> Row:
+    """Each process is one of the user's, and so also a job in our queue."""
+    with scratch_deck() as (_, folder), ExitStack() as stack:
         build_nvml(folder)
-        gpus = folder / "gpus.txt"
+        gpus, pids = folder / "gpus.txt", []
         os.environ.update(LD_LIBRARY_PATH=str(folder), FAKE_NVML_FILE=str(gpus))
-        ours, nvitop = cpu_share(GPUDECK, gpus), ROOT / ".tools/nvitop/bin/nvitop"
-        theirs = cpu_share([str(nvitop), "--monitor"], gpus) if nvitop.exists() else None
+        for _ in range(processes):
+            sleeper = subprocess.Popen(
+                ["sleep", "600"], stdout=subprocess.DEVNULL, start_new_session=True
+            )
+            stack.enter_context(sleeper)
+            stack.callback(sleeper.kill)
+            pids.append(sleeper.pid)
+        ours, nvitop = cpu_share(GPUDECK, gpus, pids, keys), ROOT / ".tools/nvitop/bin/nvitop"
+        theirs = cpu_share([str(nvitop), "--monitor"], gpus, pids) if nvitop.exists() else None
     beside = "nvitop is not installed" if theirs is None else f"nvitop: {theirs:.1%}"
-    met = None if theirs is None else ours <= theirs
-    return [Row("CPU while watching 8 GPUs", f"{ours:.1%} of a core", beside, "No more", met)]
+    met = None if theirs is None else ours <= most * theirs
+    return Row(measure, f"{ours:.1%} of a core", beside, target, met)
+
+
+def eight_gpus() -> list[Row]:
+    return [
+        beside_nvitop("CPU while watching 8 GPUs", 8, "", "No more", 1),
+        beside_nvitop("The same, zoomed on a list of 64 processes", 64, "2z", "Half", 0.5),
+    ]
 
 
 def one_run() -> list[Row]:

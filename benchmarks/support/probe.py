@@ -7,6 +7,7 @@ import struct
 import subprocess
 import termios
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -57,7 +58,12 @@ class Probe:
 
     @property
     def cpu_seconds(self) -> float:
-        return sum(self.process.cpu_times()[:4])
+        """Its own, and that of its children, whether they are alive or have ended."""
+        seconds = 0.0
+        for process in (self.process, *self.process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
 
 
 def peak_memory(pid: int) -> int:

@@ -10,6 +10,8 @@ from gpudeck.engine.lookup.process_list import ProcessList
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.gpu_activity import GpuActivity
 from gpudeck.engine.probes.gpu_details import DetailsProbe
+from gpudeck.engine.targets.job_source import ANY_AGE
+from gpudeck.engine.targets.local.by_hand.source import RunsByHand
 
 
 class ActivityView:
@@ -24,9 +26,12 @@ class ActivityView:
         """Describe the processes in a report, with their relatives and the sensors if asked."""
         readable = (gpu for gpu in report.gpus if not (gpu.simulated or gpu.error))
         indices = sorted({gpu.index for gpu in readable if sensors or gpu.processes})
+        (by_hand := RunsByHand(self._deck)).look(ANY_AGE)
         with self._lock:
             details = self._probe.read(indices, sensors=sensors)
-            listed, host = self._processes.read(report, details.sm, {}, tree=tree)
+            listed, host = self._processes.read(
+                report, details.sm, by_hand.jobs_by_pid(), tree=tree
+            )
         return GpuActivity(time.time(), tuple(listed), details.sensors, host)
 
     def close(self) -> None:

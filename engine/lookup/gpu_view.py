@@ -16,6 +16,7 @@ from gpudeck.engine.scheduling.set_aside import FACT, standings_from
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.queries import FOR_CLUSTER, UNFINISHED, Reader, in_states
 from gpudeck.engine.store.store import Store
+from gpudeck.engine.targets.local.by_hand.samples import share_sample
 from gpudeck.engine.wake import running_daemon
 from gpudeck.engine.watchers import mark_watched
 
@@ -52,10 +53,11 @@ class GpuView:
                 self._close()
                 self._own = simulate, GpuProbe(simulate), Occupancy(published.get("memory"))
             _, probe, occupancy = self._own
-            sample = probe.sample()
-            return occupancy.assess(sample, holders, settings, time.time(), standings_from(aside))[
-                0
-            ]
+            sample, standings = probe.sample(), standings_from(aside)
+            report, _ = occupancy.assess(sample, holders, settings, time.time(), standings)
+        if report.gpus:
+            share_sample(deck, report)
+        return report
 
     def close(self) -> None:
         # A hung driver must not keep a console from quitting.

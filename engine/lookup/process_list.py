@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import shlex
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
@@ -19,7 +19,7 @@ from gpudeck.engine.probes.gpu_holders import find_holder, started_at
 from gpudeck.engine.probes.processes import Process
 
 _SHORTEST, _LONGEST = 0.2, 10.0  # seconds over which CPU use is measured
-_RENAMED_WITHIN = 10.0  # seconds; a process may rewrite its command line
+_REREAD = 15.0  # seconds; a process may rewrite its command line
 _MOST_CHARACTERS = 1 << 15
 
 
@@ -27,9 +27,8 @@ class _Known(NamedTuple):
     """What seldom changes about a process."""
 
     listed: ListedProcess
-    handle: psutil.Process
     name: str
-    read_at: float
+    command: bytes
 
 
 class ProcessList:
@@ -37,7 +36,7 @@ class ProcessList:
 
     def __init__(self) -> None:
         self._known: dict[tuple[int, int], _Known] = {}  # both by pid and start
-        self._cpu_seconds: dict[tuple[int, int], float] = {}
+        self._ticks: dict[tuple[int, int], int] = {}
         self._host_seconds = (0.0, 0.0)  # idle, and in all
         self._looked_at = -_LONGEST
 
@@ -54,13 +53,10 @@ class ProcessList:
         `sm` holds, for each GPU that says, the use of the processes that are not idle.
         `other_jobs` names, by pid, the jobs that are not this deck's.
         """
-        pids = {process.pid for gpu in report.gpus for process in gpu.processes}
-        alive = {pid: found for pid in pids if (found := find_holder(pid, report.time))}
-        relatives = _relatives(alive.values()) if tree else {}
         if time.monotonic() - self._looked_at > _LONGEST:
-            self._measure([*alive.values(), *relatives.values()])
+            self._measure(_processes(report, tree=tree))
         time.sleep(max(0, self._looked_at + _SHORTEST - time.monotonic()))
-        described, host = self._measure([*alive.values(), *relatives.values()])
+        described, host = self._measure(_processes(report, tree=tree))
         rows = []
         for gpu in report.gpus:
             busy = sm.get(gpu.index) if gpu.mig is None else None
@@ -74,41 +70,29 @@ class ProcessList:
                         job=str(process.job or "") or other_jobs.get(process.pid),
                     )
                 )
-        rows += [described[pid] for pid in relatives if pid in described]
-        return rows, host
+        on_gpus = {row.pid for row in rows}
+        return rows + [row for pid, row in described.items() if pid not in on_gpus], host
 
     def _measure(self, found: Iterable[Process]) -> tuple[dict[int, ListedProcess], HostLoad]:
-        now, known, before = time.monotonic(), self._known, self._cpu_seconds
+        now, known, before = time.monotonic(), self._known, self._ticks
         elapsed, self._looked_at = now - self._looked_at, now
-        self._known, self._cpu_seconds, described = {}, {}, {}
+        self._known, self._ticks, described = {}, {}, {}
+        reread = now // _REREAD != (now - elapsed) // _REREAD
         for process in found:
-            with suppress(psutil.Error, OSError):  # it has just ended
-                entry = known.get(key := (process.pid, process.start))
-                if not entry or entry.name != process.name or now > entry.read_at + _RENAMED_WITHIN:
-                    entry = self._introduce(process, now)
-                # Not `process.ticks`, which leaps whenever a child is reaped.
-                self._known[key], self._cpu_seconds[key] = entry, sum(entry.handle.cpu_times()[:2])
-                used = self._cpu_seconds[key] - before[key] if key in before else None
-                described[process.pid] = entry.listed._replace(
-                    parent=process.parent,
-                    cpu=None if used is None else round(100 * used / elapsed, 1),
-                    host_memory=entry.handle.memory_info().rss,
-                    stopped=process.state == "T",
-                )
+            entry = known.get(key := (process.pid, process.start))
+            if entry and reread and entry.command != processes.command_bytes(process.pid):
+                entry = None
+            if not entry or entry.name != process.name:
+                entry = _introduce(process)
+            self._known[key], self._ticks[key] = entry, process.own_ticks
+            used = (process.own_ticks - before[key]) / processes.TICKS if key in before else None
+            described[process.pid] = entry.listed._replace(
+                parent=process.parent,
+                cpu=None if used is None else round(100 * used / elapsed, 1),
+                host_memory=process.resident * mmap.PAGESIZE,
+                stopped=process.state == "T",
+            )
         return described, self._host_load()
-
-    def _introduce(self, process: Process, now: float) -> _Known:
-        handle, own = psutil.Process(process.pid), process_roots.is_own(process.pid)
-        listed = ListedProcess(
-            process.pid,
-            None,
-            user=handle.username(),
-            command_line=_command_line(process),
-            identity=process.identity,
-            own=own,
-            started_at=started_at(process),
-        )
-        return _Known(listed, handle, process.name, now)
 
     def _host_load(self) -> HostLoad:
         times, (idle_before, all_before) = psutil.cpu_times(), self._host_seconds
@@ -117,6 +101,26 @@ class ProcessList:
         self._host_seconds, passed = (idle, total), total - all_before
         cpu = round(max(0, 100 - 100 * (idle - idle_before) / passed), 1) if passed > 0 else None
         return HostLoad(cpu, os.cpu_count() or 1, os.getloadavg())
+
+
+def _processes(report: GpuReport, *, tree: bool) -> list[Process]:
+    pids = {process.pid for gpu in report.gpus for process in gpu.processes}
+    holders = [found for pid in pids if (found := find_holder(pid, report.time))]
+    return [*holders, *_relatives(holders).values()] if tree else holders
+
+
+def _introduce(process: Process) -> _Known:
+    command = processes.command_bytes(process.pid)
+    listed = ListedProcess(
+        process.pid,
+        None,
+        user=processes.user_of(process.pid),
+        command_line=_command_line(process),
+        identity=process.identity,
+        own=process_roots.is_own(process.pid),
+        started_at=started_at(process),
+    )
+    return _Known(listed, process.name, command)
 
 
 def _command_line(process: Process) -> str:
@@ -128,9 +132,8 @@ def _command_line(process: Process) -> str:
     return shlex.join(secrets.mask(words))[:_MOST_CHARACTERS] or f"[{process.name}]"
 
 
-def _relatives(holders: Iterable[Process]) -> dict[int, Process]:
+def _relatives(holders: list[Process]) -> dict[int, Process]:
     """Return their ancestors of the same user and their descendants, without gpudeck's own."""
-    holders = list(holders)
     everything = filter(None, map(processes.read_process, processes.all_pids()))
     found = {p.pid: p for p in processes.descendants([h.pid for h in holders], everything)}
     for holder in holders:

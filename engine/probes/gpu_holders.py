@@ -36,11 +36,9 @@ def user_may_hold_gpus() -> bool:
     if os.path.exists(CONTROL_DEVICE):
         own = (pid for pid in processes.all_pids() if processes.uid_of(pid) == os.getuid())
         return any(map(_has_driver_open, own))
-    import ctypes
-
-    with suppress(OSError):  # WSL has the library without the device
-        return bool(ctypes.CDLL("libnvidia-ml.so.1"))
-    return False
+    # Without the device, only a library from elsewhere can answer, such as the one under WSL.
+    folders = "/usr/lib/wsl/lib", *os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    return any(os.path.exists(f"{folder}/libnvidia-ml.so.1") for folder in folders)
 
 
 def _has_driver_open(pid: int) -> bool | None:

@@ -37,6 +37,8 @@ class Process(NamedTuple):
     session: int
     ticks: int  # CPU time, with that of the children it has reaped
     start: int  # with the pid and the boot id, this names one process for ever
+    own_ticks: int = 0  # its CPU time alone, which does not leap as a child is reaped
+    resident: int = 0  # its RSS, in pages
 
     @property
     def identity(self) -> str:
@@ -66,13 +68,13 @@ def read_process(pid: int) -> Process | None:
     head, _, tail = _read(pid, "stat").rpartition(b") ")
     fields = tail.split()
     # A zombie with threads is a process whose main thread alone has exited.
-    if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+    if len(fields) < 22 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
-    ticks = sum(map(int, fields[11:15]))
-    return Process(
-        pid, name, fields[0].decode(), int(fields[1]), int(fields[3]), ticks, int(fields[19])
-    )
+    state, parent, session = fields[0].decode(), int(fields[1]), int(fields[3])
+    own = int(fields[11]) + int(fields[12])
+    ticks = own + int(fields[13]) + int(fields[14])
+    return Process(pid, name, state, parent, session, ticks, int(fields[19]), own, int(fields[21]))
 
 
 def own_identity() -> str:
@@ -111,6 +113,11 @@ def variable_of(pid: int, name: str) -> str | None:
 def command_of(pid: int) -> list[str]:
     """Return a process's command line, which is empty once it has ended."""
     return _ask_psutil(pid, lambda process: process.cmdline()) or []
+
+
+def command_bytes(pid: int) -> bytes:
+    """Return a process's command line unparsed, which is a quick way to see it change."""
+    return _read(pid, "cmdline")
 
 
 def user_of(pid: int) -> str | None:

@@ -24,7 +24,7 @@ def strangers_on(gpu: Gpu, hidden: int, busy_memory: int | None) -> Strangers:
     """Weigh the processes that are not ours, and the `hidden` memory that no process explains."""
     # Windows manages the memory itself, so there the driver gives none for a process.
     screen = gpu.display or gpu.windows or any(p.graphics and p.memory is None for p in gpu.foreign)
-    drawing = [p for p in gpu.foreign if p.graphics or (screen and _is_browser(p))]
+    drawing = [p for p in gpu.foreign if p.graphics or (screen and is_browser(p))]
     desktop = _memory(drawing) + (hidden if screen else 0)
     if desktop <= min(DESKTOP, (gpu.memory_total or 0) // 2):
         working = [process for process in gpu.foreign if process not in drawing]
@@ -59,7 +59,7 @@ def is_exclusive(gpu: Gpu) -> bool:
     )
 
 
-def _is_browser(process: GpuProcess) -> bool:
+def is_browser(process: GpuProcess) -> bool:
     return process.type == "compute+graphics" and (process.memory or 0) < BROWSER
 
 

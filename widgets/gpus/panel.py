@@ -29,6 +29,7 @@ from gpudeck.widgets.panel import Panel
 
 _REPORTS_KEPT = 240
 _SHORTEST_LIST = 4  # with its header
+_LATE = 3.0  # seconds
 _PAN = 20  # characters
 
 
@@ -63,11 +64,17 @@ class GpuPanel(Panel):
     def show(
         self, report: GpuReport, cluster: Cluster | None = None, node: str | None = None
     ) -> None:
-        """Show a new report. With `node`, it is of the compute node of the job in view."""
+        """Show a new report. With `node`, it is of the compute node of the job in view.
+
+        While activity is shown, the report is drawn together with the next, unless that is late.
+        """
         self._report, self._cluster, self._node = report, cluster, node
         for gpu in report.gpus:
             self._history.setdefault(gpu.uuid, deque(maxlen=_REPORTS_KEPT)).append(gpu.utilization)
-        self.show_activity(self._activity)
+        if node or not self._activity:
+            self.show_activity(None)
+        elif time.time() > self._activity.time + _LATE:
+            self.redraw()
 
     def show_activity(self, activity: GpuActivity | None) -> None:
         """Show what this machine's processes do, or with None only what the report says."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpudeck.common.units import format_duration, format_size
@@ -18,6 +19,7 @@ class _Column(NamedTuple):
     on_the_left: bool = False
 
 
+@lru_cache(1024)
 def _size(size: int | None) -> str | None:
     return None if size is None else format_size(size)
 

@@ -97,6 +97,7 @@ class Dashboard(JobActionsScreen):
             if place := places.get(str(panel.id)):
                 panel.styles.offset = (place.x, place.y + 1)  # below the top bar
                 panel.styles.width, panel.styles.height = place.size
+        self._memory_feed.poke()
         self._metrics_feed.poke()
 
     def on_resize(self) -> None:
@@ -150,7 +151,9 @@ class Dashboard(JobActionsScreen):
             self._metrics_feed.poke()
             self.show_hints()
 
-    def _fetch_memory(self) -> tuple[MemoryReport, Node | None]:
+    def _fetch_memory(self) -> tuple[MemoryReport, Node | None] | None:
+        if "memory" not in self._places and not self.app.monitor.cluster:
+            return None
         deck, row, report = self.app.deck, self.log_pane.job, self.app.monitor.gpus
         gpus = report.gpus if report else ()
         try:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.store.writes import Transaction
     from gpudeck.engine.supervisor.launcher import Launcher
     from gpudeck.engine.targets.base import Checker, SubmitContext
-    from gpudeck.engine.targets.job_source import FoundJob
+    from gpudeck.engine.targets.job_source import FoundJob, JobSource
 
 
 class LocalTarget:
@@ -86,5 +86,7 @@ class LocalTarget:
     def reaches_cluster(self) -> bool:
         return False
 
-    def unmanaged_jobs(self, deck: DeckFolder) -> None:
-        """Return nothing: processes that we did not start are shown with their GPUs."""
+    def unmanaged_jobs(self, deck: DeckFolder) -> JobSource:
+        from gpudeck.engine.targets.local.by_hand.source import RunsByHand
+
+        return RunsByHand(deck)

@@ -355,9 +355,12 @@ class Deck:
 
         return note_presence(self._context)
 
-    def inspect(self, path: StrPath, *, select: str | None = None) -> PastRun:
-        """Read any run from its log, its folder or one of its files, without adding it."""
-        return self._queuing.inspect(path, select)
+    def inspect(self, path: StrPath, *, select: str | None = None, history: bool = True) -> PastRun:
+        """Read any run from its log, its folder or one of its files, without adding it.
+
+        Without its `history`, a log of any size is read quickly and in little memory.
+        """
+        return self._queuing.inspect(path, select, api_values.switch("history", history))
 
     # Looking at the machine
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from gpudeck.common.units import format_duration, format_size, plural
 from gpudeck.engine.model.job import Attempt, Job, JobRow
-from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.warning import NOT_WATCHED, warning_words
 from gpudeck.widgets.drawing.sections import Field, draw_sections
 from gpudeck.widgets.drawing.text import Line, fit, format_clock, format_metric, join
@@ -54,6 +53,7 @@ class DetailsPanel(Panel):
             "Depends on": _parents(job, parents),
             "Attempts": ((str(each.number), _attempt(each, now)) for each in job.attempts),
             "Metrics": _metrics(job),
+            "Read from": ((name, each.text or each.source) for name, each in job.origins.items()),
             "Result": _flattened({**(job.result or {}), **job.links}),
             "Parameters": _flattened(job.params),
             "Provenance": _provenance(job.provenance or {}),
@@ -63,7 +63,7 @@ class DetailsPanel(Panel):
 
 def _diagnosis(job: Job) -> Iterator[Field]:
     if found := job.diagnosis:
-        yield "cause", [(CAUSE_WORDS.get(found.cause, found.cause), "error")]
+        yield "cause", [(found.words, "error")]
         yield f"line {found.line}" if found.line else "evidence", found.evidence
         yield "what to do", found.advice
 

@@ -105,7 +105,7 @@ class Queuing:
         (spec,) = intake.check([checked_draft(draft)])
         return target_named(spec.options.target).run_shell(intake, spec, self._context.warn)
 
-    def inspect(self, path: object, select: str | None = None) -> PastRun:
+    def inspect(self, path: object, select: str | None, history: bool) -> PastRun:
         from gpudeck.engine.model.options import metric_choice
         from gpudeck.engine.submission.past_runs import read_masked
 
@@ -113,15 +113,15 @@ class Queuing:
             api_values.parsed("path", text, path),
             select=api_values.optional("select", metric_choice, select),
             patterns=self._context.settings.patterns,
+            history=history,
         )
 
     def import_runs(self, paths: Sequence[object], group: str | None) -> list[Record]:
-        from gpudeck.engine.submission.past_runs import add_past_runs
+        from gpudeck.engine.submission.past_runs import import_past_runs
 
         group = api_values.optional("group", api_values.group, group)
         files = [api_values.parsed("path", text, path) for path in paths]
-        runs = [(path, self.inspect(path)) for path in files]
-        return self._context.store.write(lambda store: add_past_runs(store, runs, group))
+        return import_past_runs(self._context.store, files, self._context.settings.patterns, group)
 
 
 def _checked_drafts(drafts: Sequence[Draft]) -> list[Draft]:

@@ -190,7 +190,8 @@ def _verdict(result: Status, cause: str | None) -> tuple[State, str | None]:
     if cause == "exception" and evidence:
         return "failed", evidence.strip()[:120]
     if cause in CAUSE_WORDS and not (cause == "signal" and result.signal):
-        return "failed", CAUSE_WORDS[cause]
+        found = result.summary.diagnosis
+        return "failed", found.words if found else CAUSE_WORDS[cause]
     if result.signal:
         names = {member.value: member.name for member in signal.Signals}
         return "failed", f"killed by {names.get(result.signal, f'signal {result.signal}')}"

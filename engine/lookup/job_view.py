@@ -26,6 +26,7 @@ _FREE_TEXT = (
     "options",
     "params",
     "diagnosis",
+    "origins",
     "provenance",
     "links",
     "result",
@@ -37,10 +38,11 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
 
     `depth` is how much is read of the log of a job that gpudeck did not start.
     """
+    from gpudeck.common.secrets import masked_variables
     from gpudeck.engine.jobs import commands
     from gpudeck.engine.jobs.masking import secrets_of
     from gpudeck.engine.readers.files.checkpoints import is_saved_over
-    from gpudeck.engine.readers.params import command_params
+    from gpudeck.engine.readers.params import command_params, variable_params
     from gpudeck.engine.snapshots.old_trees import old_trees
 
     deck, (record, status) = found.deck, _with_status(found, depth)
@@ -51,6 +53,7 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
     mask = secrets_of(deck, spec).mask
     command = mask(tuple(status.command or commands.argv(spec)))  # before it is split or quoted
     own = command_params(command) if spec.backend is None and command else {}
+    own |= variable_params(masked_variables(options.variables()))
     trees = old_trees(deck, record)
     weights = summary.best.checkpoint if summary.best else None
     if not live and is_saved_over(summary):
@@ -87,6 +90,7 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
         best=None if summary.best is None else summary.best._replace(checkpoint=weights),
         peak=Peak(status.peak_memory, status.peak_gpu_memory),
         diagnosis=summary.diagnosis,
+        origins=summary.origins,
         params={**own, **spec.params},
         provenance=_provenance(latest) if attempt else None,
         host=found.host,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpudeck.engine.model.run import Best, Diagnosis, Progress
+from gpudeck.engine.model.run import Best, Diagnosis, Origin, Progress
 from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.model.usage import Consumption
 from gpudeck.engine.model.warning import JobWarning
@@ -124,6 +124,7 @@ class Job(NamedTuple):
     managed: bool = True  # gpudeck started it
     usage: Consumption = Consumption()
     has_counter: bool | None = None  # while it runs: its steps were seen to rise, so hangs show
+    origins: Mapping[str, Origin] = {}  # where its step, total and main metrics were read
 
     @property
     def ref(self) -> str:
@@ -151,6 +152,8 @@ def _to_json(value: Any) -> Any:
             key: iso_time(item) if key.endswith("_at") else _to_json(item)
             for key, item in value._asdict().items()
         }
+    if isinstance(value, dict):
+        return {key: _to_json(item) for key, item in value.items()}
     return [_to_json(item) for item in value] if isinstance(value, tuple) else value
 
 

@@ -21,6 +21,7 @@ CAUSE_WORDS = {
     "time_limit": "time limit",
     "stalled": "stalled",
     "left_running": "left idle work in the background",
+    "preempted": "preempted by the scheduler",
     "signal": "killed by a signal",
     "exception": "exception",
 }
@@ -71,6 +72,28 @@ class Diagnosis(NamedTuple):
     line: int | None  # in the attempt's log, from 1
     advice: str
     offset: int | None = None  # of that line, in bytes
+    subject: str | None = None  # what is missing, wrong or refused
+
+    @property
+    def words(self) -> str:
+        """The cause as people read it, such as "missing module: seaborn"."""
+        words = CAUSE_WORDS.get(self.cause, self.cause)
+        return f"{words}: {self.subject}" if self.subject else words
+
+
+class Origin(NamedTuple):
+    """Tells where a figure was read."""
+
+    source: str  # "log", "events", or a kind of metric file
+    text: str | None = None  # the words around it in the log, with the number between >> and <<
+    slot: int | None = None  # which of the line's numbers it is, from 1
+    line: int | None = None  # from 1; `inspect` alone gives this and the offset
+    offset: int | None = None  # of that line, in bytes
+
+    @property
+    def place(self) -> str:
+        where = self.source if self.line is None else f"line {self.line}"
+        return where if self.slot is None else f"{where}, number {self.slot}"
 
 
 class RunSummary(NamedTuple):
@@ -87,12 +110,14 @@ class RunSummary(NamedTuple):
     # The least and the most of each metric that came with no step, and so is in no history.
     stepless: Mapping[str, Sequence[float]] = {}
     best_time: float | None = None  # when the best checkpoint was saved, if its name has no step
+    origins: Mapping[str, Origin] = {}  # of the step, the epoch, their totals and the main metrics
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        fields = {
             name: value._asdict() if isinstance(value, Progress | Best | Diagnosis) else value
             for name, value in self._asdict().items()
         }
+        return {**fields, "origins": {name: each._asdict() for name, each in self.origins.items()}}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "RunSummary":
@@ -111,6 +136,10 @@ class RunSummary(NamedTuple):
             checkpoint_time=data.get("checkpoint_time"),
             stepless=data.get("stepless") or {},
             best_time=data.get("best_time"),
+            origins={
+                name: from_fields(Origin, each)
+                for name, each in (data.get("origins") or {}).items()
+            },
         )
 
 

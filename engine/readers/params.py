@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpudeck.common.scalars import COMMIT, NAME_KEY
@@ -12,20 +12,26 @@ from gpudeck.common.scalars import COMMIT, NAME_KEY
 _NAME = r"[A-Za-z_][\w./@-]*"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_SCRIPTS = (".py", ".sh")
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish", "ksh")
 _OPERATORS = frozenset(("&&", "||", "|", ";", "&", ">", ">>", "<", "2>", "&>", "2>&1"))
 
 
 def command_params(argv: Sequence[str]) -> dict[str, Any]:
-    """Return the values of `key=value`, `--key=value` and `--key value`, typed.
+    """Return the values of `key=value`, `--key=value`, `--key value` and `-k value`, typed.
 
-    A flag's name gets `_` for `-`. A flag with no value is true, and one with several is a list. Of
-    a shell's `-c`, the arguments inside the string count.
+    A flag's name gets `_` for `-`. A long flag with no value is true, and one with several is a
+    list. Of a shell's `-c`, the arguments inside the string count. Short flags count only after the
+    script, as those before it are Python's or a launcher's.
     """
     params: dict[str, Any] = {}
     flag: str | None = None
     values: list[Any] = []
-    for word in _words(argv):
+    words = _words(argv)
+    has_script = any(word.endswith(_SCRIPTS) or word == "-m" for word in words[1:])
+    is_own = bool(words) and (words[0].endswith(_SCRIPTS) or not has_script)
+    for previous, word in zip(("", *words), words, strict=False):
+        is_own = word not in _OPERATORS and (is_own or word.endswith(_SCRIPTS) or previous == "-m")
         name, assigned, value = word.partition("=")
         if word.startswith("--") and re.fullmatch(_NAME, name[2:]):
             key = name[2:].replace("-", "_")
@@ -34,14 +40,21 @@ def command_params(argv: Sequence[str]) -> dict[str, Any]:
         elif assigned and re.fullmatch(_NAME, name.lstrip("+")):  # Hydra adds with + and ++
             params[name.lstrip("+")] = _typed(value, name.lstrip("+"))
             flag = None
+        elif is_own and re.fullmatch(r"-[A-Za-z]\w{0,30}", word):
+            flag, values = word[1:], []
         elif word in _OPERATORS or (word.startswith("-") and not re.fullmatch(_NUMBER, word)):
             flag = None
-        elif flag and word.endswith((".py", ".sh")) and (values or flag == "standalone"):
+        elif flag and word.endswith(_SCRIPTS) and (values or flag == "standalone"):
             flag = None  # the script, after a launcher's own flags
         elif flag:
             values.append(_typed(word, flag))
             params[flag] = values[0] if len(values) == 1 else values
     return params
+
+
+def variable_params(variables: Mapping[str, str]) -> dict[str, Any]:
+    """Return the variables that were set for a job, typed, as scripts often read settings there."""
+    return {name: _typed(text, name.lower()) for name, text in variables.items()}
 
 
 def _words(argv: Sequence[str]) -> Sequence[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -93,11 +94,22 @@ def _differing(rows: Iterable[Row]) -> set[tuple[str, str]]:
     for row in rows:
         counts[row.kind] += 1
         for key, value in row.params.items():
-            if not (row.output and f"{value}/".startswith(f"{row.output}/")):
+            if not _is_within(value, row.output):
                 shown = repr(value)
                 if first.setdefault((row.kind, key), shown) == shown:
                     alike[row.kind, key] += 1
     return {(kind, key) for (kind, key), count in alike.items() if count < counts[kind]}
+
+
+def _is_within(value: object, output: str | None) -> bool:
+    """Return whether a value is a job's output or a path in it, given in full or relative."""
+    if not output or not isinstance(value, str):
+        return False
+    path = os.path.normpath(value)
+    if os.path.isabs(path):
+        return f"{path}/".startswith(f"{output}/")
+    parts = path.split("/")
+    return any(output.endswith("/" + "/".join(parts[:n])) for n in range(1, len(parts) + 1))
 
 
 def _measure(row: Row, select: Select | None) -> _Measure | None:

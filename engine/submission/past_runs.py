@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Sequence
 
 from gpudeck.engine.jobs.folder import JobFolder
@@ -11,24 +12,49 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
 from gpudeck.engine.jobs.usage import UsageWriter
 from gpudeck.engine.model.options import JobOptions
-from gpudeck.engine.model.run import CAUSE_WORDS
+from gpudeck.engine.readers.metrics.source_metrics import Sink
 from gpudeck.engine.readers.past.reading import PastRun, read_past_run
-from gpudeck.engine.readers.summary.history import write_history
+from gpudeck.engine.readers.summary.history import HistoryWriter
+from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 
 
-def read_masked(path: str, *, select: str | None = None, patterns: Sequence[str] = ()) -> PastRun:
+def read_masked(
+    path: str,
+    *,
+    select: str | None = None,
+    patterns: Sequence[str] = (),
+    history: bool | Sink = True,
+) -> PastRun:
     """Read a past run. If its log is a job's, mask that job's secrets as well as our own."""
-    run = read_past_run(path, select=select, patterns=patterns)
-    return run._replace(summary=secrets_beside(run.log).mask(run.summary)) if run.log else run
+    run = read_past_run(path, select=select, patterns=patterns, history=history)
+    if not run.log:
+        return run
+    mask = secrets_beside(run.log).mask
+    return run._replace(summary=mask(run.summary), origins=mask(run.origins))
 
 
-def add_past_runs(
-    store: Transaction, runs: Sequence[tuple[str, PastRun]], group: str | None
+def import_past_runs(
+    store: Store, paths: Sequence[str], patterns: Sequence[str], group: str | None
 ) -> list[Record]:
-    """Store runs, each given with its path, as ended jobs. A known path updates its job."""
+    """Read runs, and store them as ended jobs. Their histories go straight to disk."""
+    os.makedirs(store.deck.path, 0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".import-", dir=store.deck.path) as scratch:
+        runs = []
+        for number, path in enumerate(paths):
+            history = os.path.join(scratch, str(number))
+            writer = HistoryWriter(history)
+            runs.append((path, read_masked(path, patterns=patterns, history=writer.add), history))
+            writer.flush()
+        return store.write(lambda transaction: _add(transaction, runs, group))
+
+
+def _add(
+    store: Transaction, runs: Sequence[tuple[str, PastRun, str]], group: str | None
+) -> list[Record]:
+    """Store runs, each given with its path and its history's file. A known path updates its job."""
     records = []
-    for path, run in runs:
+    for path, run, history in runs:
         key = f"import:{os.path.realpath(path)}".encode(errors="replace").decode()
         (job,) = store.ids("key = ?", key)[-1:] or store.new_ids(1)
         records.append(_record(job, key, run, group, os.path.getmtime(path)))
@@ -39,7 +65,8 @@ def add_past_runs(
                 os.unlink(stale)
         if run.log:
             os.symlink(os.path.abspath(run.log), folder.log)
-        write_history(folder.file("metrics"), run.history)
+        if os.path.exists(history):
+            os.replace(history, folder.file("metrics"))
         folder.write("provenance", run.provenance)
         usage = UsageWriter(folder.file("usage"))
         for stage in run.stages:
@@ -61,7 +88,7 @@ def _record(job: int, key: str, run: PastRun, group: str | None, modified: float
     ended = run.ended_at or modified
     started = run.started_at or ended
     cause = run.summary.diagnosis.cause if run.summary.diagnosis else None
-    reason = CAUSE_WORDS.get(cause or "")
+    reason = run.summary.diagnosis.words if run.summary.diagnosis else None
     attempt = AttemptRecord(
         1, "", "", started, state=run.state, reason=reason, cause=cause, ended_at=ended
     )

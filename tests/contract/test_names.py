@@ -66,7 +66,7 @@ FLAGS = {
     "retry": f"{PICK} fresh",
     "edit": f"{JOB} {PICK}",
     "limit": "gpus= group= json",
-    "inspect": "select= json",
+    "inspect": "select= explain json",
     "import": "group= json",
     "report": f"{PICK} format= select= wide all",
     "gc": "older-than= dry-run json",

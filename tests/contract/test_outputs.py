@@ -30,7 +30,12 @@ PROGRESS = {
     "per_epoch": bool,
 }
 BEST = {"value": NUMBER, "step": (int, None), **fields("metric checkpoint mode", str, None)}
-DIAGNOSIS = {"cause": str, "evidence": (str, None), "line": (int, None), "advice": str}
+DIAGNOSIS = {
+    **fields("cause advice", str),
+    **fields("evidence subject", str, None),
+    "line": (int, None),
+}
+ORIGIN = {"source": str, "text": (str, None), **fields("slot line offset", int, None)}
 PEAK = fields("memory gpu_memory", int, None)
 PROVENANCE = {
     **fields("host os", str),
@@ -160,6 +165,7 @@ def test_a_run_is_described_by_the_same_fields(deck, gpus, printed):
     assert job["provenance"]["git"] and all(job["request"].values())
     found = printed(RUN, "inspect", job["log"])
     assert all(found[part] for part in ("progress", "best", "diagnosis"))
+    printed({"origins": {"step": ORIGIN, "loss": ORIGIN}}, "inspect --explain", job["log"])
     printed([{"step": int, "loss": NUMBER}], "metrics 1")
     printed({**fields("id attempt", int), **fields("log text", str)}, "logs 1")
     printed([REPORT_ROW], "report")

@@ -33,6 +33,7 @@ _GENERAL = {
     "be silent this long, raise --stall-timeout.",
     "left_running": "Take the & off the command that does the work, or end the script with "
     "`wait`. Have the script end any helper that it starts.",
+    "preempted": "The scheduler gave its place to another job. Resume from the last checkpoint.",
     "signal": "A person, a scheduler or a shutdown stopped it. Retry it when that is over.",
     "exception": "Read the log above this line, correct the error and retry.",
 }

@@ -46,6 +46,11 @@ SIGNS = (
         r"due to time limit|job killed: walltime|term_runlimit",
     ),
     _anywhere(
+        "preempted",
+        Weight.VERDICT,
+        r"cancelled at \S+ due to preemption|term_preempt",
+    ),
+    _anywhere(
         "host_oom",
         Weight.VERDICT,
         r"detected \d+ oom[-_]kill|exceeded job memory limit|oomkilled|out of memory: kill"

@@ -10,7 +10,7 @@ from gpudeck.engine.readers.failures.log_errors import Finding
 from gpudeck.engine.readers.metrics.source_metrics import Line
 
 # A diverged run is past saving, whichever of these then ended it.
-_AFTER_DIVERGENCE = ("exception", "cuda_error", "nccl", "signal", "time_limit")
+_AFTER_DIVERGENCE = ("exception", "cuda_error", "nccl", "signal", "time_limit", "preempted")
 
 
 class Ending(NamedTuple):

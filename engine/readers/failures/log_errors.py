@@ -15,7 +15,7 @@ _ERROR_WORDS = (
     *("received", "cancelled", "limit", "space left", "quota", "interrupt", "assert", "_status_"),
     *("nccl", "watchdog", "fault", "abort", "terminat", "illegal", "not found", "no such"),
     *("no module", "can't open", "return code", "stopping", "override", "unrecognized"),
-    *("missing ", "invalid value", "unexpected extra"),
+    *("missing ", "invalid value", "unexpected extra", "preempt"),
 )
 _RANK = re.compile(r"(?:\[(?:rank|default)\d+\]: ?|\d{1,3}: |\(\w+ pid=\d+\) )+")
 _EXCEPTION = re.compile(
@@ -51,6 +51,17 @@ class LogErrors:
         self._chained = False
         self._ignoring = False
         self._steps_since = 0
+        self.count = 0  # of all the errors so far
+
+    @property
+    def pending(self) -> bool:
+        """Whether there are errors that the run has not survived."""
+        return bool(self._findings)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the next line may be part of an error, whatever it says."""
+        return self._in_traceback or self._message_follows
 
     def see(self, line: Line, lowered: str) -> bool:
         """Take a line. Return True if it is part of an error, and so reports no metric."""
@@ -115,7 +126,7 @@ class LogErrors:
                 self._findings[-1] = last._replace(line=line)
 
     def _add(self, finding: Finding) -> None:
-        self._steps_since = 0
+        self._steps_since, self.count = 0, self.count + 1
         self._findings.append(finding)
         if len(self._findings) > _MOST_FINDINGS:
             # Of each weight only the first few and the last few can ever be picked.

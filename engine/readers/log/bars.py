@@ -1,4 +1,4 @@
-"""Parses one frame of a progress bar: tqdm's, Keras's or Rich's."""
+"""Parses one frame of a progress bar: tqdm's, Keras's, Rich's or Ultralytics'."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ _RICH = re.compile(
     r"(?P<label>[^━╸╺]{0,80}?) [━╸╺ ]{3,200}(?P<n>\d{1,12})/(?P<total>\d{1,12}) +"
     r"(?P<elapsed>[\d:]{7,9}) • [\d:-]{7,9} +(?P<rate>[\d.]{1,12})it/s(?P<postfix>.*)"
 )
-_RANK = re.compile(r"^(?:\[\w+\]:|\d+:|\(\w+ pid=\d+\))")
+_ULTRALYTICS = re.compile(
+    r"(?P<label>.{0,300}?): +\d{1,3}% [━╸─]{3,100} (?P<n>\d{1,12})/(?P<total>\d{1,12})"
+    r"(?: (?P<rate>[\d.]{1,12})(?P<unit>[KM]?it/s|s/it))?(?: (?P<elapsed>[\d:.]{1,12})s?)?\S*"
+)
+_NO_LABEL = re.compile(r"^(?:\[\w+\]:|\d+:|\(\w+ pid=\d+\))|(?<!\S)\d{1,3}% +$")
 _LOOP_UNITS = frozenset(("it", "step", "steps", "batch", "batches", "iter", "epoch", "update"))
 _KERAS_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 
@@ -56,6 +60,12 @@ def parse_bar(text: str) -> Bar | None:
         if once and n != total:
             return None
         return Bar("", n, total, None, time, match["postfix"], keras=True, once=once)
+    if "% " in text and (match := _ULTRALYTICS.match(text)):
+        unit, elapsed = match["unit"] or "", match["elapsed"] or ""
+        time = _step_time(match["rate"], unit) if unit.islower() else None
+        n, total = int(match["n"]), int(match["total"])
+        clock = seconds(elapsed if ":" in elapsed else f"{elapsed}s")
+        return Bar(match["label"].strip(), n, total, clock, time, "", rest=text[match.end() :])
     if "•" in text and (match := _RICH.match(text)):
         time = _step_time(match["rate"], "it/s")
         n, total = int(match["n"]), int(match["total"])
@@ -76,7 +86,7 @@ def _tqdm(match: re.Match[str], text: str) -> Bar | None:
     if not match[0].endswith("]"):  # cut to the terminal's width, perhaps within a number
         postfix = postfix.rpartition(",")[0]
     return Bar(
-        label=_RANK.sub("", text[: match.start()]).strip(": |")[-200:],
+        label=_NO_LABEL.sub("", text[: match.start()]).strip(": |")[-200:],
         n=int(n) if exact else 0,
         total=(int(total) or None) if total.isdigit() else None,
         elapsed=seconds(match["elapsed"]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.readers.log.training_bar import TrainingBar
+from gpudeck.engine.readers.metrics.names import is_held_out
 from gpudeck.engine.readers.metrics.records import Reading
 from gpudeck.engine.readers.progress.position import Position
 
@@ -18,6 +19,7 @@ class Counters:
         self.bars = TrainingBar()
         self.lines = Position()  # by the steps that lines print
         self.epochs = Position()  # by lines that print only an epoch, which is then the step
+        self._printed_epochs: int | None = None
         # Since the training bar was last seen:
         self.missed_frames = False
         self.lines_since_bar = 0
@@ -63,18 +65,44 @@ class Counters:
             return None if self.missed_frames else self.bars.position.overall
         return self.lines.overall
 
-    def count_epoch(self, reading: Reading, now: float) -> bool:
-        """Take a line with an epoch and no step: a heading, or with metrics the epoch's end."""
+    def count_epoch(self, reading: Reading, now: float, *, ended: bool) -> bool:
+        """Take a line with an epoch and no step, which heads the epoch unless it has `ended`."""
         epoch, epochs = int(reading.epoch or 0), self.epochs
-        if not reading.metrics:
-            # `epoch: 50` among the run's settings is no heading.
-            if not reading.total_epochs and epoch not in (0, 1, (self.lines.epoch or 0) + 1):
-                return False
+        if not ended:
             self.bars.heading(reading)
+        first_epoch = epochs.first_epoch
+        is_new = epoch != epochs.epoch
         self.lines.advance(reading, now)
         epochs.advance(reading, now)
-        done = epoch - epochs.first_epoch + (1 if reading.metrics else 0)
-        return epochs.advance(Reading(step=done, total=epochs.total_epochs), now)
+        if reading.metrics and all(map(is_held_out, reading.metrics)):
+            epochs.first_epoch = first_epoch  # an evaluation before training
+        done = max(0, epoch - epochs.first_epoch + ended, 0 if is_new else epochs.step or 0)
+        self._printed_epochs = total = reading.total_epochs or self._printed_epochs
+        if total and epoch <= total:
+            done = min(done, total)
+        return epochs.advance(Reading(step=done, total=total), now)
+
+    def restart_lines(self) -> None:
+        """Forget the steps that lines have printed, as they were not the training's."""
+        old, self.lines = self.lines, Position()
+        self.lines.advance(Reading(epoch=old.epoch, total_epochs=old.total_epochs), 0)
+        self.lines.first_epoch = old.first_epoch
+
+    def is_at_the_end(self, progress: Progress) -> bool:
+        """Return whether the run has printed all the steps that it would print.
+
+        A counter that starts at 0, or is printed every so many steps, never shows its total.
+        """
+        position = self.leading()
+        if progress.step is None or not progress.total:
+            return False
+        short = 0
+        if position is not self.bars.position:
+            short = position.stride - 1 + (position.from_zero and position is not self.epochs)
+        if progress.step + short < progress.total:
+            return False
+        done = (progress.epochs_done or 0) + 1
+        return not progress.per_epoch or done >= (progress.total_epochs or 0)
 
     def pause(self) -> None:
         for position in (self.patterns, self.bars.position, self.lines):

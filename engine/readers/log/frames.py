@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpudeck.engine.readers.tail import TextTail
@@ -123,16 +123,18 @@ def _lines_with(word: bytes, block: bytes) -> Iterator[tuple[int, int]]:
             yield match.span()
 
 
-def line_number(path: str, offset: int) -> int | None:
-    """Return the line, from 1, that holds an offset, unless counting would take seconds."""
-    if offset > 1 << 30:
-        return None
+def line_numbers(path: str, offsets: Iterable[int], *, within: int = 1 << 30) -> dict[int, int]:
+    """Return the line, from 1, that holds each offset. Counting takes a second for each GiB."""
+    wanted = sorted((offset for offset in set(offsets) if offset <= within), reverse=True)
     tail = TextTail(path)
     tail.refresh()
-    line = 1
-    for block in tail.blocks(tail.backlog):
+    found, line = {}, 1
+    for block in tail.blocks(tail.backlog if wanted else 0):
         start = tail.text_offset - len(block)
-        line += block.count(b"\n", 0, offset - start)
-        if tail.text_offset >= offset:
+        while wanted and wanted[-1] <= tail.text_offset:
+            offset = wanted.pop()
+            found[offset] = line + block.count(b"\n", 0, offset - start)
+        if not wanted:
             break
-    return line if tail.text_offset >= offset else None
+        line += block.count(b"\n")
+    return found

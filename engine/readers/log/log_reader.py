@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpudeck.backends.protocol.events import QUOTE
-from gpudeck.engine.model.run import Progress
+from gpudeck.engine.model.run import Origin, Progress
 from gpudeck.engine.readers.failures.log_errors import LogErrors
 from gpudeck.engine.readers.log.bars import Bar, parse_bar
 from gpudeck.engine.readers.log.counters import Counters
+from gpudeck.engine.readers.log.dicts import is_from_trainer, read_dict
 from gpudeck.engine.readers.log.facts import LogFacts
 from gpudeck.engine.readers.log.frames import Frame, Frames
-from gpudeck.engine.readers.log.metric_lines import counts_a_side_loop, read_dict, read_words
-from gpudeck.engine.readers.log.named_numbers import read_pairs
+from gpudeck.engine.readers.log.labels import heads_results, split_after
+from gpudeck.engine.readers.log.lines import Lines, Report, named_values
+from gpudeck.engine.readers.log.loops import Loops
+from gpudeck.engine.readers.log.origins import origin_in
+from gpudeck.engine.readers.log.passes import Passes
 from gpudeck.engine.readers.log.patterns import read_patterns
-from gpudeck.engine.readers.log.redraws import Redraws, Report
-from gpudeck.engine.readers.metrics.names import is_held_out, is_training_loss
+from gpudeck.engine.readers.log.redraws import Printed, Redraws
+from gpudeck.engine.readers.log.repeats import Repeats, Routine
+from gpudeck.engine.readers.log.tables import Tables
+from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss
 from gpudeck.engine.readers.metrics.records import Reading
 from gpudeck.engine.readers.metrics.source_metrics import Line, Sink, SourceMetrics
+from gpudeck.engine.readers.progress.position import Position
 from gpudeck.engine.readers.progress.stages import (
     EVALUATING,
     OVER,
@@ -30,13 +38,20 @@ from gpudeck.engine.readers.text import without_escapes
 
 _READ_IN_A_FLOOD = (b"oss", b"val")  # of a flood, the lines that hold these are still read
 _LONGEST_FOR_PATTERNS = 2000
+_NOTHING = Routine()
+_FIGURES = ("STEP", "TOTAL", "EPOCH", "TOTAL_EPOCHS")  # as in a `Reading`
 _FULL_BAR_ROWS = 2000  # past each multiple of this, a bar's metrics are kept one step less often
 
 
 class LogReader:
-    """Follows a log, and keeps its progress, stage, metrics and errors."""
+    """Follows a log, and keeps its progress, stage, metrics and errors.
 
-    def __init__(self, path: str | None, patterns: Sequence[str], sink: Sink) -> None:
+    Without `history`, the sink gets only some of the rows, and a long log is read much sooner.
+    """
+
+    def __init__(
+        self, path: str | None, patterns: Sequence[str], sink: Sink, *, history: bool = True
+    ) -> None:
         self.metrics = SourceMetrics("log", sink)
         self.errors = LogErrors()
         self.facts = LogFacts()
@@ -46,6 +61,11 @@ class LogReader:
         self._counters = Counters()
         self._bars = self._counters.bars
         self._redraws = Redraws()
+        self._tables = Tables()
+        self._lines = Lines()
+        self._loops = Loops(self._counters)
+        self._passes = Passes()
+        self._repeats = None if history or patterns else Repeats()
         self._now = 0.0
         self._by_step = False  # some row had a step, so epochs cannot be the axis
         self._bar_rows = self._last_bar_row = 0
@@ -65,13 +85,17 @@ class LogReader:
         if frames is None:
             return 0
         frames.spent = 0
-        for frame in frames.read(
-            limit, (*_READ_IN_A_FLOOD, b"Error") if final else _READ_IN_A_FLOOD
-        ):
-            self._take(frame)
+        new = frames.read(limit, (*_READ_IN_A_FLOOD, b"Error") if final else _READ_IN_A_FLOOD)
+        if self._repeats:
+            self._take_unless_stale(new, self._repeats)
+        else:
+            for frame in new:
+                self._take(frame)
         last = frames.unfinished
         if last and (final or (frames.spent and _is_whole_bar(last.data))):
             self._take(last)
+        if final and self._tables.gathering:
+            self._take_text(self._tables.gathered())
         # A redraw follows at once. If none did, the bar was erased because it had closed.
         if self._redraws.waiting and (final or (limit and not frames.spent)):
             self._record_all(self._counters.current_step(), self._redraws.lose_track())
@@ -91,65 +115,156 @@ class LogReader:
 
     def progress(self, total: int | None) -> Progress | None:
         """Return the run's progress. `total` is its steps, if another source knows them."""
-        return self._counters.progress(total or self.facts.total_steps, self.facts.total_epochs)
+        return self._counters.progress(total or self._stated_steps(), self.facts.total("epochs"))
 
-    def _take(self, frame: Frame) -> None:
+    def is_complete(self, progress: Progress | None) -> bool:
+        """Return whether the log shows that training ran to its end, or was stopped early."""
+        own = progress and progress.step == self._counters.leading().step
+        return self.facts.closed or bool(
+            progress and own and self._counters.is_at_the_end(progress)
+        )
+
+    def progress_origins(self, progress: Progress) -> dict[str, Origin]:
+        """Return where the log gave the step, the epoch and their totals."""
+        position = self._counters.leading()
+        stated = {"TOTAL": "epochs" if position is self._counters.epochs else "steps"}
+        origins = {}
+        for name in ("step", "total", "epoch", "total_epochs"):
+            figure, value = name.upper(), getattr(progress, name)
+            if position is self._counters.epochs:
+                figure = {"STEP": "EPOCH", "TOTAL": "TOTAL_EPOCHS"}.get(figure, figure)
+            line = position.lines.get(figure) or self._counters.epochs.lines.get(figure)
+            if line is None and name.startswith("total"):
+                line = self.facts.totals.get(stated.get(figure, "epochs"), (0, None))[1]
+            if value is not None and line is not None:
+                origins[name] = origin_in(line, figure, value)
+        return origins
+
+    def _stated_steps(self) -> int | None:
+        """Return the stated number of steps, unless a number of epochs may end the run first."""
+        steps, lines = self.facts.totals.get("steps"), self._counters.lines
+        if steps is None or not self._loops.counts_steps:
+            return None
+        by_epochs = lines.step_epoch is not None and self.facts.total("epochs")
+        return None if by_epochs and "total" not in steps[1].text.lower() else steps[0]
+
+    def _take_unless_stale(self, frames: Iterable[Frame], repeats: Repeats) -> None:
+        errors, tables = self.errors, self._tables
+        for frame in repeats.filter(frames):
+            before = errors.count, tables.changes, errors.unfinished
+            routine = self._take(frame)
+            if before[:2] != (errors.count, tables.changes):
+                repeats.forget()
+                routine = None
+            elif before[2] or (routine and routine.step is not None and errors.pending):
+                routine = None
+            busy = errors.unfinished or self._redraws.waiting or tables.gathering
+            repeats.learn(frame, routine, calm=not busy)
+
+    def _take(self, frame: Frame) -> Routine | None:
+        """Read a frame, and say if it is one that the next of its shape makes stale."""
         if frame.after_gap:
             self._record_all(None, self._redraws.lose_track())
             self._counters.missed_frames = True
         raw = frame.data.decode(errors="replace").removeprefix("\ufeff")
         line = Line(without_escapes(raw), frame.offset)
         if not line.text or line.text.isspace():
-            self._redraws.erased |= raw.isspace() and self._bars.position.step is not None
-            return
+            erases = raw.isspace() and self._bars.position.step is not None
+            self._redraws.erased |= erases
+            buffered = erases and not self._redraws.in_step and not self._bars.labelled
+            return None if buffered else _NOTHING
         if line.text.startswith(QUOTE):
-            return
+            return _NOTHING
         own = read_patterns(self._patterns, line.text[:_LONGEST_FOR_PATTERNS])
         if own and self._counters.patterns.advance(own, self._now):
+            _note_line(self._counters.patterns, own, line)
             self._moved()
+        routine = None
         if own is None or own.step is None:  # a pattern that finds the step has the line to itself
-            if bar := parse_bar(line.text):
-                self._take_bar(bar, line, row=raw.count("\x1b[A"))
-            if text := (bar.rest if bar else line.text).rstrip():
-                self._take_text(Line(text, frame.offset))
+            if not (bar := parse_bar(line.text)):
+                routine = self._take_text(Line(line.text.rstrip(), frame.offset))
+            else:
+                routine = self._take_bar(bar, line, row=raw.count("\x1b[A"))
+                if rest := bar.rest.rstrip():
+                    self._take_text(Line(rest, frame.offset))
+                    routine = None
         if own and own.metrics:
             self._place(own.metrics, line)
+        return routine
 
-    def _take_text(self, line: Line) -> None:
+    def _take_text(self, line: Line) -> Routine | None:
+        if self._tables.gather(line):
+            return None
+        if self._tables.gathering:
+            self._take_text(self._tables.gathered())
         lowered = line.text.lower()
         if self.errors.see(line, lowered):
-            return
-        if "{" in lowered and (reading := read_dict(line.text)):
-            self._take_reading(reading, line)
-            return
-        reading = read_words(lowered)
-        if reading and reading.total not in (None, self._counters.lines.total):
-            if counts_a_side_loop(lowered):
-                self._enter(EVALUATING)
-                if reading.step != reading.total or "epoch(val)" not in lowered:
-                    return
-                reading = Reading(reading.metrics)  # mmengine's last line holds the results
-            elif not reading.metrics and self._by_step:
-                reading = None
-        if reading is None or not reading.metrics:
+            return None
+        names_a_pass = self._passes.see(lowered)
+        if "{" in lowered and ("':" in lowered or '":' in lowered):
+            reports, watching = [report] if (report := read_dict(line)) else [], False
+        elif (row := self._tables.spell_out(lowered)) == "":
+            return None
+        else:
+            line = Line(row, line.offset) if row else line
+            reports = self._lines.read(line, row or lowered, training=self._has_begun())
+            watching = self._lines.watching
+        if not reports or not reports[-1].reading.metrics:
             self._redraws.other_text()
-            if stage := self.facts.see(line.text, lowered) or announced_stage(lowered):
+            stage = None if reports else self.facts.see(line, lowered)
+            if stage := stage or announced_stage(lowered):
                 self._enter(self._working_stage() if stage == OVER else stage)
-                return
-        if reading:
-            self._take_reading(reading, line)
+            if not reports and (heading := heads_results(lowered)):
+                self._loops.heading(split_after(lowered, ""))
+            if not reports:
+                matters = watching or stage or heading or names_a_pass or self.facts.noted
+                return None if matters else _NOTHING
+            if stage and reports[-1].reading.epoch is None:
+                return None
+        routines = [self._take_report(report) for report in reports]
+        return routines[-1]
 
-    def _take_bar(self, bar: Bar, line: Line, *, row: int) -> None:
-        metrics = read_pairs(f" {bar.postfix.lower()}") if bar.postfix else {}
-        if "loss" in (label := bar.label.lower()):
-            metrics |= read_pairs(f" {label}")
+    def _take_report(self, report: Report) -> Routine | None:
+        reading = self._loops.place(report)
+        if self._loops.evaluating:
+            self._enter(EVALUATING)
+        if reading is None or not (reading.metrics or reading[1:4] != (None, None, None)):
+            return None
+        self._take_reading(reading, report)
+        if not report.settled or not self._is_stale_soon(reading.metrics):
+            return None
+        if self._loops.leads and reading.step is not None:
+            return Routine(reading.step, least_rise=reading.epoch is not None)
+        return _NOTHING if self._redraws.waiting and is_from_trainer(reading.metrics) else None
+
+    def _is_stale_soon(self, metrics: Mapping[str, float]) -> bool:
+        """Return whether nothing is kept of these metrics but their latest values."""
+        if self._repeats is None or any(map(self.metrics.keeps_points, metrics)):
+            return False
+        return all(map(math.isfinite, metrics.values())) and not self.metrics.divergence
+
+    def _take_bar(self, bar: Bar, line: Line, *, row: int) -> Routine | None:
+        metrics = named_values(f" {bar.postfix.lower()}") if bar.postfix else {}
+        if label := bar.label.lower():
+            if cells := self._tables.spell_out(label):
+                bar, label = bar._replace(label=cells), cells
+            if "loss" in label:
+                metrics |= named_values(f" {label}")
         has_loss = any(map(is_training_loss, metrics))
         stage = self._bars.see(bar, row=row, has_loss=has_loss, now=self._now)
+        routine = Routine(bar.n, bar=True) if bar.n > 2 or bar.counts_data else None
         if stage != TRAIN:
             if stage or self.stage == TRAIN:
                 self._enter(stage if stage and bar.n != bar.total else self._working_stage())
             if self._bars.is_nested(row) or not self._redraws.waiting:
-                return
+                return routine
+        else:
+            position = self._bars.position
+            position.lines["STEP"] = position.lines["TOTAL"] = line
+            if "ep" in label:
+                position.lines["EPOCH"] = line
+                if position.total_epochs and f"/{position.total_epochs}" in label:
+                    position.lines["TOTAL_EPOCHS"] = line
         if any(_is_training(waiting) for waiting, _ in self._redraws.waiting):
             self._bars.saw_loss(self._now, redrawn=True)
         if self._bars.moved:
@@ -158,7 +273,12 @@ class LogReader:
         step = self._bars.position.overall
         self._record_all(step, self._redraws.redrawn(None if bar.label else step))
         if metrics and step is not None and stage == TRAIN:
+            if has_loss and bar.n:
+                self._loops.saw_bar_loss()
             self._record_postfix(step, metrics, line, bar)
+            if not self._is_stale_soon({n: v for n, v in metrics.items() if not is_held_out(n)}):
+                return None
+        return routine
 
     def _record_postfix(self, step: int, shown: dict[str, float], line: Line, bar: Bar) -> None:
         # A bar goes on showing an evaluation's results for the whole of the next epoch.
@@ -171,19 +291,22 @@ class LogReader:
             if step != self._last_bar_row:
                 self._bar_rows += 1
             self._last_bar_row, self._by_step = step, True
-        self.metrics.add(step, metrics, line, keep=due)
+        self._record(step, metrics, line, keep=due)
 
-    def _take_reading(self, reading: Reading, line: Line) -> None:
-        metrics, counters = reading.metrics, self._counters
-        if _is_from_trainer(metrics):
+    def _take_reading(self, reading: Reading, report: Report) -> None:
+        metrics, counters, line = reading.metrics, self._counters, report.line
+        if from_trainer := is_from_trainer(metrics):
             self._bars.saw_trainer(self._now)
         moved = False
         if reading.step is not None:
             moved = counters.count_step(reading, self._now)
+            _note_line(counters.lines, reading, line)
             if reading.total is None and _is_training(metrics):
                 self._bars.saw_loss(self._now, redrawn=False)
-        elif reading.epoch is not None and not _is_from_trainer(metrics):
-            moved = counters.count_epoch(reading, self._now)
+        elif reading.epoch is not None and not from_trainer:
+            ended = bool(metrics) or report.ends_epoch
+            moved = counters.count_epoch(reading, self._now, ended=ended)
+            _note_line(counters.epochs, reading, line)
         if moved:
             self._moved()
         if any(map(is_held_out, metrics)):
@@ -198,12 +321,17 @@ class LogReader:
     def _place(self, metrics: Mapping[str, float], line: Line) -> None:
         """Record metrics whose line has no step."""
         counters = self._counters
-        if not self._by_step and counters.epochs.epoch is not None and not self._bars.by_trainer:
-            self.metrics.add(int(counters.epochs.epoch), metrics, line)
+        by_step = self._by_step or self._bars.by_trainer or counters.lines.step is not None
+        if not by_step and counters.epochs.epoch is not None:
+            if any(map(is_score, metrics)):  # under a heading, the results end their epoch
+                ending = Reading(metrics, epoch=counters.epochs.epoch)
+                if counters.count_epoch(ending, self._now, ended=True):
+                    self._moved()
+            self._record(int(counters.epochs.epoch), metrics, line)
             return
         if counters.patterns.step is None and self._redraws.hold((metrics, line)):
             return
-        step = self._redraws.claim() if _is_from_trainer(metrics) else None
+        step = self._redraws.claim() if is_from_trainer(metrics) else None
         if _is_training(metrics):
             self._bars.saw_loss(self._now, redrawn=step is not None)
         # After training, the model that is evaluated may be an earlier step's.
@@ -211,12 +339,23 @@ class LogReader:
             step = counters.current_step()
         self._record_all(step, [(metrics, line)])
 
-    def _record_all(self, step: int | None, reports: list[Report]) -> None:
+    def _record_all(self, step: int | None, reports: list[Printed]) -> None:
         for metrics, line in reports:
             self._by_step |= step is not None
-            self.metrics.add(step, metrics, line)
+            self._record(step, metrics, line)
+
+    def _record(
+        self, step: int | None, metrics: Mapping[str, float], line: Line, *, keep: bool = True
+    ) -> None:
+        if step is not None:
+            step = self._passes.place(step, self._counters.leading())
+        self.metrics.add(step, metrics, line, keep=keep)
+
+    def _has_begun(self) -> bool:
+        return self._loops.has_loss or self._counters.leading().step is not None
 
     def _moved(self) -> None:
+        self.facts.run_moved()
         self.stage = TRAIN
         self.errors.run_moved()
 
@@ -229,11 +368,10 @@ class LogReader:
             self._counters.pause()
 
 
-def _is_from_trainer(metrics: Mapping[str, float]) -> bool:
-    """Return whether a dict is the Trainer's, whose epochs are no counter, or a script's own."""
-    if "epoch" in metrics and ("learning_rate" in metrics or metrics["epoch"] % 1):
-        return True
-    return any(name.endswith("_runtime") for name in metrics)
+def _note_line(position: Position, reading: Reading, line: Line) -> None:
+    for figure, value in zip(_FIGURES, reading[1:5], strict=True):
+        if value is not None:
+            position.lines[figure] = line
 
 
 def _is_training(metrics: Mapping[str, float]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from gpudeck.engine.readers.metrics.source_metrics import Line
 
-Report = tuple[Mapping[str, float], Line]
+Printed = tuple[Mapping[str, float], Line]
 
 
 class Redraws:
@@ -20,20 +20,22 @@ class Redraws:
 
     def __init__(self) -> None:
         self.erased = False
-        self.waiting: list[Report] = []
+        self.waiting: list[Printed] = []
+        self.in_step = False  # lines come between an erasure and its redraw, and never later
         self._unclaimed: deque[int] = deque(maxlen=1000)
 
-    def hold(self, report: Report) -> bool:
+    def hold(self, report: Printed) -> bool:
         """Keep a report for the coming redraw. Return False if none is coming."""
         if held := self.erased and len(self.waiting) < 100:
             self.waiting.append(report)
+            self.in_step = True
         return held
 
     def other_text(self) -> None:
         """Note that the bar was erased for something that is no report."""
         self.erased &= bool(self.waiting)
 
-    def redrawn(self, step: int | None) -> list[Report]:
+    def redrawn(self, step: int | None) -> list[Printed]:
         """Note a redraw, and return the reports that belong to its step."""
         if self.erased and not self.waiting and step is not None:
             self._unclaimed.append(step)
@@ -44,7 +46,7 @@ class Redraws:
         """Return the step of the oldest redraw whose line has not come, and forget it."""
         return self._unclaimed.popleft() if self._unclaimed else None
 
-    def lose_track(self) -> list[Report]:
+    def lose_track(self) -> list[Printed]:
         """Forget the redraws so far, and return the reports that were waiting for one."""
         self._unclaimed.clear()
         return self.redrawn(None)

@@ -41,7 +41,7 @@ class TrainingBar:
         self._passes = 0
         self._fitting = False
         self._side_totals: deque[int | None] = deque(maxlen=8)
-        self._finished_totals: deque[int | None] = deque(maxlen=8)
+        self._finished: dict[int | None, float] = {}  # the seconds that each total's bar took
 
     @property
     def running(self) -> bool:
@@ -165,7 +165,9 @@ class TrainingBar:
             return not over or (bar.n >= main.n and self._candidate is None)
         if self.confirmed or bar.total in self._side_totals:
             return False
-        if bar.total in self._finished_totals:  # training and validation, taking turns
+        if (took := self._finished.get(bar.total)) is not None:  # two loops, taking turns
+            if abs(took - (main.elapsed or 0)) > 2:
+                return took > (main.elapsed or 0)
             return (bar.total or 0) > (main.total or 0)
         return (bar.total or bar.n) * (bar.step_time or 0) >= (main.elapsed or 0)
 
@@ -179,9 +181,10 @@ class TrainingBar:
             if main and self.running and (nested or _EPOCHS.search(main.label)):
                 self._outer = main
             elif main and self._at_end:
-                self._finished_totals.append(main.total)
+                earlier = list(self._finished.items())[-7:]
+                self._finished = dict([*earlier, (main.total, main.elapsed or 0)])
             self.position, self.confirmed, self.closed = Position(), False, False
-            self._passes = 1 if bar.total in self._finished_totals else 0
+            self._passes = 1 if bar.total in self._finished else 0
         elif bar.n < main.n:
             if self.closed:
                 self.position, self.closed, self._passes = Position(), False, 0

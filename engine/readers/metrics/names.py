@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-_EVALUATION = frozenset(("eval", "evaluation", "val", "valid", "validate", "validation", "dev"))
+_EVALUATION = frozenset(
+    ("eval", "evaluation", "val", "vali", "valid", "validate", "validation", "dev", "cv")
+)
+_TEST = frozenset(("test", "testing"))
 _TRAINING = frozenset(("train", "training", "trn", "tr"))
 _LOWER_IS_BETTER = frozenset(
-    "loss nll ppl perplexity bpd bpb bpc wer cer mse mae rmse error err fid".split()  # noqa: SIM905
+    "loss losses nll ppl perplexity bpd bpb bpc wer cer mse mae rmse mape error err fid".split()  # noqa: SIM905
 )
 _HIGHER_IS_BETTER = frozenset(
     "acc accuracy accuracies f1 auc auroc bleu rouge reward rewards return score map iou miou "  # noqa: SIM905
-    "dice psnr ssim precision recall top1 top5 acc1 acc5".split()
+    "dice psnr ssim precision recall top1 top5 acc1 acc5 prec map50 aacc macc mrr ndcg".split()
 )
+_SCORES = _LOWER_IS_BETTER | _HIGHER_IS_BETTER
+_UNMISTAKABLE = frozenset(("loss", "acc", "accuracy", "ppl", "perplexity", "wer", "bleu", "f1"))
 # `loss_weight` and `eval_steps` are settings, though they name a score or a split.
 _SETTINGS = frozenset(
     "weight coef coeff coefficient scale factor alpha lambda type window threshold size seed "  # noqa: SIM905
-    "interval freq frequency every steps iters epochs workers patience ratio split".split()
+    "interval freq frequency every steps iters epochs workers patience ratio split thresh "
+    "decay smoothing fraction samples".split()
 )
 # Words that may stand beside "loss" in a name for the training loss, and for no part of it.
 _PLAIN = frozenset(
-    "lm total avg average mean running batch step iter epoch global metrics reduced value".split()  # noqa: SIM905
+    "lm total avg average mean running batch step iter epoch global metrics reduced value "  # noqa: SIM905
+    "current cur ave tot overall all sum minibatch smoothed smooth iteration main log s".split()
 )
-_WORD = re.compile(r"[a-z0-9]+")
+_WHOLE = frozenset(("total", "tot", "overall", "all", "sum"))
+_OTHER_WORDS_FOR_LOSS = frozenset(("cost", "total", "nll", "ce", "xent", "objective", "l"))
+_OWN_SECTION = re.compile(r"^(?:train|loss)|/loss$")  # unlike `actor/pg_loss`
+# `valloss` is two words.
+_WORD = re.compile(
+    r"(?:train|valid|val|eval|test|avg|total)(?=loss|acc)|[a-z0-9]+?(?=loss\b)|[a-z0-9]+"
+)
 
 
 @lru_cache(maxsize=1024)
@@ -36,7 +49,7 @@ def words(name: str) -> tuple[str, ...]:
 @lru_cache(maxsize=1024)
 def is_held_out(name: str) -> bool:
     """Return whether a metric is measured on evaluation or test data."""
-    return "test" in words(name) or not _EVALUATION.isdisjoint(words(name))
+    return not (_EVALUATION | _TEST).isdisjoint(words(name))
 
 
 @lru_cache(maxsize=1024)
@@ -45,8 +58,21 @@ def is_score(name: str) -> bool:
     return usual_mode(name) is not None and not is_setting(name)
 
 
+@lru_cache(maxsize=1024)
+def is_plain_score(name: str) -> bool:
+    """Return whether a name is a score's wherever it stands, unlike `aux_loss` or `precision`."""
+    own = set(words(name)) - _TRAINING - _PLAIN - _EVALUATION - _TEST - {"final"}
+    return bool(own) and own <= (_SCORES if is_held_out(name) else _UNMISTAKABLE)
+
+
 def is_setting(name: str) -> bool:
-    return bool(parts := words(name)) and parts[-1] in _SETTINGS
+    parts = words(name)
+    return bool(parts) and (parts[-1] in _SETTINGS or "thresh" in parts)
+
+
+def measure_of(text: str) -> str | None:
+    """Return the last word of a text that names a score."""
+    return next((word for word in reversed(words(text)) if word in _SCORES), None)
 
 
 def usual_mode(name: str) -> str | None:
@@ -59,6 +85,29 @@ def usual_mode(name: str) -> str | None:
 @lru_cache(maxsize=1024)
 def is_training_loss(name: str) -> bool:
     return set(words(name)) - _TRAINING - _PLAIN == {"loss"}
+
+
+def training_loss(names: Sequence[str], *, counted: bool) -> str | None:
+    """Return which of one report's names is the training loss. Of several parts, none is.
+
+    Beside a counter, or called the training's, a lone loss of any kind will do, such as `mse loss`.
+    """
+    if plain := [name for name in names if is_training_loss(name)]:
+        return min(plain, key=lambda name: (name != "loss", _WHOLE.isdisjoint(words(name))))
+    own = [name for name in names if not (is_held_out(name) or is_setting(name))]
+    if not counted:
+        own = [name for name in own if name.startswith("train") and "loss" in name]
+    losses = [name for name in own if "loss" in name and "best" not in name]
+    other = [name for name in own if _is_another_word_for_loss(name)]
+    whole = [name for name in other if not _WHOLE.isdisjoint(words(name))]
+    found = whole or losses or other
+    is_a_part = len(found) == 1 and "/" in found[0] and not _OWN_SECTION.search(found[0])
+    return found[0] if len(found) == 1 and not is_a_part else None
+
+
+def _is_another_word_for_loss(name: str) -> bool:
+    own = set(words(name)) - _TRAINING - {"avg", "average", "mean"}
+    return bool(own) and own <= _OTHER_WORDS_FOR_LOSS
 
 
 def evaluation_loss(names: Iterable[str]) -> str | None:

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from gpudeck.common.units import parse_duration
 
-_STEP = ("global_step", "current_steps", "trainer/global_step", "step", "iteration", "iter")
+_STEP = (
+    *("global_step", "current_steps", "trainer/global_step", "num_updates"),
+    *("step", "iteration", "iter"),
+)
 _TOTAL = ("max_steps", "total_steps")
-_STEP_OF_TOTAL = ("global_step/max_steps", "iteration")  # ms-swift writes "10/438"
+_STEP_OF_TOTAL = ("global_step/max_steps", "iteration", "iter", "step")  # ms-swift writes "10/438"
 _NOT_METRICS = frozenset(
     (*_STEP, *_TOTAL, *_STEP_OF_TOTAL, "percentage", "elapsed_time", "remaining_time", "v_num")
 )
@@ -86,7 +89,10 @@ def read_record(record: Mapping[str, Any]) -> Reading:
             done, _, whole = value.partition("/")
             step, total = as_count(done), as_count(whole)
     metrics = {name: v for name, v in numbers_in(record).items() if name not in _NOT_METRICS}
-    epoch = metrics.get("epoch")
+    epoch, epochs = metrics.get("epoch"), None
+    if isinstance(value := record.get("epoch"), str) and "/" in value:
+        done, _, whole = value.partition("/")
+        epoch, epochs = as_count(done), as_count(whole)
     clock = seconds(str(record["elapsed_time"])) if "elapsed_time" in record else None
     left = seconds(str(record["remaining_time"])) if "remaining_time" in record else None
     return Reading(
@@ -94,6 +100,7 @@ def read_record(record: Mapping[str, Any]) -> Reading:
         step,
         total or None,
         epoch if epoch is not None and 0 <= epoch < 1e9 else None,
+        epochs or None,
         clock=clock,
         step_time=left / (total - step) if left and step and total and total > step else None,
     )

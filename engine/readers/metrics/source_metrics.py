@@ -21,6 +21,7 @@ class Line(NamedTuple):
 
     text: str
     offset: int | None = None
+    slots: Mapping[str, int] = {}  # which of its numbers each figure is, where that is known
 
 
 class SourceMetrics:
@@ -29,6 +30,7 @@ class SourceMetrics:
     def __init__(self, source: str, sink: Sink) -> None:
         self.source = source
         self.latest: dict[str, tuple[int, float]] = {}  # step and value
+        self.lines: dict[str, Line] = {}  # where the log gave each latest value
         self.candidates: dict[str, Points] = {}
         self.unplaced: dict[str, tuple[float, float]] = {}  # the range of values with no step
         self.divergence: Line | None = None
@@ -40,6 +42,10 @@ class SourceMetrics:
     def watch(self, name: str) -> None:
         """Keep the points of this metric too, as `best` goes by it."""
         self._selected = ("loss",) if is_training_loss(name) else words(name)
+
+    def keeps_points(self, name: str) -> bool:
+        """Return whether every value of a metric matters, and not only its latest."""
+        return is_held_out(name) or words(name) == self._selected
 
     def add(
         self,
@@ -63,8 +69,10 @@ class SourceMetrics:
             return
         for name, value in metrics.items():
             self.latest[name] = NO_STEP if step is None else step, value
-            if step is None or is_held_out(name) or words(name) == self._selected:
+            if step is None or self.keeps_points(name):
                 self._keep(name, step, value)
+        if line:
+            self.lines.update(dict.fromkeys(metrics, line))
         self._check_divergence(step, metrics, line)
         if keep and step is not None:
             self._sink(self.source, step, metrics)

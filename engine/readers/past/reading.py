@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import explain_read_errors, open_regular, read_text
-from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.model.run import Origin, RunSummary
 from gpudeck.engine.model.state import State
 from gpudeck.engine.model.usage import StagePeak
+from gpudeck.engine.readers.log.frames import line_numbers
+from gpudeck.engine.readers.metrics.source_metrics import Sink
 from gpudeck.engine.readers.params import command_params
 from gpudeck.engine.readers.past.finding import KINDS, METADATA_FILE, PastFiles, past_files
 from gpudeck.engine.readers.past.wandb import Metadata, is_metadata, read_metadata
 from gpudeck.engine.readers.past.wandb_run import read_wandb_run
 from gpudeck.engine.readers.summary.history import AttemptHistory, Row, rows_of
 from gpudeck.engine.readers.summary.run_reader import RunReader
+from gpudeck.engine.readers.tail import EVERYTHING
 
 _GENERIC_FOLDERS = ("files", "logs", "wandb", "latest-run", "lightning_logs")
 
@@ -38,14 +41,24 @@ class PastRun(NamedTuple):
     ended_at: float | None
     state: State  # `lost` where the record stops short and does not say why
     stages: tuple[StagePeak, ...] = ()  # from reports of memory in the log
+    origins: Mapping[str, Origin] = {}  # of every figure
 
 
-def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[str] = ()) -> PastRun:
-    """Read a run from its folder or one of its files. Raise UserError for anything else."""
+def read_past_run(
+    path: str,
+    *,
+    select: str | None = None,
+    patterns: Sequence[str] = (),
+    history: bool | Sink = True,
+) -> PastRun:
+    """Read a run from its folder or one of its files. Raise UserError for anything else.
+
+    The history takes memory for each step, so it can be left out, or be given to a sink instead.
+    """
     path = os.path.abspath(os.path.expanduser(path))
     files = past_files(path)
     metadata = _read_metadata(files.metadata) if files.metadata else None
-    history = AttemptHistory()
+    kept = AttemptHistory()
     found = files.found.files
     wandb = next((read_wandb_run(each.path) for each in found if each.kind == "wandb"), None)
     if wandb and (wandb.metadata.command or wandb.metadata.started_at):
@@ -64,7 +77,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
         select=select,
         patterns=patterns,
         scanner=lambda: files.found,
-        sink=history.add,
+        sink=history if callable(history) else kept.add if history else None,
     )
     reader.finish(exit_code=None, signal=None)
     summary = reader.summary
@@ -88,7 +101,7 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
     return PastRun(
         name=(wandb and wandb.name) or _name(path, files, metadata),
         summary=summary,
-        history=rows_of([history]),
+        history=rows_of([kept]),
         params={**params, **wandb.params} if wandb else params,
         provenance=metadata.provenance if metadata else None,
         command=metadata.command if metadata else (),
@@ -97,8 +110,9 @@ def read_past_run(path: str, *, select: str | None = None, patterns: Sequence[st
         output=files.output,
         started_at=started_at or None,
         ended_at=ended_at,
-        state=wandb.state if wandb and not summary.diagnosis else _state(summary),
+        state=wandb.state if wandb and not summary.diagnosis else _state(reader),
         stages=tuple(reader.log.facts.stages.values()),
+        origins=_origins(reader, files.log),
     )
 
 
@@ -129,11 +143,23 @@ def _name(path: str, files: PastFiles, metadata: Metadata | None) -> str:
     return os.path.basename(folder) or "run"
 
 
-def _state(summary: RunSummary) -> State:
+def _origins(reader: RunReader, log: str | None) -> dict[str, Origin]:
+    """Return where every figure was read, with the numbers of the lines."""
+    origins = reader.origins(reader.summary.progress, reader.summary.metrics)
+    offsets = [each.offset for each in origins.values() if each.offset is not None]
+    lines = line_numbers(log, offsets, within=EVERYTHING) if log else {}
+    return {
+        name: each if each.offset is None else each._replace(line=lines.get(each.offset))
+        for name, each in origins.items()
+    }
+
+
+def _state(reader: RunReader) -> State:
+    summary = reader.summary
     if summary.diagnosis:
         return "failed"
     fraction = summary.progress and summary.progress.fraction
     if "train_runtime" in summary.metrics:  # the Trainer closed it, if perhaps by stopping early
         return "done"
     stops_short = summary.progress and summary.progress.total and fraction != 1
-    return "lost" if stops_short else "done"
+    return "lost" if stops_short and not reader.log.is_complete(summary.progress) else "done"

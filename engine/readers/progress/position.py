@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.readers.metrics.records import Reading
+from gpudeck.engine.readers.metrics.source_metrics import Line
 from gpudeck.engine.readers.progress.pace import Pace
 
 
@@ -20,16 +21,19 @@ class Position:
         self.rose = False  # the step was seen to rise, under the present total
         self.pace = Pace()
         self._settled = False  # a change of epoch has shown how steps are counted
-        self._step_epoch: float | None = None
+        self.step_epoch: float | None = None  # the epoch in which the step was printed
+        self.stride = 1  # the steps between the last two readings
+        self.from_zero = False
+        self.lines: dict[str, Line] = {}  # where the log gave each figure
         self._before = 0  # the steps of earlier epochs, for a loop that prints no total
         self._step_time: float | None = None
         self._own_clock = False
 
     @property
     def epochs_done(self) -> int | None:
-        if not self.per_epoch or self._step_epoch is None:
+        if not self.per_epoch or self.step_epoch is None:
             return None
-        return max(0, int(self._step_epoch) - self.first_epoch)
+        return max(0, int(self.step_epoch) - self.first_epoch)
 
     @property
     def overall(self) -> int | None:
@@ -38,9 +42,18 @@ class Position:
             return self.step
         return self.step + ((self.epochs_done or 0) * self.total if self.total else self._before)
 
+    @property
+    def ends_pass(self) -> bool:
+        """Whether no further reading is to be expected before the total."""
+        if self.step is None or not self.total:
+            return False
+        return self.step + self.stride + self.from_zero > self.total
+
     def advance(self, reading: Reading, now: float) -> bool:
         """Take a reading, and return True if the run moved."""
         if reading.epoch is not None:
+            if self.step_epoch is not None and reading.epoch <= self.step_epoch - 1:
+                self._before = 0  # another run
             self.epoch = reading.epoch
             if reading.epoch == 0:
                 self.first_epoch = 0
@@ -52,7 +65,10 @@ class Position:
         before, total = self.overall, self.total
         self._learn_counting(reading.step, reading.per_epoch)
         self.step, self.total = reading.step, reading.total or self.total
-        self._step_epoch = self.epoch
+        self.step_epoch = self.epoch
+        self.from_zero |= reading.step == 0
+        if (rise := (self.overall or 0) - (before or 0)) > 0 and before is not None:
+            self.stride = rise
         self._step_time = reading.step_time or self._step_time
         # A bar's clock starts again each epoch, and misses the validation in between.
         clock = None if self.per_epoch else reading.clock
@@ -64,9 +80,9 @@ class Position:
         return self.overall != before
 
     def _learn_counting(self, step: int, seems_per_epoch: bool) -> None:
-        if self.epoch is None or self._step_epoch is None or self.step is None:
+        if self.epoch is None or self.step_epoch is None or self.step is None:
             self.per_epoch = seems_per_epoch
-        elif int(self.epoch) > int(self._step_epoch):
+        elif int(self.epoch) > int(self.step_epoch):
             if not self._settled:
                 whole = self.epoch == int(self.epoch)  # the Trainer's epochs are fractions
                 again = step < self.step or (step == self.step and seems_per_epoch)

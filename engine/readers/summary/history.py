@@ -15,14 +15,6 @@ Row = dict[str, float]
 _SOURCE = "_source"
 
 
-def write_history(path: str, rows: Iterable[Mapping[str, float]]) -> None:
-    """Keep the rows of an imported run where `HistoryTail` finds them."""
-    writer = HistoryWriter(path)
-    for row in rows:
-        writer.add(SOURCES[0], int(row["step"]), row)
-    writer.flush()
-
-
 class HistoryWriter:
     """Appends rows in batches. A full disk loses history, and never fails the job."""
 

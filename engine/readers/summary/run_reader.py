@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from gpudeck.engine.model.run import Best, Diagnosis, Progress, RunSummary
+from gpudeck.engine.model.run import Best, Diagnosis, Origin, Progress, RunSummary
 from gpudeck.engine.readers.failures.advice import advice_for
 from gpudeck.engine.readers.failures.diagnosis import Ending, why_it_failed
+from gpudeck.engine.readers.failures.subjects import subject_of
 from gpudeck.engine.readers.files.checkpoints import (
     CLOCK_TICK,
     Checkpoint,
@@ -20,8 +21,9 @@ from gpudeck.engine.readers.files.checkpoints import (
 from gpudeck.engine.readers.files.events import EventReader
 from gpudeck.engine.readers.files.folder_scan import FolderScan, scan_folder
 from gpudeck.engine.readers.files.output_folder import FolderReader
-from gpudeck.engine.readers.log.frames import line_number
+from gpudeck.engine.readers.log.frames import line_numbers
 from gpudeck.engine.readers.log.log_reader import LogReader
+from gpudeck.engine.readers.log.origins import origin_in
 from gpudeck.engine.readers.metrics.best import Select, best_of, better, contradicts, parse_select
 from gpudeck.engine.readers.metrics.series import SOURCES, agree
 from gpudeck.engine.readers.metrics.source_metrics import NO_STEP, Line, Sink, SourceMetrics
@@ -96,7 +98,7 @@ class RunReader:
         self._saving = False
         self._diagnosed: tuple[tuple[str, Line], Diagnosis] | None = None
         self.summary = self._earlier._replace(
-            progress=None, metrics={}, diagnosis=None, result=None
+            progress=None, metrics={}, diagnosis=None, result=None, origins={}
         )
 
     @property
@@ -168,8 +170,29 @@ class RunReader:
         if progress and progress.eta and (failure or exit_code is not None or signal):
             self.summary = self.summary._replace(progress=progress._replace(eta=None))
 
+    def origins(self, progress: Progress | None, metrics: Iterable[str]) -> dict[str, Origin]:
+        """Return where the progress and the latest values of these metrics were read."""
+        origins = {}
+        if progress and progress.step is not None:
+            if self.events.position.step is not None:
+                origins["step"] = Origin(self.events.metrics.source)
+            elif (logged := self.log.progress(progress.total)) and logged.step == progress.step:
+                origins = self.log.progress_origins(progress)
+            else:
+                origins["step"] = Origin("files")
+        sources = self._freshest()
+        for name in metrics:
+            if name in sources and name not in origins:
+                source = sources[name]
+                line, value = source.lines.get(name), source.latest[name][1]
+                in_log = line and source is self.log.metrics
+                origins[name] = (
+                    origin_in(line, name, value) if line and in_log else Origin(source.source)
+                )
+        return origins
+
     def _open_log(self) -> LogReader:
-        log = LogReader(self._log_path, self._patterns, self._record)
+        log = LogReader(self._log_path, self._patterns, self._record, history=bool(self._sink))
         if self._select:
             log.metrics.watch(self._select.metric)
         return log
@@ -203,6 +226,7 @@ class RunReader:
         checkpoint, best = self._checkpoints.newest(), self._best()
         weights = best and best.checkpoint
         is_stepless = weights and step_in(os.path.basename(weights)) is None
+        main_metrics = "loss", (best and best.metric) or ""
         self.summary = RunSummary(
             progress=progress,
             metrics={name: source.latest[name][1] for name, source in self._freshest().items()},
@@ -213,6 +237,10 @@ class RunReader:
             checkpoint_time=saved_at(checkpoint) if checkpoint else None,
             links={**self._earlier.links, **self.log.facts.links, **self.events.links},
             result=self.events.result,
+            origins={
+                name: origin._replace(offset=None)
+                for name, origin in self.origins(progress, main_metrics).items()
+            },
             stepless={
                 name: list(ends)
                 for source in reversed(self._sources)
@@ -252,15 +280,16 @@ class RunReader:
 
     def _diagnosis(self, failure: tuple[str, Line]) -> Diagnosis:
         if self._diagnosed is None or self._diagnosed[0] != failure:  # lines are slow to count
-            cause, (text, offset) = failure
+            cause, (text, offset, _) = failure
             evidence = printable(text, 1000 if self.events.error else 500)
             line = None
             if self._log_path and offset is not None:
-                line = line_number(self._log_path, offset)
+                line = line_numbers(self._log_path, [offset]).get(offset)
             # A backend's refusal may name a flag as its fix, and not as the fault.
             is_refusal = self.events.error and cause == "bad_arguments"
             advice = advice_for(cause, "" if is_refusal else evidence, self._cwd)
-            self._diagnosed = failure, Diagnosis(cause, evidence, line, advice, offset)
+            subject = None if is_refusal else subject_of(cause, evidence)
+            self._diagnosed = failure, Diagnosis(cause, evidence, line, advice, offset, subject)
         return self._diagnosed[1]
 
     def _best(self) -> Best | None:

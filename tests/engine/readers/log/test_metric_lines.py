@@ -80,7 +80,7 @@ REPORTS = [
         "Test set: Average loss: 0.03, Accuracy: 9897/10000 (99%)",
         None,
         None,
-        {"test average loss": 0.03},
+        {"test average loss": 0.03, "test accuracy": 98.97},
     ),
     ("Accuracy: 0.91", None, None, {"accuracy": 0.91}),
     ("step 5/80", 5, 80, {}),

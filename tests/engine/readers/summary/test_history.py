@@ -1,7 +1,14 @@
 import math
 
-from gpudeck.engine.readers.summary.history import HistoryTail, write_history
+from gpudeck.engine.readers.summary.history import HistoryTail, HistoryWriter
 from tests.support.runs import read_history
+
+
+def write_history(path, rows):
+    writer = HistoryWriter(path)
+    for row in rows:
+        writer.add("events", row["step"], row)
+    writer.flush()
 
 
 def test_imported_rows_come_back_as_they_were(tmp_path):

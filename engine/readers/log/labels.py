@@ -1,0 +1,144 @@
+"""Reads the words that stand before a number: its name, its split, and whether it counts."""
+
+from __future__ import annotations
+
+import re
+from enum import IntEnum
+
+from gpudeck.engine.readers.log.slots import WRAPPER
+from gpudeck.engine.readers.metrics.names import is_held_out, is_score, words
+from gpudeck.engine.readers.text import holds_any
+
+
+class Counts(IntEnum):
+    """What a label says that its number counts. Of two steps on a line, the higher is preferred."""
+
+    UNKNOWN = 0
+    EPOCH = 1
+    BATCH = 2
+    ITERATION = 3
+    STEP = 4
+    EPISODE = 5
+    OVERALL = 6  # says that it runs on over the epochs, as `global_step` does
+
+
+_COUNTERS = {
+    word: counts
+    for counts, spellings in (
+        (Counts.EPOCH, "epoch epochs ep epo eph epch epoc epoca época époque epoche 轮 轮次"),
+        (Counts.BATCH, "batch batches minibatch 批次"),
+        (Counts.ITERATION, "iter iters iteration iterations it itr 迭代"),
+        (Counts.STEP, "step steps update updates globalstep"),
+        (Counts.EPISODE, "episode episodes"),
+        (Counts.OVERALL, "timestep timesteps"),
+    )
+    for word in spellings.split()
+}
+_OVERALL = frozenset(("global", "total", "num"))
+_BESIDE_A_COUNTER = _OVERALL | frozenset(
+    "train training trainer cur curr current mini time n id idx index no number count "  # noqa: SIM905
+    "val valid eval test".split()
+)
+_NO_COUNTER_AFTER = frozenset(
+    "per every each accumulation warmup max min skipped nan patience last remaining avg "  # noqa: SIM905
+    "average mean".split()
+)
+_SPLIT = re.compile(
+    r"(?<![\w/.-])(train(?:ing|ed)?|eval(?:uat(?:ion|e|ed|ing))?"
+    r"|val(?:i|id(?:at(?:ion|e|ed|ing))?)?|test(?:ing|ed)?|dev)(?![\w/]|[.-]\w|\.?: *n/a)"
+)
+_JOINT = re.compile(rf"(?:[\s:=#\[('\"*~：]|->|\b(?:is|was|of)\b)*{WRAPPER}$")
+_BREAK = re.compile(r"[|,;\[\]{}\t<>=，]| -+ | {2,}|:|\. ")
+_WORD = re.compile(r"[^\W\d_][\w/@.-]{0,80}(?: ?\([\w/%]{1,12}\))?")
+# A name reaches back no further than one of these.
+_PROSE = frozenset(
+    "to from at of in on for is was with and the a an took by after than reached this info "  # noqa: SIM905
+    "debug epoch iter iteration v_num eta line cuda pid rank gpu done finished completed "
+    "complete results result summary metrics stats set trained evaluated validated tested "
+    "decreased increased improved save saved saving over "
+    "evaluating validating s ms sec secs seconds min it/s s/it mb gb".split()
+)
+_AFTER_A_NAME = frozenset(("on", "for", "in", "of", "at", "over", "so", "this", "after"))
+_SPELLINGS = {
+    "grad norm": "grad_norm",
+    "learning rate": "learning_rate",
+    "lm loss value": "loss",
+    "lm loss ppl": "ppl",
+    "损失": "loss",
+    "训练损失": "train loss",
+    "验证损失": "val loss",
+    "测试损失": "test loss",
+}
+_HEADING = re.compile(
+    r"(?:^\W*|(?:info|[\]:|-])\W+)(?:(?:start\w*|begin\w*|running|final|display) )?"
+    rf"{_SPLIT.pattern}(?: (?:results?|metrics|summary|phase|performance|error|on|the|set|model))*"
+    r"(?: at .{0,40})?\W*$"
+)
+_LONGEST_NAME = 4  # words
+
+
+def phrase_before(text: str) -> list[str]:
+    """Return the words that lead up to the number that follows a text."""
+    text = re.sub(r"\b(val|valid|eval|avg|train)\. ", r"\1 ", text[-120:])
+    joint = _JOINT.search(text, max(0, len(text) - 40))
+    phrase = _BREAK.split(text[: joint.start()] if joint else text)[-1].strip(" '\"(*")
+    found: list[str] = _WORD.findall(phrase)
+    return found if found and phrase.endswith(found[-1]) else []
+
+
+def name_in(phrase: list[str], before: str = "") -> str:
+    """Return the name that ends a phrase, or "" if it ends in prose."""
+    if not phrase:
+        return ""
+    for end in range(1, len(phrase) - 1):  # `accuracy on the test set`, `loss so far`
+        if phrase[end] in _AFTER_A_NAME and is_score(phrase[end - 1]):
+            phrase = phrase[:end]
+            break
+    first = len(phrase)
+    cell = before.rpartition("|")[2].strip() if "|" in before else ""
+    if len(phrase) <= 5 and cell == f"{' '.join(phrase)}:" and phrase[-1] not in _PROSE:
+        first = 0  # a cell between bars is all name
+    while first and len(phrase) - first < _LONGEST_NAME:
+        word = phrase[first - 1]
+        if word in _PROSE and not (word == "epoch" and first < len(phrase)):
+            break
+        first -= 1
+    name = " ".join(phrase[first:]).rstrip(".-")
+    return _SPELLINGS.get(name, name)
+
+
+def counted_by(phrase: list[str]) -> Counts:
+    """Return what a phrase says that the number after it counts."""
+    if len(phrase) > 1 and phrase[-1].rstrip(".") in ("no", "number", "num", "id", "idx", "index"):
+        phrase = phrase[:-1]
+    if not phrase or not _NO_COUNTER_AFTER.isdisjoint(phrase[-2:-1]):
+        return Counts.UNKNOWN
+    parts = re.findall(r"[^\W_]+", phrase[-1])
+    own = [part for part in parts if part not in _BESIDE_A_COUNTER]
+    counts = _COUNTERS.get(own[0], Counts.UNKNOWN) if len(own) == 1 else Counts.UNKNOWN
+    if counts == Counts.EPOCH:
+        return counts if _OVERALL.isdisjoint(parts) else Counts.UNKNOWN
+    if counts and ("global" in phrase[-2:] or not _OVERALL.isdisjoint(parts)):
+        return Counts.OVERALL
+    return counts
+
+
+def split_after(text: str, split: str) -> str:
+    """Return the split that is in force after a text: "train", a held-out one, or `split`."""
+    for word in _SPLIT.findall(text):
+        if word.startswith("tr"):
+            split = "train"
+        else:
+            split = word if is_held_out(word) else "test" if word.startswith("te") else "val"
+    return split
+
+
+def names_only_a_split(name: str) -> bool:
+    return len(words(name)) == 1 and bool(_SPLIT.fullmatch(name))
+
+
+def heads_results(lowered: str) -> bool:
+    """Return whether a line only names the split of the next ones, as `Validation results` does."""
+    if len(lowered) > 120 or not holds_any(lowered, ("val", "test", "train")):
+        return False
+    return bool(_HEADING.search(lowered))

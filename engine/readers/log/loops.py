@@ -1,0 +1,246 @@
+"""Tells the training loop's lines from those of the other loops in a log.
+
+Many lines count, and many hold a loss. One family leads: its steps are the run's, and its loss is
+the training loss. The others are placed beside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from gpudeck.engine.readers.log.counters import Counters
+from gpudeck.engine.readers.log.labels import Counts
+from gpudeck.engine.readers.log.lines import Report
+from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss
+from gpudeck.engine.readers.metrics.records import Reading
+
+_BAR = "bar"
+_LONG_STREAK = 4
+_BY_STEP, _BY_EPOCH, _BY_NOTHING = 6, 4, 2  # a family's claim to the loss, by how finely it counts
+
+
+class _Leader(NamedTuple):
+    family: Hashable
+    strength: int  # 2 with a training loss, 1 with other metrics, 0 with none
+    counts: Counts
+
+
+class _Evaluation:
+    """Follows an evaluation's own loop, to learn whether its last line holds the whole result."""
+
+    def __init__(self) -> None:
+        self._step = self._lines = 0
+        self._value: float | None = None
+        self._swings = [0.0, 0.0]  # in the loop's first half, and in its second
+        self._family: Hashable = None
+
+    def result(self, report: Report) -> Mapping[str, float]:
+        """Take one of its lines, and return the result if this is it."""
+        metrics, step, total = (
+            report.reading.metrics,
+            report.reading.step or 0,
+            report.reading.total,
+        )
+        if step <= self._step or report.family != self._family:
+            self._lines, self._value, self._swings = 0, None, [0.0, 0.0]
+        self._step, self._family, self._lines = step, report.family, self._lines + 1
+        value = next((metrics[name] for name in metrics if is_score(name)), None)
+        if not total or value is None:
+            return {}
+        if self._value is not None:
+            self._swings[step * 2 > total] += abs(value - self._value)
+        self._value = value
+        if step < total - 1:
+            return {}
+        if report.means:
+            return {name: mean for name, mean in report.means.items() if is_score(name)}
+        # A running mean settles, and the values of single batches do not.
+        settled = self._lines > 5 and self._swings[1] < 0.4 * self._swings[0]
+        return metrics if settled or (self._lines == 1 and step == total) else {}
+
+
+class Loops:
+    """Turns each report into what it means for the run."""
+
+    def __init__(self, counters: Counters) -> None:
+        self.evaluating = False  # the last report was from an evaluation's own loop
+        self.leads = False  # the last report was the leader's
+        self._counters = counters
+        self._leader: _Leader | None = None
+        self._rank: str | None = None  # the one that is furthest
+        self._challenger: Hashable = None  # it has counted, or had a loss, since the leader did
+        self._streak = 0
+        self._evaluation = _Evaluation()
+        self._side_total: int | None = None
+        self._earlier_total: int | None = None
+        self._split = ""  # of the results that follow a heading or an evaluation's loop
+        self._under_split: set[Hashable] = set()
+        self._owner: Hashable = None  # of the name `loss`
+        self._owner_name = "loss"
+        self._owner_claim = self._owner_lines = 0
+        self._owner_epoch: float | None = None
+        self._rival: Hashable = None
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether the steps are of the kind that a setting such as `max_steps` limits."""
+        return self._leader is None or self._leader.counts not in (Counts.BATCH, Counts.EPISODE)
+
+    @property
+    def has_loss(self) -> bool:
+        return self._owner is not None
+
+    def saw_bar_loss(self) -> None:
+        self._owner, self._owner_claim, self._owner_lines = _BAR, _BY_STEP - 2, 2
+        self._split, self._rival, self._owner_epoch = "", None, None
+
+    def heading(self, split: str) -> None:
+        """Note a line such as `Validation results`, which names the split of the next ones."""
+        if self.has_loss:
+            self._split = split if is_held_out(split) else ""
+            self._under_split.clear()
+
+    def place(self, report: Report) -> Reading | None:
+        """Return a report as the run's own, with no step if its step is not the run's."""
+        self.evaluating = self.leads = False
+        reading = report.reading
+        if reading.step is not None:
+            if self._is_evaluation(report):
+                self.evaluating = True
+                self.heading("val")
+                return Reading(_as_held_out(self._evaluation.result(report), "val"))
+            if self._is_behind(report):
+                return None
+            if not self._is_on_the_axis(report):
+                reading = reading._replace(step=None, total=None)
+                if not reading.metrics:
+                    return None
+        epoch = self._counters.lines.epoch
+        goes_back = reading.epoch is not None and epoch is not None and reading.epoch < epoch
+        is_a_remark = not report.loss and (reading.metrics or report.ends_epoch)
+        if reading.step is None and goes_back and is_a_remark:
+            return None  # only training goes back, and other lines speak of an earlier epoch
+        if self._split and (named := self._under_heading(report, reading)):
+            return reading._replace(metrics=named)
+        if report.loss:
+            return reading._replace(metrics=self._with_loss(report, report.loss, reading))
+        return reading
+
+    def _is_evaluation(self, report: Report) -> bool:
+        """Return whether a line's counter is that of an evaluation's own loop."""
+        lines, step, total = self._counters.lines, report.reading.step or 0, report.reading.total
+        if report.held_out:
+            behind = lines.step is not None and step < lines.step - lines.stride
+            if total and total != lines.total:
+                return report.split_first or behind or lines.total is not None
+            return report.split_first and (behind or lines.per_epoch) and bool(total or behind)
+        if not self._leader or (total and total == lines.total):
+            return False
+        if total and total == self._side_total:
+            return True
+        # With no label, it is a second loop within one epoch: announced, or else a shorter one.
+        in_epoch = lines.epoch is not None and report.reading.epoch in (None, lines.epoch)
+        if not in_epoch or lines.epoch != lines.step_epoch or report.says_train:
+            return False
+        if self._split and step <= (lines.step or 0):
+            return True
+        if self._leader.strength == 2 and lines.ends_pass and 0 < (total or 0) < (lines.total or 0):
+            self._side_total = total
+            return True
+        return False
+
+    def _is_behind(self, report: Report) -> bool:
+        """Return whether a line is from a rank that lags behind another."""
+        if report.rank is None or report.rank == self._rank:
+            return False
+        lines, reading = self._counters.lines, report.reading
+        here = (reading.epoch or 0, reading.step or 0)
+        furthest = (lines.step_epoch or 0 if reading.epoch else 0, lines.step or 0)
+        if here > furthest or self._rank is None:
+            self._rank = report.rank
+        return here < furthest and self._rank != report.rank and not report.held_out
+
+    def _is_on_the_axis(self, report: Report) -> bool:
+        """Return whether a line's step is the run's. Its family may thereby come to lead."""
+        lines, reading, leader = self._counters.lines, report.reading, self._leader
+        total = reading.total
+        if leader and report.family == leader.family:
+            if total and lines.total and total != lines.total:
+                self._note_turns(total)
+            self._challenger, self.leads = None, True
+            return True
+        self._streak = self._streak + 1 if self._challenger == report.family else 1
+        self._challenger = report.family
+        strength = 2 if report.loss else 1 if reading.metrics and not report.held_out else 0
+        ahead = (reading.step or 0) - (lines.step or 0)
+        near = abs(ahead) <= 2 * lines.stride
+        same_total = not total or lines.total in (None, total)
+        fits = same_total and (near or (ahead > 0 and not lines.per_epoch))
+        if leader and strength <= leader.strength:
+            # A family takes over from its equal once that has fallen silent.
+            silent = self._streak >= (2 if total or report.loss else _LONG_STREAK)
+            if strength < leader.strength or not silent:
+                alike = near or report.counts == leader.counts
+                tells = bool(reading.metrics) or not leader.strength
+                return fits and alike and tells and (ahead >= 0 or not report.held_out)
+        if leader and not fits:
+            self._counters.restart_lines()
+        self._leader, self.leads = _Leader(report.family, strength, report.counts), True
+        self._challenger = None
+        return True
+
+    def _note_turns(self, total: int) -> None:
+        """Learn of a shorter loop that takes turns with training, where no epoch shows it."""
+        current = self._counters.lines.total
+        if total == self._earlier_total and total > (current or 0):
+            self._side_total = current
+        self._earlier_total = current
+
+    def _under_heading(self, report: Report, reading: Reading) -> Mapping[str, float] | None:
+        """Return a line's metrics as an evaluation's, if it follows one and names no split."""
+        counted = reading.step is not None or reading.epoch is not None
+        if counted or report.says_train or report.family in self._under_split:
+            self._split = ""
+        self._under_split.add(report.family)
+        if not self._split or any(map(is_held_out, reading.metrics)):
+            return None
+        return _as_held_out(reading.metrics, self._split)
+
+    def _with_loss(self, report: Report, name: str, reading: Reading) -> Mapping[str, float]:
+        """Call a line's loss `loss` if it is the training's own, and never otherwise."""
+        metrics, owner = reading.metrics, self._owner
+        if report.family == owner or self._takes_the_loss(report, name, reading):
+            self._owner_lines += 1
+            self._owner_epoch, self._rival = reading.epoch, None
+            if name == "loss":
+                return metrics
+            renamed = {"loss" if each == name else each: v for each, v in metrics.items()}
+            return renamed if is_training_loss(name) else {**renamed, name: metrics[name]}
+        if name != "loss" and owner != _BAR:
+            return metrics
+        other = f"{'other' if reading.epoch is None else 'epoch'} {name}"
+        return {other if each == name else each: v for each, v in metrics.items()}
+
+    def _takes_the_loss(self, report: Report, name: str, reading: Reading) -> bool:
+        counted = _BY_NOTHING if reading.epoch is None else _BY_EPOCH - 1
+        claim = counted if reading.step is None else _BY_STEP
+        claim += report.says_train and reading.step is None and self._owner != _BAR
+        claim -= reading.step is not None and any(map(is_held_out, reading.metrics))
+        claim -= not is_training_loss(name)
+        again, self._rival = self._rival == report.family, report.family
+        later = (
+            None not in (reading.epoch, self._owner_epoch) and reading.epoch != self._owner_epoch
+        )
+        takes = claim > self._owner_claim or (again and self._owner_lines < 2)
+        takes |= claim == self._owner_claim and (again or later or self.leads)
+        takes |= self.leads and again
+        takes |= reading.step is not None and name == self._owner_name
+        if takes:
+            self._owner, self._owner_claim, self._owner_lines = report.family, claim, 0
+            self._owner_name = name
+        return takes
+
+
+def _as_held_out(metrics: Mapping[str, float], split: str) -> dict[str, float]:
+    return {n if is_held_out(n) else f"{split} {n}": v for n, v in metrics.items() if is_score(n)}

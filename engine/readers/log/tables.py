@@ -1,0 +1,124 @@
+"""Spells out the rows of a table as `name: value` pairs, which can be read like any other line."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from typing import NamedTuple
+
+from gpudeck.engine.readers.log.labels import Counts, counted_by
+from gpudeck.engine.readers.metrics.names import is_score
+from gpudeck.engine.readers.metrics.source_metrics import Line
+from gpudeck.engine.readers.text import holds_any
+
+_HEADER_WORDS = ("loss", "epoch", "step", "iter", "map", "reward")
+_SEPARATORS = (re.compile(r" *[|│┃\t,;][|│┃\t ]*| {2,}"), re.compile(r"[|│┃\s,;]+"))
+_VALUE = re.compile(r"[-+]?\.?\d[\d.:/e+-]{0,40}[a-z%]{0,3}\*?|nan|inf|-+|n/a|none|no_log")
+_QUALIFIER = re.compile(r"\b(train|training|val|valid|validation|test|eval|dev|avg)\.? (?=[a-z])")
+_PAIR = re.compile(r"\| ( *)([^|\s][^|]{0,80}?) *\| *([^|\s]{0,40}) *\|")
+_MOST_PAIRS = 200
+
+
+class _Header(NamedTuple):
+    """The names of a table's columns, in each way that its line can be split."""
+
+    splits: tuple[tuple[str, ...], ...]
+    counted: bool
+
+
+class Tables:
+    """Knows the latest header rows, and gathers a table that has one pair on each line."""
+
+    def __init__(self) -> None:
+        self.changes = 0  # of the headers
+        self._headers: deque[_Header] = deque(maxlen=3)
+        self._pairs: list[str] = []
+        self._section = ""
+        self._offset: int | None = None
+
+    @property
+    def gathering(self) -> bool:
+        return bool(self._pairs)
+
+    def spell_out(self, lowered: str) -> str | None:
+        """Return a row as pairs, "" for a header, and None for any other text."""
+        if len(lowered) > 500:
+            return None
+        if self._headers and (row := self._row(lowered)):
+            return row
+        if holds_any(lowered, _HEADER_WORDS) and (header := _header(lowered)):
+            if header not in self._headers:
+                self._headers.appendleft(header)
+                self.changes += 1
+            return ""
+        return None
+
+    def gather(self, line: Line) -> bool:
+        """Keep a line such as `| loss | 0.03 |`, and return False for any other."""
+        pair = _PAIR.fullmatch(line.text) if line.text.startswith("| ") else None
+        if pair is None:
+            return False
+        indent, name, value = pair.groups()
+        if not self._pairs:
+            self._offset = line.offset
+        if not value:
+            self._section = name if name.endswith("/") else ""
+        elif len(self._pairs) < _MOST_PAIRS:
+            self._pairs.append(f"{self._section if indent else ''}{name}: {value}")
+        return True
+
+    def gathered(self) -> Line:
+        """Return the pairs so far as one line, and forget them."""
+        pairs, self._pairs, self._section = self._pairs, [], ""
+        return Line(", ".join(pairs), self._offset)
+
+    def _row(self, lowered: str) -> str | None:
+        cells = _cells(_SEPARATORS[1], lowered.replace("no log", "no_log").replace("/ ", "/"))
+        count = 0
+        while count < len(cells) and _VALUE.fullmatch(cells[-1 - count]):
+            count += 1
+        if count < 2:
+            return None
+        for header in self._headers:
+            for names in header.splits:
+                # A logger's prefix may stand before both, so the columns are counted from the end.
+                more = count > len(names) and _is_time(cells[-len(names) - 1])
+                if header.counted and (count == len(names) or more):
+                    return _paired(names, cells)
+                # A detector's results over all classes.
+                if not header.counted and count == len(names) - 1 and "all" in cells[:1]:
+                    return f"val: {_paired(names[1:], cells, scores_only=True)}"
+        return None
+
+
+def _cells(separator: re.Pattern[str], text: str) -> list[str]:
+    cells = [cell for cell in separator.split(text.strip()) if cell]
+    while cells and not any(map(str.isalnum, cells[-1])) and cells[-1] != "-":
+        cells.pop()  # a mark for the best row
+    return cells
+
+
+def _is_time(cell: str) -> bool:
+    return cell == "-" or ":" in cell or len(cell) == 3
+
+
+def _paired(names: tuple[str, ...], cells: list[str], *, scores_only: bool = False) -> str:
+    pairs = zip(names, cells[-len(names) :], strict=True)
+    return ", ".join(f"{n}: {cell}" for n, cell in pairs if not scores_only or is_score(n))
+
+
+def _header(lowered: str) -> _Header | None:
+    text = re.split(r"\b(?:info|debug)\b\W*|\] ", lowered)[-1]
+    if re.search(r"[:=] *\S|(?<![\w@.:-])[-+]?\d|[.!]$", text.replace("@.5:", "@.5-")):
+        return None
+    joined = _QUALIFIER.sub(r"\1_", text)
+    splits = []
+    for names in (_cells(_SEPARATORS[0], text), _cells(_SEPARATORS[1], joined)):
+        cleaned = (re.sub(r"[^\w@/. -]+", " ", name).strip() or "-" for name in names)
+        splits.append(tuple("epoch" if name == "e" else name for name in cleaned))
+    every = [name for names in splits for name in names]
+    counted = any(counted_by([name]) != Counts.UNKNOWN for name in every)
+    is_wide = len(splits[0]) > 3 and bool(counted_by([splits[0][0]]))
+    if not (is_wide or any(map(is_score, every))) or not (counted or splits[1][0] == "class"):
+        return None
+    return _Header(tuple(names for names in splits if len(names) > 1), counted)

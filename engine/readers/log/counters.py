@@ -43,11 +43,17 @@ class Counters:
             return self.lines
         if bars.confirmed:
             return bars.position
+        # Nothing shows that this bar is the training's, so it yields to what is known to be.
+        running = bars.running and bars.position.total is not None
         if self.lines.step is not None:
-            return bars.position if bars.running and not self.lines.total else self.lines
-        if self.epochs.step is None or bars.running or bars.position.per_epoch:
+            return (
+                bars.position
+                if running and not (self.lines.total or self.lines.rose)
+                else self.lines
+            )
+        if self.epochs.step is None or bars.position.per_epoch:
             return bars.position
-        return self.epochs
+        return bars.position if running and self.epochs.step != self.epochs.total else self.epochs
 
     def progress(self, stated_steps: int | None, stated_epochs: int | None) -> Progress | None:
         """Return the run's progress. Totals that it stated earlier fill in for missing ones."""

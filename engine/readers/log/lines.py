@@ -152,7 +152,10 @@ def _is_believed(
         leads = all(first.slot < measure.slot for measure in template.measures)
         return rises > 0 or (first.sure and leads and first.counts != Counts.BATCH)
     if step is not None:
-        return rises > 1 or (template.bare and counter.total is not None and bool(counter.counts))
+        states_total = template.bare and counter.total is not None
+        return bool(counter.counts or counter.total) and (
+            rises > 1 or (states_total and counter.sure)
+        )
     if counter.sure and counter.total is not None:
         return True
     opens = counter.sure and _count(counter, numbers) in (0, 1) and not template.measures

@@ -34,7 +34,8 @@ _NOT_A_REPORT = re.compile(
 )
 _TIMED_STEP = re.compile(r"(?<![\w/])step[=:] ?0(?: |$)")
 _LEVEL = re.compile(r"\b(?:info|debug|warning)\b")
-_SOURCE = re.compile(r"(?:\.(?:py|cpp|cc|cu|h)\W{0,3}(?:line\W{0,2})?|\w:\w+:|\bline:?) *$")
+_SOURCE = re.compile(r"(?:\.(?:py|cpp|cc|cu|h)\W{0,3}(?:line\W{0,2})?|\bline:?) *$")
+_FUNCTION = re.compile(r"\w:(\w+):$")  # as in `trainer:after_iter:260`
 # What follows such a word is not where the run is now.
 _ELSEWHERE = re.compile(
     r"\b(?:best|resum\w+|load(?:ed|ing)?|restor\w+|every|until|improved|previous|lowest|highest)\b"
@@ -134,7 +135,7 @@ class Template:
         slot = start
         while slot < len(numbers):
             before = wording[slot]
-            if (numbers[slot] or "").isdigit() and _SOURCE.search(before[-60:]):
+            if (numbers[slot] or "").isdigit() and _ends_in_a_source(before[-60:]):
                 slot += 1
                 continue
             if not (self.counters or self.measures) and _ELSEWHERE.search(before):
@@ -249,3 +250,9 @@ class Template:
 
 def _takes_a_split(name: str) -> bool:
     return not is_held_out(name) and _OF_NO_SPLIT.isdisjoint(words(name))
+
+
+def _ends_in_a_source(text: str) -> bool:
+    """Return whether the number after a text is that of a line of code."""
+    function = _FUNCTION.search(text)
+    return bool(_SOURCE.search(text) or (function and not counted_by([function[1]])))

@@ -163,7 +163,7 @@ class TrainingBar:
         if self._is_main(bar):
             over = self.closed or (self.by_trainer and self.confirmed and not self.running)
             return not over or (bar.n >= main.n and self._candidate is None)
-        if self.confirmed or bar.total in self._side_totals:
+        if self.confirmed or bar.total in self._side_totals or (main.total and not bar.total):
             return False
         if (took := self._finished.get(bar.total)) is not None:  # two loops, taking turns
             if abs(took - (main.elapsed or 0)) > 2:

@@ -64,7 +64,7 @@ class RunReader:
         earlier: RunSummary | None = None,
         wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
         may_skim: bool = True,
-        reserve: int = RESERVE,
+        reserve: int | None = None,
         scanner: Callable[[], FolderScan] | None = None,
         sink: Sink | None = None,
     ) -> None:
@@ -84,7 +84,7 @@ class RunReader:
                 source.watch(self._select.metric)
         self._may_skim = may_skim
         self._budgets = [
-            ByteBudget(rate=RATE * share, reserve=reserve) for _, share in self._readers
+            ByteBudget(rate=RATE * share, reserve=reserve or RESERVE) for _, share in self._readers
         ]
         self._earlier = earlier or RunSummary()
         self._checkpoints = CheckpointIndex(

@@ -14,12 +14,12 @@ from gpudeck.engine.jobs import api_values
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_ref import Ref, Refs
 from gpudeck.engine.lookup.job_view import bare_row, job_view, live_row, remote_rows
-from gpudeck.engine.lookup.other_logins import outcomes_on_other_logins
+from gpudeck.engine.lookup.other_logins import recent_on_other_logins
 from gpudeck.engine.lookup.selection import JobFilter, JobFinder
 from gpudeck.engine.lookup.sources import job_sources, looked_at
 from gpudeck.engine.model.arrays import leading_task, whole_array
 from gpudeck.engine.model.job import Job, JobRow
-from gpudeck.engine.model.state import STATES
+from gpudeck.engine.model.state import STATES, outcome_of
 from gpudeck.engine.store.queries import in_ids
 from gpudeck.engine.targets.job_source import FoundJob
 
@@ -110,10 +110,9 @@ class Listing:
             for record in () if source.managed else source.records(ended_too=True):
                 if record.state in states and (record.ended_at or time.time()) >= since:
                     counts[record.state] += 1
-        for word in outcomes_on_other_logins(self._folder, since) if others else ():
-            for counted in ("done", word) if word == "diverged" else (word,):
-                counts[counted] = counts.get(counted, 0) + 1
-        counts = {word: counts.get(word, 0) for word in (*states, "diverged")}
+        for record in recent_on_other_logins(self._folder, since) if others else ():
+            for word in {record.state, outcome_of(record.state, record.reason)} & counts.keys():
+                counts[word] += 1
         return counts
 
     def stale_sources(self) -> list[str]:

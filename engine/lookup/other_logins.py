@@ -10,7 +10,6 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.other_hosts import OtherHost
 from gpudeck.engine.lookup.visits import cluster_jobs, shared_decks, stand_in_if_needed
-from gpudeck.engine.model.state import Outcome, outcome_of
 from gpudeck.engine.store.queries import NOT_REPLACED, UNFINISHED, Reader, in_ids
 from gpudeck.engine.targets.job_source import FoundJob
 
@@ -34,13 +33,12 @@ def on_other_logins(own: DeckFolder, choose: Callable[[Reader], list[int]]) -> l
     ]
 
 
-def outcomes_on_other_logins(own: DeckFolder, since: float) -> Iterator[Outcome]:
-    """Yield the state of each cluster job elsewhere that had not ended by then, nor is replaced."""
+def recent_on_other_logins(own: DeckFolder, since: float) -> Iterator[Record]:
+    """Yield the cluster jobs that had not ended by then, as stored, but no replaced failure."""
     where = f"{UNFINISHED} OR (ended_at > ? AND (state = 'done' OR {NOT_REPLACED}))"
     for deck in shared_decks(own):
         stand_in_if_needed(deck)
-        for record in cluster_jobs(deck, lambda store: store.records(where, since)):
-            yield outcome_of(record.state, record.reason)
+        yield from cluster_jobs(deck, lambda store: store.records(where, since))
 
 
 def of_newest_host(jobs: list[FoundJob]) -> list[FoundJob]:

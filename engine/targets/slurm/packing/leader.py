@@ -20,7 +20,7 @@ from gpudeck.engine.supervisor.signal_relay import signals_to_relay
 from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.clock import standing
-from gpudeck.engine.targets.slurm.packing.tickets import WITHDRAWN, Tickets
+from gpudeck.engine.targets.slurm.packing.tickets import Tickets
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.verdicts import verdict
 
@@ -32,9 +32,7 @@ _OF_THE_PACK = ("SLURM_MEM_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER
 
 def main() -> NoReturn:
     tickets, slurm_id = Tickets(DeckFolder(sys.argv[1]), sys.argv[2]), os.environ["SLURM_JOB_ID"]
-    for job, holder in tickets.holders().items():  # from before Slurm requeued the allocation
-        if holder != WITHDRAWN:
-            tickets.give_back(job)
+    tickets.begin_anew()
     codes = _run_slots(tickets, slurm_id)
     if codes is not None and OUT_OF_TIME in codes and _has_work(tickets):
         with suppress(SlurmError):  # failing that, the daemon submits a new one
@@ -55,6 +53,7 @@ def _run_slots(tickets: Tickets, slurm_id: str) -> set[int] | None:
             if (code := process.poll()) is None:
                 continue
             del slots[name]
+            tickets.mark_late()
             if code not in (0, OUT_OF_TIME) and not ending:
                 found = standing(slurm_id)
                 ending = found is None or found.is_ending

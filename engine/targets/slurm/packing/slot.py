@@ -49,12 +49,14 @@ class _Slot:
         self._probe = GpuProbe(patience=WAKE_TIMEOUT)  # shared, as the driver is slow to start
         self._clock: PackClock | None = None
         self._attempts = 0
+        self._first = not tickets.is_late()  # the next attempt has the whole allocation
         self._longest = 0.0  # seconds, of the attempts so far
 
     def run(self) -> None:
         """Go through the points until none is ready. One that was held may be by the end."""
-        before = -1
-        while before != (before := self._attempts):
+        before = None
+        while before != self._attempts:
+            before = self._attempts
             for job in self._tickets.free():
                 if self._tickets.take(job, self._name):
                     self._run_point(job)
@@ -78,7 +80,7 @@ class _Slot:
             return BROKEN
         self._clock = self._clock or PackClock(self._slurm_id, record)
         has_time = self._clock.has_time_for(self._longest)
-        return None if has_time or not self._attempts else OUT_OF_TIME
+        return None if has_time or self._first else OUT_OF_TIME
 
     def _run_attempt(self, record: Record) -> Record:
         if record.spec.options.gpus:
@@ -87,7 +89,7 @@ class _Slot:
         if (supervisor := os.fork()) == 0:
             self._supervise(record)
         os.waitpid(supervisor, 0)
-        self._attempts += 1
+        self._attempts, self._first = self._attempts + 1, False
         self._longest = max(self._longest, time.monotonic() - started)
         ended = replay(self._deck, record)
         if ended.state in STARTED:
@@ -102,7 +104,7 @@ class _Slot:
         try:
             name_process(f"gpudeck#{record.id}")
             assert self._clock is not None
-            site = partial(PackedSite, clock=self._clock, first=not self._attempts)
+            site = partial(PackedSite, clock=self._clock, first=self._first)
             run_attempt(self._deck, record, self._slurm_id, site, self._probe)
         except BaseException:
             traceback.print_exc()

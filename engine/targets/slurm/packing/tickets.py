@@ -57,6 +57,22 @@ class Tickets(NamedTuple):
         with suppress(FileNotFoundError):
             os.unlink(f"{self.path}/{job}")
 
+    def begin_anew(self) -> None:
+        """Forget what the slots did before Slurm requeued the allocation."""
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.path}/late")
+        for job, holder in self.holders().items():
+            if holder != WITHDRAWN:
+                self.give_back(job)
+
+    def mark_late(self) -> None:
+        """Note that a slot has ended, so that none which starts now has the whole allocation."""
+        with suppress(OSError):
+            write_atomic(f"{self.path}/late", "", mode=0o600)
+
+    def is_late(self) -> bool:
+        return os.path.exists(f"{self.path}/late")
+
     def holders(self) -> dict[int, str | None]:
         """Return the holder of each ticket that has been taken."""
         with suppress(FileNotFoundError):

@@ -23,7 +23,7 @@ RELEASE = "39de963"  # 0.1.0
     [
         ("engine.runtime.daemon", "main"),  # running supervisors start it
         ("engine.probes.nvml", "main"),  # so do those in allocations
-        ("engine.probes.stacks", "main"),  # supervisors start it on their other nodes
+        ("engine.targets.slurm.on_node", "main"),  # supervisors start it on their other nodes
         ("engine.targets.slurm.batch", "main"),  # queued batch scripts name it
         ("engine.targets.slurm.packing.leader", "main"),  # and those of packs name this
         ("engine.experiments.swift.__main__", "run"),  # stored commands name it

@@ -48,7 +48,7 @@ def _lines(group: StackGroup, width: int) -> list[Line]:
     first, own = group.stacks[0], group.stacks[0].own_frames
     title: Line = [(group.who, "error bold" if group.odd else "primary bold")]
     title += [("  apart from the other ranks", "error")] if group.odd else []
-    lines = [[*title, (f"  {group.pids}", "muted")]]
+    lines = [[*title, (clean(f"  {group.where}"), "muted")]]
     lines += [_frame(frame, width, is_own=frame in own) for frame in first.frames]
     return lines + (paragraph(first.problem, width, "warning") if first.problem else [])
 

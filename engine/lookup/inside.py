@@ -15,11 +15,6 @@ from gpudeck.engine.targets.job_source import FoundJob
 from gpudeck.engine.targets.table import target_named
 
 
-def run_inside(job: FoundJob, command: Sequence[str], timeout: float) -> str:
-    """Run a command on the first node of a job on a cluster, and return its output."""
-    return _target_of(job).run_inside(job, command, timeout)
-
-
 def attach(job: FoundJob, command: Sequence[str]) -> int:
     """Run a command, or a shell, on this terminal as the job would, and return its status."""
     command, cwd, environment = _target_of(job).attach(job, command)

@@ -8,35 +8,38 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import at_least
 from gpudeck.engine.jobs import api_values, stack_files
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
-from gpudeck.engine.lookup.job_view import remote_row
 from gpudeck.engine.model.stack import Stack
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.processes import find_by_identity
 from gpudeck.engine.targets.job_source import FoundJob
+from gpudeck.engine.targets.table import target_named
 
-PATIENCE = 60.0
+PATIENCE = 70.0  # longer than the supervisor waits for other nodes
 
 
 def job_stacks(found: FoundJob, attempt: int | None) -> list[Stack]:
     """Return the stacks of a running attempt, or those with which an ended one stalled."""
     record, job = found.record, JobFolder(found.deck, found.record.id)
     attempt = api_values.optional("attempt", at_least(1), attempt)
-    ref, latest = remote_row(found).ref, len(record.attempts)
+    name, latest = found.name, len(record.attempts)
     if attempt and attempt > latest:
-        raise UserError(f"#{ref} has no attempt {attempt}; it has had {latest}.")
-    if record.state in STARTED and attempt in (None, latest):
-        stacks = _ask_supervisor(job.attempt(latest), ref)
+        raise UserError(f"{name} has no attempt {attempt}; it has had {latest}.")
+    is_live = record.state in STARTED and attempt in (None, latest)
+    if is_live and not found.managed:
+        stacks = target_named(record.spec.options.target).stacks(found)
+    elif is_live:
+        stacks = _ask_supervisor(job.attempt(latest), name)
     else:
-        stacks = _saved(job, attempt or latest, ref, record.state if not attempt else None)
+        stacks = _saved(job, attempt or latest, name, record.state if not attempt else None)
     if not stacks:
-        raise UserError(f"#{ref} has no Python process, and only those have stacks to show.")
+        raise UserError(f"{name} has no Python process, and only those have stacks to show.")
     if not any(stack.frames for stack in stacks):
         pid, problem = stacks[0].pid, stacks[0].problem
-        raise UserError(f"Cannot read the stacks of #{ref} (pid {pid}). {problem}")
+        raise UserError(f"Cannot read the stacks of {name} (pid {pid}). {problem}")
     return stacks
 
 
-def _ask_supervisor(folder: AttemptFolder, ref: str) -> list[Stack]:
+def _ask_supervisor(folder: AttemptFolder, name: str) -> list[Stack]:
     try:
         folder.request(stack_files.REQUEST)
     except OSError as error:
@@ -47,11 +50,11 @@ def _ask_supervisor(folder: AttemptFolder, ref: str) -> list[Stack]:
     while stack_files.REQUEST in folder.requests():
         if folder.result():
             if (saved := stack_files.read_stacks(folder, stack_files.AT_STALL)) is None:
-                raise UserError(f"#{ref} ended before its stacks could be read.")
+                raise UserError(f"{name} ended before its stacks could be read.")
             return saved
         if time.monotonic() > deadline:
             raise UserError(
-                f"The supervisor of #{ref} did not answer. Its node may be down, or the job may "
+                f"The supervisor of {name} did not answer. Its node may be down, or the job may "
                 "have been started by gpudeck 0.1.0."
             )
         time.sleep(0.05)
@@ -60,8 +63,8 @@ def _ask_supervisor(folder: AttemptFolder, ref: str) -> list[Stack]:
     return stacks
 
 
-def _saved(job: JobFolder, attempt: int, ref: str, state: str | None) -> list[Stack]:
+def _saved(job: JobFolder, attempt: int, name: str, state: str | None) -> list[Stack]:
     if (stacks := stack_files.read_stacks(job.attempt(attempt), stack_files.AT_STALL)) is None:
-        what = f"#{ref} is {state}" if state else f"Attempt {attempt} of #{ref} has ended"
+        what = f"{name} is {state}" if state else f"Attempt {attempt} of {name} has ended"
         raise UserError(f"{what}. Only a job that runs, or that stalled, has stacks.")
     return stacks

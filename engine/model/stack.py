@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import zip_longest
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gpudeck.common.units import plural
@@ -31,7 +31,9 @@ class Stack(NamedTuple):
     pid: int
     rank: int | None = None
     frames: tuple[Frame, ...] = ()
-    role: str = "process"  # or "rank", "launcher" of ranks, or "worker" of another process
+    # Or "rank", "launcher" of ranks, or "worker" of another process. "nodes", with the pid 0,
+    # stands for the job's other nodes if they could not be reached.
+    role: str = "process"
     worker_of: int | None = None  # the rank that a worker serves
     host: str | None = None
     problem: str | None = None  # why it has no frames
@@ -40,12 +42,12 @@ class Stack(NamedTuple):
     def own_frames(self) -> list[Frame]:
         """The frames of the user's code, as opposed to Python's and that of installed packages."""
         # A process that multiprocessing spawns begins in a line of `python -c`.
-        return [
-            frame
-            for frame, called in zip_longest(self.frames, (None, *self.frames[:-1]))
-            if frame and not _LIBRARY.search(frame.file)
-            if not (frame.file == "<string>" and called and "/multiprocessing/" in called.file)
-        ]
+        spawned = {
+            outer
+            for inner, outer in pairwise(self.frames)
+            if outer.file == "<string>" and "/multiprocessing/" in inner.file
+        }
+        return [f for f in self.frames if f not in spawned and not _LIBRARY.search(f.file)]
 
     def to_json(self) -> dict[str, Any]:
         return {**self._asdict(), "frames": [frame._asdict() for frame in self.frames]}
@@ -62,6 +64,7 @@ class StackGroup(NamedTuple):
 
     stacks: Sequence[Stack]
     odd: bool = False  # they are ranks, and most ranks are together at another place
+    hosts: Sequence[str] = ()  # theirs, if the job has several
 
     @property
     def who(self) -> str:
@@ -69,41 +72,52 @@ class StackGroup(NamedTuple):
         first, count = self.stacks[0], len(self.stacks)
         if first.role == "rank":
             return _ranks(stack.rank for stack in self.stacks)
+        if first.role == "nodes":
+            return "the other nodes"
         noun = f"{count} processes" if first.role == "process" else plural(count, first.role)
         who = noun if count > 1 else "a worker" if first.role == "worker" else f"the {first.role}"
         served = _ranks(stack.worker_of for stack in self.stacks)
         return f"{who} of {served}" if served else who
 
     @property
-    def pids(self) -> str:
-        return _listed("pid", [stack.pid for stack in self.stacks])
+    def where(self) -> str:
+        """Places them, like `pids 4117, 4118 on node gpu3`."""
+        pids = _listed("pid", [stack.pid for stack in self.stacks if stack.pid]) or "not reached"
+        return f"{pids} on {_listed('node', self.hosts)}" if self.hosts else pids
 
 
-def grouped(stacks: Iterable[Stack]) -> list[StackGroup]:
+def grouped(stacks: Sequence[Stack]) -> list[StackGroup]:
     """Group equal stacks: ranks first, and of those the smallest group, as it holds the rest up."""
     same: dict[object, list[Stack]] = {}
     for stack in stacks:
         same.setdefault((stack.role, stack.frames, stack.problem), []).append(stack)
     ranks = [len(each) for each in same.values() if each[0].role == "rank" and each[0].frames]
     crowd = max(ranks) if ranks and max(ranks) * 2 > sum(ranks) else 0
-    roles = ("rank", "process", "worker", "launcher")
+    roles = ("rank", "process", "worker", "launcher", "nodes")
 
     def order(each: list[Stack]) -> tuple[object, ...]:
         first = each[0]
         is_helper = first.role != "rank" and not first.own_frames
         return not first.frames, is_helper, roles.index(first.role), len(each), first.rank or 0
 
-    return [
-        StackGroup(each, each[0].role == "rank" and bool(each[0].frames) and len(each) < crowd)
-        for each in sorted(same.values(), key=order)
-    ]
+    def group(each: list[Stack]) -> StackGroup:
+        is_odd = each[0].role == "rank" and bool(each[0].frames) and len(each) < crowd
+        each = sorted(each, key=lambda stack: stack.rank or 0)
+        return StackGroup(each, is_odd, _hosts(each) if is_spread else ())
+
+    is_spread = len(_hosts(stacks)) > 1
+    return [group(each) for each in sorted(same.values(), key=order)]
+
+
+def _hosts(stacks: Iterable[Stack]) -> list[str]:
+    return sorted({stack.host for stack in stacks if stack.host})
 
 
 def _ranks(ranks: Iterable[int | None]) -> str:
     return _listed("rank", sorted({rank for rank in ranks if rank is not None}))
 
 
-def _listed(noun: str, numbers: Sequence[int]) -> str:
+def _listed(noun: str, numbers: Sequence[object]) -> str:
     if not numbers:
         return ""
     more = f" and {len(numbers) - _MOST_NAMED} more" if len(numbers) > _MOST_NAMED else ""

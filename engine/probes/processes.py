@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 TOKEN_VARIABLE = "GPUDECK_TOKEN"
 DAEMON_MODULE = "gpudeck.engine.runtime.daemon"
 PROBE_MODULE = "gpudeck.engine.probes.nvml"
-STACKS_MODULE = "gpudeck.engine.probes.stacks"
+STACK_READER = "job-stack-reader"
 RELAY_NAME = "job-log-relay"
 TICKS = os.sysconf("SC_CLK_TCK")  # in a second
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
@@ -173,7 +173,7 @@ def ignores(pid: int, number: int) -> bool:
 
 def is_gpudecks_own(pid: int) -> bool:
     """Return whether a process is a probe, log relay, daemon, launcher or supervisor."""
-    return not {DAEMON_MODULE, PROBE_MODULE, STACKS_MODULE, RELAY_NAME}.isdisjoint(command_of(pid))
+    return not {DAEMON_MODULE, PROBE_MODULE, STACK_READER, RELAY_NAME}.isdisjoint(command_of(pid))
 
 
 def supervised_jobs(deck: str) -> list[int]:

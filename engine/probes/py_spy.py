@@ -10,7 +10,7 @@ import subprocess
 import sysconfig
 from typing import Any
 
-from gpudeck.engine.probes.processes import STACKS_MODULE
+from gpudeck.engine.probes.processes import STACK_READER
 
 YAMA_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
 _TIMEOUT = 10.0
@@ -33,7 +33,7 @@ def yama_scope() -> int:
 def main_thread_frames(pid: int, *, with_locals: bool = False) -> list[dict[str, Any]]:
     """Return py-spy's frames of a process's main thread, innermost first."""
     # By this name, a supervisor tells it from the processes of its job.
-    command = [STACKS_MODULE, "dump", "--json", "--nonblocking", "--pid", str(pid)]
+    command = [STACK_READER, "dump", "--json", "--nonblocking", "--pid", str(pid)]
     command += ["--locals"] if with_locals else []
     for _ in range(_TRIES):
         done = _run(command)

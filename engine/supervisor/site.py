@@ -53,8 +53,8 @@ class Site:
                 return GpuReport.from_json({**published["report"], "gpus": gpus}) if gpus else None
         return None
 
-    def stacks_on_other_nodes(self, variable: str) -> list[Stack]:
-        """Return the stacks of the processes elsewhere that have this `NAME=VALUE`."""
+    def stacks_on_other_nodes(self) -> list[Stack]:
+        """Return the stacks of the attempt's processes on any other machines that it has."""
         return []
 
     def reason_to_stop(self, seconds_run: float) -> str | None:

@@ -8,7 +8,7 @@ from gpudeck.engine.jobs import stack_files
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.model.stack import Stack
 from gpudeck.engine.probes import stacks
-from gpudeck.engine.probes.processes import TOKEN_VARIABLE, Process
+from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.supervisor.worker_thread import WorkerThread
 
@@ -28,7 +28,8 @@ class StackTaker:
 
         def take() -> None:
             try:
-                self._take(members, stack_files.ANSWER)
+                found = self._with_other_nodes(self._here(members))
+                stack_files.write_stacks(self._folder, stack_files.ANSWER, found)
             finally:
                 with suppress(OSError):
                     self._folder.request(stack_files.REQUEST, wanted=False)
@@ -40,15 +41,16 @@ class StackTaker:
         """Keep the stacks of a job that is about to be stopped."""
 
         def take() -> None:
-            self.at_stall = self._take(members, stack_files.AT_STALL)
+            self.at_stall = self._here(members)  # these stand if the others take too long
+            self.at_stall = self._with_other_nodes(self.at_stall)
 
         self._thread.start(take)
         self._thread.wait(_PATIENCE)
+        stack_files.write_stacks(self._folder, stack_files.AT_STALL, self.at_stall)
 
-    def _take(self, members: list[Process], name: str) -> list[Stack]:
-        # What the job starts through srun is not below us, even on this node.
-        token = f"{TOKEN_VARIABLE}={self._site.record.attempt.token}"
-        here = stacks.stacks_of(stacks.job_processes([member.pid for member in members], token))
-        found = stacks.each_once([*here, *self._site.stacks_on_other_nodes(token)])
-        stack_files.write_stacks(self._folder, name, found)
-        return found
+    def _here(self, members: list[Process]) -> list[Stack]:
+        pids, token = [member.pid for member in members], self._site.record.attempt.token
+        return stacks.stacks_of(stacks.job_processes(pids, token))
+
+    def _with_other_nodes(self, here: list[Stack]) -> list[Stack]:
+        return stacks.each_once([*here, *self._site.stacks_on_other_nodes()])

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.cluster import Cluster
     from gpudeck.engine.model.finding import Verdict
     from gpudeck.engine.model.options import JobOptions
+    from gpudeck.engine.model.stack import Stack
     from gpudeck.engine.probes.joining import Visit
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
@@ -103,8 +104,8 @@ class Target(Protocol):
     def attach(self, job: FoundJob, command: Sequence[str]) -> Visit:
         """Return how to run a command, or a shell, where a started job runs."""
 
-    def run_inside(self, job: FoundJob, command: Sequence[str], timeout: float) -> str:
-        """Run a command on the machine of a started job, and return its output."""
+    def stacks(self, job: FoundJob) -> list[Stack]:
+        """Read the stacks of a started job that has no supervisor to ask."""
 
     def accounted(self, remote_ids: Sequence[str]) -> dict[str, Status]:
         """Return the CPU time and peak memory that the target's own accounts have for these."""

@@ -26,7 +26,7 @@ def stack(arguments: Arguments) -> int:
 def _text(group: StackGroup) -> str:
     first = group.stacks[0]
     odd = styled("  <- apart from the other ranks", "red") if group.odd else ""
-    lines = [f"{styled(group.who, 'bold')} ({group.pids}){odd}"]
+    lines = [f"{styled(group.who, 'bold')} ({printable(group.where)}){odd}"]
     own = first.own_frames
     for frame in first.frames:
         text = printable(f"{frame.short_file}:{frame.line} in {frame.function}")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.jobs.outcome import Status
     from gpudeck.engine.jobs.record import Record, Spec
     from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.model.stack import Stack
     from gpudeck.engine.probes.joining import Visit
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader
@@ -68,10 +69,12 @@ class LocalTarget:
 
         return attach(job, command)
 
-    def run_inside(self, job: FoundJob, command: Sequence[str], timeout: float) -> str:
-        from subprocess import check_output
+    def stacks(self, job: FoundJob) -> list[Stack]:
+        from gpudeck.engine.probes.processes import find_by_identity
+        from gpudeck.engine.probes.stacks import job_processes, stacks_of
 
-        return check_output(command, text=True, timeout=timeout)
+        root = find_by_identity(job.record.attempt.token)
+        return stacks_of(job_processes([root.pid])) if root else []
 
     def accounted(self, remote_ids: Sequence[str]) -> dict[str, Status]:
         return {}

@@ -17,6 +17,7 @@ from gpudeck.engine.jobs.record import AttemptRecord, Record
 from gpudeck.engine.jobs.shell_environment import OWN_VARIABLES
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.run import Diagnosis, RunSummary
+from gpudeck.engine.model.stack import Stack
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.gpus import WAKE_TIMEOUT, GpuProbe
 from gpudeck.engine.probes.processes import Process
@@ -26,9 +27,11 @@ from gpudeck.engine.settings.config_file import Settings, read_settings, setting
 from gpudeck.engine.settings.targets import SlurmConfig, target_config
 from gpudeck.engine.supervisor.invocation import Invocation, prepare
 from gpudeck.engine.supervisor.site import Site
+from gpudeck.engine.targets.job_source import FoundJob
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.clock import Standing, TimeLimit, standing
 from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.steps import allocation_of, stacks_inside
 from gpudeck.engine.targets.slurm.verdicts import may_continue, verdict
 
 NODE_INTERVAL = 3.0
@@ -130,6 +133,16 @@ class Allocation(Site):
         return found._replace(
             command=[*srun, *each, *found.command], adapted=[*srun, *each, *found.adapted]
         )
+
+    def stacks_on_other_nodes(self) -> list[Stack]:
+        record = self.record
+        is_packed = record.remote and record.remote.packed  # a point keeps to one node
+        if is_packed or os.environ.get("SLURM_JOB_NUM_NODES", "1") == "1":
+            return []
+        try:
+            return stacks_inside(allocation_of(FoundJob(self.deck, record)), record.attempt.token)
+        except UserError as error:
+            return [Stack(0, role="nodes", problem=str(error))]
 
     def reason_to_stop(self, seconds_run: float) -> str | None:
         return "continue" if may_continue(self.record, None) and self._limit.is_near() else None

@@ -1,4 +1,4 @@
-"""Runs in a step of a user's job, on its node: measures the job, or joins it with a command."""
+"""Runs in a step of a user's job, on its node: measures it, reads its stacks, or joins it."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ def main() -> None:
         print(json.dumps(_measure()))
         return
     token, *command = arguments
+    if action == processes.STACK_READER:
+        _print_stacks(token)
+        return
     pids = _job_processes()
     marked = [pid for pid in pids if token and processes.token_of(pid) == token]
     # With cgroups, each step numbers its GPUs afresh. A point of a pack has only some of them.
@@ -39,6 +42,16 @@ def _job_processes() -> list[int]:
             if process and process.name not in ("srun", "slurmstepd"):
                 found += [] if processes.variable_of(pid, ATTACHED) else [pid]
     return found
+
+
+def _print_stacks(token: str) -> None:
+    """Print the stacks of the job's processes, or only of those that have this token."""
+    from gpudeck.engine.probes.stacks import job_processes, stacks_of
+
+    pids = [] if token else _job_processes()
+    roots = [pid for pid in pids if __name__ not in processes.command_of(pid)]  # not other steps
+    stacks = [stack.to_json() for stack in stacks_of(job_processes(roots, token))]
+    print(processes.STACK_READER + json.dumps(stacks))
 
 
 def _measure() -> dict[str, object]:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
+from gpudeck.engine.model.stack import Stack
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.probes.joining import Visit
+from gpudeck.engine.probes.processes import STACK_READER
+from gpudeck.engine.probes.stacks import each_once
 from gpudeck.engine.targets.job_source import FoundJob
 from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.client import SlurmError, call, client_variables
@@ -18,6 +23,7 @@ from gpudeck.engine.targets.slurm.queries import SlurmJob
 
 ON_NODE = "gpudeck.engine.targets.slurm.on_node"
 PATIENCE = 10  # seconds to wait for the step to be granted
+_STACKS_TIMEOUT = 40.0
 # They describe an allocation that our own shell may be in, or would change the step.
 _NOT_OURS = ("SLURM_", "SLURMD_", "SRUN_", "CUDA_VISIBLE_DEVICES")
 
@@ -40,12 +46,29 @@ def allocation_of(found: FoundJob) -> SlurmJob:
     return job
 
 
-def run_inside(job: SlurmJob, command: Sequence[str], timeout: float) -> str:
-    """Run a command on a job's first node, and return its output."""
+def run_inside(
+    job: SlurmJob, command: Sequence[str], timeout: float, *, every_node: bool = False
+) -> str:
+    """Run a command on a job's first node, or on each with labels, and return its output."""
+    srun = [*_srun(job, job.node_count), "--label"] if every_node else _srun(job)
     try:
-        return call([*_srun(job), "--input=none", *command], _environment(), timeout=timeout)
+        return call([*srun, "--input=none", *command], _environment(), timeout=timeout)
     except SlurmError as error:
         raise UserError(f"Slurm cannot run a step in job {job.id}: {error}.") from None
+
+
+def stacks_inside(job: SlurmJob, token: str = "") -> list[Stack]:
+    """Read the stacks on each of a job's nodes; with `token`, only those of our own attempt."""
+    command = module_command(ON_NODE, STACK_READER, token)
+    lines = run_inside(job, command, _STACKS_TIMEOUT, every_node=True).splitlines()
+    by_node: dict[str, str] = defaultdict(str)
+    for node, _, text in (line.partition(": ") for line in lines):
+        by_node[node] += text  # srun cuts a long line into pieces, and labels each
+    stacks: list[Stack] = []
+    for text in by_node.values():
+        if found := text.partition(STACK_READER)[2]:  # a site's prolog may print too
+            stacks += map(Stack.from_json, json.JSONDecoder().raw_decode(found)[0])
+    return each_once(stacks)
 
 
 def attach(job: SlurmJob, token: str, command: Sequence[str]) -> Visit:
@@ -66,11 +89,11 @@ def can_overlap() -> bool:
         return False
 
 
-def _srun(job: SlurmJob) -> list[str]:
-    place = [f"--nodelist={job.host}"] if job.host and job.node_count > 1 else []
+def _srun(job: SlurmJob, nodes: int = 1) -> list[str]:
+    place = [f"--nodelist={job.host}"] if job.host and job.node_count > nodes else []
     return [
         *("srun", f"--jobid={job.number}", "--overlap", f"--immediate={PATIENCE}", "--quiet"),
-        *("--nodes=1", "--ntasks=1", *place, "--mem=0", "--mpi=none"),
+        *(f"--nodes={nodes}", f"--ntasks={nodes}", *place, "--mem=0", "--mpi=none"),
         *("--job-name=gpudeck", f"--chdir={job.cwd or '/'}", "--export=ALL"),
     ]
 

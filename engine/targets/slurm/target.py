@@ -108,10 +108,10 @@ class SlurmTarget:
 
         return attach(allocation_of(job), job.record.attempt.token, command)
 
-    def run_inside(self, job: FoundJob, command: Sequence[str], timeout: float) -> str:
-        from gpudeck.engine.targets.slurm.steps import allocation_of, run_inside
+    def stacks(self, job: FoundJob) -> list[Stack]:
+        from gpudeck.engine.targets.slurm.steps import allocation_of, stacks_inside
 
-        return run_inside(allocation_of(job), command, timeout)
+        return stacks_inside(allocation_of(job))
 
     def accounted(self, remote_ids: Sequence[str]) -> dict[str, Status]:
         """Ask sacct, in one call. Where it cannot answer, nothing is known."""

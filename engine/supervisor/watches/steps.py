@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpudeck.engine.model.run import Progress, RunSummary
 from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.readers.metrics.names import is_score
-from gpudeck.engine.readers.progress.stages import LOADING, PREPARING, is_pause
+from gpudeck.engine.readers.progress.stages import LOADING, PREPARING, TRAIN, is_pause
 
 QUIET_WORK = 1800.0  # extra patience with a silent evaluation, save or compilation
 _NEARLY_DONE = 0.99  # a run that counts from 0, or in tens, never prints its total
@@ -43,6 +43,7 @@ class StepClock:
         self._last: Progress | None = None
         self._risen: set[int | None] = set()  # a script's loops are told apart by their totals
         self._moved_at = self._alive_at = 0.0
+        self._stage: str | None = None  # the one in which it last moved
         self._results = ""
 
     def advance(
@@ -57,11 +58,12 @@ class StepClock:
         if moved:
             if self.steps.counting:
                 longest = max(longest, seconds - self._moved_at)
-            self._moved_at = seconds
+            self._moved_at, self._stage = seconds, progress.stage
         same_loop = last is not None and last.total == progress.total
         if seen.rose or (last and same_loop and _place(progress) > _place(last)):
             self._risen.add(progress.total)
-        occupied = seen.busy or _is_between_steps(progress)
+        has_gone_on = progress.stage not in (self._stage, TRAIN, None)  # a job may name any stage
+        occupied = seen.busy or has_gone_on or _is_between_steps(progress)
         scores = [value for name, value in summary.metrics.items() if is_score(name)]
         results = repr((scores, summary.checkpoint_time))  # a NaN is not equal to itself
         compiling = any(process.name in _COMPILERS for process in members)

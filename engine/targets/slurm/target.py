@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.jobs.record import Record, Spec
     from gpudeck.engine.model.cluster import Cluster
     from gpudeck.engine.model.finding import Verdict
+    from gpudeck.engine.model.stack import Stack
     from gpudeck.engine.probes.joining import Visit
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.store.queries import Reader

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gpudeck.engine.probes.py_spy import yama_scope
 from tests.support.decks import GPUDECK, gpudeck, gpudeck_json, in_state, logged, wait_until
 from tests.support.hangs import line_of, script
 
@@ -100,3 +101,14 @@ def test_a_user_who_is_not_root_reads_stacks_or_is_told_that_it_is_forbidden(as_
     refused = as_a_user("stack", "2")
     assert (refused.returncode, "Tracing is forbidden" in refused.stderr) == (2, True)
     assert [job["state"] for job in json.loads(as_a_user("ls", "--json").stdout)] == ["running"] * 2
+
+
+def test_work_that_was_started_by_hand_is_read_directly(deck, nvml, by_hand):
+    root = by_hand(script(WAITING))
+    nvml("gpu", f"proc pid={root.pid} mem=4000")
+    job = f"pid:{root.pid}"
+    if yama_scope() > (2 if os.getuid() == 0 else 0):
+        assert "Tracing is forbidden" in gpudeck("stack", job, code=2).stderr
+    else:
+        wait_until(lambda: "train.py:2 in <module>" in gpudeck("stack", job, code=None).stdout)
+    assert root.poll() is None

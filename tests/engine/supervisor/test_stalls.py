@@ -112,3 +112,16 @@ def test_what_is_no_hang_outlasts_a_job_that_hung_later(deck):
     states = {name: deck.wait(job)[0].state for name, job in jobs.items()}
     assert states == dict.fromkeys(jobs, "done")
     assert "--hang-timeout did not guard it" in log_of(deck, jobs["no counter"])
+
+
+@pytest.mark.slow
+def test_time_spent_paused_is_no_hang(deck):
+    job = deck.run(script(f"{STEPS}steps()\n{UNTIL_GO}"), hang_timeout=10)
+    wait_until(lambda: deck.job(job).has_counter)
+    deck.pause(job)
+    clock = deck.run(["sleep", "600"], time=11)
+    deck.wait(clock)
+    deck.resume(job)
+    assert deck.stack(job)  # its supervisor has looked at it again
+    Path("go").touch()
+    assert deck.wait(job)[0].state == "done"

@@ -32,7 +32,9 @@ def test_a_run_is_judged_by_its_own_longest_pause():
     assert "longest pause before was 15m" in run.play(10, pace=0)["hung"]
 
 
-@pytest.mark.parametrize("stage", ["evaluating", "saving", "compiling", "preparing data"])
+@pytest.mark.parametrize(
+    "stage", ["evaluating", "saving", "compiling", "preparing data", "rollouts"]
+)
 def test_announced_work_is_a_hang_only_after_a_long_silence(stage):
     run = PlayedRun()
     run.play(100)

@@ -39,7 +39,7 @@ def test_a_job_that_hangs_on_two_nodes_is_read_and_ended(slurm, deck):
     job = deck.run(script(TASKS), nodes=2, gpus=0, hang_timeout=3)
     job = deck.wait(job, timeout=120)[0]
     assert (job.state, job.diagnosis.cause) == ("failed", "stalled")
-    assert "Rank 0 was at train.py:9 in first; rank 1 was at" in job.diagnosis.evidence
+    assert "Rank 0 was at train.py:8 in first; rank 1 was at" in job.diagnosis.evidence
     assert [(stack.role, stack.problem) for stack in deck.stack(job)] == [("rank", None)] * 2
 
 

@@ -52,7 +52,8 @@ def sbatch_request(
     if packed:
         Tickets(deck, token).create(in_turn(batch.jobs))
         asked = for_pack(asked, spec.options, len(batch.jobs))
-        text = script.batch_script(deck, config, token, (), LEADER_MODULE)
+        gpus = last_values(asked).get("gpus-per-task", "")  # no variable holds it since Slurm 24.05
+        text = script.batch_script(deck, config, token, [gpus], LEADER_MODULE)
     given = users.given if users else last_values(asked)
     indices = task_ids(batch.jobs) if users else list(range(tasks if tasks > 1 else 0))
     remote = ClusterSubmission(token, store.now, "", packed=packed)

@@ -33,7 +33,7 @@ _OF_THE_PACK = ("SLURM_MEM_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER
 def main() -> NoReturn:
     tickets, slurm_id = Tickets(DeckFolder(sys.argv[1]), sys.argv[2]), os.environ["SLURM_JOB_ID"]
     tickets.begin_anew()
-    codes = _run_slots(tickets, slurm_id)
+    codes = _run_slots(tickets, slurm_id, gpus=sys.argv[3])
     if codes is not None and OUT_OF_TIME in codes and _has_work(tickets):
         with suppress(SlurmError):  # failing that, the daemon submits a new one
             call(["scontrol", "requeue", slurm_id], os.environ)
@@ -42,10 +42,10 @@ def main() -> NoReturn:
     sys.exit(0 if codes and codes <= {0, OUT_OF_TIME} else 1)
 
 
-def _run_slots(tickets: Tickets, slurm_id: str) -> set[int] | None:
+def _run_slots(tickets: Tickets, slurm_id: str, gpus: str) -> set[int] | None:
     """Return the exit codes of the slots, or None if Slurm is ending the allocation."""
     sleeper = Sleeper((signal.SIGCHLD, *signals_to_relay()))
-    slots = dict(_start_slot(tickets) for _ in range(int(os.environ["SLURM_NTASKS"])))
+    slots = dict(_start_slot(tickets, gpus) for _ in range(int(os.environ["SLURM_NTASKS"])))
     codes, ending = set[int](), False
     while slots:
         sleeper.sleep(60)
@@ -59,16 +59,16 @@ def _run_slots(tickets: Tickets, slurm_id: str) -> set[int] | None:
                 ending = found is None or found.is_ending
                 # Only a slot that got as far as a point is replaced, so this cannot go on for ever.
                 if not ending and _settle_points_of(tickets, name):
-                    slots.update([_start_slot(tickets)])
+                    slots.update([_start_slot(tickets, gpus)])
                     continue
             codes.add(code)
     return None if ending else codes
 
 
-def _start_slot(tickets: Tickets) -> tuple[str, subprocess.Popen[bytes]]:
+def _start_slot(tickets: Tickets, gpus: str) -> tuple[str, subprocess.Popen[bytes]]:
     # For a step, --exclusive means "only what it asks for", also before there was --exact.
     srun = ["srun", "--nodes=1", "--ntasks=1", "--exclusive", "--export=ALL", "--job-name=slot"]
-    gpus, cpus = os.environ.get("SLURM_GPUS_PER_TASK"), os.environ.get("SLURM_CPUS_PER_TASK")
+    cpus = os.environ.get("SLURM_CPUS_PER_TASK")
     srun.append(f"--gpus-per-task={gpus}" if gpus else "--gres=none")
     srun += [f"--cpus-per-task={cpus}"] if cpus else []
     if not {"SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"} & os.environ.keys():

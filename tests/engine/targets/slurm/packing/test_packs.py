@@ -35,7 +35,7 @@ def test_points_share_one_allocation_and_keep_their_own_gpu_log_and_retry(slurm,
         echo "point ${n} $SLURM_MEM_PER_CPU"; rmdir $gpu
         case ${n}-$GPUDECK_ATTEMPT in 7-1|9-*) exit 3; esac
     """
-    slurm.configure(max_jobs=1)
+    slurm.configure(max_jobs=1, setup=["unset SLURM_GPUS_PER_TASK"])  # as from Slurm 24.05 on
     ids = sweep(deck, command, 12, pack=6, cpus=2, memory="1G", retries=1)
     jobs = deck.wait(ids)
     assert states(jobs) == [*["done"] * 9, "failed", "done", "done"]
@@ -108,6 +108,17 @@ def test_unfinished_points_go_on_in_the_next_allocation_with_no_daemon(slurm, de
     jobs = deck.wait(ids)
     assert (states(jobs), ran()) == (["done"] * 3, [0, 1, 1, 2])
     assert "allocation ran out" in jobs[1].attempts[0].reason
+
+
+def test_a_requeued_pack_goes_on_and_runs_no_finished_point_again(slurm, deck):
+    ids = sweep(deck, f"echo ${{n}} >> ran; [ ${{n}} = 0 ] || {UNTIL_GO}", 3, pack=1, gpus=0)
+    number = started(deck, ids[1]).remote_id
+    wait_until(lambda: ran() == [0, 1])
+    slurm.call("scontrol", "requeue", number)
+    in_state(deck, ids[1], "queued")
+    Path("go").touch()
+    slurm.call("scontrol", "update", f"JobId={number}", "StartTime=now")
+    assert (states(deck.wait(ids)), ran()) == (["done"] * 3, [0, 1, 1, 2])
 
 
 def test_a_job_after_a_packed_point_goes_by_that_point_alone(slurm, deck):

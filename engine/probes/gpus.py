@@ -59,7 +59,9 @@ class GpuProbe:
             pass  # one more GPU is marked as hung each time
         if report.problem:
             self.close()
-            self._failure = report._replace(checked=now)
+            known = self._known.values() if report.problem == SILENT else ()  # for their jobs
+            gpus = with_cuda_names([_failing(gpu, "does not answer") for gpu in known], {}, ())
+            self._failure = report._replace(gpus=gpus, checked=now)
             return self._failure
         self._failure = None
         if self._checked != now and (

@@ -107,7 +107,9 @@ class ResourcePool:
         ]
         notes = [note for note, _ in obstacles[:2]]
         if len(obstacles) > 2:
-            notes.append(f"{len(obstacles) - 2} more are not ours to use")
+            notes.append(
+                f"{len(obstacles) - 2} more are not ours to use, as `gpudeck gpus` explains"
+            )
         ways_out = dict.fromkeys(way_out for _, way_out in obstacles[:2] if way_out)
         return "; ".join([f"{needs}, {len(free)} free", *notes, *ways_out])
 

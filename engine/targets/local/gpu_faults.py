@@ -34,7 +34,7 @@ def may_be_the_gpus_fault(record: Record, result: Status) -> bool:
 def charge(store: Transaction, record: Record, result: Status, report: GpuReport) -> bool:
     """End a failed attempt if a GPU or the driver is to blame, and say whether that was so."""
     standings = standings_from(store.fact(FACT))
-    why = _told_by_driver(record, report, standings)
+    why = _told_by_driver(record, result, report, standings)
     why = why or _shown_by_jobs(store, record, result, report, standings)
     if why is None:
         return False
@@ -81,14 +81,17 @@ def keep_standings(store: Transaction, gpus: Sequence[Gpu]) -> None:
 
 
 def _told_by_driver(
-    record: Record, report: GpuReport, standings: dict[str, Standing]
+    record: Record, result: Status, report: GpuReport, standings: dict[str, Standing]
 ) -> str | None:
     for gpu in report.gpus:
         if gpu.uuid in record.attempt.uuids:
             accepted = standings.get(gpu.uuid, Standing()).accepted
             if trouble := gpu.error or (gpu.fault not in accepted and gpu.fault):
                 return f"GPU {gpu.label} {trouble}"
-    return "the NVIDIA driver did not work" if report.time and report.problem else None
+    # An upgrade spares a process that had begun, so a late failure must show that it is CUDA's.
+    early = result.time - record.attempt.started_at < transitions.QUICK_FAILURE
+    is_drivers = report.time and report.problem and (early or blame.symptom_of(result))
+    return "the NVIDIA driver did not work" if is_drivers else None
 
 
 def _shown_by_jobs(

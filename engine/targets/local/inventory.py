@@ -50,7 +50,7 @@ def stored_inventory(store: Reader, *, however_old: bool = False) -> Inventory |
 def remember_inventory(store: Transaction, report: "GpuReport") -> None:
     """Store the GPUs in a report, unless a failing driver would erase those that are known."""
     found = Inventory.of(report)
-    if not found.slots:
+    if found.broken or not found.slots:
         known = stored_inventory(store, however_old=True)
         if known and known.slots and (found.broken or store.fact("inventory")["boot"] == boot_id()):
             return

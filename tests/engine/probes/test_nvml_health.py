@@ -88,6 +88,21 @@ def test_an_upgrade_shows_in_a_new_process_while_the_readings_go_on(nvml, probe)
     assert probe.sample(check=True).problem is None
 
 
+def test_the_gpus_of_a_hung_driver_stay_listed_and_work_again_when_it_does(
+    nvml, probe, monkeypatch
+):
+    nvml("gpu")
+    (before,) = probe.sample().gpus
+    nvml("system delay=600000", "gpu")
+    with monkeypatch.context() as patch:
+        patch.setattr("gpudeck.engine.probes.gpus.START_TIMEOUT", 0.2)
+        report = probe.sample()
+    assert report.broken
+    assert [(gpu.uuid, gpu.error) for gpu in report.gpus] == [(before.uuid, "does not answer")]
+    nvml("gpu")
+    assert probe.sample()[1:4] == ((before,), "550.54.15", None)
+
+
 def test_cards_are_found_on_the_bus(tmp_path):
     for name, kind, vendor in (("a", "0x038000", "0x1002"), ("b", "0x020000", "0x8086")):
         (tmp_path / name).mkdir()

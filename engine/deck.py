@@ -410,7 +410,7 @@ class Deck:
     uses_slurm = uses_cluster  # the name that 0.1.0 released
 
     def cluster(self, *, wait: float = 0) -> Cluster:
-        """Return the cluster's GPUs as last seen, waiting up to `wait` for a recent look."""
+        """Return the cluster's GPUs as last seen, or with time to `wait`, as they are now."""
         from gpudeck.engine.lookup.places import cluster
 
         return cluster(self._context, wait)

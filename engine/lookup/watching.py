@@ -12,7 +12,7 @@ from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_view import live_row, remote_rows
-from gpudeck.engine.lookup.sources import found_in, job_sources, looked_at
+from gpudeck.engine.lookup.sources import FRESH, found_in, job_sources, looked_at
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
@@ -40,7 +40,7 @@ class QueueWatch:
         self._elsewhere: list[JobRow] = []
         self._revision: int | None = None
         self._slow_at = 0.0
-        self._looked: list[object] = []  # the version of each source
+        self._looked: list[object] | None = None  # the version of each source
 
     def recent(self) -> list[JobRow]:
         """Read enough for a first paint: the started, some waiting, and the last to end or fail."""
@@ -50,7 +50,8 @@ class QueueWatch:
     def look(self) -> bool:
         """Ask the sources that are due, which may be slow. Say whether `poll` has news of them."""
         before = self._looked
-        self._looked = [source.version() for source in looked_at(self._store.deck, ANY_AGE)]
+        sources = looked_at(self._store.deck, FRESH if before is None else ANY_AGE)
+        self._looked = [source.version() for source in sources]
         if changed := before != self._looked and any(self._looked):
             self._slow_at = 0.0
         return changed

@@ -20,6 +20,7 @@ from gpudeck.widgets.keys import Keys, key
 
 _NEVER_OPENED = 12.0  # seconds; Slurm gives up on a step after ten
 _UNFINISHED = WAITING | STARTED
+_FOR_OUR_OWN = ("job.retry", "job.pause", "job.edit", "job.remove")
 # The keys that suit only some states, and what they then do.
 _HINTS: dict[str | None, dict[State, str]] = {
     "job.cancel": dict.fromkeys(_UNFINISHED, "cancel"),
@@ -71,6 +72,8 @@ class JobActionsScreen(DeckScreen):
     def hint(self, binding: Binding) -> str:
         if binding.id not in _HINTS:
             return binding.description
+        if self.job and not self.job.managed and binding.id in _FOR_OUR_OWN:
+            return ""
         return _HINTS[binding.id].get(self.job.state, "") if self.job else ""
 
     def _chosen_in(self, states: Collection[State], verb: str) -> list[JobRow]:

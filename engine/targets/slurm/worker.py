@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.targets.slurm import queries
-from gpudeck.engine.targets.slurm.access import within_reach
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.error_words import lacks_accounting
 from gpudeck.engine.targets.slurm.limits import with_limits
 from gpudeck.engine.targets.slurm.messages import SlurmReply, SlurmRequest
+from gpudeck.engine.targets.slurm.overview import survey
 from gpudeck.engine.targets.slurm.queries import SlurmJob
-from gpudeck.engine.targets.slurm.site_rules import SiteRules, ask_rules
+from gpudeck.engine.targets.slurm.site_rules import SiteRules
 from gpudeck.engine.targets.slurm.verdicts import has_ended
 
 NODES_EVERY = 3  # intervals between looks at the nodes
@@ -139,11 +139,10 @@ class SlurmWorker:
         self.cluster = self.cluster._replace(problem=None)
         if now >= self._nodes_at + (self.interval or 0) * (NODES_EVERY - 0.5):
             self._on_news()
-            self._nodes_at, self._rules = now, ask_rules(self.environment)
-            self.sample = QueueSample(now, with_limits(jobs, self._rules))
+            self._nodes_at = now
             with suppress(SlurmError):
-                nodes = queries.parse_sinfo(call(queries.sinfo_command(), self.environment))
-                self.cluster = Cluster(now, within_reach(nodes, self._rules))
+                self.cluster, self._rules = survey(self.environment, SIDE_TIMEOUT)
+                self.sample = QueueSample(now, with_limits(jobs, self._rules))
 
     def _from_accounting(self, ids: frozenset[str]) -> dict[str, SlurmJob]:
         try:

@@ -17,8 +17,10 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.reading_depth import Depth
 from gpudeck.engine.model.run import CAUSE_WORDS, Diagnosis, RunSummary
 from gpudeck.engine.model.state import ENDED
+from gpudeck.engine.readers.metrics.best import best_among
 from gpudeck.engine.readers.summary.history import AttemptHistory, rows_of
 from gpudeck.engine.readers.summary.run_reader import RESERVE, RunReader
+from gpudeck.engine.readers.summary.split_trainer import SplitTrainerLog
 from gpudeck.engine.settings.config_file import load_settings, settings_path
 from gpudeck.engine.targets.job_source import FoundJob
 
@@ -38,6 +40,7 @@ class _Logs:
         with suppress(UserError):
             patterns = load_settings(settings_path(), cache).patterns
         self._lock, self._finished = threading.Lock(), False
+        self._trainer = SplitTrainerLog(*paths) if paths[1:] and depth != "glance" else None
         self._histories = [AttemptHistory() for _ in paths]
         self._readers = [
             RunReader(
@@ -61,7 +64,10 @@ class _Logs:
             self._read(record)
             summaries = [reader.summary for reader in self._readers]
             skimmed = any(reader.incomplete for reader in self._readers)
+            paired = self._trainer.rows() if self._trainer else []
         summary = summaries[0] if len(summaries) == 1 else _joined(*summaries)
+        if losses := {int(row["step"]): row["eval_loss"] for row in paired if "eval_loss" in row}:
+            return summary._replace(best=best_among("eval_loss", "min", losses, ()))
         return summary._replace(best=None) if skimmed else summary
 
     def rows(self, record: Record) -> list[dict[str, float]]:
@@ -69,6 +75,8 @@ class _Logs:
         merged: dict[float, dict[str, float]] = {}
         with self._lock:
             self._read(record)
+            if paired := self._trainer and self._trainer.rows():
+                return paired
             for history in self._histories:
                 for row in rows_of([history]):
                     merged.setdefault(row["step"], {}).update(row)

@@ -77,6 +77,11 @@ def sandbox(accounting=False, extra=""):
             cluster.control("down")
 
 
+def sbatch(cluster, command, *options):
+    """Submit a plain job, and return its id."""
+    return cluster.call("sbatch", "--parsable", *options, "--wrap", command)
+
+
 def count_calls(folder):
     """Stand-ins that note each call and pass it on. Put `folder` first on the PATH."""
     folder.mkdir()

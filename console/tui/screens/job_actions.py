@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
@@ -18,6 +19,7 @@ from gpudeck.engine.model.state import ENDED, STARTED, WAITING, State
 from gpudeck.widgets.choices import Choice
 from gpudeck.widgets.keys import Keys, key
 
+_NOT_STARTED = (1, 2, 127)  # srun's exit statuses, and the node's
 _NEVER_OPENED = 12.0  # seconds; Slurm gives up on a step after ten
 _UNFINISHED = WAITING | STARTED
 _FOR_OUR_OWN = ("job.retry", "job.pause", "job.edit", "job.remove")
@@ -166,8 +168,9 @@ class JobActionsScreen(DeckScreen):
             print(f"A shell in {_named([job])}. `exit` returns to the console.", flush=True)
             try:  # the console would not come back after an error
                 status = self.app.deck.attach(job.ref)
-                if status and time.monotonic() - began < _NEVER_OPENED:
-                    problem = f"The shell failed with {status}. For more: gpudeck attach {job.ref}"
+                if status in _NOT_STARTED and time.monotonic() - began < _NEVER_OPENED:
+                    with suppress(EOFError):  # or the console would cover srun's message
+                        input("Press Enter to return to the console.")
             except EXPECTED_ERRORS as error:
                 problem = str(error)
         if problem:

@@ -51,10 +51,10 @@ def parse_accounts(output: str, fields: Sequence[str]) -> dict[str, SlurmJob]:
     for row in _rows(output, fields):
         name, _, step = row["JobID"].partition(".")
         name = name if "_" in name else row["JobIDRaw"].partition(".")[0]  # `12+1` is job 13
-        if not step and row["State"]:
+        if not step and row["State"] and row["WorkDir"]:  # a short job's end may arrive first
             job = _job(row)
             jobs.update((task, job._replace(id=task)) for task in queries.tasks_in(name))
-        elif name in jobs:
+        elif step and name in jobs:
             peak = max(_peak(row), jobs[name].peak_memory or 0) or None
             batch = jobs[name].batch or step == "batch"
             jobs[name] = jobs[name]._replace(peak_memory=peak, batch=batch)

@@ -16,7 +16,7 @@ from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.targets.slurm import queries
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.error_words import lacks_accounting
-from gpudeck.engine.targets.slurm.limits import with_limits
+from gpudeck.engine.targets.slurm.limits import limit_key, with_limits
 from gpudeck.engine.targets.slurm.messages import SlurmReply, SlurmRequest
 from gpudeck.engine.targets.slurm.overview import survey
 from gpudeck.engine.targets.slurm.queries import SlurmJob
@@ -59,6 +59,7 @@ class SlurmWorker:
         self._hurried = self._closed = False
         self._accounting = True
         self._rules = SiteRules()
+        self._limits: set[object] = set()  # those that jobs wait for; a new one's use is stale
         threading.Thread(target=self._poll, daemon=True).start()
 
     def send(self, request: SlurmRequest, hurry: bool) -> None:
@@ -137,7 +138,10 @@ class SlurmWorker:
             return
         self._failures, self.sample = 0, QueueSample(now, with_limits(jobs, self._rules))
         self.cluster = self.cluster._replace(problem=None)
-        if now >= self._nodes_at + (self.interval or 0) * (NODES_EVERY - 0.5):
+        known, self._limits = self._limits, set(filter(None, map(limit_key, jobs.values())))
+        if self._limits - known or now >= self._nodes_at + (self.interval or 0) * (
+            NODES_EVERY - 0.5
+        ):
             self._on_news()
             self._nodes_at = now
             with suppress(SlurmError):

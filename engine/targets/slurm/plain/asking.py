@@ -119,25 +119,6 @@ def _from_accounting(listing: Listing, ids: set[str], environment: Mapping[str, 
     except SlurmError as error:
         listing = listing._replace(no_accounting=lacks_accounting(str(error)))
     asked = dict.fromkeys((*ids, *map(array_of, found)), time.time())
-    return listing._replace(jobs=joined(listing.jobs, found), sought={**listing.sought, **asked})
-
-
-def joined(listed: Mapping[str, SlurmJob], found: Mapping[str, SlurmJob]) -> dict[str, SlurmJob]:
-    """Add the plain jobs that accounting has as ended. The queue knew their files better."""
-    jobs = dict(listed)
-    for name, job in found.items():
-        known = jobs.get(name)
-        if job.ours or not is_over(job) or (known and not is_over(known)):
-            continue
-        if known and known.nodes:
-            kept = ("output", "error", "batch", "host", "restarts", "command", "reason")
-            job = job._replace(**{field: getattr(known, field) for field in kept})
-            job = job._replace(gpus=job.gpus or known.gpus)  # not every site accounts for them
-            if known.state != FORGOTTEN:
-                job = job._replace(state=known.state, ended_at=known.ended_at)
-        elif known:
-            job = job._replace(output=known.output, error=known.error)
-            if known.output == f"{known.cwd}/slurm-{known.number}.out":
-                job = job._replace(output="")
-        jobs[name] = job
-    return jobs
+    return listing._replace(
+        jobs=stored.with_accounts(listing.jobs, found), sought={**listing.sought, **asked}
+    )

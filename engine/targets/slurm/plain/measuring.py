@@ -20,6 +20,7 @@ from gpudeck.engine.jobs.folder import JobFolder, read_json
 from gpudeck.engine.jobs.usage import UsageWriter
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.probes.interpreter import module_command
+from gpudeck.engine.targets.slurm.paths import slurm_folder
 from gpudeck.engine.targets.slurm.plain.listing import KEPT_FOR
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.steps import ON_NODE, run_inside
@@ -32,22 +33,27 @@ TIMEOUT = 40.0
 _in_view: dict[DeckFolder, tuple[int, float]] = {}  # the job, and since when
 
 
-def measure_soon(deck: DeckFolder, folder: DeckFolder, job: SlurmJob) -> None:
+def measure_soon(deck: DeckFolder, job: SlurmJob) -> None:
     """Start a reading in the background if one is due. It goes to the job's folder."""
-    now = time.time()
     if _in_view.get(deck, (0, 0))[0] != job.number:
-        _in_view[deck] = job.number, now
+        _in_view[deck] = job.number, time.time()
+    if is_due(deck, job.number):
+        threading.Thread(target=_measure, args=(deck, job), daemon=True).start()
+
+
+def is_due(deck: DeckFolder, number: int) -> bool:
+    """Say whether the job in view has been there long enough, and the last readings are old."""
+    now, last = time.time(), _last_reading(deck)
     rested = now - _in_view[deck][1]
     interval = min(LONGEST, max(SAME_JOB, rested / 10))
-    last = _last_reading(deck)
-    # A site that refuses one step refuses them all.
+    # A site that refuses two steps in a row refuses them all.
     gap = LONGEST if last.get("refusals", 0) > 1 else ANY_JOB
-    tried = _changed_at(JobFolder(folder, job.number).attempt(1).file("tried"))
-    if rested >= REST and now - last.get("time", 0) >= gap and now - tried >= interval:
-        threading.Thread(target=_measure, args=(deck, folder, job), daemon=True).start()
+    tried = _changed_at(JobFolder(DeckFolder(slurm_folder(deck)), number).attempt(1).file("tried"))
+    return rested >= REST and now - last.get("time", 0) >= gap and now - tried >= interval
 
 
-def _measure(deck: DeckFolder, folder: DeckFolder, job: SlurmJob) -> None:
+def _measure(deck: DeckFolder, job: SlurmJob) -> None:
+    folder = DeckFolder(slurm_folder(deck))
     attempt = JobFolder(folder, job.number).attempt(1)
     with suppress(OSError), open(deck.runtime("step.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

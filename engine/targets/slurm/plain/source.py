@@ -118,7 +118,7 @@ class PlainJobs(JobSource):
             if not lacks_accounting(str(error)):
                 raise UserError(f"Slurm's accounting does not answer: {error}.") from None
             found = {}
-        self._held = _Index(asking.joined(self._index.jobs, found), time.time())
+        self._held = _Index(listing.with_accounts(self._index.jobs, found), time.time())
         return [r for r in self._held.known if r.state not in ENDED or (r.ended_at or 0) > since]
 
     def log_path(self, record: Record, attempt: int) -> str:
@@ -134,7 +134,7 @@ class PlainJobs(JobSource):
         from gpudeck.engine.targets.slurm.plain.measuring import measure_soon
 
         if record.state == "running":
-            measure_soon(self._deck, self.folder, self._job(record))
+            measure_soon(self._deck, self._job(record))
 
     def cancel(self, record: Record) -> None:
         self.change("cancel", [record])
@@ -150,6 +150,11 @@ class PlainJobs(JobSource):
             raise UserError(f"Slurm did not {action} all of them: {error}.") from None
         finally:
             self.look(0)
+        if action == "cancel":  # a waiting task leaves no trace in Slurm
+            with listing.locked(self._deck, wait=True):
+                last = listing.read(self._deck)
+                jobs = listing.cancelled(last.jobs, set(map(_name, records)))
+                listing.write(self._deck, last._replace(jobs=jobs))
 
     @property
     def _index(self) -> _Index:

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.decks import RIGS, wait_until, write_settings
 
-COMMANDS = ("sbatch", "squeue", "sinfo", "sacct", "scancel", "scontrol")
+COMMANDS = ("sbatch", "squeue", "sinfo", "sacct", "sacctmgr", "scancel", "scontrol")
 # It changes nothing until a test adds partitions of different tiers.
 PREEMPTION = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"
 

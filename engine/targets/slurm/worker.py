@@ -139,9 +139,8 @@ class SlurmWorker:
         self._failures, self.sample = 0, QueueSample(now, with_limits(jobs, self._rules))
         self.cluster = self.cluster._replace(problem=None)
         known, self._limits = self._limits, set(filter(None, map(limit_key, jobs.values())))
-        if self._limits - known or now >= self._nodes_at + (self.interval or 0) * (
-            NODES_EVERY - 0.5
-        ):
+        due = now >= self._nodes_at + (self.interval or 0) * (NODES_EVERY - 0.5)
+        if due or self._limits - known:
             self._on_news()
             self._nodes_at = now
             with suppress(SlurmError):

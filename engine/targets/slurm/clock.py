@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 
 _PATIENCE = 10.0
-_AGAIN = 15.0  # after a call that failed
+_AGAIN = 30.0  # after a call that failed
 _GOING_ON = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "CONFIGURING")
 
 
@@ -27,13 +27,15 @@ class Standing(NamedTuple):
 
 
 def standing(slurm_id: str) -> Standing | None:
-    """Return what Slurm says of a job, or None if it does not answer."""
+    """Return what Slurm says of a job, or None if it cannot say."""
     fields = "--Format=State:|,StartTime:|,EndTime:|,PreemptTime:|"
     command = ["squeue", "--noheader", "--states=all", f"--jobs={slurm_id}", fields]
     try:
         state, *times = call(command, os.environ, timeout=_PATIENCE).split("|")[:4]
         started_at, ends_at, preempted_at = (int(t) if t.isdecimal() else None for t in times)
     except (SlurmError, ValueError):
+        return None
+    if state == "REVOKED":  # we run on a sibling of the cluster that was asked
         return None
     # A requeued job may keep the time of an earlier preemption.
     preempted = state == "RUNNING" and (preempted_at or 0) >= (started_at or 1)

@@ -55,6 +55,9 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
     if remote is None or remote.id is None or sample.time <= remote.since:
         return record
     seen = sample.jobs.get(remote.id)
+    moved = seen and seen.state == "REVOKED" and record.state in STARTED
+    if moved and AttemptFolder.latest(store.deck, record).result():
+        seen = None  # a sibling in the federation has ended it, and only its output says why
     record = _follow_suspension(store, record, bool(seen and seen.state in _SUSPENDED))
     if seen and not has_ended(seen) and not (record.state in STARTED and seen.state in _AGAIN):
         return record

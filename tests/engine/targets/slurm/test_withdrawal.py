@@ -2,6 +2,7 @@
 
 import queue
 import time
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from gpudeck.engine.daemon_step import Pass
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.cluster import Cluster
@@ -20,6 +22,7 @@ from gpudeck.engine.targets.slurm.client import SlurmError
 from gpudeck.engine.targets.slurm.messages import SlurmReply
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.readiness import Declined, ready_record
+from gpudeck.engine.targets.slurm.script import output_path
 from gpudeck.engine.targets.slurm.worker import QueueSample
 
 
@@ -184,7 +187,7 @@ def test_a_known_refusal_fails_the_job_in_slurms_words(play, words):
     assert (play.job.state, play.job.reason) == ("failed", f"Slurm refused it: {words}")
 
 
-def test_a_job_that_a_federation_has_moved_to_a_sibling_is_still_running(play):
+def test_a_job_that_a_federation_has_moved_to_a_sibling_is_followed_to_its_end(play):
     play.answer("7\n")
     play.shows(SlurmJob("7", "REVOKED"))
     assert (play.job.state, play.called) == ("queued", ["sbatch"])
@@ -192,6 +195,12 @@ def test_a_job_that_a_federation_has_moved_to_a_sibling_is_still_running(play):
     play.shows(SlurmJob("7", "REVOKED"))
     play.shows(SlurmJob("7", "REVOKED"))
     assert play.job.state == "running"
+    notice = "error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T09:12:03 ***"
+    Path(output_path(play.store.deck, play.job.remote.token, None)).write_text(notice)
+    result = Status(time.time(), stopped="signal").to_json()
+    JobFolder(play.store.deck, 1).attempt(1).write("result", result)
+    play.shows(SlurmJob("7", "REVOKED"))
+    assert play.job.state == "cancelled"
 
 
 def test_a_job_with_a_comment_of_its_own_is_found_by_its_output(play):

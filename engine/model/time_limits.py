@@ -7,6 +7,8 @@ from gpudeck.common.units import parse_duration
 
 def parse_time_limit(value: object) -> float:
     """Return the seconds in a duration, or in Slurm's `MM:SS`, `D-HH` or `D-HH:MM`."""
+    if str(value).lower() in ("unlimited", "infinite"):
+        raise ValueError("for no limit, leave it out, or give --sbatch=--time=UNLIMITED")
     pattern = r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d\d?))?(?::(\d\d?))?"
     found = re.fullmatch(pattern, str(value).strip())
     if not found or not (found[1] or found[3]):

@@ -27,7 +27,8 @@ from gpudeck.engine.targets.slurm.messages import SbatchCall, SlurmReply, SlurmR
 from gpudeck.engine.targets.slurm.packing.grouping import in_turn
 from gpudeck.engine.targets.slurm.packing.request import LEADER_MODULE, for_pack
 from gpudeck.engine.targets.slurm.packing.tickets import Tickets
-from gpudeck.engine.targets.slurm.to_submit import Batch, submission_digest
+from gpudeck.engine.targets.slurm.shape import submission_digest
+from gpudeck.engine.targets.slurm.to_submit import Batch
 from gpudeck.engine.targets.slurm.user_options import merged
 from gpudeck.engine.targets.slurm.user_script import UserScript, task_ids
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -10,11 +9,10 @@ from typing import NamedTuple
 from gpudeck.common.units import plural
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.transitions import awaited_outside, job_list
-from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.packing.grouping import after_any, pack_key
-from gpudeck.engine.targets.slurm.script import resources
+from gpudeck.engine.targets.slurm.shape import submission_digest
 
 NICE_STEP = 1000
 
@@ -27,20 +25,6 @@ class Batch(NamedTuple):
     parents: dict[str, str]  # the Slurm id of each job that Slurm is to wait for, by our id
     dependency: str
     at_once: int | None = None  # the most tasks of a script's array that may run
-
-
-def submission_digest(record: Record, config: SlurmConfig) -> str:
-    """Return a checksum that changes when the job would have to be submitted differently."""
-    spec = record.spec
-    facts: tuple[object, ...]
-    facts = spec.options.target, resources(spec.options, config), spec.needs, spec.submitter
-    if script := spec.script:
-        facts += script.path, script.job_name, script.folder, spec.options.cwd
-    # Queued jobs have this stored, so it keeps the name that 0.1.0 had for a dependency.
-    text = ascii((facts, spec.options.pack) if spec.options.pack else facts).replace(
-        f"{Dependency.__name__}(", "Need("
-    )
-    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def nice_values(records: Mapping[int, Record]) -> dict[int, int]:

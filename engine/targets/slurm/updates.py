@@ -8,7 +8,7 @@ from gpudeck.engine.jobs.record import LOCAL, Record
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.messages import CANCEL, FieldChange
-from gpudeck.engine.targets.slurm.to_submit import submission_digest
+from gpudeck.engine.targets.slurm.shape import submission_digest
 from gpudeck.engine.targets.slurm.tracking import lost_a_parent
 
 

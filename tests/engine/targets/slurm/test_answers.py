@@ -23,7 +23,6 @@ from gpudeck.engine.targets.slurm.verdicts import state_from_output, verdict
         (SlurmJob("1", "TIMEOUT"), "failed", "time_limit"),
         (SlurmJob("1", "DEADLINE"), "failed", "time_limit"),
         (SlurmJob("1", "OUT_OF_MEMORY"), "failed", "host_oom"),
-        (SlurmJob("1", "PREEMPTED"), "queued", None),
         (SlurmJob("1", "NODE_FAIL"), "lost", None),
         (SlurmJob("1", "BOOT_FAIL"), "lost", None),
         (SlurmJob("1", "FORGOTTEN"), "lost", None),
@@ -40,8 +39,6 @@ def test_every_way_that_an_allocation_ends_has_a_state(slurm, state, cause):
     ("ending", "unable"),
     [
         (SlurmJob("1", "TIMEOUT"), "failed"),
-        (SlurmJob("1", "PREEMPTED"), "lost"),
-        (SlurmJob("1", "REQUEUED", reason="PREEMPTED"), "lost"),
         (SlurmJob("1", "REQUEUED", reason="NODE_FAIL"), "lost"),
     ],
 )

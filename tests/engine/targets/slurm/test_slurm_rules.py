@@ -32,10 +32,12 @@ def preempt(slurm):
 
 
 def test_a_preempted_job_starts_again_only_if_it_can_resume_or_its_user_says_so(slurm, deck):
-    slurm.reconfigure(TIERS, "PartitionName=low Nodes=n1 PriorityTier=1")
+    low = "PartitionName=low Nodes=n1 PriorityTier=1"
+    slurm.reconfigure(TIERS, low, "PartitionName=spot Nodes=n1 PriorityTier=1 PreemptMode=CANCEL")
     wishes = [{}, {"preemptible": True}, {"sbatch": "requeue"}]
     wishes.append({"preemptible": True, "sbatch": "no-requeue"})
-    jobs = deck.queue([Draft(WORK, {"partition": "low", **wish}) for wish in wishes])
+    wishes += [{"partition": "spot"}, {"partition": "spot", "preemptible": True}]
+    jobs = deck.queue([Draft(WORK, {"partition": "low", "gpus": 0, **wish}) for wish in wishes])
     wait_until(lambda: all(deck.job(job).progress for job in jobs))
     preempt(slurm)
     jobs = deck.wait(jobs)
@@ -44,6 +46,8 @@ def test_a_preempted_job_starts_again_only_if_it_can_resume_or_its_user_says_so(
         ("done", 2),
         ("done", 2),
         ("lost", 1),
+        ("lost", 1),
+        ("done", 2),
     ]
     assert "cannot resume" in jobs[0].reason and "--no-requeue" in jobs[3].reason
 
@@ -87,8 +91,11 @@ def test_a_suspended_job_is_paused_and_no_clock_of_ours_runs(slurm, deck):
 def test_a_job_that_slurm_kills_for_its_memory_says_so(slurm, deck):
     slurm.reconfigure("JobAcctGatherParams=OverMemoryKill")
     hog = "import time; held = b'x' * (300 << 20); time.sleep(600)"
-    (job,) = deck.wait(deck.run([sys.executable, "-c", hog], memory="200M"))
-    assert (job.state, job.diagnosis.cause) == ("failed", "host_oom")
+    command = [sys.executable, "-c", hog]
+    jobs = deck.queue([Draft(words, {"memory": "200M"}) for words in (command, ["srun", *command])])
+    assert [(job.state, job.diagnosis.cause) for job in deck.wait(jobs)] == [
+        ("failed", "host_oom")
+    ] * 2
 
 
 def test_a_full_qos_holds_back_only_its_own_jobs_and_a_limit_is_named(slurm, deck):

@@ -53,7 +53,8 @@ SIGNS = (
     _anywhere(
         "host_oom",
         Weight.VERDICT,
-        r"detected \d+ oom[-_]kill|exceeded job memory limit|oomkilled|out of memory: kill"
+        r"detected \d+ oom[-_]kill|exceeded (?:job |virtual )?memory limit|oomkilled"
+        r"|out of memory: kill"
         r"|task \d+: out of memory|term_memlimit",
     ),
     _anywhere(

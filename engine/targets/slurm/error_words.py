@@ -15,11 +15,11 @@ _UNREACHABLE = re.compile(
 _FULL = re.compile(r"MaxSubmit|GrpSubmit")
 _TURNED_AWAY = re.compile(
     r"Rate limit exceeded|in standby mode|System submissions disabled|Unable to create job record"
-    r"|Job dependency problem|cannot run sbatch|configuration (source|file)"
+    r"|cannot run sbatch|configuration (source|file)"
 )
 _FINAL = re.compile(
-    r"[Ii]nvalid (?!authentication|job credential|user|group)|specification|[Uu]nrecognized option"
-    r"|is ambiguous|requires an argument|mutually exclusive|is invalid|must be|too long"
+    r"[Ii]nvalid(?! (authentication|job credential|user|group))|specification|nrecognized option"
+    r"|is ambiguous|requires an argument|mutually exclusive|must be|too long|dependency problem"
     r"|[Pp]ermission denied|Access denied|not permitted|than permitted|Unspecified error"
     r"|node configuration is not available|not in this partition|No partition specified"
     r"|Memory required by task|violates accounting/QOS policy|not supported|unsupported"

@@ -19,16 +19,21 @@ class Setbacks:
         self._array_limits: dict[Hashable, int] = {}
 
     def note(self, jobs: Sequence[Record], error: SlurmError, until: float) -> bool:
-        """Note why an sbatch of these jobs failed. Return True if a smaller array may pass."""
+        """Note why an sbatch of these jobs failed. Return True if a final error is not theirs.
+
+        A smaller array may pass, and a job that they wait for may just have left Slurm.
+        """
         message, place = str(error), _destination(jobs[0])
         is_array = len(jobs) > 1 and not jobs[0].spec.options.pack
         if is_array and (is_full(message) or "job array specification" in message):
             self._array_limits[place] = min(self.array_limit(jobs[0]), len(jobs) // 2)
             return True
-        if not error.final:
+        our_parents = bool(jobs[0].remote and jobs[0].remote.parents)
+        outdated = our_parents and "dependency problem" in message
+        if outdated or not error.final:
             keys = [place] if is_full(message) else [job.id for job in jobs]
             self._pauses.update(dict.fromkeys(keys, (until, message)))
-        return False
+        return outdated
 
     def array_limit(self, job: Record) -> int:
         """Return the most tasks for an array of jobs like this one."""

@@ -124,6 +124,8 @@ def test_an_sbatch_that_hangs_holds_up_only_its_own_target(slurm, deck):
 
 def test_the_users_comment_nice_and_dependency_stand_beside_ours(slurm, deck):
     theirs = slurm.call("sbatch", "--parsable", "--hold", "-o", "/dev/null", "--wrap", "true")
+    with pytest.raises(UserError, match="Job dependency problem"):
+        deck.run("true", sbatch="-d afterwards:1")
     first = deck.run("true", sbatch="--hold", priority=1)
     own = ["--comment='my grant'", "--nice=7", f"-d afterany:{theirs}"]
     job = deck.run("true", sbatch=own, after=first)

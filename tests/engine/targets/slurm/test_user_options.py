@@ -5,11 +5,13 @@ import pytest
 from gpudeck import UserError
 from gpudeck.common.options import build
 from gpudeck.engine.home import DeckFolder
+from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.submission.target_choice import check_time_limit
 from gpudeck.engine.targets.slurm.client import for_submitting
 from gpudeck.engine.targets.slurm.script import resources, sbatch_command, sbatch_environment
+from gpudeck.engine.targets.slurm.shape import submission_digest
 from gpudeck.engine.targets.slurm.user_options import gpus_asked, merged, refuse_conflicts
 
 
@@ -79,6 +81,12 @@ def test_gpus_are_counted_in_slurms_words(words, count):
 def test_what_cannot_be_obeyed_is_refused_by_name(job, variables, named):
     with pytest.raises(UserError, match=named):
         refuse_conflicts(build(JobOptions, job), SlurmConfig(), variables, waits=True)
+
+
+def test_a_job_that_the_first_release_sent_keeps_its_checksum_and_so_its_place():
+    asked = {"gpus": 2, "time": "1h", "memory": "1G", "sbatch": "--begin now+1hour", "target": "c"}
+    record = Record(1, Spec("run", build(JobOptions, asked), submitter="b5fbd834"), 0, 0)
+    assert submission_digest(record, SlurmConfig(partition="gpu")) == "acef95c6"
 
 
 def test_a_job_queued_from_an_allocation_does_not_inherit_its_shape():

@@ -187,6 +187,13 @@ def test_a_known_refusal_fails_the_job_in_slurms_words(play, words):
     assert (play.job.state, play.job.reason) == ("failed", f"Slurm refused it: {words}")
 
 
+@pytest.mark.parametrize(("parents", "state"), [({}, "failed"), ({"9": "5"}, "queued")])
+def test_a_dependency_that_slurm_refuses_is_final_only_if_it_is_the_users(play, parents, state):
+    play.user(lambda record: record._replace(remote=record.remote._replace(parents=parents)))
+    play.answer(error=SlurmError("Batch job submission failed: Job dependency problem"))
+    assert play.job.state == state
+
+
 def test_a_job_that_a_federation_has_moved_to_a_sibling_is_followed_to_its_end(play):
     play.answer("7\n")
     play.shows(SlurmJob("7", "REVOKED"))

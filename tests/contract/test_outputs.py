@@ -11,7 +11,7 @@ import pytest
 from gpudeck import Deck
 from gpudeck.console.main import main
 from gpudeck.engine.model.cluster import Cluster, Stock
-from tests.support.decks import UNTIL_GO, gpudeck, started
+from tests.support.decks import UNTIL_GO, gpudeck, logged, started
 from tests.support.tiny import TRAIN_ROWS, run_backend, tiny_model, write_rows
 from tests.support.weights import random_weights, save_model
 
@@ -80,6 +80,7 @@ JOB = {
     "result": (dict, None),
     "simulated": bool,
     "managed": bool,
+    "has_counter": (bool, None),
     "usage": {
         "gpu_seconds": NUMBER,
         **fields("idle_gpu_seconds gpu_utilization cpu_cores", NUMBER, None),
@@ -186,6 +187,19 @@ def test_commands_that_change_jobs_print_them(deck, printed):
     running = started(deck, deck.run(UNTIL_GO))
     printed([JOB], f"pause {running.id}")
     printed([JOB], f"resume {running.id}")
+
+
+def test_stacks_are_described_by_the_same_fields(deck, printed):
+    job = deck.run([sys.executable, "-c", "import time; print('ready'); time.sleep(600)"])
+    logged(deck, job, "ready")
+    stack = {
+        "pid": int,
+        "role": str,
+        **fields("rank worker_of", int, None),
+        **fields("host problem", str, None),
+        "frames": [{**fields("file function", str), "line": int}],
+    }
+    assert printed([stack], "stack 1")[0]["frames"]
 
 
 def test_the_deck_and_the_machine_are_described_by_the_same_fields(nvml, printed, monkeypatch):

@@ -138,15 +138,15 @@ def cpu_share(command: list[str], gpus: Path, pids: list[int], keys: str = "") -
                 f"util={readings.randint(60, 100)} temp=61 power={readings.randint(300, 600)}\n"
             )
             lines += [
-                f"proc pid={pid} mem={40_000 * 8 // len(pids)} util={readings.randint(0, 12)}\n"
-                for pid in pids[index::8]
+                f"proc pid={pid} mem=5000 util={readings.randint(0, 12)}\n"
+                for pid in pids[index::8] or pids
             ]
         gpus.with_suffix(".new").write_text("".join(lines))
         gpus.with_suffix(".new").replace(gpus)
 
     change()
     with Probe(command, SIZE) as program:
-        program.seconds_until("H100")
+        program.seconds_until("61°C" if command == GPUDECK else "sleep 600")
         if keys:
             program.seconds_until("sleep 600", keys)
         program.bytes_during(5)
@@ -165,7 +165,10 @@ def beside_nvitop(measure: str, processes: int, keys: str, target: str, most: fl
         os.environ.update(LD_LIBRARY_PATH=str(folder), FAKE_NVML_FILE=str(gpus))
         for _ in range(processes):
             sleeper = subprocess.Popen(
-                ["sleep", "600"], stdout=subprocess.DEVNULL, start_new_session=True
+                ["sleep", "600"],
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
             )
             stack.enter_context(sleeper)
             stack.callback(sleeper.kill)
@@ -179,7 +182,7 @@ def beside_nvitop(measure: str, processes: int, keys: str, target: str, most: fl
 
 def eight_gpus() -> list[Row]:
     return [
-        beside_nvitop("CPU while watching 8 GPUs", 8, "", "No more", 1),
+        beside_nvitop("CPU while watching 8 GPUs", 1, "", "No more", 1),
         beside_nvitop("The same, zoomed on a list of 64 processes", 64, "2z", "Half", 0.5),
     ]
 

@@ -21,12 +21,14 @@ class ActivityView:
         self._deck = deck
         self._lock = threading.Lock()
         self._probe, self._processes = DetailsProbe(), ProcessList()
+        self._max_age = 0.0  # of the list of runs by hand; after one look, at its own pace
 
     def look(self, report: GpuReport, *, sensors: bool, tree: bool) -> GpuActivity:
         """Describe the processes in a report, with their relatives and the sensors if asked."""
         readable = (gpu for gpu in report.gpus if not (gpu.simulated or gpu.error))
         indices = sorted({gpu.index for gpu in readable if sensors or gpu.processes})
-        (by_hand := RunsByHand(self._deck)).look(ANY_AGE)
+        (by_hand := RunsByHand(self._deck)).look(self._max_age)
+        self._max_age = ANY_AGE
         with self._lock:
             details = self._probe.read(indices, sensors=sensors)
             listed, host = self._processes.read(

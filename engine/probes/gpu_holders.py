@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from functools import cache
 
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.processes import Process
@@ -22,8 +23,7 @@ def find_holder(pid: int, sampled: float) -> Process | None:
     process = processes.read_process(pid)
     if process is None or started_at(process) > sampled + _SLACK:
         return None
-    doubtful = processes.in_container() and os.path.exists(CONTROL_DEVICE)
-    return None if doubtful and _has_driver_open(pid) is False else process
+    return None if _pids_may_be_the_hosts() and _has_driver_open(pid) is False else process
 
 
 def started_at(process: Process) -> float:
@@ -39,6 +39,11 @@ def user_may_hold_gpus() -> bool:
     # Without the device, only a library from elsewhere can answer, such as the one under WSL.
     folders = "/usr/lib/wsl/lib", *os.environ.get("LD_LIBRARY_PATH", "").split(":")
     return any(os.path.exists(f"{folder}/libnvidia-ml.so.1") for folder in folders)
+
+
+@cache
+def _pids_may_be_the_hosts() -> bool:
+    return processes.in_container() and os.path.exists(CONTROL_DEVICE)
 
 
 def _has_driver_open(pid: int) -> bool | None:

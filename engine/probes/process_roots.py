@@ -2,7 +2,7 @@
 
 The root is the highest ancestor that was launched together with the process. Shells at a prompt,
 tmux, sshd, cron and Jupyter all give what they start a process group of its own, which marks the
-edge without a list of such programs.
+edge. Editors do not, so an ancestor must also be the kind of program that runs consist of.
 """
 
 from __future__ import annotations
@@ -21,6 +21,10 @@ _SHELL = re.compile(r"(ba|da|z|k|c|tc|fi|a|mk)?sh")
 _LAUNCHER = re.compile(
     r"torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?"
     r"|mpirun|mpiexec(\.hydra)?|orterun|prterun|hydra_pmi_proxy|horovodrun|composer|tune"
+)
+_PART_OF_RUNS = re.compile(
+    r"python[\d.]*t?|uv|pixi|(micro)?mamba|make|timeout|time|xargs|flock|nsys|ncu|raylet"
+    r"|starter(-suid)?"  # Apptainer's
 )
 
 
@@ -51,13 +55,21 @@ def root_of(process: Process, known: Container[str] = ()) -> Process | None:
     ourselves = processes.read_process(os.getpid())
     above_us = {each.pid for each in lineage(ourselves)} if ourselves else set()
     for place, (child, parent) in enumerate(pairwise(line)):
-        if parent.pid in above_us or _launched_apart(child, parent):
+        if parent.pid in above_us or _launched_apart(child, parent) or _is_host(parent, child):
             return child
         # A script's `&` belongs to it only if that script is itself what was launched.
         typed = place + 2 == len(line) or _launched_apart(parent, line[place + 2])
         if not typed and _newly_ignores(child, parent, signal.SIGINT):
             return child
     return line[-1] if line else None
+
+
+def _is_host(parent: Process, child: Process) -> bool:
+    """Say whether the parent is a program with a life of its own, such as an editor."""
+    program = os.path.basename(processes.program_of(parent.pid))
+    if any(kind.fullmatch(program) for kind in (_SHELL, _LAUNCHER, _PART_OF_RUNS)):
+        return "ipykernel_launcher" in processes.command_of(child.pid)
+    return program != os.path.basename(processes.program_of(child.pid))
 
 
 def _launched_apart(child: Process, parent: Process) -> bool:

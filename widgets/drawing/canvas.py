@@ -67,7 +67,8 @@ class Canvas(Widget):
                 runs[-1] = (runs[-1][0] + text, runs[-1][1])
             else:
                 runs.append((text, style))
-        return Strip([Segment(text, style) for text, style in runs])
+        width = self._drawn_at.width if runs and self._drawn_at else None  # each line is fitted
+        return Strip([Segment(text, style) for text, style in runs], width)
 
 
 def _alike(one: Style, other: Style) -> bool:

@@ -28,6 +28,11 @@ def _percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.0f}%"
 
 
+def _age(process: ListedProcess, now: float) -> str | None:
+    return None if process.started_at is None else _duration(int(now - process.started_at))
+
+
+_duration = lru_cache(256)(format_duration)
 _COLUMNS = (
     _Column("GPU", lambda p, _: p.gpu or ""),
     _Column("PID", lambda p, _: str(p.pid)),
@@ -37,9 +42,7 @@ _COLUMNS = (
     _Column("SM", lambda p, _: _percent(p.sm) if p.gpu else "", 44),
     _Column("CPU", lambda p, _: _percent(p.cpu), 50),
     _Column("RAM", lambda p, _: _size(p.host_memory), 100),
-    _Column(
-        "AGE", lambda p, now: format_duration(now - p.started_at) if p.started_at else None, 64
-    ),
+    _Column("AGE", _age, 64),
 )
 _STEADY = {"SM": 4, "CPU": 4, "RAM": 5, "AGE": 5}  # widths that keep columns from jumping about
 

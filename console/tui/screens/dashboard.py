@@ -155,16 +155,16 @@ class Dashboard(JobActionsScreen):
         if "memory" not in self._places and not self.app.monitor.cluster:
             return None
         deck, row, report = self.app.deck, self.log_pane.job, self.app.monitor.gpus
-        gpus = report.gpus if report else ()
+        gpus, system = report.gpus if report else (), self.app.monitor.memory or deck.memory()
         try:
             if row:
                 job, usage = deck.job(row.ref), deck.usage(row.ref)
                 if node := deck.node(row.ref):
                     return MemoryReport(node.memory, job, usage, node.gpus.gpus), node
-                return MemoryReport(deck.memory(), job, usage, gpus), None
+                return MemoryReport(system, job, usage, gpus), None
         except UserError:  # another console has removed it
             pass
-        return MemoryReport(deck.memory()), None
+        return MemoryReport(system), None
 
     def _take_memory(self, found: tuple[MemoryReport, Node | None]) -> None:
         report, self._node = found

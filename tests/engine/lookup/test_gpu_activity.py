@@ -102,7 +102,7 @@ def test_a_pid_that_has_passed_on_since_the_sample_is_not_described(deck, nvml, 
 def test_in_a_container_a_pid_counts_only_if_it_has_the_driver_open(by_hand, tmp_path, monkeypatch):
     (device := tmp_path / "nvidiactl").touch()
     monkeypatch.setattr(gpu_holders, "CONTROL_DEVICE", str(device))
-    monkeypatch.setattr(processes, "in_container", lambda: True)
+    monkeypatch.setattr(gpu_holders, "_pids_may_be_the_hosts", lambda: True)
     stranger = by_hand(SLEEP)
     assert gpu_holders.find_holder(stranger.pid, time.time()) is None
     assert not gpu_holders.user_may_hold_gpus()

@@ -118,7 +118,11 @@ def _with_holdings(run: HandRun, held: list[_Holding], now: float) -> HandRun:
         log = log or errors or run.log
         run = run._replace(log=log, error_log="" if errors == log else errors)
     gpus = {each.gpu.index: each.gpu for each in held}
-    alone = (gpu for gpu in gpus.values() if all(str(p.pid) in holders for p in gpu.processes))
+    alone = (
+        gpu
+        for gpu in gpus.values()
+        if all(p.graphics or str(p.pid) in holders for p in gpu.processes)
+    )
     shares = [gpu.utilization for gpu in alone if gpu.utilization is not None]
     return run._replace(
         seen_at=now,

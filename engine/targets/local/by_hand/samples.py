@@ -16,17 +16,19 @@ from gpudeck.engine.probes.gpu_holders import user_may_hold_gpus
 
 _DAEMONS, _CLIENTS = "gpus.json", "gpus-seen.json"
 _FRESH = {_DAEMONS: 6.0, _CLIENTS: 3.0}  # seconds; a little more than each one's pace
+_taken: dict[str, GpuReport] = {}  # by the deck's path
 
 
 def share_sample(deck: DeckFolder, report: GpuReport) -> None:
-    """Leave a client's own sample for the next that needs one."""
-    with suppress(OSError):
-        write_atomic(deck.runtime(_CLIENTS), strict_json.dumps({"report": report.to_json()}))
+    """Keep a sample that this process has taken anyway, as a console does."""
+    _taken[deck.path] = report
 
 
 def shared_sample(deck: DeckFolder) -> GpuReport | None:
-    """Return the newest sample that the daemon or a client has left, if it is recent."""
+    """Return a recent sample of this process, or else the newest that another has left."""
     found, now = [], time.time()
+    if (ours := _taken.get(deck.path)) and 0 <= now - ours.time < _FRESH[_CLIENTS]:
+        return ours
     for name, fresh in _FRESH.items():
         data = read_json(deck.runtime(name))
         if data and 0 <= now - data["report"]["time"] < fresh:
@@ -46,7 +48,7 @@ def own_sample(deck: DeckFolder, patience: float | None) -> GpuReport | None:
         probe = GpuProbe()
         with suppress(OSError):
             taken.append(probe.sample())
-            share_sample(deck, taken[0])
+            write_atomic(deck.runtime(_CLIENTS), strict_json.dumps({"report": taken[0].to_json()}))
         probe.close()
 
     (thread := threading.Thread(target=take, daemon=True)).start()

@@ -17,7 +17,8 @@ from gpudeck.engine.targets.local.by_hand import ending, samples
 from gpudeck.engine.targets.local.by_hand.hand_list import NAME, HandList, HandRun
 
 STOPPING_MODULE = "gpudeck.engine.targets.local.by_hand.stopping"
-SEEK_EVERY = 5.0  # seconds, at the longest
+SEEK_EVERY = 5.0  # seconds, for a console
+SEEK_PAUSE_EACH = 0.25  # seconds for each run, where there are so many that this is longer
 PATIENCE = 3.0  # seconds for which a list waits for the driver
 JUST_ENDED = 3600.0
 
@@ -49,7 +50,8 @@ class RunsByHand(JobSource):
         alive = {pid: run for pid, run in runs.items() if run.ended_at is None}
         pids = [int(name) for name in names if name.isdecimal()]
         unknown = [pid for pid in pids if pid not in alive and processes.read_process(pid)]
-        due = not 0 <= time.time() - sought_at < min(max_age, SEEK_EVERY)
+        pace = max(SEEK_EVERY, len(alive) * SEEK_PAUSE_EACH)
+        due = not 0 <= time.time() - sought_at < min(max_age, pace)
         report, is_console = None, max_age == ANY_AGE
         if environment is None and unknown:
             report = samples.own_sample(self._deck, None)

@@ -169,6 +169,8 @@ LAUNCHER = "import subprocess, sys; subprocess.run(sys.argv[1:], start_new_sessi
         ("nohup bash side_by_side.sh &", "side_by_side.sh"),
         ("bash detaches.sh", "sleep"),
         ("$PYTHON torchrun $HOLD", "torchrun"),
+        ("timeout 99 $HOLD", "timeout"),
+        ("find . -maxdepth 0 -exec $HOLD ';'", "sleep"),  # as an editor, in the same group
         ("$PYTHON notebook $HOLD", "sleep"),
     ],
 )

@@ -180,7 +180,7 @@ SIGNS = (
         r"remaining_argv: |arguments are not used by the hfargumentparser"
         r"|some keys are not used by the hfargumentparser"
         r"|(?:arguments|config)\.__init__\(\) got an unexpected keyword"
-        r"|configcompositionexception|overrideparseexception|argumenterror: "
+        r"|configcompositionexception|overrideparseexception|(?<!invalid)argumenterror: "
         r"|unrecognizedflagerror",
     ),
     _anywhere(

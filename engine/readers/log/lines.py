@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _WORTH_READING = (
     *("iou", "dice", "psnr", "prec", "err", "cost", "score", "map", "nll", "poca", "round", "损失"),
 )
 _MOST_TEMPLATES = 1000
+_LONGEST_RUN_ON = 15_000  # a longer line has been cut, and its last report with it
 _MOST_HELD = 3
 _MILLISECONDS_A_STEP = "elapsed time per iteration (ms)"  # Megatron's
 
@@ -70,6 +72,8 @@ class Lines:
             return []
         kind = self._kind(wording, numbers)
         template, family = kind.template, kind.family
+        if template.recurs:
+            return self._read_each(template.recurs, line, lowered, training)
         if not template.counters and not template.scored:
             return []
         self.watching = True
@@ -84,6 +88,17 @@ class Lines:
             return []
         is_news = not was_believed or family.roles.step is not None
         return [_report(kind, *each) for each in (kind.held if is_news else kind.held[-1:])]
+
+    def _read_each(self, label: str, line: Line, lowered: str, training: bool) -> list[Report]:
+        """Read reports that were printed with no line end between them."""
+        parts = re.split(rf"(?={re.escape(label)}\W{{0,3}}\d)", lowered)[1:]
+        if len(parts) < 2 or len(lowered) > _LONGEST_RUN_ON:
+            return []
+        reports = []
+        for part in parts:
+            reports += self.read(Line(part, line.offset), part, training=training)
+        self.watching = True
+        return [report._replace(settled=False) for report in reports]
 
     def _kind(self, wording: list[str], numbers: Numbers) -> _Kind:
         key = template_key(wording)
@@ -131,6 +146,8 @@ def _is_believed(
     template, family = kind.template, kind.family
     step, epoch = family.roles
     rises = max(family.rises(step), family.rises(epoch))
+    if template.like_settings and not (template.scored or any(c.counts for c in template.counters)):
+        return False
     if template.like_settings:
         return rises > 1 or (template.loss is not None and rises > 0)
     if step is None and epoch is None:
@@ -158,7 +175,8 @@ def _is_believed(
         )
     if counter.sure and counter.total is not None:
         return True
-    opens = counter.sure and _count(counter, numbers) in (0, 1) and not template.measures
+    opens = counter.sure and _count(counter, numbers) in (0, 1) and len(template.counters) == 1
+    opens &= not template.measures
     return rises > 0 or (opens and (template.bare or template.starts))
 
 

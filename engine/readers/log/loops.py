@@ -70,7 +70,8 @@ class Loops:
         self._leader: _Leader | None = None
         self._rank: str | None = None  # the one that is furthest
         self._challenger: Hashable = None  # it has counted, or had a loss, since the leader did
-        self._streak = 0
+        self._streak = self._epochs_alone = 0
+        self._step_then: int | None = None  # at the last new epoch
         self._evaluation = _Evaluation()
         self._side_total: int | None = None
         self._earlier_total: int | None = None
@@ -105,6 +106,8 @@ class Loops:
         """Return a report as the run's own, with no step if its step is not the run's."""
         self.evaluating = self.leads = False
         reading = report.reading
+        if not report.loss and self.has_loss and self._owner_name in reading.metrics:
+            report = report._replace(loss=self._owner_name)  # it has gained other losses beside it
         if reading.step is not None:
             if self._is_evaluation(report):
                 self.evaluating = True
@@ -121,6 +124,8 @@ class Loops:
         is_a_remark = not report.loss and (reading.metrics or report.ends_epoch)
         if reading.step is None and goes_back and is_a_remark:
             return None  # only training goes back, and other lines speak of an earlier epoch
+        if reading.step is None and reading.epoch not in (None, epoch) and reading.metrics:
+            self._note_new_epoch()
         if self._split and (named := self._under_heading(report, reading)):
             return reading._replace(metrics=named)
         if report.loss:
@@ -180,8 +185,9 @@ class Loops:
         if leader and strength <= leader.strength:
             # A family takes over from its equal once that has fallen silent.
             silent = self._streak >= (2 if total or report.loss else _LONG_STREAK)
-            if strength < leader.strength or not silent:
-                alike = near or report.counts == leader.counts
+            is_unnamed = leader.counts and not (report.counts or total)
+            if strength < leader.strength or is_unnamed or not silent:
+                alike = (near and not is_unnamed) or report.counts == leader.counts
                 tells = bool(reading.metrics) or not leader.strength
                 return fits and alike and tells and (ahead >= 0 or not report.held_out)
         if leader and not fits:
@@ -189,6 +195,20 @@ class Loops:
         self._leader, self.leads = _Leader(report.family, strength, report.counts), True
         self._challenger = None
         return True
+
+    def _note_new_epoch(self) -> None:
+        """Drop a counter that had no loss beside it, once the epochs have left it behind."""
+        lines = self._counters.lines
+        self._epochs_alone = self._epochs_alone + 1 if lines.step == self._step_then else 0
+        self._step_then = lines.step
+        if (
+            self._leader
+            and self._leader.strength < 2
+            and self._epochs_alone
+            and not lines.per_epoch
+        ):
+            self._leader = None
+            self._counters.restart_lines()
 
     def _note_turns(self, total: int) -> None:
         """Learn of a shorter loop that takes turns with training, where no epoch shows it."""

@@ -43,7 +43,7 @@ _ELSEWHERE = re.compile(
 _OF = re.compile(r"k?[\])]? *\(?(?:/|of|out of) *[\[(]? *")
 _MEAN = re.compile(r"%? *\( *(?:avg[:=]? *)?")
 _UNIT = re.compile(r" ?(?:%|[mnu]?s\b|secs?\b|seconds|min\b|minutes|hours|[kmg]i?b\b|it/s|s/it)")
-_GLUED = re.compile(r"(?!(?:ms|s|sec|[gm]i?b|g)\b)[a-z_]|\.[a-z]{2}|/[a-z]")
+_GLUED = re.compile(r"(?!(?:ms|s|sec|[gm]i?b|g|db|epoch|step|iter)\b)[a-z_]|\.[a-z]{2}|/[a-z]")
 _ORDINAL = re.compile(r"^ ?(?:th|st|nd|rd)\b")
 _SUFFIX = re.compile(r"(?: ?(?:th|st|nd|rd)\b)? ?([a-z]+(?: [a-z]+)?)(?:$|[,:;.|()\]]| [^\s:=])")
 _WORD_VALUE = re.compile(r"\w(?:=|['\"]?: )(?:true|false|none)\b|\w=['\"]?[a-z/]{3}[\w/.-]*['\"]?,")
@@ -90,6 +90,8 @@ class Template:
         self.rank_slot: int | None = None
         self.split_first = False  # a held-out split is named before the counters end
         self.says_train = False
+        self.recurs: str | None = None  # the counter's label, if the line holds several reports
+        self._again: str | None = None
         self._split = ""
         self._settings = 0
         self._measured = False  # a measurement has come, after which an unnamed count is none
@@ -138,6 +140,8 @@ class Template:
             if (numbers[slot] or "").isdigit() and _ends_in_a_source(before[-60:]):
                 slot += 1
                 continue
+            if self.recurs:
+                return
             if not (self.counters or self.measures) and _ELSEWHERE.search(before):
                 return
             self._split = split_after(before, self._split)
@@ -196,6 +200,7 @@ class Template:
             if self.measures and _ELSEWHERE.search(f"{self.measures[-1].name} {before}"):
                 return True
             if any(counter.label == label for counter in self.counters):
+                self._again = self._again or (label if self.measures else None)
                 return True
             sure = total is not None or not label.endswith("s") or label == "num_updates"
             sure |= label == "iters" and bool(self.counters)
@@ -240,6 +245,7 @@ class Template:
         elif is_held_out(self._split) and _takes_a_split(name):
             name = f"{self._split} {name}"
         if any(measure.name == name for measure in self.measures):
+            self.recurs = self.recurs or (self._again if name == self.measures[0].name else None)
             return
         if second is None or not whole:
             self.measures.append(Measure(slot, name))

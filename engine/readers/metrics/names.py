@@ -32,7 +32,9 @@ _PLAIN = frozenset(
     "current cur ave tot overall all sum minibatch smoothed smooth iteration main log s".split()
 )
 _WHOLE = frozenset(("total", "tot", "overall", "all", "sum"))
-_OTHER_WORDS_FOR_LOSS = frozenset(("cost", "total", "nll", "ce", "xent", "objective", "l"))
+_OTHER_WORDS_FOR_LOSS = frozenset(
+    ("cost", "total", "nll", "ce", "xent", "crossentropy", "objective", "l")
+)
 _OWN_SECTION = re.compile(r"^(?:train|loss)|/loss$")  # unlike `actor/pg_loss`
 # `valloss` is two words.
 _WORD = re.compile(
@@ -107,7 +109,7 @@ def training_loss(names: Sequence[str], *, counted: bool) -> str | None:
 
 def _is_another_word_for_loss(name: str) -> bool:
     own = set(words(name)) - _TRAINING - {"avg", "average", "mean"}
-    return bool(own) and own <= _OTHER_WORDS_FOR_LOSS
+    return own == {"cross", "entropy"} or (bool(own) and own <= _OTHER_WORDS_FOR_LOSS)
 
 
 def evaluation_loss(names: Iterable[str]) -> str | None:

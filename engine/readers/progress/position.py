@@ -95,7 +95,7 @@ class Position:
             return None
         total = self.total or (None if self.per_epoch else steps)
         end = total = total if total and total >= self.step else None
-        epochs = self.total_epochs or epochs
+        epochs = self.total_epochs or (epochs if epochs and epochs >= (self.epoch or 0) else None)
         if self.per_epoch:
             end = total * epochs if total and epochs else None
         eta, step = None, self.overall or 0

@@ -100,7 +100,7 @@ class Counters:
         A counter that starts at 0, or is printed every so many steps, never shows its total.
         """
         position = self.leading()
-        if progress.step is None or not progress.total:
+        if progress.step is None or progress.step != position.step or not progress.total:
             return False
         short = 0
         if position is not self.bars.position:

@@ -108,7 +108,7 @@ class Family:
         if counter.total is None and (track.even * 2 < track.rises - 1 or (track.last or 0) > 1e9):
             return False  # seconds rise too, but not in even strides
         # A count of samples or tokens rises with the epoch, and a step rises within it.
-        return track.rises > (1 if counter.label else 0) + self.rises(epoch)
+        return track.rises > (bool(counter.label) or len(self.tracks) == 1) + self.rises(epoch)
 
     def _fitness(self, place: int) -> tuple[bool, bool, bool, int, int, int]:
         counter, track = self._counters[place], self.tracks[place]
@@ -118,7 +118,7 @@ class Family:
     def _encloses(self, outer: int, step: int) -> bool:
         """Return whether an unnamed counter is the epoch of a later one."""
         counter, track = self._counters[outer], self.tracks[outer]
-        if track.carries:
+        if track.carries and track.stride == 1:
             return True
         if self._counters[step].counts or self._counters[step].label:
             return False

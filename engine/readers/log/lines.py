@@ -20,6 +20,12 @@ _WORTH_READING = (
     *("test", "train", "ppl", "perplexity", "wer", "bleu", "f1", "reward", "mse", "mae", "auc"),
     *("iou", "dice", "psnr", "prec", "err", "cost", "score", "map", "nll", "poca", "round", "损失"),
 )
+# Prose is full of those letters too. It is spared the analysis unless they begin or end a word.
+_TELLING_WORD = re.compile(
+    r"loss|损失|poca|(?<![a-z])(?:step|iter|epo|ep(?![a-z])|episode|eph|epch|it[ :=]+\d|itr|batch"
+    r"|update|round|acc(?:ura|(?![a-z]))|val(?![u])|eval|test|train|ppl|perplexity|bleu|f1|reward"
+    r"|dice|psnr|prec|cost|score|nll|map|auc|err)|(?:acc|iou|mse|mae|wer|step|steps|batch)(?![a-z])"
+)
 _MOST_TEMPLATES = 1000
 _LONGEST_RUN_ON = 15_000  # a longer line has been cut, and its last report with it
 _MOST_HELD = 3
@@ -59,6 +65,7 @@ class Lines:
 
     def __init__(self) -> None:
         self.watching = False  # the last line holds something that may prove to be a report
+        self.analysed = 0  # templates so far, each of which costs as much as many lines
         self._kinds: dict[str, _Kind] = {}
         self._families: dict[Hashable, Family] = {}
 
@@ -70,7 +77,8 @@ class Lines:
         wording, numbers = cut(lowered)
         if not numbers:
             return []
-        kind = self._kind(wording, numbers)
+        if (kind := self._kind(wording, numbers, lowered)) is None:
+            return []
         template, family = kind.template, kind.family
         if template.recurs:
             return self._read_each(template.recurs, line, lowered, training)
@@ -100,12 +108,15 @@ class Lines:
         self.watching = True
         return [report._replace(settled=False) for report in reports]
 
-    def _kind(self, wording: list[str], numbers: Numbers) -> _Kind:
+    def _kind(self, wording: list[str], numbers: Numbers, lowered: str) -> _Kind | None:
         key = template_key(wording)
         kind = self._kinds.get(key)
         # The first line's measurements may all have been round, and so have looked like counts.
         if kind and (kind.template.measured or _decimals(numbers) <= kind.decimals):
             return kind
+        if not _TELLING_WORD.search(lowered):
+            return None
+        self.analysed += 1
         if len(self._kinds) >= _MOST_TEMPLATES:
             self._forget_strays()
         template = Template(wording, numbers)

@@ -17,13 +17,13 @@ from gpudeck.engine.readers.log.frames import Frame, Frames
 from gpudeck.engine.readers.log.labels import heads_results, split_after
 from gpudeck.engine.readers.log.lines import Lines, Report, named_values
 from gpudeck.engine.readers.log.loops import Loops
-from gpudeck.engine.readers.log.origins import origin_in
-from gpudeck.engine.readers.log.passes import Passes
+from gpudeck.engine.readers.log.origins import progress_origins
 from gpudeck.engine.readers.log.patterns import read_patterns
-from gpudeck.engine.readers.log.redraws import Printed, Redraws
+from gpudeck.engine.readers.log.placement import Placement, is_training
+from gpudeck.engine.readers.log.redraws import Redraws
 from gpudeck.engine.readers.log.repeats import Repeats, Routine
 from gpudeck.engine.readers.log.tables import Tables
-from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss
+from gpudeck.engine.readers.metrics.names import is_held_out, is_training_loss
 from gpudeck.engine.readers.metrics.records import Reading
 from gpudeck.engine.readers.metrics.source_metrics import Line, Sink, SourceMetrics
 from gpudeck.engine.readers.progress.position import Position
@@ -40,7 +40,7 @@ _READ_IN_A_FLOOD = (b"oss", b"val")  # of a flood, the lines that hold these are
 _LONGEST_FOR_PATTERNS = 2000
 _NOTHING = Routine()
 _FIGURES = ("STEP", "TOTAL", "EPOCH", "TOTAL_EPOCHS")  # as in a `Reading`
-_FULL_BAR_ROWS = 2000  # past each multiple of this, a bar's metrics are kept one step less often
+_TEMPLATE_COST = 1000  # bytes parsed in the time that a new template takes
 
 
 class LogReader:
@@ -64,11 +64,9 @@ class LogReader:
         self._tables = Tables()
         self._lines = Lines()
         self._loops = Loops(self._counters)
-        self._passes = Passes()
+        self._placement = Placement(self.metrics, self._counters, self._redraws)
         self._repeats = None if history or patterns else Repeats()
         self._now = 0.0
-        self._by_step = False  # some row had a step, so epochs cannot be the axis
-        self._bar_rows = self._last_bar_row = 0
 
     @property
     def incomplete(self) -> bool:
@@ -84,13 +82,14 @@ class LogReader:
         frames, self._now = self._frames, now
         if frames is None:
             return 0
-        frames.spent = 0
+        frames.spent, analysed = 0, self._lines.analysed
         new = frames.read(limit, (*_READ_IN_A_FLOOD, b"Error") if final else _READ_IN_A_FLOOD)
         if self._repeats:
             self._take_unless_stale(new, self._repeats)
         else:
             for frame in new:
                 self._take(frame)
+        frames.spent += (self._lines.analysed - analysed) * _TEMPLATE_COST
         last = frames.unfinished
         if last and (final or (frames.spent and _is_whole_bar(last.data))):
             self._take(last)
@@ -98,7 +97,7 @@ class LogReader:
             self._take_text(self._tables.gathered())
         # A redraw follows at once. If none did, the bar was erased because it had closed.
         if self._redraws.waiting and (final or (limit and not frames.spent)):
-            self._record_all(self._counters.current_step(), self._redraws.lose_track())
+            self._placement.add_all(self._counters.current_step(), self._redraws.lose_track())
             return frames.spent + 1
         return frames.spent
 
@@ -119,26 +118,10 @@ class LogReader:
 
     def is_complete(self, progress: Progress | None) -> bool:
         """Return whether the log shows that training ran to its end, or was stopped early."""
-        own = progress and progress.step == self._counters.leading().step
-        return self.facts.closed or bool(
-            progress and own and self._counters.is_at_the_end(progress)
-        )
+        return self.facts.closed or bool(progress and self._counters.is_at_the_end(progress))
 
     def progress_origins(self, progress: Progress) -> dict[str, Origin]:
-        """Return where the log gave the step, the epoch and their totals."""
-        position = self._counters.leading()
-        stated = {"TOTAL": "epochs" if position is self._counters.epochs else "steps"}
-        origins = {}
-        for name in ("step", "total", "epoch", "total_epochs"):
-            figure, value = name.upper(), getattr(progress, name)
-            if position is self._counters.epochs:
-                figure = {"STEP": "EPOCH", "TOTAL": "TOTAL_EPOCHS"}.get(figure, figure)
-            line = position.lines.get(figure) or self._counters.epochs.lines.get(figure)
-            if line is None and name.startswith("total"):
-                line = self.facts.totals.get(stated.get(figure, "epochs"), (0, None))[1]
-            if value is not None and line is not None:
-                origins[name] = origin_in(line, figure, value)
-        return origins
+        return progress_origins(progress, self._counters, self.facts)
 
     def _stated_steps(self) -> int | None:
         """Return the stated number of steps, unless a number of epochs may end the run first."""
@@ -149,14 +132,14 @@ class LogReader:
         return None if by_epochs and "total" not in steps[1].text.lower() else steps[0]
 
     def _take_unless_stale(self, frames: Iterable[Frame], repeats: Repeats) -> None:
-        errors, tables = self.errors, self._tables
+        errors, tables, loops = self.errors, self._tables, self._loops
         for frame in repeats.filter(frames):
-            before = errors.count, tables.changes, errors.unfinished
+            before, in_error = (errors.count, tables.changes, loops.in_charge), errors.unfinished
             routine = self._take(frame)
-            if before[:2] != (errors.count, tables.changes):
+            if before != (errors.count, tables.changes, loops.in_charge):
                 repeats.forget()
                 routine = None
-            elif before[2] or (routine and routine.step is not None and errors.pending):
+            elif in_error or (routine and routine.step is not None and errors.pending):
                 routine = None
             busy = errors.unfinished or self._redraws.waiting or tables.gathering
             repeats.learn(frame, routine, calm=not busy)
@@ -164,7 +147,7 @@ class LogReader:
     def _take(self, frame: Frame) -> Routine | None:
         """Read a frame, and say if it is one that the next of its shape makes stale."""
         if frame.after_gap:
-            self._record_all(None, self._redraws.lose_track())
+            self._placement.add_all(None, self._redraws.lose_track())
             self._counters.missed_frames = True
         raw = frame.data.decode(errors="replace").removeprefix("\ufeff")
         line = Line(without_escapes(raw), frame.offset)
@@ -200,7 +183,7 @@ class LogReader:
         lowered = line.text.lower()
         if self.errors.see(line, lowered):
             return None
-        names_a_pass = self._passes.see(lowered)
+        names_a_pass = self._placement.passes.see(lowered)
         if "{" in lowered and ("':" in lowered or '":' in lowered):
             reports, watching = [report] if (report := read_dict(line)) else [], False
         elif (row := self._tables.spell_out(lowered)) == "":
@@ -265,33 +248,20 @@ class LogReader:
                 position.lines["EPOCH"] = line
                 if position.total_epochs and f"/{position.total_epochs}" in label:
                     position.lines["TOTAL_EPOCHS"] = line
-        if any(_is_training(waiting) for waiting, _ in self._redraws.waiting):
+        if any(is_training(waiting) for waiting, _ in self._redraws.waiting):
             self._bars.saw_loss(self._now, redrawn=True)
         if self._bars.moved:
             self._moved()
         self._counters.saw_bar()
         step = self._bars.position.overall
-        self._record_all(step, self._redraws.redrawn(None if bar.label else step))
+        self._placement.add_all(step, self._redraws.redrawn(None if bar.label else step))
         if metrics and step is not None and stage == TRAIN:
             if has_loss and bar.n:
                 self._loops.saw_bar_loss()
-            self._record_postfix(step, metrics, line, bar)
+            self._placement.add_postfix(step, metrics, line, bar)
             if not self._is_stale_soon({n: v for n, v in metrics.items() if not is_held_out(n)}):
                 return None
         return routine
-
-    def _record_postfix(self, step: int, shown: dict[str, float], line: Line, bar: Bar) -> None:
-        # A bar goes on showing an evaluation's results for the whole of the next epoch.
-        latest = self.metrics.latest
-        fresh = {n for n in shown if is_held_out(n) and latest.get(n, (0, None))[1] != shown[n]}
-        metrics = {n: v for n, v in shown.items() if n in fresh or (bar.n and not is_held_out(n))}
-        stride = 1 + self._bar_rows // _FULL_BAR_ROWS
-        due = bool(fresh) or bar.n == bar.total or not 0 < step - self._last_bar_row < stride
-        if due:
-            if step != self._last_bar_row:
-                self._bar_rows += 1
-            self._last_bar_row, self._by_step = step, True
-        self._record(step, metrics, line, keep=due)
 
     def _take_reading(self, reading: Reading, report: Report) -> None:
         metrics, counters, line = reading.metrics, self._counters, report.line
@@ -301,7 +271,7 @@ class LogReader:
         if reading.step is not None:
             moved = counters.count_step(reading, self._now)
             _note_line(counters.lines, reading, line)
-            if reading.total is None and _is_training(metrics):
+            if reading.total is None and is_training(metrics):
                 self._bars.saw_loss(self._now, redrawn=False)
         elif reading.epoch is not None and not from_trainer:
             ended = bool(metrics) or report.ends_epoch
@@ -313,43 +283,14 @@ class LogReader:
             counters.pause()  # it may have begun unannounced, and still counts in the ETA
             self.stage = self._working_stage()
         if reading.step is not None:
-            self._record_all(counters.lines.overall, [(metrics, line)] if metrics else [])
+            self._placement.add_all(counters.lines.overall, [(metrics, line)] if metrics else [])
         elif metrics:
             self._place(metrics, line)
         self._bars.closed |= "train_runtime" in metrics
 
     def _place(self, metrics: Mapping[str, float], line: Line) -> None:
-        """Record metrics whose line has no step."""
-        counters = self._counters
-        by_step = self._by_step or self._bars.by_trainer or counters.lines.step is not None
-        if not by_step and counters.epochs.epoch is not None:
-            if any(map(is_score, metrics)):  # under a heading, the results end their epoch
-                ending = Reading(metrics, epoch=counters.epochs.epoch)
-                if counters.count_epoch(ending, self._now, ended=True):
-                    self._moved()
-            self._record(int(counters.epochs.epoch), metrics, line)
-            return
-        if counters.patterns.step is None and self._redraws.hold((metrics, line)):
-            return
-        step = self._redraws.claim() if is_from_trainer(metrics) else None
-        if _is_training(metrics):
-            self._bars.saw_loss(self._now, redrawn=step is not None)
-        # After training, the model that is evaluated may be an earlier step's.
-        if step is None and not (self._bars.closed and metrics.keys() & self.metrics.candidates):
-            step = counters.current_step()
-        self._record_all(step, [(metrics, line)])
-
-    def _record_all(self, step: int | None, reports: list[Printed]) -> None:
-        for metrics, line in reports:
-            self._by_step |= step is not None
-            self._record(step, metrics, line)
-
-    def _record(
-        self, step: int | None, metrics: Mapping[str, float], line: Line, *, keep: bool = True
-    ) -> None:
-        if step is not None:
-            step = self._passes.place(step, self._counters.leading())
-        self.metrics.add(step, metrics, line, keep=keep)
+        if self._placement.add_stepless(metrics, line, self._now):
+            self._moved()
 
     def _has_begun(self) -> bool:
         return self._loops.has_loss or self._counters.leading().step is not None
@@ -372,12 +313,6 @@ def _note_line(position: Position, reading: Reading, line: Line) -> None:
     for figure, value in zip(_FIGURES, reading[1:5], strict=True):
         if value is not None:
             position.lines[figure] = line
-
-
-def _is_training(metrics: Mapping[str, float]) -> bool:
-    if "train_runtime" in metrics or any(map(is_held_out, metrics)):
-        return False
-    return any(map(is_training_loss, metrics))
 
 
 def _is_whole_bar(data: bytes) -> bool:

@@ -17,6 +17,7 @@ from gpudeck.engine.readers.metrics.records import Reading
 
 _BAR = "bar"
 _LONG_STREAK = 4
+_UNNAMED_STREAK = 20  # longer than a numbered list of losses
 _BY_STEP, _BY_EPOCH, _BY_NOTHING = 6, 4, 2  # a family's claim to the loss, by how finely it counts
 
 
@@ -78,6 +79,7 @@ class Loops:
         self._split = ""  # of the results that follow a heading or an evaluation's loop
         self._under_split: set[Hashable] = set()
         self._owner: Hashable = None  # of the name `loss`
+        self._former_owner: Hashable = None
         self._owner_name = "loss"
         self._owner_claim = self._owner_lines = 0
         self._owner_epoch: float | None = None
@@ -87,6 +89,11 @@ class Loops:
     def counts_steps(self) -> bool:
         """Whether the steps are of the kind that a setting such as `max_steps` limits."""
         return self._leader is None or self._leader.counts not in (Counts.BATCH, Counts.EPISODE)
+
+    @property
+    def in_charge(self) -> Hashable:
+        """The families that the step and the loss now come from."""
+        return self._leader, self._owner
 
     @property
     def has_loss(self) -> bool:
@@ -121,7 +128,7 @@ class Loops:
                     return None
         epoch = self._counters.lines.epoch
         goes_back = reading.epoch is not None and epoch is not None and reading.epoch < epoch
-        is_a_remark = not report.loss and (reading.metrics or report.ends_epoch)
+        is_a_remark = not report.loss and (self.has_loss if reading.metrics else report.ends_epoch)
         if reading.step is None and goes_back and is_a_remark:
             return None  # only training goes back, and other lines speak of an earlier epoch
         if reading.step is None and reading.epoch not in (None, epoch) and reading.metrics:
@@ -182,11 +189,12 @@ class Loops:
         near = abs(ahead) <= 2 * lines.stride
         same_total = not total or lines.total in (None, total)
         fits = same_total and (near or (ahead > 0 and not lines.per_epoch))
-        if leader and strength <= leader.strength:
+        is_plainer = leader and report.counts and not (leader.counts or lines.total)
+        if leader and strength + bool(is_plainer) <= leader.strength:
             # A family takes over from its equal once that has fallen silent.
-            silent = self._streak >= (2 if total or report.loss else _LONG_STREAK)
             is_unnamed = leader.counts and not (report.counts or total)
-            if strength < leader.strength or is_unnamed or not silent:
+            needed = _UNNAMED_STREAK if is_unnamed else 2 if total or report.loss else _LONG_STREAK
+            if strength < leader.strength or self._streak < needed:
                 alike = (near and not is_unnamed) or report.counts == leader.counts
                 tells = bool(reading.metrics) or not leader.strength
                 return fits and alike and tells and (ahead >= 0 or not report.held_out)
@@ -257,7 +265,8 @@ class Loops:
         takes |= self.leads and again
         takes |= reading.step is not None and name == self._owner_name
         if takes:
-            self._owner, self._owner_claim, self._owner_lines = report.family, claim, 0
+            self._owner_lines = int(report.family == self._former_owner)
+            self._former_owner, self._owner, self._owner_claim = self._owner, report.family, claim
             self._owner_name = name
         return takes
 

@@ -4,13 +4,32 @@ from __future__ import annotations
 
 import math
 
-from gpudeck.engine.model.run import Origin
+from gpudeck.engine.model.run import Origin, Progress
+from gpudeck.engine.readers.log.counters import Counters
+from gpudeck.engine.readers.log.facts import LogFacts
 from gpudeck.engine.readers.log.slots import spans, value_of
 from gpudeck.engine.readers.metrics.names import words
 from gpudeck.engine.readers.metrics.source_metrics import Line
 from gpudeck.engine.readers.text import printable
 
 _WORDS_BEFORE, _WORDS_AFTER = 5, 2
+
+
+def progress_origins(progress: Progress, counters: Counters, facts: LogFacts) -> dict[str, Origin]:
+    """Return where the log gave the step, the epoch and their totals."""
+    position = counters.leading()
+    stated = {"TOTAL": "epochs" if position is counters.epochs else "steps"}
+    origins = {}
+    for name in ("step", "total", "epoch", "total_epochs"):
+        figure, value = name.upper(), getattr(progress, name)
+        if position is counters.epochs:
+            figure = {"STEP": "EPOCH", "TOTAL": "TOTAL_EPOCHS"}.get(figure, figure)
+        line = position.lines.get(figure) or counters.epochs.lines.get(figure)
+        if line is None and name.startswith("total"):
+            line = facts.totals.get(stated.get(figure, "epochs"), (0, None))[1]
+        if value is not None and line is not None:
+            origins[name] = origin_in(line, figure, value)
+    return origins
 
 
 def origin_in(line: Line, figure: str, value: float) -> Origin:

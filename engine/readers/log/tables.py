@@ -46,6 +46,8 @@ class Tables:
             return None
         if self._headers and (row := self._row(lowered)):
             return row
+        if lowered[lowered.rfind(" ") + 1 :][:1].isdigit():
+            return None
         if holds_any(lowered, _HEADER_WORDS) and (header := _header(lowered)):
             if header not in self._headers:
                 self._headers.appendleft(header)

@@ -138,6 +138,8 @@ class Template:
         while slot < len(numbers):
             before = wording[slot]
             if (numbers[slot] or "").isdigit() and _ends_in_a_source(before[-60:]):
+                # Before it stand a logger's own fields, such as a thread's id.
+                self.counters = [counter for counter in self.counters if counter.counts]
                 slot += 1
                 continue
             if self.recurs:

@@ -87,6 +87,8 @@ class SourceMetrics:
             self._loss_name = "loss"
         elif self._loss_name is None:
             self._loss_name = next(filter(is_training_loss, reported), None)
+        if self._loss_name == "loss":
+            return dict(reported)
         return {"loss" if name == self._loss_name else name: v for name, v in reported.items()}
 
     def _keep(self, name: str, step: int | None, value: float) -> None:

@@ -113,3 +113,24 @@ def test_a_log_puts_each_loss_at_the_step_that_the_trainer_recorded(samples, log
         for name in (log, state)
     )
     assert printed == pytest.approx(recorded, rel=1e-3)
+
+
+def test_logs_of_other_programs_give_their_step_total_loss_and_cause(samples):
+    expected = json.loads((samples / "wild" / "expected.json").read_text())
+
+    def fits(found, accepted):
+        found = str(found) if isinstance(found, float) and math.isnan(found) else found
+        accepted = accepted if isinstance(accepted, list) else [accepted]
+        return found in [
+            pytest.approx(x, rel=1e-3) if isinstance(x, float) else x for x in accepted
+        ]
+
+    for name, label in expected.items():
+        if name.endswith(".log"):
+            summary = read_past_run(str(samples / "wild" / name), history=False).summary
+            step, total = summary.progress[:2]
+            cause = summary.diagnosis and summary.diagnosis.cause
+            found = {"last_step": step, "total_steps": total, "cause": cause}
+            found["last_loss"] = summary.metrics.get("loss")
+            readings = [{**label, **other} for other in ({}, *label.get("or", ()))]
+            assert any(all(fits(found[k], r[k]) for k in found) for r in readings), name

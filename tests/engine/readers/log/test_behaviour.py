@@ -1,0 +1,262 @@
+"""Whole logs, in which a number's role shows in how it moves. The logs are model-written."""
+
+import random
+
+import pytest
+
+from gpudeck.engine.readers.past.reading import read_past_run
+from tests.support.runs import RECORDED, Run
+
+VALIDATION = {1: 0.7, 2: 0.5, 3: 0.6}
+
+
+def training(step_line, epoch_end="", heading="", start=""):
+    """Three epochs of 40 steps, printed every 10. The loss ends at 0.88, and epoch 2 is best."""
+    lines = [start]
+    for epoch, v in VALIDATION.items():
+        lines.append(heading.format(e=epoch))
+        for step in (10, 20, 30, 40):
+            overall = (epoch - 1) * 40 + step
+            values = {"e": epoch, "s": step, "g": overall, "l": (1000 - overall) / 1000, "v": v}
+            lines.append(step_line.format(**values, r=overall * 37 % 101))
+        lines.append(epoch_end.format(**values))
+    return "\n".join(filter(None, lines)) + "\n"
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "train.log").write_text(text)
+    return read_past_run(str(tmp_path / "train.log"), **options)
+
+
+SHAPES = {
+    "unnamed counters": (training("[{e}, {s}] loss: {l}", "val loss {v}"), 40, None, 80),
+    "unnamed counters with totals": (
+        training("[{e}/3][{s}/40] loss {l} (0.99)", "Val. Loss: {v}"),
+        *(40, 40, 80),
+    ),
+    "labels after their numbers": (
+        training("{e}epoch:train:1-{s}batch: loss={l}", "{e}epoch results: [valid] loss={v}"),
+        *(40, None, 80),
+    ),
+    "a word of the script's own": (training("round {g} loss= {l}", "dev loss {v}"), 120, None, 80),
+    "sentences": (
+        training("", "Epoch {e} trained with loss: {l}.\nEpoch {e} evaluated with loss: {v}."),
+        *(3, None, 2),
+    ),
+    "the name before the step": (
+        training("Minibatch loss at step {g}: {l}", "Validation loss at step {g}: {v}"),
+        *(120, None, 80),
+    ),
+    "a count after the loss": (
+        training("loss: {l}  [{s}/40]", "Validation results:\n Avg loss: {v}", "Epoch {e}"),
+        *(40, 40, 80),
+    ),
+    "a report over several lines": (
+        training(" -- batch {s} / 40 --\nmean loss: {l}", "eval mean loss: {v}", "** EPOCH {e} **"),
+        *(40, 40, 80),
+    ),
+    "a table": (
+        training("", "{e}    {l}   {v}   00:12 *", start="Epoch  Train Loss  Val Loss  Time"),
+        *(3, None, 2),
+    ),
+    "a table of pairs": (
+        training("---\n| time/ | |\n|    total_timesteps | {g} |\n| train/ | |\n|    loss | {l} |"),
+        *(120, None, None),
+    ),
+    "settings that look like a report": (
+        training(
+            "epoch {e} loss {l}", start="mode=train, batch=32, iou=0.7, amp=True, step=5, lr=0.1"
+        ),
+        *(3, None, None),
+    ),
+    "a constant beside the epoch": (
+        training("", "Epoch: {e}, Steps: 44 | Train Loss: {l} Vali Loss: {v}"),
+        *(3, None, 2),
+    ),
+    "a count that goes up and down": (
+        training("Episode {g} steps: {r} loss {l}"),
+        *(120, None, None),
+    ),
+    "seconds that rise unevenly": (training("[{g}{r:03}] loss {l}"), None, None, None),
+    "a logger's own numbers": (
+        training("I0101 12:00:00.1 77 solver.cpp:228] Iteration {g}, loss = {l}"),
+        *(120, None, None),
+    ),
+    "a logger's name": (training("", "INFO:root:Epoch: {e} loss: {l}"), 3, None, None),
+    "a total among the parts": (
+        training("iter: {g} loss_box: 0.1 total_loss: {l} loss_cls: 0.2", start="MAX_ITER: 500"),
+        *(120, 500, None),
+    ),
+    "two stated totals": (
+        training("step {g} loss {l}", start="max_steps: 500\nnum_iters: 900"),
+        *(120, None, None),
+    ),
+    "a total that is the count so far": (
+        training("(epoch {e}, total_steps {g})\nloss: {l}"),
+        *(120, None, None),
+    ),
+    "an epoch's mean after its steps": (
+        training("Epoch {e} step {s}/40 loss {l}", "Epoch {e} loss 0.1 val_loss {v}"),
+        *(40, 40, 80),
+    ),
+    "an evaluation's meters": (
+        training(
+            "Epoch: [{e}][{s}/40] Loss {l} (0.99)",
+            "Test: [0/9] Loss 3.3 (3.3)\nVal: [8/9] Loss 0.{e} ({v})",
+        ),
+        *(40, 40, 80),
+    ),
+    "a shorter loop with no label": (
+        training("[== {s}/40 ==>] Loss: {l}", "[== 9/9 ==>] Loss: {v} (85/100)", "Epoch: {e}"),
+        *(40, 40, 80),
+    ),
+    "an announced loop with no label": (
+        training("epoch {e} batch {s} loss {l}", "Validating...\nepoch {e} batch 10 loss 3.3"),
+        *(40, None, None),
+    ),
+    "a rank that lags": (
+        training("[rank0]: step {g} loss {l}\n[rank1]: step 5 loss 9.9"),
+        *(120, None, None),
+    ),
+    "an epoch and a step with a slash": (training("Batch {e}/{s} loss {l}"), 40, None, None),
+    "reports with no line end": (
+        training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
+        *(120, None, None),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_log_gives_its_step_total_loss_and_best(tmp_path, name):
+    text, step, total, best = SHAPES[name]
+    summary = read(tmp_path, text).summary
+    assert (summary.progress or (None, None))[:2] == (step, total)
+    assert summary.metrics["loss"] == 0.88
+    assert (summary.best and summary.best[1:3]) == (best and (0.5, best))
+
+
+def test_of_several_losses_with_no_total_none_is_the_loss(tmp_path):
+    summary = read(tmp_path, training("[Epoch {e}/3] [Batch {s}/40] [D loss: {l}] [G loss: 4.5]"))
+    assert summary.summary.metrics == {"d loss": 0.88, "g loss": 4.5}
+
+
+def test_the_lines_before_a_counter_was_believed_join_the_history(tmp_path):
+    run = Run(tmp_path)
+    assert run.write("[1, 100] loss: 2.5\n").progress is None
+    assert run.write("[1, 200] loss: 1.5\n").progress.step == 200
+    assert run.series("loss") == {100: 2.5, 200: 1.5}
+
+
+def test_a_detectors_bar_is_named_by_the_header_above_it(tmp_path):
+    text = training(
+        "\r   {e}/3   8.3G   {l}   0.5: 73% ━━━╸─ {s}/40 1.1s/it 1:22<22.1s",
+        "   Class  Images  Box(P  mAP50: 100% ━━━━━ 4/4 2.0it/s 2.0s\n   all   240   0.9   {v}",
+        "   Epoch   GPU_mem   box_loss   cls_loss",
+    )
+    summary = read(tmp_path, text, select="map50:max").summary
+    assert (summary.progress[:2], summary.progress.fraction) == ((40, 40), 1)
+    assert (summary.metrics["box_loss"], summary.best[1:3]) == (0.88, (0.7, 40))
+
+
+def test_the_last_line_of_an_evaluations_loop_is_its_result(tmp_path):
+    text = training("Iter(train) [{g}/120] loss: {l}", "Iter(val) [11/11] mIoU: {v} time: 0.1")
+    assert read(tmp_path, text, select="miou:max").summary.best[:3] == ("val miou", 0.7, 40)
+
+
+def test_the_loss_of_an_evaluations_last_batch_is_not_its_result(tmp_path):
+    batches = "\n".join(f"Val [{n}/8] loss {0.1 + n % 2}" for n in range(1, 9))
+    assert read(tmp_path, training("step {g} loss {l}", batches)).summary.best is None
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("step 1 | loss train: 1.6, val: n/a | iter time: 8.5 ms", {"loss", "iter time"}),
+        ("(trainer:453) INFO: step 1 loss=0.5", {"loss"}),
+        ("a.b:after_iter:260 - step 1 loss=0.5 batch_size=8", {"loss"}),
+        ("SCORE_THRESH_TEST: 0.001\nstep 1 loss 0.5 saved to run_3/ckpt 7.pt", {"loss"}),
+    ],
+)
+def test_settings_and_file_names_are_no_metrics(tmp_path, text, names):
+    assert read(tmp_path, text).summary.metrics.keys() == names
+
+
+def test_the_best_of_a_loop_over_folds_is_that_of_all_folds(tmp_path):
+    text = "".join(
+        f"Fold {fold}\n" + "".join(f"epoch {n} loss 1.5 val_loss {fold + n}.5\n" for n in (1, 2, 3))
+        for fold in (2, 1, 3)
+    )
+    run = read(tmp_path, text)
+    assert (run.summary.best[1:3], len(run.history)) == ((2.5, 4), 9)
+
+
+@pytest.mark.parametrize(
+    ("steps", "ending", "state"),
+    [
+        (range(100), "", "done"),
+        (range(0, 100, 10), "", "done"),
+        (range(30, 100, 30), "", "done"),
+        (range(1, 100), "", "lost"),
+        (range(10, 100, 10), "", "lost"),
+        (range(1, 50), "Early stopping triggered", "done"),
+        (range(1, 50), "EarlyStopping counter: 1 out of 3", "lost"),
+        (range(1, 50), "Epoch 3 training complete", "lost"),
+    ],
+)
+def test_a_run_is_done_once_it_has_printed_all_that_it_would(tmp_path, steps, ending, state):
+    text = "".join(f"step {n}/100 loss 0.5\n" for n in steps)
+    assert read(tmp_path, text + ending).state == state
+
+
+def test_each_figure_names_its_line_and_its_number(tmp_path):
+    text = "max_steps: 9\nEpoch 2 step 2 loss 2 (2)\n{'eval_loss': 0.5, 'eval_wer': 0.5}\n"
+    origins = read(tmp_path, text).origins
+    places = {name: (each.line, each.slot) for name, each in origins.items()}
+    assert places == {
+        "total": (1, 1),
+        "epoch": (2, 1),
+        "step": (2, 2),
+        "loss": (2, 3),
+        "eval_loss": (3, 1),
+        "eval_wer": (3, 2),
+    }
+    assert origins["loss"].text == "... 2 step 2 loss >>2<< (2)"
+
+
+def test_a_secret_beside_a_figure_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
+    origin = Run(tmp_path).write("step 1 loss 0.5 hunter2hunter2\n").origins["loss"]
+    assert ">>0.5<<" in origin.text and "hunter" not in origin.text
+
+
+def long_log(chance):
+    """Thousands of steps, with evaluations, noise and errors at random places."""
+    line = chance.choice(
+        [
+            "Epoch {e} [{s}/200] loss {l:.4f}\n",
+            "[{e}, {s}] loss: {l:.3f}\n",
+            "step {g} loss {l:.3f}\n",
+            "\rEpoch {e}: 5%|# | {s}/200 [00:01<00:02,  9.00it/s, loss={l:.3f}]",
+            "\r 5%|# | {g}/900 [00:01<00:02,  9.00it/s]\r    \r{{'loss': {l}, 'epoch': 0.5}}\n"
+            "\r 5%|# | {g}/900 [00:01<00:02,  9.00it/s]",
+        ]
+    )
+    others = ["val_loss {l:.3f}", "shard {g} is ready", "ValueError: no {g}", "step {g} loss nan"]
+    for overall in range(1, chance.randrange(500, 900)):
+        epoch, step = divmod(overall - 1, 200)
+        values = {"e": epoch + 1, "s": step + 1, "g": overall, "l": chance.random()}
+        yield line.format(**values)
+        if chance.random() < 0.02:
+            yield f"\n{chance.choice(others).format(**values)}\n"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_leaving_out_the_history_changes_nothing_else(tmp_path, seed):
+    recorded = sorted(RECORDED.glob("*.txt"))
+    chance = random.Random(seed)
+    text = recorded[seed].read_text() if seed < len(recorded) else "".join(long_log(chance))
+    whole, quick = (read(tmp_path, text, history=each) for each in (True, False))
+    assert whole.history and not quick.history
+    assert repr((*quick.summary[1:4], quick.state)) == repr((*whole.summary[1:4], whole.state))
+    assert quick.summary.progress._replace(eta=0) == whole.summary.progress._replace(eta=0)
+    assert quick.origins == whole.origins

@@ -198,6 +198,10 @@ class Deck:
         """Queue a new job like this one, from the present code and environment."""
         return self._actions.copy(job, command, changes)
 
+    def preview_copy(self, job: Ref, command: Command | None = None, **changes: Any) -> Preview:
+        """Check a job as `copy` does, and queue nothing."""
+        return self.preview_draft(self._actions.copy_draft(job, command, changes))
+
     def import_runs(self, *paths: StrPath, group: str | None = None) -> list[Job]:
         """Add past runs, from their logs or folders, as ended jobs."""
         return self._listing.views(self._queuing.import_runs(paths, group))

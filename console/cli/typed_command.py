@@ -32,7 +32,7 @@ def queue_typed(
         if program == "gpudeck" and name == "submit":
             from gpudeck.console.cli.commands.submit import submit_typed
 
-            return submit_typed(deck, _arguments(name, text), dry_run=dry_run)
+            return submit_typed(deck, _arguments(name, text), _filled(job_options), dry_run=dry_run)
         if program == "gpudeck" and name in COMMAND_NAMES and (make_drafts := load(name).drafts):
             drafts = make_drafts(deck, _with_options(_arguments(name, text), job_options))
     except UserError as error:
@@ -49,5 +49,8 @@ def _arguments(name: str, text: str) -> Arguments:
 
 
 def _with_options(arguments: Arguments, job_options: Mapping[str, Any]) -> Arguments:
-    filled = {name: value for name, value in job_options.items() if value not in (None, "", ())}
-    return arguments._replace(flags={**arguments.flags, **filled})
+    return arguments._replace(flags={**arguments.flags, **_filled(job_options)})
+
+
+def _filled(job_options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in job_options.items() if value not in (None, "", ())}

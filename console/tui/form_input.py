@@ -70,7 +70,10 @@ class FormInput(NamedTuple):
         kept = {name: value for name, value in job.options.items() if name not in waits_for}
         options = {"cwd": job.cwd, **kept, **changes}
         # An unchanged command was checked against the job's own PATH, which this one need not be.
-        preview = deck.preview(command or "true", **options)
+        if job.script:
+            preview = deck.preview_copy(job.ref, command, **changes)
+        else:
+            preview = deck.preview(command or "true", **options)
         own = _variables(options)
         if not is_edit(job):
             return JobPreview(*preview, own)

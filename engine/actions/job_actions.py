@@ -17,6 +17,7 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_ref import Ref, Refs, ids_written_out
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing
+from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.store.queries import in_ids
 from gpudeck.engine.targets.job_source import Action
@@ -107,6 +108,9 @@ class JobActions:
         )
 
     def copy(self, job: Ref, command: Command | None, changes: Mapping[str, Any]) -> Job:
+        return self._listing.job(self._queuing().queue([self.copy_draft(job, command, changes)])[0])
+
+    def copy_draft(self, job: Ref, command: Command | None, changes: Mapping[str, Any]) -> Draft:
         from gpudeck.engine.actions.editing import changed_draft, seen_from_elsewhere
 
         command = api_values.optional("command", api_values.command, command)
@@ -115,8 +119,7 @@ class JobActions:
         spec = (
             seen_from_elsewhere(found.record.spec, found.host) if found.host else found.record.spec
         )
-        draft = changed_draft(spec, command, changes)
-        return self._listing.job(self._queuing().queue([draft._replace(key=None, sweep=None)])[0])
+        return changed_draft(spec, command, changes)._replace(key=None, sweep=None)
 
     def remove(self, jobs: Sequence[Refs]) -> list[Job]:
         return self._anywhere(jobs, JobActions._remove)

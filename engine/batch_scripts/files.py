@@ -51,6 +51,8 @@ def check_text(path: str, text: str) -> None:
         problem = "starts with a byte order mark. Save it as UTF-8 without one."
     elif "\r\n" in text:
         problem = "has DOS line breaks. Convert them, as with dos2unix."
+    elif "\r" in text.partition("\n")[0]:
+        problem = "has carriage returns for line breaks. Convert them, as with mac2unix."
     elif not re.match(r"#![ \t]*\S", text):
         problem = "does not start with an interpreter. Make its first line #!/bin/bash."
     if problem:

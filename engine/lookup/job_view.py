@@ -121,6 +121,7 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
         warnings=status.warnings if live else (),
         has_counter=status.counting if live else None,
         managed=found.managed,
+        script=record.spec.script.path if record.spec.script else None,
         usage=consumption(record, tallies(found, status if attempt else None), time.time()),
     )
     # Not the paths, which must still lead somewhere if a password happens to be a folder's name.

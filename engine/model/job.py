@@ -122,6 +122,7 @@ class Job(NamedTuple):
     simulated: bool  # its GPUs are
     warnings: tuple[JobWarning, ...] = ()
     managed: bool = True  # gpudeck started it
+    script: str | None = None  # the path of the batch script that it runs
     usage: Consumption = Consumption()
     has_counter: bool | None = None  # while it runs: its steps were seen to rise, so hangs show
     origins: Mapping[str, Origin] = {}  # where its step, total and main metrics were read

@@ -84,13 +84,18 @@ class Scripts:
         values = parse_values(JobOptions, given)
         command = draft.command or ()
         words = runnable.words_of(script_words(command) if isinstance(command, str) else command)
-        folder = script.folder or os.path.abspath(draft.folder or ".")
+        folder, path = (
+            script.folder or os.path.abspath(draft.folder or "."),
+            os.path.expanduser(words[0]),
+        )
         if "cwd" in values:
-            folder = os.path.normpath(os.path.join(folder, os.path.expanduser(values["cwd"])))
-            values["cwd"] = folder
-        path = os.path.normpath(os.path.join(folder, os.path.expanduser(words[0])))
-        if script.path and not os.path.exists(path):  # the job was moved to another folder
-            path = script.path if script.path.endswith(os.path.basename(path)) else path
+            cwd = os.path.join(folder, os.path.expanduser(values["cwd"]))
+            given["cwd"] = values["cwd"] = os.path.normpath(cwd)
+        if script.path.endswith("/" + os.path.normpath(path).lstrip("./")):
+            path = script.path  # wherever the job has been moved to since
+        elif not os.path.isabs(path):  # it starts from the job's folder, as a command does
+            folder = values.get("cwd", folder)
+            path = os.path.normpath(os.path.join(folder, path))
         renamed = (
             values.get("name") if not (script.path or draft.sweep or draft.key) else script.job_name
         )
@@ -103,9 +108,7 @@ class Scripts:
         if script.task:
             derived["name"] = f"{derived['name'][:180]}_{script.task.task_id}"
         derived = {k: v for k, v in derived.items() if k not in values and v is not None}
-        options = {**given, "cwd": folder} if "cwd" in given else given
-        draft = draft._replace(script=script._replace(derived=derived), options=options)
-        return draft, {**derived, **values}
+        return draft._replace(script=script._replace(derived=derived)), {**derived, **values}
 
     def _directives(self, draft: Draft, values: Mapping[str, Any]) -> Directives:
         context, script = self._context, draft.script

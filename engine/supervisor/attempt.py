@@ -136,7 +136,7 @@ class Supervisor:
             if self._stall and self._stopped == "stalled":
                 diagnosis = self._stall.diagnosis(record, self._stacks.at_stall)
             status, hidden = status.with_diagnosis(diagnosis), diagnosis and diagnosis.evidence
-        if hidden:
+        if hidden and not (self._stopped == "signal" and self._signals):  # the scheduler says why
             self._folder.say(hidden)
         return status
 

@@ -81,6 +81,7 @@ JOB = {
     "simulated": bool,
     "managed": bool,
     "has_counter": (bool, None),
+    "script": (str, None),
     "usage": {
         "gpu_seconds": NUMBER,
         **fields("idle_gpu_seconds gpu_utilization cpu_cores", NUMBER, None),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from gpudeck.backends.protocol.documents import parse
@@ -35,9 +36,15 @@ def run(arguments: Arguments) -> int:
     return print_queued(deck, submitted.refs, arguments, many=True)
 
 
-def submit_typed(deck: Deck, arguments: Arguments, *, dry_run: bool) -> list[Job] | Preview:
-    """Queue or preview a `gpudeck submit` that was typed in the console's form."""
-    if drafts := _script_drafts(deck, arguments):
+def submit_typed(
+    deck: Deck, arguments: Arguments, fields: Mapping[str, Any], *, dry_run: bool
+) -> list[Job] | Preview:
+    """Queue or preview a `gpudeck submit` that was typed in the console's form.
+
+    The form's other `fields` are job options for a batch script.
+    """
+    if _script_drafts(deck, arguments):
+        drafts = _script_drafts(deck, arguments._replace(flags={**arguments.flags, **fields}))
         return deck.preview_draft(drafts[0]) if dry_run else deck.jobs(deck.queue(drafts))
     warnings: list[str] = []
     warn = warnings.append if dry_run else None

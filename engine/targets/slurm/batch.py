@@ -33,7 +33,8 @@ DECLINED = 75  # the exit code of an allocation that had nothing to run
 def main() -> NoReturn:
     deck, token, jobs = DeckFolder(sys.argv[1]), sys.argv[2], sys.argv[3:]
     # A script's array has ids of its own, and names each job as TASK=JOB.
-    by_task = dict(job.split("=") if "=" in job else (str(n), job) for n, job in enumerate(jobs))
+    named = (job.rpartition("=") for job in jobs)
+    by_task = {task or str(position): job for position, (task, _, job) in enumerate(named)}
     task = os.environ.get("SLURM_ARRAY_TASK_ID") if len(jobs) > 1 or "=" in jobs[0] else None
     slurm_id = os.environ["SLURM_JOB_ID"]
     if task is not None:

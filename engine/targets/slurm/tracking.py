@@ -98,10 +98,12 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
     # The batch script ended before our supervisor began, as when a set-up line fails.
     evidence = output.strip().rpartition("\n")[2] or f"Slurm says {job.state}."
     advice = "Check the target's `setup` lines, and that the nodes can see this Python and home."
-    if record.spec.script and not os.path.exists(
-        output_path(store.deck, remote.token, remote.task)
-    ):
-        advice = "Check that the node can open the script's --output, --error and --input files."
+    began = os.path.exists(output_path(store.deck, remote.token, remote.task))
+    if record.spec.script and job.state == "FAILED" and not began:
+        note = "Slurm could not start the script"
+        advice = "Check that the node can open its --output, --error and --input files."
+        why = Diagnosis("missing_file", f"{note}.", None, advice)
+        return fail_unstarted(store, record, Status(0, stopped=why.cause, note=note), why)
     result = verdict(record, Status(store.now), job, store.now)
     return fail_unstarted(store, record, result, Diagnosis("exception", evidence, None, advice))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpudeck.console.tui.form_input import FormInput, texts_of
 from tests.support.decks import UNTIL_GO, gpudeck, in_state, log_of, logged, reason_with
 
 
@@ -118,6 +119,18 @@ def test_a_command_that_hides_a_script_says_that_its_lines_are_not_read(deck):
     assert done.stdout == "1\n" and "gpudeck submit job.sh" in done.stderr
 
 
+def test_the_consoles_form_queues_and_copies_a_script(deck):
+    script("#SBATCH -N2 -J mine", 'echo "$1 $PWD $SLURM_SUBMIT_DIR"', name="job.sh")
+    Path("elsewhere").mkdir()
+    typed = {"command": "gpudeck submit job.sh -- a", "cwd": "elsewhere", "target": "local"}
+    (job,) = ended(deck, *FormInput(None, {**texts_of(None), **typed}).send(deck))
+    assert log_of(deck, job) == f"a {Path.cwd()}/elsewhere {Path.cwd()}\n"
+    form = FormInput(job, {**texts_of(job), "command": f"{job.script} b"})
+    assert "--nodes=2" in form.check(deck).warnings[0]
+    (copy,) = ended(deck, *form.send(deck))
+    assert (copy.name, log_of(deck, copy)[:2]) == ("mine", "b ")
+
+
 def test_a_token_in_the_script_is_masked_in_its_log(deck):
     token = "s3cr3tValue0123456789"
     script("set -x", f"export WANDB_API_KEY={token}")
@@ -131,6 +144,7 @@ def test_a_token_in_the_script_is_masked_in_its_log(deck):
         (b"#!/bin/bash\r\n#SBATCH -c 1\r\n", "DOS line breaks"),
         (b"\xef\xbb\xbf#!/bin/bash\n#SBATCH -c 1\n", "byte order mark"),
         ("#!/bin/bash\n#SBATCH -c 1\n".encode("utf-16"), "UTF-8"),
+        (b"#!/bin/bash\r#SBATCH -c 1\r", "carriage returns"),
         (b"#SBATCH -c 1\ntrue\n", "#!/bin/bash"),
         (b"#!/bin/bash\n#SBATCH --time = 5\n", "job.sbatch:2"),
         (b"#!/bin/bash\n\n#SBATCH --mem=1.5G\n", "job.sbatch:3"),

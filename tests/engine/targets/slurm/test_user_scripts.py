@@ -100,6 +100,12 @@ def test_an_array_is_one_array_with_its_own_ids_and_limit(slurm, deck):
     assert files_in("ours", again.remote_id)["slurm-ID_4.out"] == plain["slurm-ID_4.out"]
 
 
+def test_an_array_that_is_sent_in_parts_keeps_to_its_limit(slurm, deck):
+    slurm.configure(max_jobs=2)
+    script("#SBATCH -a 0-3%1", "mkdir running || exit 1; sleep 1; rmdir running")
+    assert [job.state for job in deck.wait(deck.submit("job.sbatch"), timeout=120)] == ["done"] * 4
+
+
 def test_a_trap_gets_its_signal_once_and_requeues_the_job(slurm, deck):
     script(
         "#SBATCH --signal=B:USR1@30 -t 10 -o /dev/null",
@@ -130,6 +136,11 @@ def test_scripts_wait_for_each_other_and_are_retried_and_diagnosed(slurm, deck):
     assert (second.attempt, second.diagnosis.cause) == (2, "cuda_oom")
     assert Path("new/folder/out").read_text() == "b\n"
     assert "out of memory" in Path("new/err").read_text() and "b\n" in log_of(deck, second)
+
+
+def test_an_input_that_the_node_cannot_open_is_named_as_the_likely_cause(slurm, deck):
+    (job,) = deck.wait(deck.submit(script("#SBATCH --input=absent", "true")), timeout=120)
+    assert job.state == "failed" and "--input" in job.diagnosis.advice
 
 
 @pytest.mark.parametrize(

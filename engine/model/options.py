@@ -155,6 +155,9 @@ class JobOptions(Values):
     select: str | None = _running(
         metric_choice, "The metric that `best` goes by", metavar="METRIC:min|max"
     )
+    over: str | None = _running(
+        label, "A sweep's seed parameter: settings are judged by their mean", metavar="PARAM"
+    )
     target: str | None = _target(
         text, "local, slurm, or a target from the settings", metavar="NAME", completer="target"
     )

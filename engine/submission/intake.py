@@ -19,6 +19,7 @@ from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
 from gpudeck.engine.submission.script_commands import marked_if_script
+from gpudeck.engine.submission.seeds import swept_seed
 from gpudeck.engine.submission.target_choice import check_time_limit, default_target
 from gpudeck.engine.targets.base import Checker, Target
 from gpudeck.engine.targets.table import TARGETS, target_named
@@ -128,6 +129,8 @@ class Intake:
             values = parse_values(JobOptions, draft.options)
         needs = draft.needs + self._needs(values)
         self._resolve_paths(draft, values)
+        if draft.sweep and "over" in values:
+            values["over"] = swept_seed(values["over"], draft.params)
         self.names_target = "target" in values
         if not self.names_target:
             values["target"] = default_target(values, self.settings)

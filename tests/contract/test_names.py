@@ -22,7 +22,7 @@ PLACE = """name= group= priority= gpus= gpu-memory= gpu-type= gpu-ids= cpus= mem
     after-any= lock= hold env= cwd= output|output-dir= venv= snapshot select= target= partition=
     sbatch="""
 JOB = f"""{PLACE} retries= preemptible resume-args= stall-timeout= hang-timeout= nodes=
-    continuations= pack="""
+    continuations= pack= over="""
 PICK = "group= state= json"
 QUEUE = f"{JOB} sweep= follow|f json"
 BACKEND = f"""{QUEUE} now dry-run overwrite dataset= dataset-config|dataset-config-name=

@@ -17,6 +17,7 @@ _NOT_FOR_A_SHELL = (
     "nodes",
     "continuations",
     "pack",
+    "over",
 )
 _FLAGS = [flag for flag in JOB_FLAGS if flag.name not in _NOT_FOR_A_SHELL]
 

@@ -10,6 +10,7 @@ import codecs
 import os
 import re
 import select
+import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -127,7 +128,8 @@ class TolerantDriver(LinuxDriver):
 
     def run_input_thread(self) -> None:
         decoder = InputDecoder()
-        while not self.exit_event.is_set():
+        # Textual does not always stop this thread if the terminal goes, and Python waits for it.
+        while threading.main_thread().is_alive() and not self.exit_event.is_set():
             data = b""
             if select.select([self.fileno], [], [], 0.1)[0]:
                 with suppress(OSError):

@@ -1,6 +1,8 @@
 """No byte that a terminal sends may crash the console, or be taken for keys that nobody pressed."""
 
 import random
+import subprocess
+import sys
 
 import pytest
 from textual import events
@@ -105,3 +107,19 @@ async def test_the_console_takes_whatever_random_bytes_become(deck, opening):
         await pilot.pause()
         await pilot.press("escape", "escape", "escape", "question_mark")
         await shown(app, "Queue a new job")
+
+
+NEVER_STOPPED = """
+import asyncio, threading
+from textual.app import App
+from gpudeck.console.tui.terminal_input import TolerantDriver
+async def start():
+    threading.Thread(target=TolerantDriver(App()).run_input_thread).start()
+asyncio.run(start())
+"""
+
+
+def test_a_reader_that_is_never_stopped_does_not_keep_the_console_alive():
+    words = [sys.executable, "-c", NEVER_STOPPED]
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")

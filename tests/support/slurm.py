@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -59,7 +60,9 @@ class Sandbox:
         wait_until(lambda: not self.call("squeue", "-h"), interval=0.1)
         while self._qos:
             self.call("sacctmgr", "-i", "delete", "qos", self._qos.pop())
-        if self._conf.read_text() != self._usual_conf:
+        # Slurm 22.05 may keep the GPU of a job that ran through a restart of the controller.
+        leaked = re.search(r"fake:[1-9]", self.call("sinfo", "-h", "-N", "-O", "GresUsed:80"))
+        if leaked or self._conf.read_text() != self._usual_conf:
             self.reconfigure()
         states = ("sinfo", "-h", "-N", "-o", "%t")
         wait_until(lambda: set(self.call(*states).split()) == {"idle"}, interval=0.1)

@@ -63,10 +63,11 @@ class Monitor:
         self._listeners, self._tell = listeners, tell
         self._watch = deck.watch()
         self._fetched: QueueState | None = None
+        self._opened_at = time.time()
         self._failures: set[tuple[str, int]] = set()
         self._warned: set[tuple[str, int, str]] = set()
         self._queue_feed = Feed(app, self._fetch_queue, self._take_queue, 1.0)
-        self._sources_feed = Feed(app, self._watch.look, self._take_look, 1.0)
+        self._sources_feed = Feed(app, self._watch.look, self._take_look, 3.0)
         self._machine_feed = Feed(app, self._fetch_machine, self._take_machine, 2.0)
 
     def start(self) -> None:
@@ -132,7 +133,9 @@ class Monitor:
             self._app.call_after_refresh(self._queue_feed.poke)
         failed = {(row.ref, row.attempt): row for row in queue.rows if row.state in _FAILED_STATES}
         if before and before.complete:
-            self._announce([row for key, row in failed.items() if key not in self._failures])
+            new = (row for key, row in failed.items() if key not in self._failures)
+            # A cluster's answer comes late, and holds old failures too.
+            self._announce([r for r in new if r.managed or (r.ended_at or 0) > self._opened_at])
         self._failures = set(failed)
         self._announce_warnings(queue.rows, aloud=bool(before and before.complete))
 

@@ -169,3 +169,18 @@ def test_bytes_that_are_not_utf8_do_not_end_the_console(deck):
         terminal.wait_for("No jobs yet")
         terminal.press("-H", *b"\x1b[MC\x85*\xe9\xff\x1b[97:65u?".hex(" ").split())
         assert "Traceback" not in terminal.wait_for("Queue a new job")
+
+
+@in_tmux
+def test_o_opens_a_shell_in_the_job_and_comes_back(deck):
+    deck.run("echo ready; sleep 99", env={"MINE": "of-the-job"})
+    with Tmux(GPUDECK, SHELL="/bin/sh") as terminal:
+        terminal.wait_for("o shell", "ready")
+        terminal.press("o")
+        terminal.wait_for("returns to the console", without=PANELS)
+        terminal.type("echo $MINE")
+        terminal.press("Enter")
+        terminal.wait_for("of-the-job")
+        terminal.type("exit")
+        terminal.press("Enter")
+        terminal.wait_for(*PANELS)

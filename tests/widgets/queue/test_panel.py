@@ -87,3 +87,17 @@ async def test_it_says_when_the_queue_should_finish(stage):
     _, queue = stage
     queue.show(busy_queue(), NOW, finish_time=NOW + 7500)
     assert "in 2h05m" in text_of(queue)
+
+
+async def test_a_plain_array_starts_as_one_folded_row_and_stays_as_the_user_leaves_it(stage):
+    pilot, queue = stage
+    task = row(4411, name="folds", host="slurm", managed=False, sweep="folds [4411]")
+    tasks = [task._replace(remote_id=f"4411_{index}") for index in range(5000)]
+    queue.show(tasks, NOW)
+    (line,) = [line for line in text_of(queue).splitlines() if "folds" in line]
+    assert "slurm:4411 ▸ folds" in line
+    assert "5,000 tasks" in line
+    assert len(queue.chosen) == 5000
+    await pilot.press("f", "j", "j", "j")
+    queue.show(tasks[1:], NOW)
+    assert queue.job.ref == "slurm:4411_2"

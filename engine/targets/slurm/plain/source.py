@@ -84,6 +84,8 @@ class PlainJobs(JobSource):
         environment = environment or os.environ
         if which("squeue", "/", environment):  # another shell of the user's may lack Slurm
             asking.refresh(self._deck, max_age, names, environment)
+        elif names:
+            raise UserError("There is no squeue on the PATH. Load your site's Slurm module.")
         self._held = None
 
     def version(self) -> object:
@@ -98,6 +100,8 @@ class PlainJobs(JobSource):
         return f"Slurm does not answer, so your other jobs are {shown}: {last.problem}."
 
     def records(self, *, ended_too: bool) -> list[Record]:
+        if not which("squeue", "/", os.environ):  # nothing would keep the list up to date
+            return []
         return self._index.known if ended_too else self._index.recent
 
     def records_between(self, first: int, last: int) -> list[Record]:

@@ -57,7 +57,8 @@ def test_a_job_is_held_edited_released_and_retried(slurm, deck, login1, daemon):
     assert ran() == ["edited"] * 2
     assert slurm.field(first, "State") == "CANCELLED"
     assert duty.on_duty(login1.folder)[0] == ("login1" if daemon == "alive" else deck.host)
-    assert [(job["host"], job["state"]) for job in gpudeck_json("ls")] == [("login1", "done")]
+    ours = [job for job in gpudeck_json("ls") if job["managed"]]  # other tests leave plain jobs
+    assert [(job["host"], job["state"]) for job in ours] == [("login1", "done")]
     gpudeck("rm", "login1:1")
     assert login1.jobs() == []
 
@@ -87,7 +88,10 @@ def test_a_job_after_another_nodes_job_follows_it_through_a_retry(slurm, deck, l
     wake.stop_daemon(login1.folder)
     child = deck.run("echo 2 >> ran", after="login1:1")
     assert "login1:1 failed" in in_state(deck, child, "blocked").reason
-    assert gpudeck("status").stdout == "1 blocked 1 failed\n"
+    failed = deck.rows(
+        other_hosts=True, state="failed"
+    )  # with the plain jobs that other tests left
+    assert f"1 blocked {len(failed)} failed" in gpudeck("status").stdout
     sibling = login1.run("true", after=parent, hold=True)
     assert list(deck.copy(f"login1:{sibling.id}").options["after"]) == ["login1:1"]
     (edited,) = deck.edit(f"login1:{sibling.id}", after=child.id)

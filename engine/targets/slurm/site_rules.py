@@ -146,5 +146,6 @@ def _limits(text: str) -> Limits:
         for resource, amount in (queries.tres(value) if "TRES" in field else {"": value}).items():
             read = _AMOUNT.fullmatch(amount) if field.startswith(("Grp", "Max", "Min")) else None
             if read and read[1] != "N":
-                found[field, resource] = Limit(int(read[1]), read[2] and int(float(read[2])))
+                used = int(float(read[2])) if read[2] else None
+                found[field, resource] = Limit(int(read[1]), used)
     return found

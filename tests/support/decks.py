@@ -74,7 +74,7 @@ def gpudeck(*arguments, code=0, **options):
 
 
 def without_slurm_hint(stderr):
-    """The first job says this wherever Slurm happens to be installed, as it is in CI."""
+    """Jobs say this wherever the tests run on a cluster's login node."""
     return stderr.replace(f"gpudeck: {SLURM_HINT}\n", "")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.decks import in_state, wait_until
+from tests.support.decks import in_state, logged, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +71,23 @@ def test_our_own_cancel_is_one_sigterm_too(slurm, deck):
     in_state(deck, job, "cancelled")
     wait_until(lambda: not slurm.call("squeue", "-h"), interval=0.2)
     assert heard("ours") == heard("plain") == [["TERM"], ["TERM"]]
+
+
+def test_a_sigterm_for_the_batch_script_alone_still_lets_a_trainer_below_it_save(slurm, deck):
+    """Under cgroups, which the sandbox lacks, that is how every SIGTERM arrives."""
+    saver = "trap 'echo TERM >>$1; n=5' TERM; echo up; n=9999"
+    Path("save.sh").write_text(f"{saver}; while [ $((n -= 1)) != 0 ]; do sleep 0.1; done")
+    jobs = [deck.run("sh save.sh piped | cat; true"), deck.run(["srun", "sh", "save.sh", "step"])]
+    for job in jobs:
+        logged(deck, job, "up")
+        slurm.call(
+            "scancel",
+            "--batch",
+            "--signal=TERM",
+            wait_until(lambda job=job: deck.job(job).remote_id),
+        )
+    deck.wait(jobs)
+    assert Path("piped").read_text() == Path("step").read_text() == "TERM\n"
 
 
 def test_a_signal_for_the_steps_reaches_what_srun_started(slurm, deck):

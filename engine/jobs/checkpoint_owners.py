@@ -137,7 +137,8 @@ class CheckpointOwners:
         def is_own(checkpoint: Checkpoint) -> bool:
             if furthest and (checkpoint.step or 0) > furthest and not self._ever_named(checkpoint):
                 return False
-            pairs = zip(self._record.attempts, ledgers, strict=False)
+            pairs = [*zip(self._record.attempts, ledgers, strict=False)]
+            del pairs[: self._record.first_attempt - 1]
             return any(left_by(checkpoint, attempt, ledger) for attempt, ledger in pairs)
 
         index = CheckpointIndex({}, is_own, None)

@@ -6,6 +6,8 @@ attempt-N/
   log, events     written by the job
   scratch/        what the job's command needs from us: the snapshot's hook, and checked scripts
   status, result, usage, metrics, provenance, secrets     written by the supervisor
+  sources         the state of the code, configs and data that it ran with
+  metrics-earlier its metrics, once the job has started afresh
   saves           the checkpoints that were saved while it ran, and whose each was
   stacks, stacks-at-stall     the answer to the last request, and those with which it stalled
   inputs          of a sweep's point: the state of the files that it may have read
@@ -46,10 +48,20 @@ class JobFolder(NamedTuple):
     def attempt(self, number: int) -> AttemptFolder:
         return AttemptFolder(f"{self.path}/attempt-{number}")
 
-    def summary_before(self, number: int) -> RunSummary | None:
-        """Return the summary of the last attempt before this one that got to run."""
-        statuses = (self.attempt(n).status() for n in range(number - 1, 0, -1))
+    def summary_before(self, number: int, first: int = 1) -> RunSummary | None:
+        """Return the summary of the last attempt before this one, from `first` on, that ran."""
+        statuses = (self.attempt(n).status() for n in range(number - 1, first - 1, -1))
         return next((status.summary for status in statuses if status and status.command), None)
+
+    def histories(self, attempts: int) -> list[str]:
+        """List the files of the job's metrics, the oldest first."""
+        return [self.attempt(number).file("metrics") for number in range(1, attempts + 1)]
+
+    def retire_histories(self, before: int) -> None:
+        """Keep the metrics of the attempts before this one out of the job's history."""
+        for path in self.histories(before - 1):
+            with suppress(OSError):
+                os.rename(path, f"{path}-earlier")
 
     def write(self, record_json: str) -> None:
         write_atomic(f"{self.path}/job.json", record_json, mode=0o600)

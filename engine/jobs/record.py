@@ -132,6 +132,7 @@ class Record(NamedTuple):
     progress: Progress | None = None
     loss: float | None = None
     outside: Mapping[str, State] = {}  # how those of its `outside_parents` ended that have
+    first_attempt: int = 1  # of its present run; nothing is kept or resumed from those before
 
     @property
     def attempt(self) -> AttemptRecord:

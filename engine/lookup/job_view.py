@@ -12,10 +12,12 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import LOCAL, Record
 from gpudeck.engine.jobs.tally import Tally, consumption
 from gpudeck.engine.lookup.reading_depth import Depth
+from gpudeck.engine.lookup.staleness import WITH_A_RESULT, Staleness
 from gpudeck.engine.model.job import Attempt, Job, JobRow, Peak, Request
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.probes.processes import pid_of
+from gpudeck.engine.snapshots.sources import RunSources
 from gpudeck.engine.store.queries import to_columns, to_row
 from gpudeck.engine.targets.job_source import FoundJob
 
@@ -33,10 +35,13 @@ _FREE_TEXT = (
 )
 
 
-def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
+def job_view(
+    found: FoundJob, depth: Depth | None = "glance", staleness: Staleness | None = None
+) -> Job:
     """Build all that is shown of a job, with its secrets masked.
 
-    `depth` is how much is read of the log of a job that gpudeck did not start.
+    `depth` is how much is read of the log of a job that gpudeck did not start. Jobs that are
+    viewed together share a `staleness`.
     """
     from gpudeck.common.secrets import masked_variables
     from gpudeck.engine.jobs import commands
@@ -59,6 +64,8 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
     if not live and is_saved_over(summary):
         weights = None
     logs = found.log_paths(len(record.attempts)) if record.attempts else ()
+    sources = RunSources.load(latest) if attempt and found.managed else None
+    has_result = sources and record.state in WITH_A_RESULT
     job = Job(
         id=record.id,
         name=options.name or "",
@@ -121,6 +128,10 @@ def job_view(found: FoundJob, depth: Depth | None = "glance") -> Job:
         warnings=status.warnings if live else (),
         has_counter=status.counting if live else None,
         managed=found.managed,
+        code=sources.code if sources else None,
+        stale=(staleness or Staleness()).of(deck, record.id, len(record.attempts))
+        if has_result
+        else None,
         script=record.spec.script.path if record.spec.script else None,
         usage=consumption(record, tallies(found, status if attempt else None), time.time()),
     )
@@ -146,6 +157,8 @@ def bare_row(found: FoundJob) -> JobRow:
 def remote_rows(jobs: Sequence[FoundJob]) -> list[JobRow]:
     """Build the rows of jobs that are not in this deck's store, and glance at a few logs."""
     rows = [live_row(job.deck, bare_row(job)) if job.managed else bare_row(job) for job in jobs]
+    staleness = Staleness()
+    rows = [staleness.marked(job.deck, row) for job, row in zip(jobs, rows, strict=True)]
     started = [at for at, job in enumerate(jobs) if not job.managed and job.record.attempts]
     # Running jobs come first, then failures, and an array's tasks after single jobs.
     started.sort(key=lambda at: (not (r := rows[at]).ended_at, not r.sweep, r.state != "done", at))

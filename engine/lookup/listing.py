@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from gpudeck.engine.lookup.job_view import bare_row, job_view, live_row, remote_
 from gpudeck.engine.lookup.other_logins import recent_on_other_logins
 from gpudeck.engine.lookup.selection import JobFilter, JobFinder
 from gpudeck.engine.lookup.sources import job_sources, looked_at
+from gpudeck.engine.lookup.staleness import Staleness
 from gpudeck.engine.model.arrays import leading_task, whole_array
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STATES, outcome_of
@@ -56,7 +57,8 @@ class Listing:
 
     def views(self, records: Iterable[Record]) -> list[Job]:
         """Build what is shown of these jobs of this deck."""
-        return [job_view(FoundJob(self._folder, record)) for record in records]
+        staleness = Staleness()
+        return [job_view(FoundJob(self._folder, record), staleness=staleness) for record in records]
 
     def jobs(
         self,
@@ -67,7 +69,8 @@ class Listing:
         other_hosts: bool = False,
         since: float | None = None,
     ) -> Iterator[Job]:
-        return map(job_view, self.found(jobs, state, group, recent, other_hosts, since))
+        view = partial(job_view, staleness=Staleness())
+        return map(view, self.found(jobs, state, group, recent, other_hosts, since))
 
     def found(
         self,
@@ -94,7 +97,9 @@ class Listing:
     ) -> list[JobRow]:
         where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts, since)
         stored = self._store.read(lambda store: store.rows(where))
-        return [*(live_row(self._folder, row) for row in stored), *remote_rows(elsewhere)]
+        staleness = Staleness()
+        here = (staleness.marked(self._folder, live_row(self._folder, row)) for row in stored)
+        return [*here, *remote_rows(elsewhere)]
 
     def chosen(self, jobs: Sequence[Refs], state: States, group: str | None) -> list[JobRow]:
         rows = self.rows(jobs, state, group, False, False)

@@ -72,6 +72,7 @@ class JobRow(NamedTuple):
     utilization: int | None = None  # of its GPUs lately, in percent
     managed: bool = True
     remote_id: str | None = None  # what its source calls a job that gpudeck did not start
+    stale: str | None = None  # what has changed since it gave its result
 
     @property
     def ref(self) -> str:
@@ -126,6 +127,8 @@ class Job(NamedTuple):
     usage: Consumption = Consumption()
     has_counter: bool | None = None  # while it runs: its steps were seen to rise, so hangs show
     origins: Mapping[str, Origin] = {}  # where its step, total and main metrics were read
+    code: str | None = None  # equal for runs of the same scripts and modules
+    stale: str | None = None  # what has changed since it gave its result
 
     @property
     def ref(self) -> str:
@@ -139,6 +142,11 @@ class Job(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = _to_json(self)
         return data
+
+
+def stale_words(stale: str | None) -> str | None:
+    """Return the mark of a stale result, as every list shows it."""
+    return stale and f"stale: {stale}"
 
 
 def _ref(job: Job | JobRow) -> str:

@@ -26,6 +26,8 @@ class Row(NamedTuple):
     peak: Peak
     output: str | None
     note: str | None = None  # why a run that is done is not like the others
+    code: str | None = None  # equal for runs of the same scripts and modules
+    stale: str | None = None  # what has changed since it gave its result
 
     @property
     def ref(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gpudeck.common.compressed_list import CompressedList
-from gpudeck.engine.model.job import Job
+from gpudeck.engine.model.job import Job, stale_words
 from gpudeck.engine.model.report import Column, Row
 from gpudeck.engine.model.state import outcome_of
 from gpudeck.engine.readers.metrics.best import Select
@@ -83,8 +83,14 @@ def _row(job: Job, now: float) -> Row:
         gpu_hours=job.usage.gpu_seconds / 3600 if spans else None,
         peak=job.peak,
         output=job.output,
-        note=job.reason if job.state == "done" else None,
+        note=_joined(job.reason if job.state == "done" else None, stale_words(job.stale)),
+        code=job.code,
+        stale=job.stale,
     )
+
+
+def _joined(*notes: str | None) -> str | None:
+    return "; ".join(filter(None, notes)) or None
 
 
 def _differing(rows: Iterable[Row]) -> set[tuple[str, str]]:

@@ -13,6 +13,7 @@ from gpudeck.engine.lookup.job_ref import JobRef, Refs, flatten_refs
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing, States
 from gpudeck.engine.lookup.other_logins import on_other_logins
+from gpudeck.engine.lookup.staleness import Staleness
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.options import metric_choice
 from gpudeck.engine.model.report import Row
@@ -44,10 +45,12 @@ def report(
     chosen = parse_select(api_values.optional("select", metric_choice, select) or "")
     shown, asked = set[str](), [named] if refs else ()
 
+    staleness = Staleness()
+
     def jobs() -> Iterator[Job]:
         others = listing.find.on_other_logins(asked, state, group)
         for found in chain(listing.found(asked, state, group), others):
-            job = job_view(found, "whole")
+            job = job_view(found, "whole", staleness)
             if job.ref not in shown and (replaced_too or by_id or job.ref not in replaced):
                 shown.add(job.ref)
                 if chosen and job.kind != "eval":

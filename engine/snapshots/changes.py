@@ -17,13 +17,13 @@ from gpudeck.engine.probes.processes import Process
 from gpudeck.engine.snapshots.copies import (
     INPUTS,
     WatchedFile,
-    digest_of,
     looks_like_results,
     watched_files,
 )
 from gpudeck.engine.snapshots.frozen_code import FrozenCode, HookNote
 from gpudeck.engine.snapshots.inputs import Inputs
 from gpudeck.engine.snapshots.live_copies import LiveCopies
+from gpudeck.engine.snapshots.sources import digest_of
 
 _BEFORE_THE_START = 5000  # files; the rest are looked at when the job has ended
 _MOST_RECORDED = 1000

@@ -14,7 +14,6 @@ import os
 import re
 import shutil
 import stat
-import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -26,6 +25,7 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import read_json
 from gpudeck.engine.probes import git
 from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.snapshots.sources import digest_of
 
 CONFIGS = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env")
 INPUTS = (*CONFIGS, *git.SHELL_SCRIPTS, ".xml", ".jinja", ".j2")  # read, as a rule, not written
@@ -109,13 +109,6 @@ def watched_files(snapshot: str) -> Iterator[WatchedFile]:
     for folder, _, names in os.walk(files):
         for path in (f"{folder}/{name}" for name in names):
             yield _watched(files, os.path.relpath(path, files), read=True)
-
-
-def digest_of(path: str) -> str:
-    """Return a digest of a file. Two checksums spare every supervisor the megabytes of OpenSSL."""
-    with open(path, "rb") as file:
-        data = file.read()
-    return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 
 
 def looks_like_results(name: str) -> bool:

@@ -33,6 +33,7 @@ from gpudeck.engine.supervisor.process_tree import ProcessTree
 from gpudeck.engine.supervisor.signal_relay import SignalRelay, signals_to_relay
 from gpudeck.engine.supervisor.site import Site
 from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
+from gpudeck.engine.supervisor.source_recorder import SourceRecorder
 from gpudeck.engine.supervisor.stack_taker import StackTaker
 from gpudeck.engine.supervisor.stalls import Stall
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
@@ -143,7 +144,9 @@ class Supervisor:
     def _start(self) -> tuple[Observer, subprocess.Popen[bytes]]:
         self._relay = None if self._on_terminal else LogRelay(self._folder.log)
         record, owners = self._record, CheckpointOwners(self._deck, self._record)
-        earlier = JobFolder(self._deck, record.id).summary_before(len(record.attempts))
+        job = JobFolder(self._deck, record.id)
+        job.retire_histories(before=record.first_attempt)
+        earlier = job.summary_before(len(record.attempts), record.first_attempt)
         if earlier and self._options.resume_args:
             earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
         invocation = self._site.invocation(earlier)
@@ -168,6 +171,8 @@ class Supervisor:
             secrets,
             owners=owners,
             changes=changes,
+            sources=SourceRecorder(self._deck, record, invocation),
+            histories=job.histories(len(record.attempts)),
         )
         observer.begin(child.pid, invocation.command)
         observer.record_provenance(invocation, self._report if record.attempt.uuids else None)

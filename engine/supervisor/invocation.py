@@ -7,7 +7,7 @@ import os
 import socket
 import zlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
@@ -54,6 +54,7 @@ class Invocation(NamedTuple):
     frozen: FrozenCode | None
     script: str = ""  # the text of a batch script
     streams: Streams | None = None  # a batch script's own files
+    backend: Mapping[str, Any] | None = None  # a backend's options, with references filled in
 
 
 def prepare(
@@ -87,6 +88,7 @@ def prepare(
         if spec.visible is not None:
             environment[OWN_CHOICE] = ",".join(spec.visible)
 
+    backend = None
     if spec.backend is not None:
         for name, path in references.items():
             folder.say(f"${{{name}}} is {path}")
@@ -123,7 +125,9 @@ def prepare(
         adapted = adapter.command(adapted, options.cwd, spec.shell)
         for warning in adapter.warnings:
             folder.say(warning)
-    return Invocation(command, adapted, options.cwd, environment, submitter, frozen, script)
+    return Invocation(
+        command, adapted, options.cwd, environment, submitter, frozen, script, backend=backend
+    )
 
 
 def _own_variables(record: Record, folder: AttemptFolder) -> dict[str, str]:

@@ -23,14 +23,17 @@ from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.warning import WARNING_WORDS
 from gpudeck.engine.probes.processes import TICKS, Process, read_process
 from gpudeck.engine.readers.failures.diagnosis import Ending
+from gpudeck.engine.readers.metrics.best import parse_select
+from gpudeck.engine.readers.metrics.names import find_name
 from gpudeck.engine.readers.summary.run_reader import RunReader
 from gpudeck.engine.settings.config_file import Settings
-from gpudeck.engine.snapshots.changes import ChangeTracker
+from gpudeck.engine.snapshots.changes import ChangeTracker, listed
 from gpudeck.engine.snapshots.copies import git_state
 from gpudeck.engine.supervisor.background_work import IDLE_CPU
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.process_tree import MemoryMeter
 from gpudeck.engine.supervisor.run_files import RunFiles
+from gpudeck.engine.supervisor.source_recorder import SourceRecorder
 from gpudeck.engine.supervisor.stalls import NO_COUNTER, Stall, find_stall
 from gpudeck.engine.supervisor.stopwatch import Stopwatch
 from gpudeck.engine.supervisor.usage_meter import IDLE_GPU, UsageMeter
@@ -67,7 +70,10 @@ class Observer:
         *,
         owners: CheckpointOwners | None = None,
         changes: ChangeTracker | None = None,
+        sources: SourceRecorder | None = None,
+        histories: Sequence[str] = (),
     ) -> None:
+        self._sources = sources
         self._record, self._folder, self._settings = record, folder, settings
         self._mask, self._owners, self._changes = secrets.mask, owners, changes
         options, started = record.spec.options, record.attempt.started_at
@@ -104,6 +110,7 @@ class Observer:
                 patterns=settings.patterns,
                 started_at=started,
                 earlier=earlier,
+                histories=histories,
                 wrote=owners.wrote if owners else lambda checkpoint: True,
                 may_skim=record.spec.experiment.prune is None,  # it is ranked while it runs
             )
@@ -139,7 +146,8 @@ class Observer:
             self._write_facts()
 
         begin = partial(self._files.begin, invocation.command)
-        self._thread.start(lambda: self._guarded(begin, record))
+        sources = [self._sources.begin] if self._sources else []
+        self._thread.start(lambda: self._guarded(begin, *sources, record))
         self._thread.wait(_PROVENANCE_WAIT)
 
     def observe(
@@ -195,6 +203,8 @@ class Observer:
             if self._changes:
                 self._changes.finish()
                 self._write_facts()
+            if self._sources:
+                self._sources.finish(resumed=bool(self._reader and self._reader.resumed))
 
         if self.status.warning == NO_COUNTER:
             self._folder.say("No step counter rose, so --hang-timeout did not guard it.")
@@ -210,9 +220,18 @@ class Observer:
     def result(self, ending: Ending) -> Status:
         """Return what is known. If the reading was broken off, that includes no best."""
         summary = self._summary._replace(best=None) if self._thread.busy else self._summary
+        notes = self._mark, None if self._thread.busy else self._missing_metric()
+        warning = "; ".join(filter(None, notes)) or None
         return self.status._replace(
-            summary=summary, exit_code=ending.exit_code, signal=ending.signal, warning=self._mark
+            summary=summary, exit_code=ending.exit_code, signal=ending.signal, warning=warning
         )
+
+    def _missing_metric(self) -> str | None:
+        """Say that the run has metrics, but not the one that it is to be ranked by."""
+        select, names = parse_select(self._record.spec.options.select or ""), self._summary.metrics
+        if select is None or not names or self._summary.best or find_name(select.metric, names):
+            return None
+        return f"no metric '{select.metric}' among {listed(names, 6)}"
 
     def _read(self, members: Sequence[Process], now: float, paused: bool) -> None:
         self._files.look(members)

@@ -76,7 +76,7 @@ FLAGS = {
 JOB_FIELDS = """id name group kind state reason priority attempt after request gpus target remote_id
     pid command cwd log output submitted_at started_at ended_at exit_code signal progress metrics
     best peak diagnosis params provenance host sweep command_line options attempts links result
-    simulated warnings managed script usage has_counter ref ended to_json"""
+    simulated warnings managed script usage has_counter code stale ref ended to_json"""
 
 
 class ReleasedDeck:

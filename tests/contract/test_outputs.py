@@ -81,6 +81,7 @@ JOB = {
     "simulated": bool,
     "managed": bool,
     "has_counter": (bool, None),
+    **fields("code stale", (str, None)),
     "script": (str, None),
     "usage": {
         "gpu_seconds": NUMBER,
@@ -93,6 +94,7 @@ REPORT_ROW = {
     **fields("name kind state", str),
     **fields("host group output", str, None),
     **fields("params metrics scores evaluated_by", dict),
+    **fields("code stale", (str, None)),
     **fields("time gpu_hours", NUMBER, None),
     "best": (BEST, None),
     "peak": PEAK,

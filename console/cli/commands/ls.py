@@ -19,7 +19,7 @@ from gpudeck.console.cli.output import (
 )
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.arrays import folded
-from gpudeck.engine.model.job import JobRow
+from gpudeck.engine.model.job import JobRow, stale_words
 from gpudeck.engine.model.warning import warning_words
 
 
@@ -52,9 +52,10 @@ def _mention_earlier_failures(deck: Deck, rows: Sequence[JobRow]) -> None:
 
 
 def _note(row: JobRow) -> Cell:
-    if not row.warnings:
+    mark = warning_words(row.warnings) or stale_words(row.stale)
+    if not mark:
         return row.reason or ""
-    return "; ".join(filter(None, (warning_words(row.warnings), row.reason))), "yellow"
+    return "; ".join(filter(None, (mark, row.reason))), "yellow"
 
 
 def _cells(row: JobRow) -> list[Cell]:

@@ -46,6 +46,8 @@ def _lines(job: Job, scores: str) -> Iterator[Line]:
     yield "Job", f"#{job.ref} {job.name}" + (f", in group {job.group}" if job.group else "")
     state = f"{job.state}: {job.reason}" if job.reason else job.state
     yield "State", (state, STATE_STYLES.get(job.state))
+    if job.stale:
+        yield "Stale", (f"{job.stale}. `gpudeck retry {job.ref}` runs it again.", "yellow")
     for warning in job.warnings:
         yield "Warning", (warning.text, "yellow")
     yield "Hangs", NOT_WATCHED if job.has_counter is False else None

@@ -18,6 +18,7 @@ _HIGHER_IS_BETTER = frozenset(
     "acc accuracy accuracies f1 auc auroc bleu rouge reward rewards return score map iou miou "  # noqa: SIM905
     "dice psnr ssim precision recall top1 top5 acc1 acc5 prec map50 aacc macc mrr ndcg".split()
 )
+_SHORT_FORMS = {"accuracy": "acc", "perplexity": "ppl", "error": "err", "auroc": "auc"}
 _SCORES = _LOWER_IS_BETTER | _HIGHER_IS_BETTER
 _UNMISTAKABLE = frozenset(("loss", "acc", "accuracy", "ppl", "perplexity", "wer", "bleu", "f1"))
 # `loss_weight` and `eval_steps` are settings, though they name a score or a split.
@@ -129,14 +130,19 @@ def find_name(wanted: str, names: Iterable[str]) -> str | None:
     known = list(names)
     if wanted in known:
         return wanted
-    parts = words(wanted)
+    parts = _spelled_alike(wanted)
     for name in known:
-        if words(name) == parts:
+        if _spelled_alike(name) == parts:
             return name
     if is_training_loss(wanted):
         return "loss" if "loss" in known else None
     bare = [word for word in parts if word not in _EVALUATION]
     for name in known:
-        if is_held_out(name) and [w for w in words(name) if w not in _EVALUATION] == bare:
+        if is_held_out(name) and [w for w in _spelled_alike(name) if w not in _EVALUATION] == bare:
             return name
     return None
+
+
+@lru_cache(maxsize=1024)
+def _spelled_alike(name: str) -> tuple[str, ...]:
+    return tuple(_SHORT_FORMS.get(word, word) for word in words(name))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from gpudeck.common import strict_json
 from gpudeck.engine.readers.metrics.records import as_count, json_record
@@ -72,15 +74,22 @@ def rows_of(attempts: Iterable[AttemptHistory]) -> list[Row]:
 
 def read_series(paths: Iterable[str], wanted: Callable[[str], bool]) -> dict[str, Points]:
     """Read the loss and the wanted metrics from a job's history files, given oldest first."""
+    return _joined(_read(path, wanted) for path in paths)
 
-    def read(path: str) -> AttemptHistory:
-        attempt = AttemptHistory()
-        with suppress(OSError), open(path, "rb") as file:
-            for line in file:
-                _add_line(attempt, line, lambda name: name == "loss" or wanted(name))
-        return attempt
 
-    return _joined(map(read, paths))
+def standing_points(paths: Sequence[str], name: str) -> tuple[Points, bool]:
+    """Return a metric's points in a job's history, and whether its last attempt resumed."""
+    whole = read_series(paths[:-1], name.__eq__)
+    resumed = _continue(whole, _read(paths[-1], name.__eq__).series())
+    return whole.get(name, {}), resumed
+
+
+def _read(path: str, wanted: Callable[[str], bool]) -> AttemptHistory:
+    attempt = AttemptHistory()
+    with suppress(OSError), open(path, "rb") as file:
+        for line in file:
+            _add_line(attempt, line, lambda name: name == "loss" or wanted(name))
+    return attempt
 
 
 def _joined(attempts: Iterable[AttemptHistory]) -> dict[str, Points]:
@@ -90,19 +99,39 @@ def _joined(attempts: Iterable[AttemptHistory]) -> dict[str, Points]:
     """
     whole: dict[str, Points] = {}
     for attempt in attempts:
-        series = attempt.series()
-        if series.get("loss"):
-            first = next(iter(series["loss"]))
-            for points in whole.values():
-                while points and next(reversed(points)) > first:
-                    points.popitem()
-        for name, points in series.items():
-            if kept := whole.get(name):
-                for step, value in points.items():
-                    add_point(kept, step, value)
-            else:
-                whole[name] = points
+        _continue(whole, attempt.series())
     return whole
+
+
+def _continue(whole: dict[str, Points], series: dict[str, Points]) -> bool:
+    """Add an attempt's points to a history, and say whether any earlier point is left."""
+    if losses := series.get("loss"):
+        if _starts_over(whole.get("loss", {}), losses):
+            whole.clear()
+        first = next(iter(losses))
+        for points in whole.values():
+            while points and next(reversed(points)) > first:
+                points.popitem()
+    resumed = any(
+        next(iter(points)) < next(iter(series.get(name) or [math.inf]))
+        for name, points in whole.items()
+        if points
+    )
+    for name, points in series.items():
+        if kept := whole.get(name):
+            for step, value in points.items():
+                add_point(kept, step, value)
+        else:
+            whole[name] = points
+    return resumed
+
+
+def _starts_over(earlier: Points, losses: Points) -> bool:
+    """Say whether an attempt began where the run did, or with the first of its own intervals."""
+    before, steps = list(islice(earlier, 2)), list(islice(losses, 2))
+    if not before or steps[0] <= before[0]:
+        return bool(before)
+    return len(steps) == 2 and steps[1] == 2 * steps[0] and before != [0, steps[0]] != [0, 1]
 
 
 class HistoryTail:

@@ -24,13 +24,20 @@ from gpudeck.engine.readers.files.output_folder import FolderReader
 from gpudeck.engine.readers.log.frames import line_numbers
 from gpudeck.engine.readers.log.log_reader import LogReader
 from gpudeck.engine.readers.log.origins import origin_in
-from gpudeck.engine.readers.metrics.best import Select, best_of, better, contradicts, parse_select
+from gpudeck.engine.readers.metrics.best import (
+    Select,
+    best_among,
+    best_of,
+    better,
+    contradicts,
+    parse_select,
+)
 from gpudeck.engine.readers.metrics.series import SOURCES, agree
 from gpudeck.engine.readers.metrics.source_metrics import NO_STEP, Line, Sink, SourceMetrics
 from gpudeck.engine.readers.progress.stages import TRAIN, is_pause
 from gpudeck.engine.readers.summary.best_weights import BestWeights
 from gpudeck.engine.readers.summary.checkpoint_index import CheckpointIndex
-from gpudeck.engine.readers.summary.history import HistoryWriter
+from gpudeck.engine.readers.summary.history import HistoryWriter, standing_points
 from gpudeck.engine.readers.tail import EVERYTHING, ByteBudget
 from gpudeck.engine.readers.text import printable
 
@@ -47,6 +54,7 @@ class RunReader:
 
     `earlier` is the previous attempt's summary, and `wrote` says whether a checkpoint that was
     saved during this attempt is the job's own. Without `may_skim` it always reads everything.
+    `histories` are the files of all the job's attempts, this one's last.
     `scanner` and `sink` stand in for `output` and `history` where a past run is read.
     """
 
@@ -62,6 +70,7 @@ class RunReader:
         patterns: Sequence[str] = (),
         started_at: float | None = None,
         earlier: RunSummary | None = None,
+        histories: Sequence[str] = (),
         wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
         may_skim: bool = True,
         reserve: int | None = None,
@@ -87,6 +96,8 @@ class RunReader:
             ByteBudget(rate=RATE * share, reserve=reserve or RESERVE) for _, share in self._readers
         ]
         self._earlier = earlier or RunSummary()
+        self._histories = histories if earlier else ()
+        self.resumed = False  # known at the end: part of its history is an earlier attempt's
         self._checkpoints = CheckpointIndex(
             self.events.checkpoints,
             lambda checkpoint: checkpoint.modified >= since and wrote(checkpoint),
@@ -159,6 +170,9 @@ class RunReader:
                 self._history.forget(self.log.metrics.source)
         for reader, share in self._readers:
             reader.read(self._now, AT_THE_END * share if skim else EVERYTHING, final=True)
+        if self._histories and self._history and not self.incomplete:
+            self._history.flush()
+            self._keep_what_stands()
         failure = why_it_failed(
             Ending(exit_code, signal, oom_killed),
             reported=self.events.error,
@@ -190,6 +204,17 @@ class RunReader:
                     origin_in(line, name, value) if line and in_log else Origin(source.source)
                 )
         return origins
+
+    def _keep_what_stands(self) -> None:
+        """Drop the earlier attempts' best if this one has gone back on that part of the history."""
+        best = self._earlier.best
+        name = (best and best.metric) or "loss"
+        whole, self.resumed = standing_points(self._histories, name)
+        if best is None or (best.step in whole and agree(whole[best.step or 0], best.value)):
+            return
+        if whole or not (self.resumed or self._earlier.checkpoint):
+            best = best_among(name, best.mode or "min", whole, ())
+            self._earlier = self._earlier._replace(best=best)
 
     def _open_log(self) -> LogReader:
         log = LogReader(self._log_path, self._patterns, self._record, history=bool(self._sink))

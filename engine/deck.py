@@ -18,6 +18,7 @@ from gpudeck.engine.context import DeckContext
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import api_values
 from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.having import Having, Words
 
 if TYPE_CHECKING:
     from gpudeck.common.memory import SystemMemory
@@ -223,47 +224,67 @@ class Deck:
         *jobs: Refs,
         state: str | Iterable[str] | None = None,
         group: str | None = None,
+        tag: Words = None,
+        where: Words = None,
         recent: bool = False,
         other_hosts: bool = False,
         since: float | str | None = None,
     ) -> list[Job]:
         """List the named jobs or all, by id.
 
+        `tag` and `where` keep the jobs that have each tag, and pass each test such as `"lr<1e-4"`.
         `recent` keeps the unfinished, the last 50 to end, and the last 50 failures.
         `other_hosts` adds the jobs of other hosts, and those that gpudeck did not start.
         `since` is a duration: only the unfinished, and those that ended within it, are listed.
         """
-        return list(self._listing.jobs(jobs, state, group, recent, other_hosts, _time_ago(since)))
+        return list(
+            self._listing.jobs(
+                jobs, state, group, recent, other_hosts, _time_ago(since), Having.of(tag, where)
+            )
+        )
 
     def iter_jobs(
         self,
         *jobs: Refs,
         state: str | Iterable[str] | None = None,
         group: str | None = None,
+        tag: Words = None,
+        where: Words = None,
         recent: bool = False,
         other_hosts: bool = False,
         since: float | str | None = None,
     ) -> Iterator[Job]:
         """Yield what `jobs` lists, reading each job only when its turn comes."""
-        return self._listing.jobs(jobs, state, group, recent, other_hosts, _time_ago(since))
+        return self._listing.jobs(
+            jobs, state, group, recent, other_hosts, _time_ago(since), Having.of(tag, where)
+        )
 
     def rows(
         self,
         *jobs: Refs,
         state: str | Iterable[str] | None = None,
         group: str | None = None,
+        tag: Words = None,
+        where: Words = None,
         recent: bool = False,
         other_hosts: bool = False,
         since: float | str | None = None,
     ) -> list[JobRow]:
         """List what `jobs` does, with only the fields that a list shows, and much quicker."""
-        return self._listing.rows(jobs, state, group, recent, other_hosts, _time_ago(since))
+        return self._listing.rows(
+            jobs, state, group, recent, other_hosts, _time_ago(since), Having.of(tag, where)
+        )
 
     def chosen(
-        self, *jobs: Refs, state: str | Iterable[str] | None = None, group: str | None = None
+        self,
+        *jobs: Refs,
+        state: str | Iterable[str] | None = None,
+        group: str | None = None,
+        tag: Words = None,
+        where: Words = None,
     ) -> list[JobRow]:
         """List what `rows` does, and the matching cluster jobs of other login nodes too."""
-        return self._listing.chosen(jobs, state, group)
+        return self._listing.chosen(jobs, state, group, Having.of(tag, where))
 
     def counts(
         self, within: float, *, state: str | Iterable[str] | None = None, unmanaged: bool = False
@@ -336,6 +357,8 @@ class Deck:
         *jobs: Refs,
         state: str | Iterable[str] | None = None,
         group: str | None = None,
+        tag: Words = None,
+        where: Words = None,
         select: str | None = None,
         all: bool = False,
     ) -> Report:
@@ -345,7 +368,9 @@ class Deck:
         """
         from gpudeck.engine.reports.gathering import report
 
-        return report(self._context, self._listing, jobs, state, group, select, all)
+        return report(
+            self._context, self._listing, jobs, state, group, select, all, Having.of(tag, where)
+        )
 
     def digest(self, since: float | str = "12h") -> Digest:
         """Sum up what ended within this time, what was wasted, and what to request next time."""
@@ -515,6 +540,14 @@ class Deck:
     def edit(self, *jobs: Refs, command: Command | None = None, **changes: Any) -> list[Job]:
         """Change jobs that are not running. None resets an option."""
         return self._actions.edit(jobs, command, changes)
+
+    def tag(self, *jobs: Refs, add: Words = None, remove: Words = None) -> list[Job]:
+        """Add tags to jobs in any state, and take others off."""
+        return self._actions.tag(jobs, add, remove)
+
+    def note(self, jobs: Refs, text: str | None) -> list[Job]:
+        """Write a note on jobs, in place of any that they have. None or "" clears it."""
+        return self._actions.note([jobs], text)
 
     def remove(self, *jobs: Refs) -> list[Job]:
         """Forget ended jobs and their logs. Their outputs stay."""

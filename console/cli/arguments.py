@@ -84,6 +84,8 @@ JSON = Flag("json", "Print JSON")
 FILTERS = (
     Flag("group", "Only jobs of this group; a glob works too", "NAME", completer="group"),
     Flag("state", "Only jobs in these states", "STATE,…", repeat=True, completer=STATES),
+    Flag("tag", "Only jobs with this tag", "TAG", repeat=True, completer="tag"),
+    Flag("where", "Only jobs whose parameter or metric passes: 'lr<1e-4'", "TEST", repeat=True),
 )
 
 

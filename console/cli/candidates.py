@@ -16,6 +16,8 @@ def candidates(completer: Completer, typed: str, open_deck: Callable[[], Deck]) 
             return [row.name for row in rows] + [row.ref for row in rows if typed]
         case "group":
             return [row.group for row in open_deck().rows(recent=True) if row.group]
+        case "tag":
+            return [tag for row in open_deck().rows(recent=True) for tag in row.tags]
         case "venv":
             return open_deck().venvs()
         case "target":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import integer
 from gpudeck.engine import wake
-from gpudeck.engine.actions import control
+from gpudeck.engine.actions import control, labelling
 from gpudeck.engine.actions.across_hosts import Shown, in_each_deck, wait_again_for
 from gpudeck.engine.actions.outside_actions import act_outside
 from gpudeck.engine.context import DeckContext
@@ -18,6 +18,7 @@ from gpudeck.engine.lookup.job_ref import Ref, Refs, ids_written_out
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing
 from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.having import Words
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.store.queries import in_ids
 from gpudeck.engine.targets.job_source import Action
@@ -120,6 +121,19 @@ class JobActions:
             seen_from_elsewhere(found.record.spec, found.host) if found.host else found.record.spec
         )
         return changed_draft(spec, command, changes)._replace(key=None, sweep=None)
+
+    def tag(self, jobs: Sequence[Refs], add: Words, remove: Words) -> list[Job]:
+        return self._label(jobs, labelling.tagging(add, remove))
+
+    def note(self, jobs: Sequence[Refs], text: object) -> list[Job]:
+        return self._label(jobs, labelling.noting(text))
+
+    def _label(self, jobs: Sequence[Refs], change: labelling.Labelling) -> list[Job]:
+        def label(deck: JobActions, named: Sequence[Ref]) -> list[Job]:
+            ids = deck._find.own_ids(named)
+            return deck._listing.views(labelling.label(deck._store, ids, change))
+
+        return self._anywhere(jobs, label)
 
     def remove(self, jobs: Sequence[Refs]) -> list[Job]:
         return self._anywhere(jobs, JobActions._remove)

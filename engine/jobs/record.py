@@ -14,6 +14,7 @@ from gpudeck.engine.model.state import State
 
 FORMAT = 1  # of `job.json`. Adding a field with a default needs no new version.
 LOCAL = "local"  # the name of this machine as a target
+LABELS = "labels"  # the key of a job's tags and note
 OUTSIDE = 0  # among the parents in the store, it stands for any job outside the deck
 
 Stop = Literal["cancel", "preempt", "prune"]
@@ -133,6 +134,8 @@ class Record(NamedTuple):
     loss: float | None = None
     outside: Mapping[str, State] = {}  # how those of its `outside_parents` ended that have
     first_attempt: int = 1  # of its present run; nothing is kept or resumed from those before
+    tags: tuple[str, ...] = ()
+    note: str | None = None
 
     @property
     def attempt(self) -> AttemptRecord:
@@ -153,9 +156,12 @@ class Record(NamedTuple):
             spec["script"] = self.spec.script.to_json()
         if facts := spec.pop("experiment", None):
             spec["extra"] = facts.to_json()
+        # These come first, so that a list of jobs can read them and leave the rest unparsed.
+        labels = {LABELS: [self.tags, self.note]} if self.tags or self.note else {}
         return {
+            **labels,
             "format": FORMAT,
-            **_given(self),
+            **_given(self._replace(tags=(), note=None) if labels else self),
             "spec": spec,
             "attempts": [_given(attempt) for attempt in self.attempts],
             "remote": self.remote and _given(self.remote),
@@ -175,8 +181,11 @@ class Record(NamedTuple):
         spec["experiment"] = ExperimentFacts.from_json(spec.get("extra", {}))
         spec["script"] = spec.get("script") and BatchScript.from_json(spec["script"])
         spec["needs"] = tuple(from_fields(Dependency, _tuples(need)) for need in spec["needs"])
+        tags, note = data.get(LABELS, ((), None))
         fields = {
             **data,
+            "tags": tuple(tags),
+            "note": note,
             "spec": from_fields(Spec, spec),
             "attempts": tuple(map(attempt_from_json, data["attempts"])),
             "remote": from_fields(ClusterSubmission, data.get("remote")),

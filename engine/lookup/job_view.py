@@ -9,7 +9,7 @@ from typing import Any
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder, read_json
 from gpudeck.engine.jobs.outcome import Status
-from gpudeck.engine.jobs.record import LOCAL, Record
+from gpudeck.engine.jobs.record import LOCAL, Record, Spec
 from gpudeck.engine.jobs.tally import Tally, consumption
 from gpudeck.engine.lookup.reading_depth import Depth
 from gpudeck.engine.lookup.staleness import WITH_A_RESULT, Staleness
@@ -43,22 +43,18 @@ def job_view(
     `depth` is how much is read of the log of a job that gpudeck did not start. Jobs that are
     viewed together share a `staleness`.
     """
-    from gpudeck.common.secrets import masked_variables
     from gpudeck.engine.jobs import commands
     from gpudeck.engine.jobs.masking import secrets_of
     from gpudeck.engine.readers.files.checkpoints import is_saved_over
-    from gpudeck.engine.readers.params import command_params, variable_params
     from gpudeck.engine.snapshots.old_trees import old_trees
 
-    deck, (record, status) = found.deck, _with_status(found, depth)
+    deck, (record, status) = found.deck, with_status(found, depth)
     spec, options, folder = record.spec, record.spec.options, JobFolder(deck, record.id)
     latest = folder.attempt(len(record.attempts))
     attempt = record.attempt if record.attempts and record.state not in WAITING else None
     summary, live = status.summary, record.state in STARTED
     mask = secrets_of(deck, spec).mask
     command = mask(tuple(status.command or commands.argv(spec)))  # before it is split or quoted
-    own = command_params(command) if spec.backend is None and command else {}
-    own |= variable_params(masked_variables(options.variables()))
     trees = old_trees(deck, record)
     weights = summary.best.checkpoint if summary.best else None
     if not live and is_saved_over(summary):
@@ -98,7 +94,7 @@ def job_view(
         peak=Peak(status.peak_memory, status.peak_gpu_memory),
         diagnosis=summary.diagnosis,
         origins=summary.origins,
-        params={**own, **spec.params},
+        params=params_of(spec, command),
         provenance=_provenance(latest) if attempt else None,
         host=found.host,
         sweep=spec.sweep,
@@ -132,11 +128,24 @@ def job_view(
         stale=(staleness or Staleness()).of(deck, record.id, len(record.attempts))
         if has_result
         else None,
+        tags=record.tags,
+        note=record.note,
         script=record.spec.script.path if record.spec.script else None,
         usage=consumption(record, tallies(found, status if attempt else None), time.time()),
     )
     # Not the paths, which must still lead somewhere if a password happens to be a folder's name.
     return job._replace(**{name: mask(getattr(job, name)) for name in _FREE_TEXT})
+
+
+def params_of(spec: Spec, command: Sequence[str]) -> dict[str, Any]:
+    """Return a job's parameters: those of its command, its variables, and those that it stores."""
+    from gpudeck.common.secrets import masked_variables
+    from gpudeck.engine.readers.params import command_params, variable_params
+
+    own = command_params(command) if spec.backend is None and command else {}
+    if variables := spec.options.variables():
+        own |= variable_params(masked_variables(variables))
+    return {**own, **spec.params}
 
 
 def tallies(found: FoundJob, latest: Status | None = None) -> list[Tally]:
@@ -151,6 +160,7 @@ def tallies(found: FoundJob, latest: Status | None = None) -> list[Tally]:
 def bare_row(found: FoundJob) -> JobRow:
     """Build the row of a job that is not in this deck's store, from its record alone."""
     row = to_row(to_columns(found.record), found.host)
+    row = row._replace(tags=found.record.tags, note=found.record.note)
     return row if found.managed else row._replace(managed=False, remote_id=found.label)
 
 
@@ -163,12 +173,12 @@ def remote_rows(jobs: Sequence[FoundJob]) -> list[JobRow]:
     # Running jobs come first, then failures, and an array's tasks after single jobs.
     started.sort(key=lambda at: (not (r := rows[at]).ended_at, not r.sweep, r.state != "done", at))
     for at in started[-MOST_LOGS:]:
-        record, status = _with_status(jobs[at], "glance")
+        record, status = with_status(jobs[at], "glance")
         rows[at] = _reported(rows[at]._replace(reason=record.reason), status)
     return rows
 
 
-def _with_status(found: FoundJob, depth: Depth | None) -> tuple[Record, Status]:
+def with_status(found: FoundJob, depth: Depth | None) -> tuple[Record, Status]:
     """Return a job's record and its latest status, with what we read of an outside job's log."""
     record, source = found.record, found.source
     if not record.attempts or record.state in WAITING:

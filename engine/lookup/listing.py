@@ -19,6 +19,7 @@ from gpudeck.engine.lookup.selection import JobFilter, JobFinder
 from gpudeck.engine.lookup.sources import job_sources, looked_at
 from gpudeck.engine.lookup.staleness import Staleness
 from gpudeck.engine.model.arrays import leading_task, whole_array
+from gpudeck.engine.model.having import ANYTHING, Having
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STATES, outcome_of
 from gpudeck.engine.store.queries import in_ids
@@ -42,7 +43,7 @@ class Listing:
 
     def __init__(self, context: DeckContext) -> None:
         self._folder, self._store = context.folder, context.store
-        self.find = JobFinder(context.store)
+        self.find = JobFinder(context.store, context.warn)
 
     def job(self, job: Ref) -> Job:
         found = self.find.one_or_array(job)
@@ -68,9 +69,10 @@ class Listing:
         recent: bool = False,
         other_hosts: bool = False,
         since: float | None = None,
+        having: Having = ANYTHING,
     ) -> Iterator[Job]:
         view = partial(job_view, staleness=Staleness())
-        return map(view, self.found(jobs, state, group, recent, other_hosts, since))
+        return map(view, self.found(jobs, state, group, recent, other_hosts, since, having))
 
     def found(
         self,
@@ -80,9 +82,10 @@ class Listing:
         recent: bool = False,
         other_hosts: bool = False,
         since: float | None = None,
+        having: Having = ANYTHING,
     ) -> Iterator[FoundJob]:
         """Yield each job that matches, with the place that it was found in."""
-        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts, since)
+        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts, since, having)
         here = (FoundJob(self._folder, record) for record in self.find.each(where))
         return chain(here, elsewhere)
 
@@ -94,16 +97,19 @@ class Listing:
         recent: bool,
         other_hosts: bool,
         since: float | None = None,
+        having: Having = ANYTHING,
     ) -> list[JobRow]:
-        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts, since)
+        where, elsewhere = self.find.select(jobs, state, group, recent, other_hosts, since, having)
         stored = self._store.read(lambda store: store.rows(where))
         staleness = Staleness()
         here = (staleness.marked(self._folder, live_row(self._folder, row)) for row in stored)
         return [*here, *remote_rows(elsewhere)]
 
-    def chosen(self, jobs: Sequence[Refs], state: States, group: str | None) -> list[JobRow]:
-        rows = self.rows(jobs, state, group, False, False)
-        more = remote_rows(self.find.on_other_logins(jobs, state, group))
+    def chosen(
+        self, jobs: Sequence[Refs], state: States, group: str | None, having: Having = ANYTHING
+    ) -> list[JobRow]:
+        rows = self.rows(jobs, state, group, False, False, having=having)
+        more = remote_rows(self.find.on_other_logins(jobs, state, group, having))
         return list({row.ref: row for row in (*rows, *more)}.values())
 
     def counts(self, within: float, state: States, unmanaged: bool) -> dict[str, int]:

@@ -1,8 +1,8 @@
 """Finds the jobs that a user names: by id, range, name, sweep, glob or `host:id`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
@@ -13,10 +13,14 @@ from gpudeck.engine.lookup.job_view import bare_row
 from gpudeck.engine.lookup.other_logins import of_newest_host, on_other_logins
 from gpudeck.engine.lookup.sources import Patience, found_in, job_sources, looked_at
 from gpudeck.engine.model.arrays import leading_task
+from gpudeck.engine.model.having import ANYTHING, Having
 from gpudeck.engine.model.state import STATES, State
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.job_source import FoundJob
+
+if TYPE_CHECKING:
+    from gpudeck.engine.lookup.sieve import Sieve
 
 _PAGE = 200  # records read at once
 
@@ -54,9 +58,15 @@ class JobFilter(NamedTuple):
 class JobFinder:
     """Finds the jobs that refs name, in this deck's store and in other sources."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, warn: Callable[[str], None] = lambda message: None) -> None:
+        self._store, self._warn = store, warn
         self.patience = Patience()
+
+    @cached_property
+    def _sieve(self) -> "Sieve":
+        from gpudeck.engine.lookup.sieve import Sieve
+
+        return Sieve(self._store, self._warn)
 
     def by_source(self, jobs: Sequence[Refs]) -> tuple[list[JobRef], list[FoundJob]]:
         """Return the refs that are for this deck, and the jobs that the others name."""
@@ -86,6 +96,7 @@ class JobFinder:
         recent: bool = False,
         other_hosts: bool = False,
         since: float | None = None,
+        having: Having = ANYTHING,
     ) -> tuple[str, list[FoundJob]]:
         """Return SQL for the chosen jobs of this host, and the chosen jobs of other sources.
 
@@ -96,10 +107,18 @@ class JobFinder:
         if api_values.switch("other_hosts", other_hosts) and not jobs:
             for source in looked_at(self._store.deck, self.patience.max_age):
                 if since is None:
-                    elsewhere += found_in(source, source.records(ended_too=not recent))
+                    elsewhere += found_in(
+                        source, source.records(ended_too=not recent or bool(having))
+                    )
                 else:
                     elsewhere += found_in(source, source.records_since(since))
-        if jobs and not refs:
+        elsewhere = [job for job in elsewhere if only.matches(job.record)]
+        if having:
+            ids, elsewhere = self._having(
+                having, None if jobs and not refs else refs, only, elsewhere
+            )
+            where = in_ids(ids)
+        elif jobs and not refs:
             where = "0"
         elif refs or only != JobFilter():
             where = in_ids(self._store.read(lambda store: select_ids(store, refs, only)))
@@ -107,10 +126,25 @@ class JobFinder:
             where = self._store.read(Reader.recent) if recent else "1"
         if since is not None:
             where = f"({where}) AND (ended_at IS NULL OR ended_at > {float(since)})"
-        return where, [job for job in elsewhere if only.matches(job.record)]
+        return where, elsewhere
+
+    def _having(
+        self, having: Having, refs: list[JobRef] | None, only: JobFilter, elsewhere: list[FoundJob]
+    ) -> tuple[list[int], list[FoundJob]]:
+        """Return the jobs that pass. A name means the newest of them, so all of it are tested."""
+        pick = partial(select_ids, refs=refs or (), only=only)
+        ids = [] if refs is None else self._store.read(partial(pick, newest_only=False))
+        ids, elsewhere = self._sieve.passing(having, ids, elsewhere)
+        if having.tags and not (ids or elsewhere):
+            self._sieve.warn_of_unused(having.tags)
+        return self._store.read(partial(pick, among=set(ids))) if refs else ids, elsewhere
 
     def on_other_logins(
-        self, jobs: Sequence[Refs], state: str | Iterable[str] | None, group: str | None
+        self,
+        jobs: Sequence[Refs],
+        state: str | Iterable[str] | None,
+        group: str | None,
+        having: Having = ANYTHING,
     ) -> list[FoundJob]:
         """Return other login nodes' cluster jobs that a glob names, or with no refs, all."""
         deck, only = self._store.deck, JobFilter.of(state, group)
@@ -121,7 +155,10 @@ class JobFinder:
         ]
         choices = [[ref] for ref in globs] if jobs else [[]]
         found = (job for refs in choices for job in on_other_logins(deck, partial(pick, refs=refs)))
-        return [job for job in found if only.matches(job.record)]
+        jobs_there = [job for job in found if only.matches(job.record)]
+        return (
+            self._sieve.passing(having, (), jobs_there)[1] if having and jobs_there else jobs_there
+        )
 
     def _named_elsewhere(self, ref: JobRef) -> list[FoundJob]:
         """Return the cluster jobs of other login nodes for a name that no job here has."""
@@ -178,10 +215,17 @@ class JobFinder:
         return found
 
 
-def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = None) -> list[int]:
+def select_ids(
+    store: Reader,
+    refs: Sequence[JobRef],
+    only: JobFilter | None = None,
+    *,
+    newest_only: bool = True,
+    among: set[int] | None = None,
+) -> list[int]:
     """Return the ids that the refs name and that pass the filter; with no refs, all that pass.
 
-    A ref that names no job at all is an error.
+    A ref that names no job at all is an error. With `among`, a ref names only those jobs.
     """
     where, args = (only or JobFilter()).sql()
     if not refs:
@@ -197,6 +241,9 @@ def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = N
             test = "name = ?"
         elif store.any("sweep = ?", ref):
             points = store.select("id, name, grp", f"sweep = ? AND {where}", ref, *args)
+            points = [point for point in points if among is None or point[0] in among]
+            if not newest_only:
+                found.update(job for job, _, _ in points)
             # As with a name: the newest sweep of that name, and the newest job of each point.
             found.update({name: job for job, name, grp in points if grp == points[-1][2]}.values())
             continue
@@ -205,7 +252,8 @@ def select_ids(store: Reader, refs: Sequence[JobRef], only: JobFilter | None = N
         if not store.any(test, *values):
             raise _no_job(store, parsed)
         ids = store.ids(f"{test} AND {where}", *values, *args)
-        found.update(ids[-1:] if by_name else ids)
+        ids = ids if among is None else [job for job in ids if job in among]
+        found.update(ids[-1:] if by_name and newest_only else ids)
     return sorted(found)
 
 

@@ -73,6 +73,8 @@ class JobRow(NamedTuple):
     managed: bool = True
     remote_id: str | None = None  # what its source calls a job that gpudeck did not start
     stale: str | None = None  # what has changed since it gave its result
+    tags: tuple[str, ...] = ()
+    note: str | None = None
 
     @property
     def ref(self) -> str:
@@ -129,6 +131,8 @@ class Job(NamedTuple):
     origins: Mapping[str, Origin] = {}  # where its step, total and main metrics were read
     code: str | None = None  # equal for runs of the same scripts and modules
     stale: str | None = None  # what has changed since it gave its result
+    tags: tuple[str, ...] = ()
+    note: str | None = None  # the user's own
 
     @property
     def ref(self) -> str:

@@ -14,6 +14,7 @@ from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing, States
 from gpudeck.engine.lookup.other_logins import on_other_logins
 from gpudeck.engine.lookup.staleness import Staleness
+from gpudeck.engine.model.having import ANYTHING, Having
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.options import metric_choice
 from gpudeck.engine.model.report import Row
@@ -32,6 +33,7 @@ def report(
     group: str | None,
     select: str | None,
     replaced_too: bool,
+    having: Having = ANYTHING,
 ) -> Report:
     """Compare the named jobs, without those that were replaced unless they are named by id."""
     store, named = context.store, flatten_refs(refs)
@@ -48,8 +50,8 @@ def report(
     staleness = Staleness()
 
     def jobs() -> Iterator[Job]:
-        others = listing.find.on_other_logins(asked, state, group)
-        for found in chain(listing.found(asked, state, group), others):
+        others = listing.find.on_other_logins(asked, state, group, having=having)
+        for found in chain(listing.found(asked, state, group, having=having), others):
             job = job_view(found, "whole", staleness)
             if job.ref not in shown and (replaced_too or by_id or job.ref not in replaced):
                 shown.add(job.ref)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpudeck.engine.jobs.record import Record, stored_priority
+from gpudeck.engine.jobs.record import LABELS, Record, stored_priority
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.run import Progress, from_fields
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING, Outcome, State, outcome_of
@@ -19,6 +19,9 @@ ROW_COLUMNS = (
     " submitted_at, started_at, ended_at, progress, loss"
 )
 _ROW = ROW_COLUMNS.replace("grp", "CAST(grp AS TEXT)")  # SQLite keeps bytes in any column
+_LABELS_START = f'{{"{LABELS}": '
+_LABELLED = f"record GLOB '{_LABELS_START}*'"
+_read_json_at = json.JSONDecoder().raw_decode
 LATEST = 50  # how many ended jobs a short list holds, and how many failures beside them
 
 
@@ -96,8 +99,17 @@ class Reader:
         return next(iter(self.records("id = ?", job)), None)
 
     def rows(self, where: str = "1", *args: object) -> list[JobRow]:
-        query = f"SELECT {_ROW} FROM jobs WHERE {where} ORDER BY id"
-        return [to_row(columns) for columns in self._db.execute(query, args)]
+        labelled = f"CASE WHEN {_LABELLED} THEN record END"
+        query = f"SELECT {_ROW}, {labelled} FROM jobs WHERE {where} ORDER BY id"
+        return [
+            to_row(columns)._replace(**_labels(columns[-1])) if columns[-1] else to_row(columns)
+            for columns in self._db.execute(query, args)
+        ]
+
+    def tags(self) -> dict[int, tuple[str, ...]]:
+        """Return the tags of each job that has any, or a note."""
+        found = self._db.execute(f"SELECT id, record FROM jobs WHERE {_LABELLED}")
+        return {job: _labels(record)["tags"] for job, record in found}
 
     def count(self, where: str, *args: object) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM jobs WHERE {where}", args).fetchone()[0])
@@ -170,6 +182,15 @@ class Reader:
     def revision(self) -> int:
         """A number that grows with each change. A job's row holds the one that last changed it."""
         return int(self.fact("revision", 0))
+
+
+def _labels(record: str) -> dict[str, Any]:
+    """Read the tags and the note from the start of a stored record."""
+    try:
+        tags, note = _read_json_at(record, len(_LABELS_START))[0]
+        return {"tags": tuple(map(sys.intern, tags)), "note": note}
+    except (TypeError, ValueError) as error:
+        raise sqlite3.DatabaseError(f"a job's record is unreadable: {error}") from error
 
 
 def _whole_limits(limits: dict[str, Any]) -> dict[str, int]:

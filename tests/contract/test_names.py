@@ -23,7 +23,7 @@ PLACE = """name= group= priority= gpus= gpu-memory= gpu-type= gpu-ids= cpus= mem
     sbatch="""
 JOB = f"""{PLACE} retries= preemptible resume-args= stall-timeout= hang-timeout= nodes=
     continuations= pack= over="""
-PICK = "group= state= json"
+PICK = "group= state= tag= where= json"
 QUEUE = f"{JOB} sweep= follow|f json"
 BACKEND = f"""{QUEUE} now dry-run overwrite dataset= dataset-config|dataset-config-name=
     text-column|dataset-text-field|text-column-name= prompt-column= completion-column=
@@ -63,6 +63,8 @@ FLAGS = {
     "wait": f"{PICK} timeout=",
     **dict.fromkeys(["show", "cancel", "hold", "release", "pause", "resume"], PICK),
     **dict.fromkeys(["rm", "priority"], PICK),
+    "tag": f"{PICK} add= remove=",
+    "note": PICK,
     "retry": f"{PICK} fresh",
     "edit": f"{JOB} {PICK}",
     "limit": "gpus= group= json",
@@ -76,7 +78,7 @@ FLAGS = {
 JOB_FIELDS = """id name group kind state reason priority attempt after request gpus target remote_id
     pid command cwd log output submitted_at started_at ended_at exit_code signal progress metrics
     best peak diagnosis params provenance host sweep command_line options attempts links result
-    simulated warnings managed script usage has_counter code stale ref ended to_json"""
+    simulated warnings managed script usage has_counter code stale tags note ref ended to_json"""
 
 
 class ReleasedDeck:
@@ -99,7 +101,9 @@ class ReleasedDeck:
     def metrics(self, job): ...
     def usage(self, job, attempt=None): ...
     def stack(self, job, attempt=None): ...
-    def chosen(self, *jobs, state=None, group=None): ...
+    def chosen(self, *jobs, state=None, group=None, tag=None, where=None): ...
+    def tag(self, *jobs, add=None, remove=None): ...
+    def note(self, jobs, text): ...
     def secrets(self, job): ...
     def gpus(self): ...
     def gpu_report(self, *, fresh=False): ...

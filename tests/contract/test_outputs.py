@@ -82,6 +82,8 @@ JOB = {
     "managed": bool,
     "has_counter": (bool, None),
     **fields("code stale", (str, None)),
+    "tags": [str],
+    "note": (str, None),
     "script": (str, None),
     "usage": {
         "gpu_seconds": NUMBER,
@@ -172,6 +174,8 @@ def test_a_run_is_described_by_the_same_fields(deck, gpus, printed):
     printed({"origins": {"step": ORIGIN, "loss": ORIGIN}}, "inspect --explain", job["log"])
     printed([{"step": int, "loss": NUMBER}], "metrics 1")
     printed({**fields("id attempt", int), **fields("log text", str)}, "logs 1")
+    printed([JOB], "tag 1 --add paper")
+    printed([JOB], "note 1 why")
     printed([REPORT_ROW], "report")
     printed([JOB], "import", job["log"])
     printed([JOB], "ls")

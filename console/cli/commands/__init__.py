@@ -32,6 +32,8 @@ COMMAND_NAMES = (
     "rm",
     "priority",
     "edit",
+    "tag",
+    "note",
     "limit",
     "gc",
     "metrics",

@@ -33,7 +33,7 @@ COMMAND = Command(
     "Change jobs that are not running",
     "JOB…",
     "gpudeck edit 12 --gpus 2 --time none",
-    (FILTERS[1], JSON),
+    (*FILTERS[1:], JSON),
     {"Job options": _EDITABLE},
     notes="The value `none` resets an option. With no job named, --group picks the jobs.",
     completer="job",

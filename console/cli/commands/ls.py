@@ -33,7 +33,19 @@ def ls(arguments: Arguments) -> int:
     if as_json:
         print_json_list(job.to_json() for job in deck.iter_jobs(*arguments.words, **wanted))
     elif rows := deck.rows(*arguments.words, **wanted):
-        header = "ID", "NAME", "GROUP", "STATE", "GPU", "UTIL", "TIME", "PROGRESS", "LOSS", "NOTE"
+        header = (
+            "ID",
+            "NAME",
+            "GROUP",
+            "TAGS",
+            "STATE",
+            "GPU",
+            "UTIL",
+            "TIME",
+            "PROGRESS",
+            "LOSS",
+            "NOTE",
+        )
         print_table(header, [_cells(row) for row in (rows if arguments.words else folded(rows))])
         if recent and not (arguments.words or arguments.pick(FILTERS)):
             _mention_earlier_failures(deck, rows)
@@ -53,9 +65,9 @@ def _mention_earlier_failures(deck: Deck, rows: Sequence[JobRow]) -> None:
 
 def _note(row: JobRow) -> Cell:
     mark = warning_words(row.warnings) or stale_words(row.stale)
-    if not mark:
-        return row.reason or ""
-    return "; ".join(filter(None, (mark, row.reason))), "yellow"
+    own = row.note and f'"{" ".join(row.note.split())}"'
+    text = "; ".join(filter(None, (mark, row.reason, own)))
+    return text, "yellow" if mark else None
 
 
 def _cells(row: JobRow) -> list[Cell]:
@@ -64,6 +76,7 @@ def _cells(row: JobRow) -> list[Cell]:
         row.ref,
         row.name,
         row.group or "",
+        ",".join(row.tags),
         (row.state, STATE_STYLES.get(row.state)),
         ",".join(map(str, row.gpus)),
         "" if row.utilization is None else f"{row.utilization}%",

@@ -50,6 +50,9 @@ def _lines(job: Job, scores: str) -> Iterator[Line]:
         yield "Stale", (f"{job.stale}. `gpudeck retry {job.ref}` runs it again.", "yellow")
     for warning in job.warnings:
         yield "Warning", (warning.text, "yellow")
+    yield "Tags", ", ".join(job.tags)
+    for number, line in enumerate((job.note or "").splitlines()):
+        yield "" if number else "Note", line
     yield "Hangs", NOT_WATCHED if job.has_counter is False else None
     yield "Command", job.command_line
     yield "Folder", job.cwd

@@ -16,6 +16,9 @@ def wait(arguments: Arguments) -> int:
     jobs = deck.chosen(*arguments.words, **filters) if arguments.words or filters else None
     if "group" in filters and not deck.chosen(group=filters["group"]):
         raise UserError(f"No job is in the group '{filters['group']}'.")
+    for tag in filters.get("tag", ()):
+        if not (jobs or deck.chosen(tag=tag)):
+            raise UserError(f"There is nothing to wait for, as no job has the tag '{tag}'.")
     scope = () if jobs is None else (jobs,)
     if held := deck.rows(*scope, state="held"):
         say(f"#{held[0].ref} is held, so this waits until it is released or cancelled.")

@@ -119,3 +119,13 @@ def test_a_job_cannot_be_moved_to_the_other_node_itself(slurm, deck, login1):
     login1.run("true", hold=True)
     with pytest.raises(UserError, match="would run on login1"):
         deck.edit("login1:1", target="local", gpus=0)
+
+
+def test_a_job_is_tagged_and_found_from_another_node(slurm, deck, login1):
+    login1.run(["true", "--lr", "1e-5"], hold=True)
+    login1.run(["true", "--lr", "1e-3"], hold=True)
+    gpudeck("tag", "--where", "lr<1e-4", "--add", "low")
+    deck.note("login1:1", "from afar")
+    assert [(row.tags, row.note) for row in login1.rows()] == [(("low",), "from afar"), ((), None)]
+    assert [job["id"] for job in gpudeck_json("ls", "--tag", "low")] == [1]
+    assert [row.ref for row in deck.chosen(tag="low")] == ["login1:1"]

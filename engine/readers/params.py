@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpudeck.common.scalars import COMMIT, NAME_KEY
+from gpudeck.common.secrets import is_secret_variable
 
 _NAME = r"[A-Za-z_][\w./@-]*"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -54,7 +55,11 @@ def command_params(argv: Sequence[str]) -> dict[str, Any]:
 
 def variable_params(variables: Mapping[str, str]) -> dict[str, Any]:
     """Return the variables that were set for a job, typed, as scripts often read settings there."""
-    return {name: _typed(text, name.lower()) for name, text in variables.items()}
+    return {
+        name: _typed(text, name.lower())
+        for name, text in variables.items()
+        if not is_secret_variable(name, text)
+    }
 
 
 def _words(argv: Sequence[str]) -> Sequence[str]:

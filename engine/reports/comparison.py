@@ -63,7 +63,7 @@ def compare(
 
 
 def _row(job: Job, now: float) -> Row:
-    """Make a job's row, with all of its parameters and no other job's scores."""
+    """Make a job's row, with no other job's scores. Where a run writes is no parameter."""
     spans = [max(0.0, (a.ended_at or now) - a.started_at) for a in job.attempts]
     evaluates = job.kind == "eval"
     return Row(
@@ -73,7 +73,7 @@ def _row(job: Job, now: float) -> Row:
         group=job.group,
         kind=job.kind,
         state=job.state,
-        params=job.params,
+        params={key: v for key, v in job.params.items() if not _is_in_output(v, job)},
         # An evaluation's loss is on other data, so it must not rank among those of training.
         best=None if evaluates and "select" not in job.options else job.best,
         metrics={} if evaluates else job.metrics,
@@ -94,28 +94,25 @@ def _joined(*notes: str | None) -> str | None:
 
 
 def _differing(rows: Iterable[Row]) -> set[tuple[str, str]]:
-    """Find the kinds of job and their parameters that vary. Where a run writes is no parameter."""
+    """Find the kinds of job and their parameters that vary."""
     counts, alike = Counter[str](), Counter[tuple[str, str]]()
     first: dict[tuple[str, str], str] = {}
     for row in rows:
         counts[row.kind] += 1
         for key, value in row.params.items():
-            if not _is_within(value, row.output):
-                shown = repr(value)
-                if first.setdefault((row.kind, key), shown) == shown:
-                    alike[row.kind, key] += 1
+            shown = repr(value)
+            if first.setdefault((row.kind, key), shown) == shown:
+                alike[row.kind, key] += 1
     return {(kind, key) for (kind, key), count in alike.items() if count < counts[kind]}
 
 
-def _is_within(value: object, output: str | None) -> bool:
+def _is_in_output(value: object, job: Job) -> bool:
     """Return whether a value is a job's output or a path in it, given in full or relative."""
-    if not output or not isinstance(value, str):
+    if not job.output or not isinstance(value, str):
         return False
-    path = os.path.normpath(value)
-    if os.path.isabs(path):
-        return f"{path}/".startswith(f"{output}/")
-    parts = path.split("/")
-    return any(output.endswith("/" + "/".join(parts[:n])) for n in range(1, len(parts) + 1))
+    if not os.path.isabs(value) and f"{job.cwd}/".startswith(f"{job.output}/"):
+        return False  # any word would be a path in it
+    return f"{os.path.normpath(os.path.join(job.cwd, value))}/".startswith(f"{job.output}/")
 
 
 def _measure(row: Row, select: Select | None) -> _Measure | None:

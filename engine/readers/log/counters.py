@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.readers.log.training_bar import TrainingBar
-from gpudeck.engine.readers.metrics.names import is_held_out
+from gpudeck.engine.readers.metrics.names import is_held_out, is_training_loss
 from gpudeck.engine.readers.metrics.records import Reading
 from gpudeck.engine.readers.progress.position import Position
 
@@ -32,6 +32,8 @@ class Counters:
         moved = self.lines.advance(reading, now)
         if moved:
             self.lines_since_bar += 1
+            if self.lines_since_bar > 1:
+                self.bars.heading(None)
         return moved
 
     def leading(self) -> Position:
@@ -76,6 +78,8 @@ class Counters:
         epoch, epochs = int(reading.epoch or 0), self.epochs
         if not ended:
             self.bars.heading(reading)
+        elif any(map(is_training_loss, reading.metrics)):
+            self.bars.heading(None)
         first_epoch = epochs.first_epoch
         is_new = epoch != epochs.epoch
         self.lines.advance(reading, now)

@@ -25,6 +25,7 @@ _ITEM = re.compile(
     rf"""(?:['"]([^'"]{{0,40}})['"]|{WRAPPER}({FLOAT})(?=[,}})\]]))""",
     re.IGNORECASE,
 )
+_PATH = re.compile(r"""['"]: *['"][\w:.~]{0,20}/[\w/.]""")
 _BEST = re.compile(r"\bbest\b")
 
 
@@ -44,10 +45,15 @@ def read_dict(line: Line) -> Report | None:
     names = tuple(reading.metrics)
     placed = reading.step is not None or reading.epoch is not None
     is_report, loss, held_out = _judge(names, placed, reading.step is not None)
-    if not is_report:
+    # With no score, and paths or the like among its values, it records something else.
+    if not is_report or (not _has_a_measure(reading) and _PATH.search(text)):
         return None
     family = "dict", loss, held_out
     return Report(reading, line, family, loss, Counts.STEP, held_out, settled=True)
+
+
+def _has_a_measure(reading: Reading) -> bool:
+    return reading.total is not None or any(map(is_score, reading.metrics))
 
 
 def is_from_trainer(metrics: Mapping[str, float]) -> bool:

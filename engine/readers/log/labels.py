@@ -36,7 +36,7 @@ _COUNTERS = {
 }
 _OVERALL = frozenset(("global", "total", "num"))
 _BESIDE_A_COUNTER = _OVERALL | frozenset(
-    "train training trainer cur curr current mini time n id idx index no number count "  # noqa: SIM905
+    "train training trainer cur curr current mini n id idx index no number count "  # noqa: SIM905
     "val valid eval test".split()
 )
 _NO_COUNTER_AFTER = frozenset(
@@ -113,7 +113,7 @@ def counted_by(phrase: list[str]) -> Counts:
         phrase = phrase[:-1]
     if not phrase or not _NO_COUNTER_AFTER.isdisjoint(phrase[-2:-1]):
         return Counts.UNKNOWN
-    parts = re.findall(r"[^\W_]+", phrase[-1])
+    parts = re.findall(r"[^\W_]+", phrase[-1].removeprefix("time/"))
     own = [part for part in parts if part not in _BESIDE_A_COUNTER]
     counts = _COUNTERS.get(own[0], Counts.UNKNOWN) if len(own) == 1 else Counts.UNKNOWN
     if counts == Counts.EPOCH:

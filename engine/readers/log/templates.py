@@ -43,6 +43,8 @@ _ELSEWHERE = re.compile(
 _OF = re.compile(r"k?[\])]? *\(?(?:/|of|out of) *[\[(]? *")
 _MEAN = re.compile(r"%? *\( *(?:avg[:=]? *)?")
 _UNIT = re.compile(r" ?(?:%|[mnu]?s\b|secs?\b|seconds|min\b|minutes|hours|[kmg]i?b\b|it/s|s/it)")
+_TIME_UNIT = re.compile(r" ?\(?(?:m?s|secs?|seconds|m|mins?|minutes|h|hours)\b")
+_MAY_BE_TIMES = frozenset(("cost", "total", "overall"))
 _GLUED = re.compile(r"(?!(?:ms|s|sec|[gm]i?b|g|db|epoch|step|iter)\b)[a-z_]|\.[a-z]{2}|/[a-z]")
 _ORDINAL = re.compile(r"^ ?(?:th|st|nd|rd)\b")
 _SUFFIX = re.compile(r"(?: ?(?:th|st|nd|rd)\b)? ?([a-z]+(?: [a-z]+)?)(?:$|[,:;.|()\]]| [^\s:=])")
@@ -233,8 +235,11 @@ class Template:
         if not words(name) or words(name)[-1] in _NEVER_METRICS:
             return
         self._measured |= not whole
-        if name in ("step", "epoch"):  # as in `Step: 76ms`
-            name = f"{name} time"
+        timed = _TIME_UNIT.match(self._wording[slot + 1])
+        if name in ("step", "epoch") or (timed and words(name)[-1] in _MAY_BE_TIMES):
+            name = f"{name} time"  # as in `Step: 76ms` and `cost 3.2 s`
+        elif whole and name == "total":
+            name = "total count"
         both = re.fullmatch(r"(?:(\w+) ?\(?)?(train\w*)/(val\w*|test|dev)\)?(?:[ _](\w+))?", name)
         if both and second is not None and (kind := both[1] or both[4]):
             self.measures += [Measure(slot, f"train {kind}"), Measure(second, f"{both[3]} {kind}")]

@@ -90,8 +90,11 @@ class TrainingBar:
             self._side_totals.append(bar.total)
         return EVALUATING if self.confirmed or (nested and self.by_trainer) else None
 
-    def heading(self, reading: Reading) -> None:
-        """Take a line such as `Epoch 3/10`, which names the epoch of the next bar."""
+    def heading(self, reading: Reading | None) -> None:
+        """Take a line such as `Epoch 3/10`, which names the epoch of the next bar.
+
+        None says that the epoch has gone by with no bar.
+        """
         self._heading = reading
 
     def saw_loss(self, now: float, *, redrawn: bool) -> None:

@@ -34,7 +34,7 @@ _PLAIN = frozenset(
 )
 _WHOLE = frozenset(("total", "tot", "overall", "all", "sum"))
 _OTHER_WORDS_FOR_LOSS = frozenset(
-    ("cost", "total", "nll", "ce", "xent", "crossentropy", "objective", "l")
+    ("cost", "total", "overall", "nll", "ce", "xent", "crossentropy", "objective", "l")
 )
 _OWN_SECTION = re.compile(r"^(?:train|loss)|/loss$")  # unlike `actor/pg_loss`
 # `valloss` is two words.

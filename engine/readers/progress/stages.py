@@ -26,7 +26,11 @@ _LABELS = [
             r"|\bcach|\bscann|\bextract|\bformatt|\bpacking|\bresolving|\bcaptur|\bfinding"
             r"|\bcompiling",
         ),
-        (EVALUATING, r"(?<![a-z])(?:eval|val(?:id[a-z]*)?\b|test|predict|sanity|infer)"),
+        (
+            EVALUATING,
+            r"(?<![a-z])(?:eval|val(?:id[a-z]*)?\b|test|predict|sanity|infer|sampl(?:ing|er)\b"
+            r"|generating)",
+        ),
         (TRAIN, r"train|\bepochs?|\bsteps?\b|\biter|\bbatch|\bfit|\bfine-?tun|\bloss\b|\bep\b"),
     )
 ]

@@ -82,6 +82,12 @@ SHAPES = {
         training("I0101 12:00:00.1 77 solver.cpp:228] Iteration {g}, loss = {l}"),
         *(120, None, None),
     ),
+    "a cost that is a time": (training("step {g} cost 3.5 s\nloss {l}"), 120, None, None),
+    "a bar after the last epoch": (
+        training("Batch {s} of 40.", "Average training loss: {l}", "== Epoch {e} / 3 ==")
+        + "100%|#| 900/900 [00:13<00:00, 75.72it/s]\n",
+        *(40, 40, None),
+    ),
     "a logger's name": (training("", "INFO:root:Epoch: {e} loss: {l}"), 3, None, None),
     "a total among the parts": (
         training("iter: {g} loss_box: 0.1 total_loss: {l} loss_cls: 0.2", start="MAX_ITER: 500"),
@@ -172,6 +178,8 @@ def test_the_loss_of_an_evaluations_last_batch_is_not_its_result(tmp_path):
     ("text", "names"),
     [
         ("step 1 | loss train: 1.6, val: n/a | iter time: 8.5 ms", {"loss", "iter time"}),
+        ("step 1 loss 0.5\n{'step': 1, 'directory': '/a/b', 'start_time': 1.5}", {"loss"}),
+        ("1epoch:train:1-10batch: iter_time=0.006, loss=0.5", {"loss", "iter_time"}),
         ("(trainer:453) INFO: step 1 loss=0.5", {"loss"}),
         ("a.b:after_iter:260 - step 1 loss=0.5 batch_size=8", {"loss"}),
         ("SCORE_THRESH_TEST: 0.001\nstep 1 loss 0.5 saved to run_3/ckpt 7.pt", {"loss"}),

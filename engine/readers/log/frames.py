@@ -11,7 +11,7 @@ from gpudeck.engine.readers.tail import TextTail
 LONGEST = 16 << 10  # of a longer frame, only the start is read
 _FRAME = re.compile(rb"[^\r\n]+")
 _SKIM_SPEEDUP = 512  # bytes searched for a word in the time that parsing one takes
-_FRAME_COST = 80  # bytes parsed in the time that a frame takes, however short
+_FRAME_COST = 48  # bytes parsed in the time that a frame takes, however short
 _SKIMMED_PER_BLOCK = 4
 _RETURN = ord("\r")
 

@@ -65,6 +65,7 @@ class Lines:
 
     def __init__(self) -> None:
         self.watching = False  # the last line holds something that may prove to be a report
+        self.followed = 0  # lines so far
         self.analysed = 0  # templates so far, each of which costs as much as many lines
         self._kinds: dict[str, _Kind] = {}
         self._families: dict[Hashable, Family] = {}
@@ -84,7 +85,7 @@ class Lines:
             return self._read_each(template.recurs, line, lowered, training)
         if not template.counters and not template.scored:
             return []
-        self.watching = True
+        self.watching, self.followed = True, self.followed + 1
         had_step = family.roles.step is not None
         family.see([_count(counter, numbers) for counter in template.counters])
         if kind.believed and had_step:

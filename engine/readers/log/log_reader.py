@@ -40,6 +40,8 @@ _READ_IN_A_FLOOD = (b"oss", b"val")  # of a flood, the lines that hold these are
 _LONGEST_FOR_PATTERNS = 2000
 _NOTHING = Routine()
 _FIGURES = ("STEP", "TOTAL", "EPOCH", "TOTAL_EPOCHS")  # as in a `Reading`
+_FOLLOWING_COST = 40  # bytes parsed in the time that following a line's slots takes
+_USUAL_TEMPLATES = 200
 _TEMPLATE_COST = 1000  # bytes parsed in the time that a new template takes
 
 
@@ -82,14 +84,16 @@ class LogReader:
         frames, self._now = self._frames, now
         if frames is None:
             return 0
-        frames.spent, analysed = 0, self._lines.analysed
+        frames.spent, analysed, followed = 0, self._lines.analysed, self._lines.followed
         new = frames.read(limit, (*_READ_IN_A_FLOOD, b"Error") if final else _READ_IN_A_FLOOD)
         if self._repeats:
             self._take_unless_stale(new, self._repeats)
         else:
             for frame in new:
                 self._take(frame)
-        frames.spent += (self._lines.analysed - analysed) * _TEMPLATE_COST
+        frames.spent += (self._lines.followed - followed) * _FOLLOWING_COST
+        if analysed > _USUAL_TEMPLATES:  # its wording keeps changing
+            frames.spent += (self._lines.analysed - analysed) * _TEMPLATE_COST
         last = frames.unfinished
         if last and (final or (frames.spent and _is_whole_bar(last.data))):
             self._take(last)

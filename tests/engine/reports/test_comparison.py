@@ -9,7 +9,7 @@ def test_a_report_has_short_flags_and_variables_but_no_output_or_secret(deck, tm
         )
         for size, name in (("2", "small"), ("4", "large"))
     ]
-    deck.wait(*jobs)
+    deck.wait(jobs)
     assert [row.params for row in deck.report()] == [
         {"b": 2, "model": "small", "WD": 0.2},
         {"b": 4, "model": "large", "WD": 0.4},

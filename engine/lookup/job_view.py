@@ -143,7 +143,8 @@ def params_of(spec: Spec, command: Sequence[str]) -> dict[str, Any]:
     from gpudeck.engine.readers.params import command_params, variable_params
 
     own = command_params(command) if spec.backend is None and command else {}
-    if variables := spec.options.variables():
+    # A sweep or an experiment file names its own parameters.
+    if not (spec.params or spec.key) and (variables := spec.options.variables()):
         own |= variable_params(masked_variables(variables))
     return {**own, **spec.params}
 

@@ -1,4 +1,4 @@
-"""Sizes and durations, as people type and read them."""
+"""Sizes, durations and means, as people type and read them."""
 
 import math
 import re
@@ -64,3 +64,18 @@ def format_duration(seconds: float) -> str:
 def plural(count: int, noun: str) -> str:
     """Write a count with its noun, like `1 GPU` or `2 GPUs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_spread(mean: float, std: float | None) -> str:
+    """Write a mean and its deviation to the same place, like `0.912 ± 0.034`."""
+    if std is None or not math.isfinite(mean + std):
+        return f"{mean:.4g}"
+    if std == 0:
+        return f"{mean:.4g} ± 0"
+    size = max(abs(mean), std)
+    if not 1e-3 <= size < 1e6:
+        return f"{mean:.2e} ± {std:.1e}"
+    power = math.floor(math.log10(size))
+    places = max(0, 2 - power if power < 0 else 3 - power)  # alike for most of a column
+    places = max(places, min(places + 3, -math.floor(math.log10(std))))
+    return f"{mean:.{places}f} ± {std:.{places}f}"

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import text
@@ -41,10 +41,13 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
     from gpudeck.engine.model.job import Job, JobRow, Preview
     from gpudeck.engine.model.log import JobLog
+    from gpudeck.engine.model.seed_report import Series
     from gpudeck.engine.model.stack import Stack
     from gpudeck.engine.model.usage import Usage
     from gpudeck.engine.readers.past.reading import PastRun
     from gpudeck.engine.reports.comparison import Report
+    from gpudeck.engine.reports.results import Results
+    from gpudeck.engine.reports.seeds import SeedReport
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.submission.intake import Intake
 
@@ -352,7 +355,11 @@ class Deck:
         """Do as `wait` does, and return only what a list shows."""
         return self._listing.wait(jobs, timeout)
 
-    def report(
+    @overload
+    def report(self, *jobs: Refs, over: None = None, **choices: Any) -> Report: ...
+    @overload
+    def report(self, *jobs: Refs, over: str, **choices: Any) -> SeedReport: ...
+    def report(  # type: ignore[misc]
         self,
         *jobs: Refs,
         state: str | Iterable[str] | None = None,
@@ -361,16 +368,51 @@ class Deck:
         where: Words = None,
         select: str | None = None,
         all: bool = False,
-    ) -> Report:
+        over: str | None = None,
+    ) -> Report | SeedReport:
         """Compare runs, and return a row for each, the best first.
 
         Jobs that a later `submit` replaced are left out, unless `all` or their ids are given.
+        With `over`, a row holds the means of the runs that differ in that parameter alone.
         """
-        from gpudeck.engine.reports.gathering import report
+        return self._results(jobs, state, group, Having.of(tag, where), all, over).table(select)
 
-        return report(
-            self._context, self._listing, jobs, state, group, select, all, Having.of(tag, where)
-        )
+    def curves(
+        self,
+        *jobs: Refs,
+        metric: Words = None,
+        over: str | None = None,
+        state: str | Iterable[str] | None = None,
+        group: str | None = None,
+        tag: Words = None,
+        where: Words = None,
+        all: bool = False,
+    ) -> list[Series]:
+        """Return the lines that `plot` would draw, for a figure of your own."""
+        return self._results(jobs, state, group, Having.of(tag, where), all, over).curves(metric)
+
+    def plot(
+        self,
+        *jobs: Refs,
+        output: StrPath,
+        metric: Words = None,
+        over: str | None = None,
+        log: bool = False,
+        title: str | None = None,
+        state: str | Iterable[str] | None = None,
+        group: str | None = None,
+        tag: Words = None,
+        where: Words = None,
+        all: bool = False,
+    ) -> list[Series]:
+        """Draw runs' curves, or with `over` their means, as PNG, SVG or PDF. Return the lines."""
+        results = self._results(jobs, state, group, Having.of(tag, where), all, over)
+        return results.plot(metric, output, log, title)
+
+    def _results(self, *choice: Any) -> Results:
+        from gpudeck.engine.reports.results import Results
+
+        return Results(self._context, self._listing, *choice)
 
     def digest(self, since: float | str = "12h") -> Digest:
         """Sum up what ended within this time, what was wasted, and what to request next time."""

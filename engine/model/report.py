@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 from gpudeck.engine.model.job import Peak
 from gpudeck.engine.model.run import Best
 
+RESULTS = ("best", "final", "score")  # the roles of the columns that hold metrics
+
 
 class Row(NamedTuple):
     """One run in a report."""
@@ -42,5 +44,6 @@ class Column(NamedTuple):
     """One column of a report, which reads its value from each row."""
 
     title: str
-    value: Callable[[Row], Any]  # None where a run has none
-    unit: Literal["param", "figure", "seconds", "bytes"] = "param"
+    value: Callable[[Any], Any]  # None where a row has none
+    unit: Literal["param", "figure", "spread", "seconds", "bytes"] = "param"
+    role: Literal["label", "param", "count", "best", "final", "score", "cost", "note"] = "label"

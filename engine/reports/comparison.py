@@ -23,9 +23,9 @@ _Measure = tuple[tuple[int, str], float]  # what a run is ranked with, and its c
 class Report(CompressedList[Row]):
     """A sequence of rows, one for each run, the best first."""
 
-    def columns(self, *, brief: bool) -> list[Column]:
+    def columns(self, *, brief: bool, metrics: Sequence[str] = ()) -> list[Column]:
         """Return all the columns, or with `brief` those that tell the runs apart."""
-        return columns(self, brief=brief)
+        return columns(self, brief=brief, metrics=metrics)
 
 
 def compare(
@@ -60,6 +60,11 @@ def compare(
         measures.append(_measure(row, select))
     rows.sort_by_index(_ranking(measures))
     return rows
+
+
+def rank_keys(rows: Sequence[Row], select: Select | None) -> Callable[[int], tuple[Any, ...]]:
+    """Return the key that ranks these rows by their indices. Its last part is a row's cost."""
+    return _ranking([_measure(row, select) for row in rows])
 
 
 def _row(job: Job, now: float) -> Row:

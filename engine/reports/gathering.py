@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from gpudeck.common.errors import suggest
@@ -23,6 +23,7 @@ from gpudeck.engine.readers.metrics.names import find_name
 from gpudeck.engine.reports.comparison import Report, compare
 from gpudeck.engine.reports.selected_best import best_by
 from gpudeck.engine.store.queries import Reader
+from gpudeck.engine.targets.job_source import FoundJob
 
 
 def report(
@@ -34,8 +35,12 @@ def report(
     select: str | None,
     replaced_too: bool,
     having: Having = ANYTHING,
+    seen: Callable[[FoundJob, Job], None] | None = None,
 ) -> Report:
-    """Compare the named jobs, without those that were replaced unless they are named by id."""
+    """Compare the named jobs, without those that were replaced unless they are named by id.
+
+    `seen` is shown each of them.
+    """
     store, named = context.store, flatten_refs(refs)
     gone = on_other_logins(context.folder, lambda reader: list(reader.successors()))
     replaced = {
@@ -58,6 +63,8 @@ def report(
                 if chosen and job.kind != "eval":
                     best = best_by(chosen, job, found)
                     job = job._replace(best=best or job.best)
+                if seen:
+                    seen(found, job)
                 yield job
 
     def scorers() -> Iterator[Job]:

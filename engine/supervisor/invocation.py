@@ -37,6 +37,7 @@ from gpudeck.engine.snapshots.frozen_code import FrozenCode
 from gpudeck.engine.snapshots.old_trees import old_trees
 from gpudeck.engine.snapshots.spare import SpareCopy
 from gpudeck.engine.snapshots.start_up import install_start_up
+from gpudeck.engine.supervisor.best_of_seeds import of_best_setting
 from gpudeck.engine.supervisor.script_streams import Streams
 from gpudeck.engine.supervisor.tracing import naming_code
 
@@ -162,7 +163,7 @@ def _make_output(path: str, umask: int) -> None:
 
 def _best_checkpoint(deck: DeckFolder, need: Dependency) -> str:
     """Return the best checkpoint of the best of these jobs, as their folders record it."""
-    candidates, saved_over = [], set()
+    candidates, saved_over, runs = [], set(), {}
     for job in need.jobs:
         parent = JobFolder(deck, job).read()
         parent = parent and replay(deck, parent)
@@ -171,6 +172,7 @@ def _best_checkpoint(deck: DeckFolder, need: Dependency) -> str:
             continue
         if result.summary.diagnosis:  # it diverged
             continue
+        runs[job] = parent
         best, path = _best_saved(result.summary), parent.spec.options.output
         if best and best.checkpoint and os.path.exists(best.checkpoint):
             path = best.checkpoint
@@ -181,6 +183,9 @@ def _best_checkpoint(deck: DeckFolder, need: Dependency) -> str:
             candidates.append((True, 0.0, job, path))
         else:
             candidates.append((False, -value if best.mode == "max" else value, job, path))
+    if costs := {job: cost for unranked, cost, job, _ in candidates if not unranked}:
+        kept = of_best_setting(deck, runs, costs)
+        candidates = [each for each in candidates if each[2] in kept]
     unranked, _, job, path = min(candidates, default=(True, 0.0, 0, None))
     if path is None:
         raise UserError(f"{need.placeholder} has no result to point to.", cause="missing_file")

@@ -23,6 +23,7 @@ class Curve(NamedTuple):
     points: list[Point]  # finite; of a long run, the lowest and highest of each stretch
     means: list[Point]  # the mean of each stretch, which is what smoothing starts from
     last: float  # which may be NaN
+    edges: Sequence[list[Point]] = ()  # of a mean over seeds: one deviation below it, and above
 
 
 class Run(NamedTuple):
@@ -55,6 +56,28 @@ def _thinned(every: list[Point]) -> Curve:
         points += sorted({by_value[0], by_value[-1]})
         means.append((stretch[-1][0], sum(y / len(stretch) for _, y in stretch)))
     return Curve(points, means, every[-1][1])
+
+
+def mean_curves(runs: Sequence[Mapping[str, Curve]]) -> dict[str, Curve]:
+    """Average each metric over the runs that have it."""
+    from gpudeck.common.mean_curve import mean_curve
+
+    averaged = {}
+    for name in dict.fromkeys(name for curves in runs for name in curves):
+        each = [curves[name] for curves in runs if name in curves and curves[name].means]
+        if len(each) == 1:
+            averaged[name] = each[0]
+        elif each:
+            steps, means, stds = mean_curve([_as_columns(curve.means) for curve in each])
+            rows = [row for row in zip(steps, means, stds, strict=True) if math.isfinite(sum(row))]
+            points = [(step, mean) for step, mean, _ in rows]
+            edges = [[(step, mean + side * std) for step, mean, std in rows] for side in (-1, 1)]
+            averaged[name] = Curve(points, points, sum(c.last for c in each) / len(each), edges)
+    return averaged
+
+
+def _as_columns(points: Sequence[Point]) -> tuple[list[float], list[float]]:
+    return [step for step, _ in points], [value for _, value in points]
 
 
 def smoothed(points: Sequence[Point], weight: float) -> list[Point]:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
+from gpudeck.common.units import format_spread
 from gpudeck.engine.model.job import Job
+from gpudeck.engine.model.report import Column
+from gpudeck.engine.model.seed_report import SeedRow
 from gpudeck.widgets.drawing.text import UNKNOWN, Line, fit, format_metric, join, width_of
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.metrics.panel import run_mark
@@ -22,21 +25,32 @@ class DifferencesPanel(Panel):
         key("right", "differences.right", "Later columns", action="pan(1)"),
         key("left", "differences.left", "Earlier columns", action="pan(-1)"),
     ]
-    _jobs: Sequence[Job] = ()
+    _columns: Sequence[list[Line]] = ([],)
+    _notes: Sequence[Line] = ()
     _skipped = 0
     _cut = False
 
     def show(self, jobs: Sequence[Job]) -> None:
-        self._jobs = jobs
+        self._columns, self._notes = _columns(jobs), ()
+        self.redraw()
+
+    def show_settings(self, rows: Sequence[SeedRow], columns: Sequence[Column]) -> None:
+        """Show a row for the seeds of each setting, with what was left out of it below."""
+        self._columns = _setting_columns(rows, columns)
+        self._notes = [
+            [(f"{run_mark(place)[0]} {row.note}", "warning")]
+            for place, row in enumerate(rows)
+            if row.note
+        ]
         self.redraw()
 
     def content(self, width: int, height: int) -> list[Line]:
-        names, *others = _columns(self._jobs)
+        names, *others = self._columns
         self._skipped = max(0, min(self._skipped, len(others) - 1))
         columns = [names, *others[self._skipped :]]
-        sizes = [min(_WIDEST_COLUMN, max(map(width_of, column))) for column in columns]
+        sizes = [min(_WIDEST_COLUMN, max(map(width_of, column), default=0)) for column in columns]
         self._cut = sum(sizes) + 2 * (len(sizes) - 1) > width
-        return [join(map(fit, row, sizes)) for row in zip(*columns, strict=True)]
+        return [*(join(map(fit, row, sizes)) for row in zip(*columns, strict=True)), *self._notes]
 
     def footnote(self, width: int) -> Line:
         return [("← → for more columns", "muted")] if self._cut or self._skipped else []
@@ -61,6 +75,26 @@ def _columns(jobs: Sequence[Job]) -> list[list[Line]]:
         if len(set(map(repr, values))) > 1:
             columns.append((name, [[(_text(value), "secondary")] for value in values]))
     return [[[(title, "muted")], *cells] for title, cells in columns]
+
+
+def _setting_columns(rows: Sequence[SeedRow], columns: Sequence[Column]) -> list[list[Line]]:
+    def cell(column: Column, row: SeedRow) -> Line:
+        if column.unit == "spread" and (value := column.value(row)):
+            return [
+                (format_spread(value.mean, value.std) + f" (n={value.n})" * (value.n != row.n), "")
+            ]
+        return [(_text(column.value(row)), "secondary" if column.role == "param" else "")]
+
+    names: list[Line] = [
+        [(mark, f"{ink} bold"), (f" {row.name}", "")]
+        for row, (mark, ink) in zip(rows, map(run_mark, range(len(rows))), strict=True)
+    ]
+    roles = ("count", "best", "param", "score", "final")
+    shown = [column for role in roles for column in columns if column.role == role]
+    return [
+        [[("SETTING", "muted")], *names],
+        *([[(each.title, "muted")], *(cell(each, row) for row in rows)] for each in shown),
+    ]
 
 
 def _text(value: object) -> str:

@@ -63,6 +63,15 @@ class MetricsPanel(Panel):
         self.redraw()
 
     @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names of the metrics in view."""
+        return self._groups[self._place] if self._groups else ()
+
+    @property
+    def is_log(self) -> bool:
+        return self._log
+
+    @property
     def _place(self) -> int:
         return next((at for at, names in enumerate(self._groups) if self._wanted in names), 0)
 
@@ -100,6 +109,9 @@ class MetricsPanel(Panel):
                 if alone:
                     backdrop.append(Trace(points, "faint"))
                 points = smoothed(curve.means, self._smoothing)
+            for edge in curve.edges:
+                smooth = self._smoothing and len(edge) >= _FEWEST_TO_SMOOTH
+                backdrop.append(Trace(smoothed(edge, self._smoothing) if smooth else edge, "faint"))
             traces.append(Trace(points, ink, mark))
             legend.append([(f"{mark or '─'} {label} ", ink), (format_metric(curve.last), "")])
         for best in filter(None, (run.job.best for run in self._runs)):

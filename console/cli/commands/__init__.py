@@ -40,6 +40,7 @@ COMMAND_NAMES = (
     "inspect",
     "import",
     "report",
+    "plot",
     "daemon",
     "doctor",
     "completion",

@@ -285,8 +285,8 @@ class Dashboard(JobActionsScreen):
             self.app.tell("Mark two or more jobs with Space, or go to a sweep's heading.")
             return
         if len(refs) > MOST_RUNS:
-            self.app.tell(f"Comparing the first {MOST_RUNS} of {len(refs):,} jobs.")
-        await self.app.push_screen(MetricsScreen(refs[:MOST_RUNS]))
+            self.app.tell(f"Comparing the first {MOST_RUNS} of {len(refs):,} jobs, until averaged.")
+        await self.app.push_screen(MetricsScreen(refs))
 
     async def action_tile(self) -> None:
         from gpudeck.console.tui.screens.tiles import TilesScreen

@@ -9,6 +9,7 @@ from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
 from gpudeck.console.tui.screens.gpu_pane import GpuPane
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
+from gpudeck.console.tui.screens.metrics import MetricsScreen
 from gpudeck.console.tui.screens.tiles import TilesScreen
 from gpudeck.widgets.answers import AnswersPanel
 from gpudeck.widgets.gpus.panel import GpuPanel
@@ -27,7 +28,7 @@ TOPICS = {
     "GPUs": declared_by(GpuPanel, GpuPane),
     "Log": declared_by(LogView, LogPane),
     "Tiled logs": declared_by(TilesScreen),
-    "Metrics": declared_by(MetricsPanel, DifferencesPanel),
+    "Metrics": declared_by(MetricsPanel, DifferencesPanel, MetricsScreen),
     "Answers": declared_by(AnswersPanel),
     "Everywhere": declared_by(Panel, DeckScreen),
 }

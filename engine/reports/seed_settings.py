@@ -1,0 +1,125 @@
+"""Sorts runs into settings: those that differ in their seed alone, or in what follows from it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gpudeck.common.strict_json import read_number
+from gpudeck.common.words import as_word
+from gpudeck.engine.model.report import Row
+from gpudeck.engine.model.seeds import setting_of
+from gpudeck.engine.reports.run_facts import RunFacts
+
+COMMAND = "command"
+_TOKEN = re.compile(r"([A-Za-z]+|\d+(?:\.\d+)?)")
+_SEEDLIKE = re.compile("seed|random|rng", re.IGNORECASE)
+# Where a run writes and what it calls itself change nothing in its result.
+_ADDRESS = re.compile(
+    r"(.*[._])?((out|output|save|log|logging|work|results?|run)_?(dir|folder|path)"
+    r"|(run|exp|experiment|job)_?name|(master|main_process)_port)",
+    re.IGNORECASE,
+)
+_MAY_BE_ADDRESS = re.compile(r"(.*[._])?(o|out|output|save|log|name|tag)", re.IGNORECASE)
+
+_Shape = tuple[str, tuple[str, ...]]  # a parameter's name, and what stands between its tokens
+
+
+class Setting(NamedTuple):
+    """Holds the runs of one setting, and the parameters that tell it from the others."""
+
+    params: dict[str, Any]
+    runs: list[Row]
+
+
+def settings_of(rows: Sequence[Row], facts: Mapping[str, RunFacts]) -> list[Setting]:
+    """Group runs by all but their seed. With no seed in their facts, only equal runs share one."""
+    places = _places_of_the_seed(rows, facts)
+    found: dict[tuple[str, str], Setting] = {}
+    lesser = {COMMAND}  # shown only where nothing else tells two settings apart
+    for row in rows:
+        params = {}
+        for name, value in _params(row, facts[row.ref]):
+            parts = _TOKEN.split(as_word(value))
+            if at := places.get((name, tuple(parts[::2]))):
+                value = "".join("*" if index in at else part for index, part in enumerate(parts))
+                lesser.add(name)
+            params[name] = int(value) if isinstance(value, float) and value.is_integer() else value
+        key = row.kind, setting_of(params, None)
+        found.setdefault(key, Setting({**params, **_as_typed(row, params)}, [])).runs.append(row)
+    return _with_only_what_differs(list(found.values()), lesser)
+
+
+def _as_typed(row: Row, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the numbers as the run has them: 1.0 is the setting 1, but still shows as 1.0."""
+    return {name: value for name, value in row.params.items() if params.get(name) == value}
+
+
+def _params(row: Row, run: RunFacts) -> Iterator[tuple[str, Any]]:
+    for name, value in {COMMAND: run.command, **row.params}.items():
+        if name != run.seed_name and (name in run.swept or not _ADDRESS.fullmatch(name)):
+            yield name, value
+
+
+def _places_of_the_seed(
+    rows: Sequence[Row], facts: Mapping[str, RunFacts]
+) -> dict[_Shape, set[int]]:
+    """Find where values only repeat the seed, as in `--data-seed 3` or `--name fit-seed3`.
+
+    A token does so if it is the seed in every run, over at least two seeds.
+    """
+    places: dict[_Shape, set[int]] = {}
+    seeds = defaultdict[_Shape, set[str]](set)
+    for row in rows:
+        if (run := facts[row.ref]).seed_name is None:
+            continue
+        seed, number = as_word(run.seed), read_number(run.seed)
+        for name, value in _params(row, run):
+            parts = _TOKEN.split(text := as_word(value))
+            shape = name, tuple(parts[::2])
+            seeds[shape].add(seed)
+            candidates = places.get(shape, range(1, len(parts), 2))
+            places[shape] = {
+                at
+                for at in candidates
+                if (parts[at] == seed or (parts[at].isdecimal() and float(parts[at]) == number))
+                and _may_follow_the_seed(name, text, run)
+            }
+    return {shape: at for shape, at in places.items() if len(seeds[shape]) > 1}
+
+
+def _may_follow_the_seed(name: str, text: str, run: RunFacts) -> bool:
+    """Rule out a coincidence, such as a run of 1 layer with seed 1 and one of 2 with seed 2."""
+    if _SEEDLIKE.search(name) or _SEEDLIKE.search(text):
+        return True
+    if run.sweep and name not in run.swept and (run.swept or not text.isdecimal()):
+        return True
+    return not text.isdecimal() and bool(_MAY_BE_ADDRESS.fullmatch(name))
+
+
+def _with_only_what_differs(settings: list[Setting], lesser: set[str]) -> list[Setting]:
+    kinds = Counter(each.runs[0].kind for each in settings)
+    alike = Counter(
+        (each.runs[0].kind, name, repr(value))
+        for each in settings
+        for name, value in each.params.items()
+    )
+
+    def differing(each: Setting, hidden: set[str]) -> dict[str, Any]:
+        kind = each.runs[0].kind
+        return {
+            name: value
+            for name, value in each.params.items()
+            if name not in hidden and alike[kind, name, repr(value)] < kinds[kind]
+        }
+
+    def count(hidden: set[str]) -> int:
+        return len({(e.runs[0].kind, setting_of(differing(e, hidden), None)) for e in settings})
+
+    hidden: set[str] = set()
+    for name in sorted(lesser, key=lambda name: (name == COMMAND, name)):
+        if count(hidden | {name}) == len(settings):
+            hidden.add(name)
+    return [each._replace(params=differing(each, hidden)) for each in settings]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +72,14 @@ def _metric(rows: Sequence[Row], wanted: str) -> str:
 def _runs(rows: Sequence[Row], facts: SeenRuns) -> _Labelled:
     params = {run.ref: each.params for each in settings_of(rows, facts) for run in each.runs}
     runs = [row._replace(params=params[row.ref]) for row in rows if row.kind != "eval"]
+    swept = [set(facts[run.ref].swept) for run in runs]
+    if len({facts[run.ref].sweep for run in runs}) == 1 and all(swept):
+        # Within one sweep, its keys say it all, and other parameters are made from them.
+        keyed = [
+            run._replace(params=_only(run.params, keys))
+            for run, keys in zip(runs, swept, strict=True)
+        ]
+        runs = keyed if len({repr(run.params) for run in keyed}) == len(runs) else runs
     runs.sort(key=lambda run: (run.host or "", run.id))
     marks = [
         ", ".join(filter(None, [run.state != "done" and run.state, run.stale and "stale"]))
@@ -78,6 +87,10 @@ def _runs(rows: Sequence[Row], facts: SeenRuns) -> _Labelled:
     ]
     labels = _labels(runs, [f"#{run.ref}" for run in runs], marks)
     return [(label, [run.ref]) for label, run in zip(labels, runs, strict=True)]
+
+
+def _only(params: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name in names}
 
 
 def _settings(rows: Sequence[Row], facts: SeenRuns, warn: Warn) -> _Labelled:

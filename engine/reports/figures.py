@@ -34,7 +34,8 @@ _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "legend.fontsize": 8,
     "legend.title_fontsize": 8,
-    "legend.frameon": False,
+    "legend.edgecolor": "none",
+    "legend.framealpha": 0.9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -124,7 +125,7 @@ def _label_axes(axes: Axes, lines: Sequence[Series], log: bool) -> None:
 
     axes.set_xlabel("step")
     axes.set_ylabel(_plain(lines[0].metric), parse_math=False)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
     if max(line.steps[-1] for line in lines) >= 10_000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if log:

@@ -19,7 +19,7 @@ _SEEDLIKE = re.compile("seed|random|rng", re.IGNORECASE)
 # Where a run writes and what it calls itself change nothing in its result.
 _ADDRESS = re.compile(
     r"(.*[._])?((out|output|save|log|logging|work|results?|run)_?(dir|folder|path)"
-    r"|(run|exp|experiment|job)_?name|(master|main_process)_port)",
+    r"|(run|exp|experiment|job|wandb)_?name|(master|main_process)_port)",
     re.IGNORECASE,
 )
 _MAY_BE_ADDRESS = re.compile(r"(.*[._])?(o|out|output|save|log|name|tag)", re.IGNORECASE)

@@ -28,6 +28,8 @@ _TELLING_WORD = re.compile(
 )
 _MOST_TEMPLATES = 1000
 _LONGEST_RUN_ON = 15_000  # a longer line has been cut, and its last report with it
+_MOST_WORDING = 300_000  # characters, in all templates
+_PATIENCE = 50  # lines, after which a family that has shown nothing is probably noise
 _MOST_HELD = 3
 _MILLISECONDS_A_STEP = "elapsed time per iteration (ms)"  # Megatron's
 
@@ -67,6 +69,7 @@ class Lines:
         self.watching = False  # the last line holds something that may prove to be a report
         self.followed = 0  # lines so far
         self.analysed = 0  # templates so far, each of which costs as much as many lines
+        self._wording = 0
         self._kinds: dict[str, _Kind] = {}
         self._families: dict[Hashable, Family] = {}
 
@@ -94,6 +97,7 @@ class Lines:
         was_believed = kind.believed
         kind.believed = was_believed or _is_believed(kind, numbers, earlier, training)
         if not kind.believed:
+            self.watching = family.seen < _PATIENCE
             return []
         is_news = not was_believed or family.roles.step is not None
         return [_report(kind, *each) for each in (kind.held if is_news else kind.held[-1:])]
@@ -118,7 +122,8 @@ class Lines:
         if not _TELLING_WORD.search(lowered):
             return None
         self.analysed += 1
-        if len(self._kinds) >= _MOST_TEMPLATES:
+        self._wording += len(key)
+        if len(self._kinds) >= _MOST_TEMPLATES or self._wording > _MOST_WORDING:
             self._forget_strays()
         template = Template(wording, numbers)
         labels = tuple((c.label, c.counts, c.total is None, c.sure) for c in template.counters)
@@ -133,7 +138,11 @@ class Lines:
 
     def _forget_strays(self) -> None:
         kept = [item for item in self._kinds.items() if item[1].believed]
-        self._kinds = dict(kept[-_MOST_TEMPLATES // 2 :])
+        kept = kept[-_MOST_TEMPLATES // 2 :]
+        self._wording = sum(len(key) for key, _ in kept)
+        while self._wording > _MOST_WORDING // 2:
+            self._wording -= len(kept.pop(0)[0])
+        self._kinds = dict(kept)
         self._families = {kind.key: kind.family for kind in self._kinds.values()}
 
 

@@ -146,6 +146,7 @@ class LogReader:
             elif in_error or (routine and routine.step is not None and errors.pending):
                 routine = None
             busy = errors.unfinished or self._redraws.waiting or tables.gathering
+            busy = busy or loops.under_heading
             repeats.learn(frame, routine, calm=not busy)
 
     def _take(self, frame: Frame) -> Routine | None:
@@ -220,9 +221,14 @@ class LogReader:
         self._take_reading(reading, report)
         if not report.settled or not self._is_stale_soon(reading.metrics):
             return None
-        if self._loops.leads and reading.step is not None:
-            return Routine(reading.step, least_rise=reading.epoch is not None)
-        return _NOTHING if self._redraws.waiting and is_from_trainer(reading.metrics) else None
+        if reading.step is not None:
+            # Without a total, the length of each epoch must be seen.
+            return Routine(reading.step, least_rise=reading.epoch is not None and not reading.total)
+        if report.reading.step is not None or self._counters.leading().step is None:
+            return None
+        if is_from_trainer(reading.metrics):
+            return _NOTHING if self._redraws.waiting else None
+        return _NOTHING if reading.epoch is None and self._placement.has_a_step else None
 
     def _is_stale_soon(self, metrics: Mapping[str, float]) -> bool:
         """Return whether nothing is kept of these metrics but their latest values."""

@@ -66,7 +66,7 @@ class Loops:
 
     def __init__(self, counters: Counters) -> None:
         self.evaluating = False  # the last report was from an evaluation's own loop
-        self.leads = False  # the last report was the leader's
+        self._leads = False  # the last report was the leader's
         self._counters = counters
         self._leader: _Leader | None = None
         self._rank: str | None = None  # the one that is furthest
@@ -96,6 +96,11 @@ class Loops:
         return self._leader, self._owner
 
     @property
+    def under_heading(self) -> bool:
+        """Whether the next line may be an evaluation's, though it looks like the training's."""
+        return bool(self._split)
+
+    @property
     def has_loss(self) -> bool:
         return self._owner is not None
 
@@ -111,7 +116,7 @@ class Loops:
 
     def place(self, report: Report) -> Reading | None:
         """Return a report as the run's own, with no step if its step is not the run's."""
-        self.evaluating = self.leads = False
+        self.evaluating = self._leads = False
         reading = report.reading
         if not report.loss and self.has_loss and self._owner_name in reading.metrics:
             report = report._replace(loss=self._owner_name)  # it has gained other losses beside it
@@ -180,7 +185,7 @@ class Loops:
         if leader and report.family == leader.family:
             if total and lines.total and total != lines.total:
                 self._note_turns(total)
-            self._challenger, self.leads = None, True
+            self._challenger, self._leads = None, True
             return True
         self._streak = self._streak + 1 if self._challenger == report.family else 1
         self._challenger = report.family
@@ -200,7 +205,7 @@ class Loops:
                 return fits and alike and tells and (ahead >= 0 or not report.held_out)
         if leader and not fits:
             self._counters.restart_lines()
-        self._leader, self.leads = _Leader(report.family, strength, report.counts), True
+        self._leader, self._leads = _Leader(report.family, strength, report.counts), True
         self._challenger = None
         return True
 
@@ -261,8 +266,8 @@ class Loops:
             None not in (reading.epoch, self._owner_epoch) and reading.epoch != self._owner_epoch
         )
         takes = claim > self._owner_claim or (again and self._owner_lines < 2)
-        takes |= claim == self._owner_claim and (again or later or self.leads)
-        takes |= self.leads and again
+        takes |= claim == self._owner_claim and (again or later or self._leads)
+        takes |= self._leads and again
         takes |= reading.step is not None and name == self._owner_name
         if takes:
             self._owner_lines = int(report.family == self._former_owner)

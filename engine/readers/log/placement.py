@@ -25,6 +25,12 @@ class Placement:
         self._by_step = False  # some row had a step, so epochs cannot be the axis
         self._bar_rows = self._last_bar_row = 0
 
+    @property
+    def has_a_step(self) -> bool:
+        """Whether a line that names no step can be given one."""
+        counters = self._counters
+        return counters.current_step() is not None or counters.leading() is counters.epochs
+
     def add_all(self, step: int | None, reports: list[Printed]) -> None:
         """Record reports at a step."""
         for metrics, line in reports:

@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from gpudeck.engine.readers.log.frames import Frame
 
-# Digits, padding, and the bytes of the blocks that bars are drawn with.
-_VARYING = b"0123456789 #" + "█▏▎▍▌▋▊▉━╸─".encode()
+# Digits, signs, padding, and the bytes of the blocks that bars are drawn with.
+_VARYING = b"0123456789 #+-" + "█▏▎▍▌▋▊▉━╸─".encode()
 _DIGITS = re.compile(rb"\d+")
 _TQDM_COUNT = re.compile(rb"[^|]*\|[^|]*\| *(\d{1,18})/")
 _HELD_OUT = re.compile(rb"(?:val|test|dev)[\w/]*[=:] ?[^,\] ]+")
 _MOST_SHAPES = 2000
+_LONGEST_SHAPE = 4000
 _NEWEST = 8  # frames that are read together, as a bar's redraws belong with the lines between them
 
 
@@ -55,7 +56,7 @@ class Repeats:
         self._calm = calm
         key = frame.data.translate(None, _VARYING)
         known = self._shapes.get(key)
-        if routine is None:
+        if routine is None or len(key) > _LONGEST_SHAPE:
             self._shapes.pop(key, None)
             return
         counter = None

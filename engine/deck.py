@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.answer import Answer
     from gpudeck.engine.model.cluster import Cluster, Node
     from gpudeck.engine.model.digest import Digest
+    from gpudeck.engine.model.disk import DiskUse, Trim
     from gpudeck.engine.model.finding import Finding
     from gpudeck.engine.model.gpu import Gpu, GpuReport
     from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
@@ -340,6 +341,13 @@ class Deck:
 
         return job_stacks(self._listing.find.one(job), attempt)
 
+    def disk_use(self, *jobs: Refs, timeout: float | None = None) -> list[DiskUse]:
+        """Measure the outputs of the named jobs or all. After `timeout`, sizes are incomplete."""
+        from gpudeck.engine.lookup.disk_use import disk_use
+
+        timeout = api_values.optional("timeout", api_values.seconds, timeout)
+        return list(disk_use(self._listing.found(jobs), timeout))
+
     def secrets(self, job: Ref) -> Secrets:
         """Return what masks the job's tokens in text that you read yourself."""
         return self._listing.secrets(job)
@@ -602,6 +610,18 @@ class Deck:
     def collect_garbage(self, older_than: float, *, dry_run: bool = False) -> Freed:
         """Delete the logs and snapshots of jobs that ended this many seconds ago or more."""
         return self._actions.collect_garbage(older_than, dry_run)
+
+    def plan_trim(self, *jobs: Refs) -> list[Trim]:
+        """List the checkpoints of these runs, and say why each one stays that `trim` would keep."""
+        from gpudeck.engine.actions.trimming.trimmer import Trimmer
+
+        return Trimmer(self._context, self._listing).plan(jobs)
+
+    def trim(self, plan: Iterable[Trim]) -> list[Trim]:
+        """Delete the checkpoints that a plan lets go, unless they are needed or changed by now."""
+        from gpudeck.engine.actions.trimming.trimmer import Trimmer
+
+        return Trimmer(self._context, self._listing).carry_out(plan)
 
     def limit(self, gpus: int | None, group: str | None = None) -> None:
         """Cap how many GPUs the deck, or one group, holds at once. None lifts the cap."""

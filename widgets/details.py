@@ -31,9 +31,14 @@ class DetailsPanel(Panel):
     """Shows a job's details in titled sections."""
 
     details: Details | None = None
+    _disk = ""
 
     def show(self, details: Details) -> None:
         self.details = details
+        self.redraw()
+
+    def show_disk(self, size: str) -> None:
+        self._disk = size
         self.redraw()
 
     def caption(self) -> Line:
@@ -49,7 +54,7 @@ class DetailsPanel(Panel):
         sections: dict[str, Iterable[Field]] = {
             "Diagnosis": _diagnosis(job),
             "Warnings": ((warning_words([each]), each.text) for each in job.warnings),
-            "Job": _summary(job, now),
+            "Job": _summary(job, now, self._disk),
             "Depends on": _parents(job, parents),
             "Attempts": ((str(each.number), _attempt(each, now)) for each in job.attempts),
             "Metrics": _metrics(job),
@@ -68,10 +73,10 @@ def _diagnosis(job: Job) -> Iterator[Field]:
         yield "what to do", found.advice
 
 
-def _summary(job: Job, now: float) -> Iterator[Field]:
+def _summary(job: Job, now: float, disk: str) -> Iterator[Field]:
     request, progress = job.request, job.progress
     yield "reason", None if job.diagnosis else job.reason
-    yield "command", job.command_line
+    yield from (("tags", ", ".join(job.tags)), ("note", job.note), ("command", job.command_line))
     if progress:
         eta = progress.eta and not job.ended and f"{format_duration(progress.eta)} to go"
         yield "progress", _listed(steps(progress), progress.stage, eta)
@@ -106,7 +111,7 @@ def _summary(job: Job, now: float) -> Iterator[Field]:
     )
     yield "usage", _listed(*job.usage.phrases())
     yield "submitted", format_clock(job.submitted_at, now)
-    yield from (("folder", job.cwd), ("output", job.output), ("log", job.log))
+    yield from (("folder", job.cwd), ("output", job.output), ("disk", disk), ("log", job.log))
 
 
 def _parents(job: Job, parents: Sequence[JobRow]) -> Iterator[Field]:

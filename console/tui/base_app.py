@@ -30,6 +30,8 @@ class BaseApp(App[None]):
         self.keymap = dict(deck.settings.keys)
         self.monitor = Monitor(self, deck, title, self.listeners, self.tell)
         self.actions = ActionQueue(self, lambda error: self.tell(str(error), severity="error"))
+        # A queue of their own, so that a slow disk holds up no cancel.
+        self.deletions = ActionQueue(self, lambda error: self.tell(str(error), severity="error"))
         self.absence = Absence(deck, self.actions)
 
     def listeners(self) -> Sequence[Listener]:

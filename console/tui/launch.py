@@ -46,5 +46,6 @@ def run_console(deck: Deck, *, title: str | None = None, roam: bool = False) -> 
     finally:
         gc.enable()
     app.actions.finish(timeout=3)
+    app.deletions.finish(timeout=60)
     if app.return_code:
         raise SystemExit(app.return_code)

@@ -92,6 +92,10 @@ class Monitor:
         """Read the GPUs now."""
         self._machine_feed.poke()
 
+    def passing(self, where: str) -> frozenset[str]:
+        """Return the refs of the jobs that pass a test. It may be slow, so a feed calls it."""
+        return self._watch.passing(where)
+
     def overview(self) -> Overview:
         """Return what the top bar shows."""
         queue, memory = self.queue or QueueState(), self.memory

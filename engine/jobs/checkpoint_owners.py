@@ -13,6 +13,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -113,6 +114,7 @@ class CheckpointOwners:
             is_declared = own.claim_to_save(own.folder.file("events"), last, 0, 0)
             if named.modified >= since or is_declared:
                 self.wrote(named)
+        self._record_unrivalled(new)
         self._ledger.complete()
 
     def to_resume_from(self, earlier: RunSummary) -> str | None:
@@ -149,6 +151,34 @@ class CheckpointOwners:
         if last and is_own(_as_it_is(last)):
             return newest if newest and saved_at(newest) > saved_at(last) else last
         return newest
+
+    def saver(self, checkpoint: Checkpoint) -> AttemptRecord | None:
+        """Return the attempt of an ended job's present run that surely made this very save."""
+        for attempt, ledger in self._final_ledgers:
+            seen = ledger.saves.get(checkpoint.path)
+            is_listed = seen is not None and seen.modified == checkpoint.modified
+            if is_listed and self._with_rivals(checkpoint, ledger).is_own:
+                return attempt
+        return None
+
+    @cached_property
+    def _final_ledgers(self) -> list[tuple[AttemptRecord, CheckpointLedger]]:
+        attempts = self._record.attempts[self._record.first_attempt - 1 :]
+        return [(each, CheckpointLedger(self._job.attempt(each.number))) for each in attempts]
+
+    def _record_unrivalled(self, saves: Iterable[Checkpoint]) -> None:
+        """List the saves that came too quickly to be judged, if no job could have rivalled them."""
+        listed = {(save.path, save.modified) for save in self._ledger.saves.values()}
+        if not (saves := [each for each in saves if (each.path, each.modified) not in listed]):
+            return
+        folders = {folder for each in saves for folder in self._folders_of(each)[1:]}
+        first, last = min(each.modified for each in saves), max(each.modified for each in saves)
+        others = self._running_between(first, last)
+        rivals = [other for other in others if any(map(other.claims.may_write_to, folders))]
+        for path, _, modified in saves:
+            rivalled = any(other.ran_between(modified, modified) for other in rivals)
+            if not (rivalled or self._ledger.removed_rival_ran_at(modified)):
+                self._ledger.add(Save(path, modified, UNNAMED, None))
 
     def _furthest_step(self, checkpoints: Iterable[Checkpoint]) -> int | None:
         """Return a step that the job cannot have passed, if what it reported shows one."""
@@ -195,13 +225,18 @@ class CheckpointOwners:
         claims = [save.rival_claim, *self._rival_claims(checkpoint)]
         return save._replace(rival_claim=max((c for c in claims if c is not None), default=None))
 
-    def _rival_claims(self, checkpoint: Checkpoint) -> Iterator[int]:
-        """Yield the claim that each rival's log makes to a checkpoint."""
+    def _folders_of(self, checkpoint: Checkpoint) -> list[str]:
+        """List a checkpoint's path, and the folders above it as far as the output."""
         folders = [checkpoint.path, os.path.dirname(checkpoint.path)]
         while self._output and folders[-1].startswith(f"{self._output}/"):
             folders.append(os.path.dirname(folders[-1]))
         if checkpoint.path == self._output:
             folders.pop()
+        return folders
+
+    def _rival_claims(self, checkpoint: Checkpoint) -> Iterator[int]:
+        """Yield the claim that each rival's log makes to a checkpoint."""
+        folders = self._folders_of(checkpoint)
         for other in self._running_at(checkpoint.modified):
             writes_there = any(map(other.may_write_to, folders))
             if (claim := other.claim(checkpoint.path, writes_there=writes_there)) or writes_there:
@@ -209,11 +244,14 @@ class CheckpointOwners:
 
     def _running_at(self, moment: float) -> Iterator[PathClaims]:
         """Yield the attempts of other jobs that ran at that time."""
-        for key in timeline.attempts_since(self._deck, moment):
+        return (other.claims for other in self._running_between(moment, moment))
+
+    def _running_between(self, start: float, end: float) -> Iterator[_OtherAttempt]:
+        for key in timeline.attempts_since(self._deck, start):
             if key not in self._others:
                 self._others[key] = self._other_attempt(*key)
-            if (other := self._others[key]) and other.ran_between(moment, moment):
-                yield other.claims
+            if (other := self._others[key]) and other.ran_between(start, end):
+                yield other
 
     def _other_attempt(self, job: JobFolder, number: int) -> _OtherAttempt | None:
         if job == self._job or (record := job.read()) is None:

@@ -11,8 +11,10 @@ from gpudeck.engine import wake
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.lookup.job_view import live_row, remote_rows
+from gpudeck.engine.lookup.job_view import bare_row, live_row, remote_rows
+from gpudeck.engine.lookup.sieve import Sieve
 from gpudeck.engine.lookup.sources import FRESH, found_in, job_sources, looked_at
+from gpudeck.engine.model.having import Having
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
@@ -20,7 +22,7 @@ from gpudeck.engine.scheduling.forecast import ForecastJob, finish_time
 from gpudeck.engine.settings.config_file import last_settings
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
-from gpudeck.engine.targets.job_source import ANY_AGE
+from gpudeck.engine.targets.job_source import ANY_AGE, FoundJob
 from gpudeck.engine.targets.local.inventory import stored_inventory
 
 SLOW_INTERVAL = 3.0  # for other hosts, the daemon's health and the forecast
@@ -38,6 +40,8 @@ class QueueWatch:
         self._rows: dict[int, JobRow] = {}
         self._started: dict[int, JobRow] = {}  # as stored, without their live progress
         self._elsewhere: list[JobRow] = []
+        self._found_elsewhere: list[FoundJob] = []
+        self._sieve = Sieve(store)
         self._revision: int | None = None
         self._slow_at = 0.0
         self._looked: list[object] | None = None  # the version of each source
@@ -67,6 +71,12 @@ class QueueWatch:
             self._slow_at = time.monotonic() + SLOW_INTERVAL
             changed = self._poll_slow_sources(first) or changed
         return [*self._rows.values(), *self._elsewhere] if changed or first else None
+
+    def passing(self, where: str) -> frozenset[str]:
+        """Return the refs of the jobs that pass a test. One other thread than `poll`'s may call."""
+        having, ids = Having.of(None, where), self._store.read(Reader.ids)
+        ids, elsewhere = self._sieve.passing(having, ids, self._found_elsewhere)
+        return frozenset((*map(str, ids), *(bare_row(job).ref for job in elsewhere)))
 
     def _read_changes(self, store: Reader) -> bool:
         if (revision := store.revision) == self._revision:
@@ -99,6 +109,7 @@ class QueueWatch:
             self._store.read(self._forecast) if 0 < active <= FORECAST_LIMIT else None
         )
         jobs = [job for s in sources for job in found_in(s, s.records(ended_too=False))]
+        self._found_elsewhere = jobs
         known, self._elsewhere = self._elsewhere, remote_rows(jobs)
         return known != self._elsewhere
 

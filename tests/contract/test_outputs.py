@@ -176,6 +176,8 @@ def test_a_run_is_described_by_the_same_fields(deck, gpus, printed):
     printed({**fields("id attempt", int), **fields("log text", str)}, "logs 1")
     printed([JOB], "tag 1 --add paper")
     printed([JOB], "note 1 why")
+    printed([{**fields("ref name output", str), "bytes": int, "complete": bool}], "du")
+    printed([{**fields("ref name output", str), "checkpoints": list, "reason": None}], "trim 1")
     printed([REPORT_ROW], "report")
     printed([JOB], "import", job["log"])
     printed([JOB], "ls")

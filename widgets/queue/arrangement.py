@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.engine.model.arrays import array_of
+from gpudeck.engine.model.having import NAME, SIGN
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import ENDED, WAITING, State
 
 Fold = tuple[str | None, str | None]  # a group, and a sweep in it
+Answer = frozenset[str] | str  # the refs that pass a test, or why it cannot be made
 
+_FIELDS = ("state:", "group:", "tag:")
 _RANK = {"running": 0, "paused": 0, "queued": 1, "held": 2, "blocked": 3}
 
 
@@ -44,6 +48,20 @@ class View(NamedTuple):
     reverse: bool = False
     grouped: bool = True
     folded: frozenset[Fold] = frozenset()
+    answers: Mapping[str, Answer] = {}  # to those of its `tests` that have been made
+
+    @property
+    def terms(self) -> list[str]:
+        """The words of the filter, where `lr < 1` is one, and `and` after a test is none."""
+        text = re.sub(rf"(?<=\w)\s*({SIGN})\s*", r"\1", self.filter)
+        words = re.findall(rf"{NAME}(?:{SIGN})(?:'[^']*'|\"[^\"]*\")(?!\S)|\S+", text)
+        pairs = zip(["", *words], words, strict=False)
+        return [word for before, word in pairs if not (word == "and" and _is_test(before))]
+
+    @property
+    def tests(self) -> list[str]:
+        """The terms that test a parameter or a metric, which rows do not hold."""
+        return list(filter(_is_test, self.terms))
 
 
 class Heading(NamedTuple):
@@ -61,8 +79,8 @@ Entry = int | Heading  # a job is the index of its row
 def arrange(rows: Sequence[JobRow], view: View) -> list[Entry]:
     """Filter, sort and group the rows. A group or sweep stands where its first job would."""
     shown: Sequence[int] = range(len(rows))
-    for term in view.filter.casefold().split():
-        test = _filter_test(term)
+    for term in view.terms:
+        test = _where_test(term, view) if _is_test(term) else _filter_test(term.casefold())
         shown = [index for index in shown if test(rows[index])]
     order = ORDERS[view.order]
     shown = sorted(shown, key=lambda index: order(rows[index]), reverse=view.reverse)
@@ -116,15 +134,30 @@ def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool)
     return entries
 
 
+def _is_test(term: str) -> bool:
+    return bool(re.match(rf"{NAME}(?:{SIGN})", term)) and not term.startswith(_FIELDS)
+
+
+def _where_test(term: str, view: View) -> Callable[[JobRow], bool]:
+    """Return the test for a term like `lr<1e-4`. No job passes until the answer has come."""
+    answer = view.answers.get(term, frozenset())
+    if isinstance(answer, str):  # it may still be a part of a name
+        return _filter_test(term.casefold())
+    return lambda row: row.ref in answer
+
+
 def _filter_test(term: str) -> Callable[[JobRow], bool]:
     """Return the test for one word of a filter.
 
-    `state:` and `group:` take beginnings of names, with commas between alternatives.
+    `state:`, `group:` and `tag:` take beginnings of names, with commas between alternatives.
     """
     field, colon, wanted = term.partition(":")
+    starts = tuple(filter(None, wanted.split(","))) or ("",)
+    if colon and field == "tag":
+        return lambda row: any(tag.casefold().startswith(starts) for tag in row.tags)
     if colon and field in ("state", "group"):
-        starts = tuple(filter(None, wanted.split(","))) or ("",)
         return lambda row: (getattr(row, field) or "").casefold().startswith(starts)
     return lambda row: (
         term in f"#{row.ref} {row.name} {row.group or ''} {row.state} {row.reason or ''}".casefold()
+        or term in " ".join((*row.tags, row.note or "")).casefold()
     )

@@ -67,8 +67,19 @@ class Columns(NamedTuple):
         return self.line(*titles)
 
 
+def name_width(row: JobRow) -> int:
+    return len(row.name) + (len(_labels(row)) if row.tags or row.note else 0)
+
+
+def _labels(row: JobRow) -> str:
+    """Return what follows a job's name: its tags, and a mark if it has a note."""
+    return "".join(f" #{tag}" for tag in row.tags) + (" *" if row.note else "")
+
+
 def job_line(row: JobRow, columns: Columns, depth: int, now: float) -> Line:
     name: Line = [("  " * depth + row.name, "muted" if row.state == "cancelled" else "")]
+    if row.tags or row.note:
+        name.append((_labels(row), "secondary"))
     if row.priority:
         name = spread(name, [(f"{row.priority:+}", "accent")], columns.name)
     started = row.state in STARTED

@@ -26,7 +26,7 @@ from gpudeck.widgets.queue.arrangement import (
     folds_of,
     same_place,
 )
-from gpudeck.widgets.queue.columns import Columns, heading_line, job_line
+from gpudeck.widgets.queue.columns import Columns, heading_line, job_line, name_width
 
 _EMPTY: list[Line] = [
     [("No jobs yet", "bold")],
@@ -159,7 +159,7 @@ class QueuePanel(Panel):
         if self.top:
             self.top = self._cursor - height
         refs = [row.ref for row in rows if row.host] + [str(max([0] + [row.id for row in rows]))]
-        self._longest = (max(map(len, refs)), max([0] + [len(row.name) for row in rows]) + 4)
+        self._longest = (max(map(len, refs)), max([0] + [name_width(row) for row in rows]) + 4)
 
     def _roam(self) -> None:
         """Move a roaming cursor to a running job, unless it is on one that has started."""
@@ -172,7 +172,7 @@ class QueuePanel(Panel):
         if not self._rows:
             return centred(_EMPTY, width, height) if self._loaded else []
         if not self._entries:
-            return notice("No job matches the filter. Esc clears it.", width, height)
+            return notice(self._why_empty(), width, height)
         room = max(1, height - 1)
         self.top = max(min(self.top, self._cursor), self._cursor - room + 1)
         entries = self._entries[self.window(len(self._entries), room)]
@@ -186,6 +186,13 @@ class QueuePanel(Panel):
                 for place, entry in enumerate(entries, self.top)
             ),
         ]
+
+    def _why_empty(self) -> str:
+        answers = [self.view.answers.get(test) for test in self.view.tests]
+        if None in answers:
+            return "Testing the jobs…"
+        problem = next((answer for answer in answers if isinstance(answer, str)), None)
+        return f"{problem or 'No job matches the filter.'} Esc clears it."
 
     def _line(self, entry: Entry, columns: Columns, width: int, current: bool) -> Line:
         if isinstance(entry, Heading):

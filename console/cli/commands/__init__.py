@@ -36,6 +36,8 @@ COMMAND_NAMES = (
     "note",
     "limit",
     "gc",
+    "du",
+    "trim",
     "metrics",
     "inspect",
     "import",

@@ -27,8 +27,13 @@ def show(arguments: Arguments) -> int:
     if arguments.flags.get("json"):
         print_json(job.to_json())
     else:
-        print_lines(_lines(job, _scores(deck, job)))
+        print_lines(_lines(job, _scores(deck, job), _disk(deck, job)))
     return 0
+
+
+def _disk(deck: Deck, job: Job) -> str:
+    """Measure the job's output, for as long as anyone would wait."""
+    return "".join(use.size for use in deck.disk_use(job, timeout=0.5)) if job.managed else ""
 
 
 def _scores(deck: Deck, job: Job) -> str:
@@ -42,7 +47,7 @@ def _scores(deck: Deck, job: Job) -> str:
     )
 
 
-def _lines(job: Job, scores: str) -> Iterator[Line]:
+def _lines(job: Job, scores: str, disk: str) -> Iterator[Line]:
     yield "Job", f"#{job.ref} {job.name}" + (f", in group {job.group}" if job.group else "")
     state = f"{job.state}: {job.reason}" if job.reason else job.state
     yield "State", (state, STATE_STYLES.get(job.state))
@@ -57,6 +62,7 @@ def _lines(job: Job, scores: str) -> Iterator[Line]:
     yield "Command", job.command_line
     yield "Folder", job.cwd
     yield "Output", job.output
+    yield "Disk", disk
     shown = {k: v for k, v in job.options.items() if k not in ("name", "group", "cwd", "output")}
     yield "Options", "  ".join(f"{name}={option_text(name, v)}" for name, v in shown.items())
     yield "Queued", _clock(job.submitted_at)

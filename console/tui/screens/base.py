@@ -62,7 +62,7 @@ class DeckScreen(Screen[None], inherit_bindings=False):
         yield self._hint_bar
 
     def feed(
-        self, fetch: Callable[[], T | None], deliver: Callable[[T], object], interval: float
+        self, fetch: Callable[[], T | None], deliver: Callable[[T], object], interval: float | None
     ) -> Feed[T]:
         """Add a feed that runs for as long as the screen is mounted."""
         self._feeds.append(feed := Feed(self, fetch, deliver, interval))

@@ -25,6 +25,7 @@ from gpudeck.widgets.memory import MemoryPanel, MemoryReport
 from gpudeck.widgets.metrics.curves import Run
 from gpudeck.widgets.metrics.panel import MOST_RUNS, MetricsPanel
 from gpudeck.widgets.panel import Panel
+from gpudeck.widgets.queue.arrangement import Answer
 from gpudeck.widgets.queue.panel import QueuePanel
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ class Dashboard(JobActionsScreen):
         self._runs = CurveReader(self.app.deck)
         self._memory_feed = self.feed(self._fetch_memory, self._take_memory, 2.0)
         self._metrics_feed = self.feed(self._fetch_metrics, self.metrics.show, 5.0)
+        self._filter_feed = self.feed(self._test_jobs, self._take_answers, 3.0)
 
     def panels(self) -> ComposeResult:
         self._arrange(self.queue)
@@ -236,10 +238,26 @@ class Dashboard(JobActionsScreen):
         prompt = Prompt(
             "Filter: ",
             self.queue.view.filter,
-            example="text  state:failed  group:name",
-            change=lambda text: self.queue.adjust(filter=text.strip()),
+            example="text  state:failed  group:name  tag:name  lr<1e-4",
+            change=self._filter,
         )
         await self.app.push_screen(prompt)
+
+    def _filter(self, text: str) -> None:
+        self.queue.adjust(filter=text.strip())
+        self._filter_feed.poke()
+
+    def _test_jobs(self) -> dict[str, Answer] | None:
+        view, answers = self.queue.view, dict[str, Answer]()
+        for test in view.tests:
+            try:
+                answers[test] = self.app.monitor.passing(test)
+            except UserError as error:
+                answers[test] = str(error).removeprefix("--where ")
+        return None if answers == view.answers else answers
+
+    def _take_answers(self, answers: dict[str, Answer]) -> None:
+        self.queue.adjust(answers=answers)
 
     def action_copy(self) -> None:
         if self.focused is self.log_pane:

@@ -23,6 +23,7 @@ class DetailsScreen(JobActionsScreen):
         self._row = row
         self._panel = DetailsPanel("Details")
         self._feed = self.feed(self._fetch, self._panel.show, 2.0)
+        self.feed(self._measure, self._panel.show_disk, 60.0)
 
     def panels(self) -> ComposeResult:
         yield self._panel
@@ -40,6 +41,9 @@ class DetailsScreen(JobActionsScreen):
             self._row = row
             self._feed.poke()
             self.show_hints()
+
+    def _measure(self) -> str:
+        return "".join(use.size for use in self.app.deck.disk_use(self._row, timeout=10)[:1])
 
     def _fetch(self) -> Details:
         job, queue = self.app.deck.job(self._row.ref), self.app.monitor.queue

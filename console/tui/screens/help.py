@@ -7,6 +7,7 @@ from textual.app import ComposeResult
 from gpudeck.console.tui.logs.pane import LogPane
 from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
+from gpudeck.console.tui.screens.disk import TrimScreen
 from gpudeck.console.tui.screens.gpu_pane import GpuPane
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
 from gpudeck.console.tui.screens.metrics import MetricsScreen
@@ -30,6 +31,7 @@ TOPICS = {
     "Tiled logs": declared_by(TilesScreen),
     "Metrics": declared_by(MetricsPanel, DifferencesPanel, MetricsScreen),
     "Answers": declared_by(AnswersPanel),
+    "Deleting checkpoints": declared_by(TrimScreen),
     "Everywhere": declared_by(Panel, DeckScreen),
 }
 

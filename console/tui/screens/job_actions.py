@@ -50,6 +50,10 @@ class JobActionsScreen(DeckScreen):
         key("m", "job.metrics", "Plot the metrics", "metrics"),
         key("T", "job.stack", "Show the Python stacks"),
         key("o", "job.attach", "Open a shell where the job runs", "shell"),
+        key("#", "job.tag", "Add tags, or take them off"),
+        key("i", "job.note", "Write a note"),
+        key("B", "job.disk", "Show the disk that the output takes"),
+        key("C", "job.trim", "Delete all but the best and newest checkpoints; lists and asks"),
         key("+,=", "job.raise", "Raise the priority", action="shift_priority(1)"),
         key("-", "job.lower", "Lower the priority", action="shift_priority(-1)"),
         key("y", "job.copy", "Copy the command, or a log's lines in view"),
@@ -195,6 +199,49 @@ class JobActionsScreen(DeckScreen):
         if self.job:
             await self.app.push_screen(StacksScreen(self.job))
 
+    async def action_tag(self) -> None:
+        from gpudeck.console.tui.screens.prompt import Prompt
+
+        def tag(text: str) -> None:
+            words = text.replace(",", " ").split()
+            add = [word.removeprefix("+").removeprefix("#") for word in words if word[0] != "-"]
+            remove = [word[1:].removeprefix("#") for word in words if word[0] == "-"]
+            if words:
+                self._apply(
+                    partial(self.app.deck.tag, add=add, remove=remove), jobs, "Set the tags of"
+                )
+
+        if jobs := list(self.chosen):
+            example = "paper adds a tag, and -draft takes one off"
+            await self.app.push_screen(Prompt(f"Tag {_short(jobs)}: ", example=example, accept=tag))
+
+    async def action_note(self) -> None:
+        from gpudeck.console.tui.screens.prompt import Prompt
+
+        def note(text: str) -> None:
+            if text != old:
+                done = "Wrote the note of" if text.strip() else "Cleared the note of"
+                self._apply(lambda *rows: self.app.deck.note(rows, text), jobs, done)
+
+        if not (jobs := list(self.chosen)):
+            return
+        notes = {job.note or "" for job in jobs}
+        old, example = ("", "this replaces their notes") if len(notes) > 1 else (min(notes), "")
+        label = f"Note on {_short(jobs)}: "
+        await self.app.push_screen(Prompt(label, old, example=example, accept=note, select=False))
+
+    async def action_disk(self) -> None:
+        from gpudeck.console.tui.screens.disk import DiskScreen
+
+        if self.chosen:
+            await self.app.push_screen(DiskScreen(self.chosen))
+
+    async def action_trim(self) -> None:
+        from gpudeck.console.tui.screens.disk import TrimScreen
+
+        if self.chosen:
+            await self.app.push_screen(TrimScreen(self.chosen))
+
     def commands(self) -> Iterator[Choice]:
         yield from super().commands()
         yield Choice("Set the priority", partial(self._ask, "Priority", self._set_priority))
@@ -229,6 +276,10 @@ class JobActionsScreen(DeckScreen):
         gpus = None if text.lower() == "none" else integer(text)
         said = "Lifted the limit." if gpus is None else f"Limited to {plural(gpus, 'GPU')}."
         self.app.actions.run(partial(self.app.deck.limit, gpus), lambda _: self.app.tell(said))
+
+
+def _short(jobs: Sequence[JobRow]) -> str:
+    return f"#{jobs[0].ref}" if len(jobs) == 1 else plural(len(jobs), "job")
 
 
 def _named(jobs: Sequence[JobRow]) -> str:

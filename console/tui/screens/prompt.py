@@ -39,11 +39,12 @@ class Prompt(ModalScreen[None]):
         example: str = "",
         change: Listener = lambda _: None,
         accept: Listener = lambda _: None,
+        select: bool = True,  # the text, so that typing replaces it
     ) -> None:
         super().__init__()
         self.styles.background = "transparent"
         self._label = Label(label, markup=False)
-        self._input = Field(text, example)
+        self._input = Field(text, example, select_on_focus=select)
         self._change, self._accept = change, accept
 
     def compose(self) -> ComposeResult:

@@ -156,9 +156,9 @@ class JobFinder:
         choices = [[ref] for ref in globs] if jobs else [[]]
         found = (job for refs in choices for job in on_other_logins(deck, partial(pick, refs=refs)))
         jobs_there = [job for job in found if only.matches(job.record)]
-        return (
-            self._sieve.passing(having, (), jobs_there)[1] if having and jobs_there else jobs_there
-        )
+        if having and jobs_there:
+            return self._sieve.passing(having, (), jobs_there, quiet=True)[1]
+        return jobs_there
 
     def _named_elsewhere(self, ref: JobRef) -> list[FoundJob]:
         """Return the cluster jobs of other login nodes for a name that no job here has."""

@@ -40,7 +40,12 @@ class Sieve:
         self._known: dict[_Field, dict[int, tuple[int, Any]]] = {}  # with each job's revision
 
     def passing(
-        self, having: Having, ids: Sequence[int], elsewhere: Sequence[FoundJob]
+        self,
+        having: Having,
+        ids: Sequence[int],
+        elsewhere: Sequence[FoundJob],
+        *,
+        quiet: bool = False,
     ) -> tuple[list[int], list[FoundJob]]:
         """Return those that pass, of these jobs of this deck and of other sources."""
         fields = [self._field_of(condition, elsewhere) for condition in having.conditions]
@@ -51,7 +56,7 @@ class Sieve:
         for condition, field in zip(having.conditions, fields, strict=True):
             here = [(job, v) for job, v in self._values(field, ids) if v is not _ABSENT]
             there = [(job, v) for job in elsewhere if (v := _value(field, job)) is not _ABSENT]
-            if (ids or elsewhere) and not (here or there):
+            if (ids or elsewhere) and not (here or there or quiet):
                 self._warn(f"None of these jobs has the {_KINDS[field.kind]} '{field.name}'.")
             ids = [job for job, value in here if condition.holds_for(value)]
             elsewhere = [job for job, value in there if condition.holds_for(value)]

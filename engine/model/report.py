@@ -30,6 +30,8 @@ class Row(NamedTuple):
     note: str | None = None  # why a run that is done is not like the others
     code: str | None = None  # equal for runs of the same scripts and modules
     stale: str | None = None  # what has changed since it gave its result
+    tags: tuple[str, ...] = ()
+    job_note: str | None = None  # the user's own
 
     @property
     def ref(self) -> str:

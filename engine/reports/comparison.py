@@ -91,6 +91,8 @@ def _row(job: Job, now: float) -> Row:
         note=_joined(job.reason if job.state == "done" else None, stale_words(job.stale)),
         code=job.code,
         stale=job.stale,
+        tags=job.tags,
+        job_note=job.note,
     )
 
 

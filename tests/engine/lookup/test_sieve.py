@@ -61,6 +61,7 @@ def test_tags_and_notes_are_set_found_and_shown(deck):
     assert len(ids(deck, tag="100%_é")) == 299
     note = 'a "leak"\n[red]\x1b[2J mended'
     assert gpudeck_json("note", 300, note)[0]["note"] == note
+    assert [(r["tags"], r["job_note"]) for r in gpudeck_json("report", 300)] == [([], note)]
     assert "\x1b" not in (shown := gpudeck("show", 300).stdout + gpudeck("ls", 300).stdout)
     assert shown.count("mended") == 2
     assert "best,paper" in gpudeck("ls", "--tag", "best").stdout

@@ -49,7 +49,12 @@ def settings_of(rows: Sequence[Row], facts: Mapping[str, RunFacts]) -> list[Sett
             params[name] = int(value) if isinstance(value, float) and value.is_integer() else value
         key = row.kind, setting_of(params, None)
         found.setdefault(key, Setting({**params, **_as_typed(row, params)}, [])).runs.append(row)
-    return _with_only_what_differs(list(found.values()), lesser)
+    # A job with neither seed nor result, such as one that prepares data, lacks every parameter.
+    trained, others = [], []
+    for each in found.values():
+        tells = any(facts[run.ref].seed_name or run.metrics or run.scores for run in each.runs)
+        (trained if tells else others).append(each)
+    return [*_with_only_what_differs(trained, lesser), *(s._replace(params={}) for s in others)]
 
 
 def _as_typed(row: Row, params: Mapping[str, Any]) -> dict[str, Any]:

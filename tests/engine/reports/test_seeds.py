@@ -155,7 +155,7 @@ def test_the_best_of_a_sweep_goes_by_the_mean_once_it_names_its_seed(deck, over,
           use: {{run: 'echo ${{fit.best}}'}}
     """
     run(deck, write(study))
-    assert log_of(deck.job("use")).strip().endswith(chosen)
+    assert log_of(deck, "use").strip().endswith(chosen)
     assert [row.n for row in deck.report("fit-*", over="seed")] == [2, 2]
 
 

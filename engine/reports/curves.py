@@ -17,8 +17,7 @@ from gpudeck.engine.lookup.outside_logs import metric_rows
 from gpudeck.engine.model.report import Row
 from gpudeck.engine.model.seed_report import SeedRow, Series
 from gpudeck.engine.readers.metrics.names import find_name
-from gpudeck.engine.readers.metrics.series import Points
-from gpudeck.engine.readers.summary.history import read_series
+from gpudeck.engine.readers.summary.history import read_points
 from gpudeck.engine.reports.run_facts import SeenRuns
 from gpudeck.engine.reports.seed_settings import settings_of
 from gpudeck.engine.reports.seeds import over_seeds
@@ -146,16 +145,13 @@ def _short(value: object) -> str:
 
 
 def _history(found: FoundJob, metric: str) -> _Curve:
-    series: dict[str, Points] = {}
     if found.managed:
         folder = JobFolder(found.deck, found.record.id)
         paths = [folder.attempt(each.number).file("metrics") for each in found.record.attempts]
-        series = read_series(paths, metric.__eq__)
+        points = read_points(paths, metric)
     else:
-        series[metric] = {
-            int(row["step"]): row[metric] for row in metric_rows(found, "whole") if metric in row
-        }
-    points = series.get(metric, {})
+        rows = metric_rows(found, "whole")
+        points = {int(row["step"]): row[metric] for row in rows if metric in row}
     return np.fromiter(points, float), np.fromiter(points.values(), float)
 
 

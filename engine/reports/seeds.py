@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gpudeck.common.strict_json import read_number
+from gpudeck.common.units import plural
 from gpudeck.common.words import as_word
 from gpudeck.engine.model.report import Column, Row
 from gpudeck.engine.model.run import Best
@@ -20,7 +21,7 @@ from gpudeck.engine.reports.comparison import rank_keys
 from gpudeck.engine.reports.run_facts import RunFacts, SeenRuns
 from gpudeck.engine.reports.seed_settings import Setting, settings_of
 
-_MOST_SEEDS_NAMED = 4
+_MOST_SEEDS_NAMED, _MOST_NOTES = 4, 2
 
 
 class SeedReport(list[SeedRow]):
@@ -178,6 +179,8 @@ def _note(runs: Sequence[Row], left_out: Sequence[LeftOut], over: str) -> str | 
         return f"{'' if seeds[0].startswith('#') else f'{over} '}{', '.join(seeds)} ({reason})"
 
     notes = list(dict.fromkeys(run.note for run in runs if run.note))
+    if more := len(notes[_MOST_NOTES:]):
+        notes[_MOST_NOTES:] = [plural(more, "more note")]
     if by_reason:
         notes.append("left out: " + ", ".join(listed(*each) for each in by_reason.items()))
     return "; ".join(notes) or None

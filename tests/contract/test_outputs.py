@@ -12,6 +12,7 @@ from gpudeck import Deck
 from gpudeck.console.main import main
 from gpudeck.engine.model.cluster import Cluster, Stock
 from tests.support.decks import UNTIL_GO, gpudeck, logged, started
+from tests.support.seeds import add_run
 from tests.support.tiny import TRAIN_ROWS, run_backend, tiny_model, write_rows
 from tests.support.weights import random_weights, save_model
 
@@ -101,6 +102,20 @@ REPORT_ROW = {
     "best": (BEST, None),
     "peak": PEAK,
 }
+SPREAD = {"mean": NUMBER, "std": (NUMBER, None), "n": int}
+SEED_ROW = {
+    **fields("name kind", str),
+    **fields("group code stale note", str, None),
+    **fields("time gpu_hours", NUMBER, None),
+    "params": dict,
+    "n": int,
+    "seeds": [int],
+    "jobs": [str],
+    "best": {**SPREAD, **fields("metric mode", str)},
+    "metrics": {"val_loss": SPREAD},
+    "scores": dict,
+    "left_out": [{"job": str, "seed": int, "reason": str}],
+}
 PLANNED = {
     **fields("name group kind action reason output command_line", str),
     **fields("after command", [str]),
@@ -156,6 +171,13 @@ def printed(deck, capfd):
         return value
 
     return run
+
+
+def test_a_mean_over_seeds_is_described_by_the_same_fields(deck, printed):
+    for seed, state in enumerate(("done", "done", "failed")):
+        add_run(deck, f"train.py --seed {seed}", [seed], state=state)
+    printed([SEED_ROW], "report --over seed")
+    printed([{**fields("job step", int), "val_loss": NUMBER}], "metrics 1 2")
 
 
 def test_a_run_is_described_by_the_same_fields(deck, gpus, printed):

@@ -77,6 +77,20 @@ def read_series(paths: Iterable[str], wanted: Callable[[str], bool]) -> dict[str
     return _joined(_read(path, wanted) for path in paths)
 
 
+def read_points(paths: Sequence[str], name: str) -> Points:
+    """Read one metric from a job's history files, given oldest first."""
+    if len(paths) != 1:  # the loss tells where each attempt took over
+        return read_series(paths, name.__eq__).get(name, {})
+    attempt, key = AttemptHistory(), strict_json.dumps(name).encode()
+    with suppress(OSError), open(paths[0], "rb") as file:
+        while chunk := file.read(1 << 20) + file.readline():
+            end = 0
+            while (at := chunk.find(key, end)) >= 0:  # most lines have the loss alone
+                end = chunk.find(b"\n", at) + 1 or len(chunk)
+                _add_line(attempt, chunk[chunk.rfind(b"\n", 0, at) + 1 : end], name.__eq__)
+    return attempt.series().get(name, {})
+
+
 def standing_points(paths: Sequence[str], name: str) -> tuple[Points, bool]:
     """Return a metric's points in a job's history, and whether its last attempt resumed."""
     whole = read_series(paths[:-1], name.__eq__)

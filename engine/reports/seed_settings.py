@@ -37,29 +37,27 @@ class Setting(NamedTuple):
 def settings_of(rows: Sequence[Row], facts: Mapping[str, RunFacts]) -> list[Setting]:
     """Group runs by all but their seed. With no seed in their facts, only equal runs share one."""
     places = _places_of_the_seed(rows, facts)
-    found: dict[tuple[str, str], Setting] = {}
+    every: dict[str, dict[str, Any]] = {row.ref: {} for row in rows}
     lesser = {COMMAND}  # shown only where nothing else tells two settings apart
     for row in rows:
-        params = {}
         for name, value in _params(row, facts[row.ref]):
             parts = _TOKEN.split(as_word(value))
             if at := places.get((name, tuple(parts[::2]))):
                 value = "".join("*" if index in at else part for index, part in enumerate(parts))
                 lesser.add(name)
-            params[name] = int(value) if isinstance(value, float) and value.is_integer() else value
-        key = row.kind, setting_of(params, None)
-        found.setdefault(key, Setting({**params, **_as_typed(row, params)}, [])).runs.append(row)
+            every[row.ref][name] = value
+    lesser.update(_mask_within_words(every, facts))
+    found: dict[tuple[str, str], Setting] = {}
+    for row in rows:
+        params = every[row.ref]
+        plain = {k: int(v) if type(v) is float and v.is_integer() else v for k, v in params.items()}
+        found.setdefault((row.kind, setting_of(plain, None)), Setting(params, [])).runs.append(row)
     # A job with neither seed nor result, such as one that prepares data, lacks every parameter.
     trained, others = [], []
     for each in found.values():
         tells = any(facts[run.ref].seed_name or run.metrics or run.scores for run in each.runs)
         (trained if tells else others).append(each)
     return [*_with_only_what_differs(trained, lesser), *(s._replace(params={}) for s in others)]
-
-
-def _as_typed(row: Row, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the numbers as the run has them: 1.0 is the setting 1, but still shows as 1.0."""
-    return {name: value for name, value in row.params.items() if params.get(name) == value}
 
 
 def _params(row: Row, run: RunFacts) -> Iterator[tuple[str, Any]]:
@@ -93,6 +91,35 @@ def _places_of_the_seed(
                 and _may_follow_the_seed(name, text, run)
             }
     return {shape: at for shape, at in places.items() if len(seeds[shape]) > 1}
+
+
+def _mask_within_words(every: dict[str, dict[str, Any]], facts: Mapping[str, RunFacts]) -> set[str]:
+    """Mask the seed where a sweep put it inside a word, as in `--port 2950${seed}`.
+
+    Return the names of those parameters.
+    """
+    siblings = defaultdict[tuple[str | None, str], list[str]](list)
+    for ref, params in every.items():
+        if (run := facts[ref]).seed_name in run.swept:
+            point = {name: params.get(name) for name in run.swept}
+            siblings[run.sweep, setting_of(point, run.seed_name)].append(ref)
+    masked = set()
+    for refs in siblings.values():
+        for name, first in every[refs[0]].items():
+            if all(every[ref].get(name) == first for ref in refs):
+                continue
+            own = (_templates(as_word(every[r].get(name)), as_word(facts[r].seed)) for r in refs)
+            if shared := set.intersection(*own):
+                masked.add(name)
+                for ref in refs:
+                    every[ref][name] = min(shared)
+    return masked
+
+
+def _templates(text: str, seed: str) -> set[str]:
+    """Return the texts with a `*` that give this one when the seed takes its place."""
+    places = (found.start() for found in re.finditer(f"(?={re.escape(seed)})", text))
+    return {text.replace(seed, "*"), *(f"{text[:at]}*{text[at + len(seed) :]}" for at in places)}
 
 
 def _may_follow_the_seed(name: str, text: str, run: RunFacts) -> bool:

@@ -10,7 +10,7 @@ from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.run import Best
 from gpudeck.engine.readers.metrics.best import Select, best_among
 from gpudeck.engine.readers.metrics.names import find_name
-from gpudeck.engine.readers.summary.history import read_series
+from gpudeck.engine.readers.summary.history import read_points, read_series
 from gpudeck.engine.targets.job_source import FoundJob
 
 
@@ -23,7 +23,10 @@ def best_by(select: Select, job: Job, found: FoundJob) -> Best | None:
     folder = JobFolder(found.deck, found.record.id)
     attempts = [folder.attempt(attempt.number) for attempt in job.attempts]
     paths = [attempt.file("metrics") for attempt in attempts]
-    series = read_series(paths, lambda each: _may_mean(select.metric, each))
+    if name:
+        series = {name: read_points(paths, name)}
+    else:
+        series = read_series(paths, lambda each: _may_mean(select.metric, each))
     for row in () if found.managed else metric_rows(found, "whole"):
         for each in row.keys() - {"step"}:
             series.setdefault(each, {})[int(row["step"])] = row[each]

@@ -82,7 +82,12 @@ def test_what_follows_from_the_seed_does_not_split_a_setting(deck, rest):
 
 def test_a_sweep_may_hand_its_seed_to_a_flag_of_another_name(deck):
     for seed in (1, 2):
-        add_run(deck, f"python train.py {seed} --init {seed}", [1], point={"seed": seed})
+        add_run(
+            deck,
+            f"python train.py {seed} --init {seed} --port 291{seed}",
+            [1],
+            point={"seed": seed},
+        )
     assert counts(deck) == [({}, 2)]
 
 

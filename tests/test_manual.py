@@ -28,6 +28,7 @@ FILES = {
     "merge_method": "config.yaml",
     "lambdas": "lambdas.json",
     "base_model": "models.yaml",
+    "hydra": "conf/config.yaml",
     "cmd": "experiments/tuner.json",
 }
 

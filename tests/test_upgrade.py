@@ -28,6 +28,7 @@ RELEASE = "39de963"  # 0.1.0
         ("engine.targets.slurm.packing.leader", "main"),  # and those of packs name this
         ("engine.experiments.swift.__main__", "run"),  # stored commands name it
         ("engine.shell.helper", "main"),  # running shell scripts start it
+        ("console.multirun.point", "Point"),  # the stored commands of a Hydra multirun name it
         ("backends.protocol.documents", "parse"),  # a running backend loads it at its very end
     ],
 )

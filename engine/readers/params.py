@@ -38,6 +38,8 @@ def command_params(argv: Sequence[str]) -> dict[str, Any]:
             key = name[2:].replace("-", "_")
             params[key] = _typed(value, key) if assigned else True
             flag, values = None if assigned else key, []
+        elif assigned and name.lstrip("+").startswith(("hydra.", "hydra/")):
+            flag = None  # Hydra's own settings say where and how it runs
         elif assigned and re.fullmatch(_NAME, name.lstrip("+")):  # Hydra adds with + and ++
             params[name.lstrip("+")] = _typed(value, name.lstrip("+"))
             flag = None

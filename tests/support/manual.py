@@ -19,6 +19,13 @@ print("step 1 loss 2.5")
 if "--out" in sys.argv:
     shutil.copytree("base", sys.argv[sys.argv.index("--out") + 1], dirs_exist_ok=True)
 """
+HYDRA_SCRIPT = """
+import hydra
+@hydra.main("conf", "config", version_base="1.3")
+def main(config):
+    print("step 1 val_loss", config.lr)
+main()
+"""
 
 
 class Block(NamedTuple):
@@ -54,6 +61,8 @@ def save_project(folder, page):
     (folder / "clips/one.wav").touch()
     for name in ("train.py", "score.py"):
         (folder / name).write_text(SCRIPT)
+    if page.name == "hydra.md":
+        (folder / "train.py").write_text(HYDRA_SCRIPT)
     for name in ("job.sbatch", "score.sbatch"):
         (folder / name).write_text('#!/bin/sh\n#SBATCH --gres=gpu:1\nsrun python train.py "$@"\n')
     (folder / "slurm-4411.out").write_text("step 1 loss 2.5\n")

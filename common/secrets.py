@@ -23,6 +23,14 @@ _ARGUMENT = re.compile(
 )
 _TOKEN = re.compile(r"\b(?:hf_|ghp_|github_pat_|sk-)([A-Za-z0-9_-]{20,})")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+# A notification's URL is all that it takes to send, or to listen. These are the common services;
+# the URLs in the user's settings are masked whatever their service.
+_SERVICE_URL = re.compile(
+    r"(?:\b(?:ntfys?|slack|discord|tgram|mailtos?|pover|pbul|gotifys?|msteams|workflows|gchat"
+    r"|matrixs?|mmosts?|rockets?|zulip|signals?|barks?|feishu|lark|dingtalk|wecombot|apprises?)://"
+    r"|://(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/)"
+    r"""[^\s"',;\])}]+"""
+)
 _URL = re.compile(r"(\w+://)(?:[^/\s@]*@)?([^\s?]*)(?:\?\S*)?")
 # What comes before the value in `--name value`, `name=value`, `"name": "value"` and `Bearer value`.
 _LEAD = re.compile(r"""(?<![\w.-])(--[\w.-]+ |[\w.-]+=|\w+": |Bearer )["']*""")
@@ -133,8 +141,10 @@ def _secrets_in_text(text: str) -> Iterator[str]:
 
 
 def _secrets_by_shape(text: str) -> Iterator[str]:
-    """Yield the passwords in URLs, and the words that look like a service's token."""
+    """Yield the passwords in URLs, notifications' URLs, and the words that look like tokens."""
     yield from _URL_PASSWORD.findall(text)
+    if "://" in text:
+        yield from (match[0].removeprefix("://") for match in _SERVICE_URL.finditer(text))
     for match in _TOKEN.finditer(text):
         is_a_name = match[1].islower() and not match[1].isalnum()  # hf_finetune_whisper_large.py
         if not is_a_name:

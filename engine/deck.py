@@ -516,11 +516,20 @@ class Deck:
 
         return training_venv(api_values.optional("name", text, name), self.settings, purpose)
 
-    def doctor(self) -> list[Finding]:
-        """Check the settings, state folder, driver, terminal, extras and cluster."""
+    def doctor(self, *, notify: bool = False) -> list[Finding]:
+        """Check the settings, state folder, driver, terminal, extras, cluster and notifications.
+
+        `notify` also sends a test notification.
+        """
         from gpudeck.engine.doctor import run_checks
 
-        return run_checks(self)
+        return run_checks(self, api_values.switch("notify", notify))
+
+    def send_test_notification(self) -> list[Finding]:
+        """Send a message to each URL of the settings' `notifications`, and say how each fared."""
+        from gpudeck.engine.doctor import send_test
+
+        return send_test(self)
 
     def check_store(self) -> None:
         """Read the whole store, and rebuild it from the job folders if it is damaged."""

@@ -22,6 +22,7 @@ from gpudeck.engine.jobs import venvs
 from gpudeck.engine.jobs.provenance import disk_space
 from gpudeck.engine.model.finding import Finding, Verdict
 from gpudeck.engine.model.gpu import GpuReport
+from gpudeck.engine.notifications.checks import check_notifications
 from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.settings.config_file import Settings, settings_path
 from gpudeck.engine.store.store import on_network_file_system
@@ -47,8 +48,11 @@ class CheckedDeck(Protocol):
     def memory(self) -> SystemMemory: ...
 
 
-def run_checks(deck: CheckedDeck) -> list[Finding]:
-    """Run every check. One that raises gives a fault, and the rest still run."""
+def run_checks(deck: CheckedDeck, notify: bool = False) -> list[Finding]:
+    """Run every check. One that raises gives a fault, and the rest still run.
+
+    `notify` sends a test notification.
+    """
     checks: dict[str, Callable[[CheckedDeck], Iterator[Verdict]]] = {
         "settings": _settings,
         "state": _state,
@@ -60,6 +64,7 @@ def run_checks(deck: CheckedDeck) -> list[Finding]:
         "extras": _extras,
         "torch": _torch,
         "cluster": _cluster,
+        "notifications": lambda deck: _notifications(deck, send=notify),
     }
     findings = []
     for name, check in checks.items():
@@ -164,6 +169,15 @@ def _extras(deck: CheckedDeck) -> Iterator[Verdict]:
         yield "warning", detail.replace("This train job", "Training"), "Run: " + fix.split("\n")[0]
     else:
         yield "ok", f"{python} has what training needs", None
+
+
+def send_test(deck: CheckedDeck) -> list[Finding]:
+    """Send a test notification, and run no other check."""
+    return [Finding("notifications", *found) for found in _notifications(deck, send=True)]
+
+
+def _notifications(deck: CheckedDeck, send: bool) -> Iterator[Verdict]:
+    return check_notifications(deck.settings.notifications, deck.folder.host, send=send)
 
 
 def _cluster(deck: CheckedDeck) -> Iterator[Verdict]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.secrets import Secrets
@@ -21,30 +22,54 @@ def secrets_of(deck: DeckFolder, spec: Spec) -> Secrets:
 
     For a run that we did not start, our own environment stands in: it likely had the same tokens.
     """
+    urls = notification_urls(deck)
     if spec.submitter:
         with suppress(UserError):
             submitter = ShellEnvironment.load(deck, spec.submitter)
             script = submitter.scripts.get(spec.script.path, "") if spec.script else ""
-            return secrets_in(spec, submitter.environment, script)
-    return secrets_in(spec, os.environ)
+            return secrets_in(spec, submitter.environment, script, urls)
+    return secrets_in(spec, os.environ, known=urls)
 
 
-def secrets_in(spec: Spec, environment: Mapping[str, str], script: str = "") -> Secrets:
+def notification_urls(deck: DeckFolder) -> tuple[str, ...]:
+    """Return the notifications' URLs, from the daemon's copy of the settings."""
+    try:
+        found = os.stat(deck.last_settings)
+        return _urls_in(deck.last_settings, (found.st_ino, found.st_mtime_ns))
+    except OSError:
+        return ()
+
+
+@lru_cache(maxsize=8)
+def _urls_in(path: str, _version: object) -> tuple[str, ...]:
+    with suppress(KeyError, TypeError, IndexError):
+        urls = read_json(path)[1]["notifications"]["urls"]
+        return tuple(str(url).strip() for url in ([urls] if isinstance(urls, str) else urls))
+    return ()
+
+
+def secrets_in(
+    spec: Spec, environment: Mapping[str, str], script: str = "", known: Iterable[str] = ()
+) -> Secrets:
     """Return the secrets in this environment, and in the job's command, options and script."""
     options = spec.options
     typed = command_line(spec), options.resume_args or "", *options.sbatch, script
-    return Secrets(environment, options.variables(), texts=typed)
+    return Secrets(environment, options.variables(), texts=typed, known=known)
 
 
 def note_secrets(
-    folder: AttemptFolder, spec: Spec, environment: Mapping[str, str], script: str = ""
+    folder: AttemptFolder,
+    spec: Spec,
+    environment: Mapping[str, str],
+    script: str = "",
+    known: Iterable[str] = (),
 ) -> Secrets:
     """Write an attempt's secrets beside its log, and return them.
 
     The log outlasts the job's tokens if the job is edited or retried afresh.
     """
     secrets = secrets_in(
-        spec, {k: v for k, v in environment.items() if k != TOKEN_VARIABLE}, script
+        spec, {k: v for k, v in environment.items() if k != TOKEN_VARIABLE}, script, known
     )
     if secrets.values:
         with suppress(OSError):

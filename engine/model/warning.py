@@ -15,6 +15,7 @@ WARNING_WORDS = {
     "loss_spike": "loss spike",
     "slowdown": "slowdown",
 }
+SILENT = "silent and idle"  # how the reason of a job begins that holds a GPU and does nothing
 NOT_WATCHED = "not watched for, as no step counter has been seen to rise"
 
 

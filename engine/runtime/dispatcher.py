@@ -10,6 +10,7 @@ from gpudeck.engine.daemon_step import DaemonStep, Pass
 from gpudeck.engine.experiments.pruning import Pruner
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import LOCAL
+from gpudeck.engine.notifications.announcer import Announcer, FollowUp
 from gpudeck.engine.runtime.cancel_requests import CancelRequests
 from gpudeck.engine.runtime.notifier import Notifier
 from gpudeck.engine.runtime.outside_parents import OutsideParents
@@ -37,13 +38,15 @@ class Dispatcher:
     def __init__(self, deck: DeckFolder, launcher: Launcher) -> None:
         self._deck, self._launcher = deck, launcher
         self._store = Store(deck, warn=_log)
+        announcer = Announcer(deck)
         self._before_targets: list[DaemonStep] = [
+            announcer,
             CancelRequests(),
             OutsideParents(deck),
             Pruner(deck),
         ]
         self._target_steps: dict[str, DaemonStep] = {}  # each starts when it is first needed
-        self._after_targets: list[DaemonStep] = [SweepMarks(), Notifier(deck)]
+        self._after_targets: list[DaemonStep] = [SweepMarks(), Notifier(deck), FollowUp(announcer)]
         self._checked = False
 
     def run_pass(self) -> tuple[float | None, str | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,6 +18,7 @@ from gpudeck.common.version import VERSION
 from gpudeck.engine.home import DeckFolder, xdg_folder
 from gpudeck.engine.jobs.record import LOCAL, is_local
 from gpudeck.engine.model.options import gpu_ids
+from gpudeck.engine.settings.notifications import Notifications, parse_notifications
 
 
 def _mapping(value: object) -> dict[str, Any]:
@@ -38,6 +40,9 @@ class Settings(o.Values):
     target: str = o.option(o.text, "The default target", LOCAL)
     targets: Mapping[str, dict[str, Any]] = o.table(_mapping, "Named targets")
     notify: str | None = o.option(o.text, "A shell command that gets each ended job's JSON")
+    notifications: Notifications = o.option(
+        parse_notifications, "Where to send word of failures and results", Notifications()
+    )
     venvs: Mapping[str, str] = o.table(o.text, "Named environments; `backends` is the backends'")
     backends: Mapping[str, dict[str, Any]] = o.table(_mapping, "Default options for each backend")
     patterns: tuple[str, ...] = o.option(_pattern, "Regexes for metrics in logs", repeat=True)
@@ -90,7 +95,7 @@ def load_settings(path: str, cache: str) -> Settings:
     settings, section = _parse(path)
     if _stamp(path) == stamp:  # it was not saved again in the meantime
         with suppress(OSError):
-            write_atomic(cache, json.dumps([stamp, section]))
+            write_atomic(cache, json.dumps([stamp, section]), mode=0o600)
     return settings
 
 
@@ -112,7 +117,10 @@ def _parse(path: str) -> tuple[Settings, dict[str, Any]]:
             place = section["targets"][name]
             target_config(settings.targets, name)
     except UserError as error:
-        raise place.error(str(error), error.key) from None
+        outer, _, inner = (error.key or "").partition(".")
+        if outer == "notifications" and inner:
+            raise section[outer].error(str(error), inner) from None
+        raise place.error(re.sub(r"://[^'\s]+", "://***", str(error)), error.key) from None
     return settings, section
 
 

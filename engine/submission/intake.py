@@ -14,6 +14,7 @@ from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.draft import Dependency, Draft
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.settings.notifications import missing_apprise
 from gpudeck.engine.store.adopted_settings import adopt_settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
@@ -101,6 +102,8 @@ class Intake:
         for target in {spec.options.target for spec in specs}:
             self._checker(target).admit(store)
         adopt_settings(store, self.warn)
+        if self.settings.notifications.urls and (problem := missing_apprise()):
+            self.warn(problem)
         name = self.submitter.save(store.deck)
         return [spec._replace(submitter=name) for spec in specs]
 

@@ -16,7 +16,7 @@ from gpudeck.engine.home import DeckFolder, DeckIdentity
 from gpudeck.engine.jobs import stack_files, timeline, venvs
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import NUDGE, AttemptFolder, JobFolder
-from gpudeck.engine.jobs.masking import note_secrets
+from gpudeck.engine.jobs.masking import note_secrets, notification_urls
 from gpudeck.engine.jobs.outcome import Status, stop_diagnosis
 from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.run import Diagnosis, RunSummary
@@ -150,7 +150,13 @@ class Supervisor:
         if earlier and self._options.resume_args:
             earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
         invocation = self._site.invocation(earlier)
-        secrets = note_secrets(self._folder, record.spec, invocation.environment, invocation.script)
+        secrets = note_secrets(
+            self._folder,
+            record.spec,
+            invocation.environment,
+            invocation.script,
+            notification_urls(self._deck),
+        )
         changes = (
             ChangeTracker(record, self._folder, invocation.frozen) if invocation.frozen else None
         )

@@ -20,7 +20,7 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.usage import UsageWriter
 from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.run import RunSummary
-from gpudeck.engine.model.warning import WARNING_WORDS
+from gpudeck.engine.model.warning import SILENT, WARNING_WORDS
 from gpudeck.engine.probes.processes import TICKS, Process, read_process
 from gpudeck.engine.readers.failures.diagnosis import Ending
 from gpudeck.engine.readers.metrics.best import parse_select
@@ -332,7 +332,7 @@ class Observer:
             return "diverged"
         if options.gpus and self.stalled_for(now) > self._settings.stall_warning:
             idle = now - self._active_at
-            return f"silent and idle for {format_duration(idle // 60 * 60 or idle)}"
+            return f"{SILENT} for {format_duration(idle // 60 * 60 or idle)}"
         for used, share, what in (
             (gpu_memory, options.gpu_memory, "GPU memory"),
             (memory, options.memory, "RAM"),

@@ -1,6 +1,6 @@
 import pytest
 
-from gpudeck.common.secrets import Secrets, masked_variables
+from gpudeck.common.secrets import Secrets, masked_code, masked_variables
 
 MADE_UP = "0123abcd4567"
 
@@ -20,6 +20,14 @@ MADE_UP = "0123abcd4567"
 )
 def test_a_secret_is_found_in_what_was_typed(typed):
     assert Secrets(texts=[typed.format(MADE_UP)]).mask(f"a {MADE_UP}") == "a ***"
+
+
+@pytest.mark.parametrize(
+    "url", ["ntfy://{}", "tgram://1:{}/2", "https://hooks.slack.com/services/{}"]
+)
+def test_a_notifications_url_is_masked_in_a_diff(url):
+    masked = masked_code(f"+  urls: [{url.format(MADE_UP)}, https://example.invalid/data]")
+    assert MADE_UP not in masked and masked.endswith("***, https://example.invalid/data]")
 
 
 @pytest.mark.parametrize(

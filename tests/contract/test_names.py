@@ -75,7 +75,8 @@ FLAGS = {
     "report": f"{PICK} format= select= wide all over= metric=",
     "plot": "group= state= tag= where= metric= output|o= over= log title= all",
     "gc": "older-than= dry-run json",
-    **dict.fromkeys(["status", "daemon", "doctor"], "json"),
+    **dict.fromkeys(["status", "daemon"], "json"),
+    "doctor": "notify json",
     "completion": "",
 }
 JOB_FIELDS = """id name group kind state reason priority attempt after request gpus target remote_id
@@ -181,6 +182,7 @@ def test_a_long_flag_takes_underscores_and_a_switch_can_be_turned_off():
 
 def test_the_settings_keep_their_keys():
     keys = """gpus target targets notify venvs backends patterns grace checkpoint_grace cooldown
+        notifications
         busy_memory cpu_jobs stall_warning hang_warning snapshot_file_limit snapshot_limit max_jobs
         theme keys"""
     assert missing(keys, declared(Settings)) == []

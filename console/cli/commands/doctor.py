@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpudeck.console.cli.arguments import JSON, Arguments, Command
+from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import Cell, open_deck, print_json, print_table
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "red"}
@@ -10,7 +10,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 def doctor(arguments: Arguments) -> int:
     with open_deck() as deck:
-        findings = deck.doctor()
+        findings = deck.doctor(notify=bool(arguments.flags.get("notify")))
     if arguments.flags.get("json"):
         print_json([finding._asdict() for finding in findings])
     else:
@@ -27,6 +27,6 @@ COMMAND = Command(
     "Check the driver, state folder, terminal, extras and cluster",
     "",
     "gpudeck doctor",
-    (JSON,),
+    (Flag("notify", "Send a test to each URL of the settings' notifications"), JSON),
     notes="It says how to mend each fault, and exits with 1 if there is any.",
 )

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import ActiveBinding, Binding
+from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
+from gpudeck.common.errors import UserError
 from gpudeck.console.tui.background import Feed
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.widgets.bars import HintBar, TopBar
@@ -122,10 +125,27 @@ class DeckScreen(Screen[None], inherit_bindings=False):
         ]
         always = [
             Choice("Change the theme", partial(self._offer, "Themes", themes)),
+            Choice("Send a test notification", self._send_test_notification),
             Choice("Show the keys", self.action_help),
             Choice("Quit; jobs keep running", app.exit),
         ]
         await self._offer("Commands", [*self.commands(), *always])
+
+    def _send_test_notification(self) -> None:
+        app = self.app
+
+        def send() -> None:
+            try:
+                findings = app.deck.send_test_notification()
+            except UserError as error:
+                app.tell(str(error), severity="error")
+                return
+            for _, status, detail, fix in findings:
+                severity: SeverityLevel = "information" if status == "ok" else "error"
+                app.tell(f"{detail}\n{fix or ''}", "Test notification", severity)
+
+        # Not among the actions, which would all wait for a dead service.
+        threading.Thread(target=send, daemon=True).start()
 
     async def _offer(self, heading: str, choices: list[Choice]) -> None:
         from gpudeck.console.tui.screens.command_palette import PaletteScreen

@@ -117,6 +117,8 @@ async def test_the_palette_runs_what_has_no_key(deck, console):
         await until(lambda: deck.job("1").priority == 7)
         await pilot.press(":", *"theme", "enter", *"nord", "enter")
         await until(lambda: pilot.app.theme == "nord")
+        await pilot.press(":", *"test notif", "enter")
+        await shown(pilot.app, "there is no URL")
 
 
 @pytest.mark.slow

@@ -585,12 +585,17 @@ class Deck:
         """Let paused jobs go on."""
         return self._actions.resume(jobs)
 
-    def retry(self, *jobs: Refs, fresh: bool = False) -> list[Job]:
-        """Queue ended jobs again; with `fresh`, from the present environment and code.
+    def retry(self, *jobs: Refs, fresh: bool = False, same_code: bool = False) -> list[Job]:
+        """Queue ended jobs again; with `fresh`, from the present environment too.
 
+        Frozen code that has been edited gives way to the present code, unless `same_code` is set.
         A job that a later `submit` replaced runs again only if it is named by its id.
         """
-        return self._actions.retry(jobs, fresh)
+        return self._actions.retry(jobs, fresh, same_code)
+
+    def stale(self, *jobs: Refs) -> list[JobRow]:
+        """List the results whose code, config or data has changed, and that nothing replaced."""
+        return self._listing.stale(jobs)
 
     def set_priority(self, priority: int, *jobs: Refs) -> list[Job]:
         """Give unfinished jobs a new priority. Higher starts first."""

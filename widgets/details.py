@@ -76,6 +76,7 @@ def _diagnosis(job: Job) -> Iterator[Field]:
 def _summary(job: Job, now: float, disk: str) -> Iterator[Field]:
     request, progress = job.request, job.progress
     yield "reason", None if job.diagnosis else job.reason
+    yield "stale", job.stale and [(job.stale, "warning")]
     yield from (("tags", ", ".join(job.tags)), ("note", job.note), ("command", job.command_line))
     if progress:
         eta = progress.eta and not job.ended and f"{format_duration(progress.eta)} to go"

@@ -76,7 +76,7 @@ class DeclaredOptions(ModelOptions, HubOptions):
         format=_entry_text,
     )
     mixture_seed: int | None = option(
-        integer, "Draws a mixture's rows and those held out (default: seed)"
+        integer, "Draws a mixture's rows and those held out (default: data_seed, else 42)"
     )
     max_train_samples: int | None = option(at_least(1), "Train on only the first N examples")
     max_eval_samples: int | None = option(at_least(1), "Evaluate on only the first N examples")

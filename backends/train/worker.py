@@ -38,6 +38,8 @@ from gpudeck.backends.train.settings import BATCH_KEYS, Hardware, saves_by_the_c
 from gpudeck.common.errors import UserError
 from gpudeck.common.units import plural
 
+_DATA_SEED = 42  # the Trainer's default seed
+
 
 def train(options: Options) -> dict[str, Any]:
     """Train in this process, and return the result.
@@ -73,7 +75,8 @@ def train(options: Options) -> dict[str, Any]:
             folders = model_folders(options.model_name, weights=False)
         scratch = output / STAGING / "tables"
         scratch.mkdir(parents=True, exist_ok=True)
-        seed = args.seed if options.mixture_seed is None else options.mixture_seed
+        # Not the run's own seed, or runs with different seeds would be scored on different rows.
+        seed = next(s for s in (options.mixture_seed, args.data_seed, _DATA_SEED) if s is not None)
         data = prepare(options, given, folders, scratch, seed)
         for line in summary_lines(data.facts):
             reporting.say(line)

@@ -15,11 +15,16 @@ from gpudeck.engine.model.job import Job, JobRow
 Action = Callable[[Deck, list[JobRow]], Sequence[Job | JobRow]]
 
 
-def act_on_jobs(action: Action, verb: str, arguments: Arguments) -> int:
+def act_on_jobs(
+    action: Action,
+    verb: str,
+    arguments: Arguments,
+    choose: Callable[[Deck, Arguments], list[JobRow]] = chosen_jobs,
+) -> int:
     """Apply an action to the jobs that the arguments name, and report those that it changed."""
     deck = open_deck()
     deck.catch_up()
-    rows = chosen_jobs(deck, arguments)
+    rows = choose(deck, arguments)
     jobs = action(deck, rows) if rows else []
     if arguments.flags.get("json"):
         print_json_list(job.to_json() for job in jobs if isinstance(job, Job))

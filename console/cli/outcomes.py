@@ -17,6 +17,10 @@ def report_outcomes(deck: Deck, rows: Sequence[JobRow]) -> int:
 
     A job that diverged but exited 0 is `done`, and so leaves the exit code at 0.
     """
+    failed = [row.id for row in rows if row.state not in ("done", "pruned") and not row.host]
+    successors, waited = deck.successors(failed) if failed else {}, {row.ref for row in rows}
+    # Where a job and the one that replaced it were both awaited, the newer speaks for the two.
+    rows = [row for row in rows if row.host or str(successors.get(row.id)) not in waited]
     diverged = [row for row in rows if outcome_of(row.state, row.reason) == "diverged"]
     unsuccessful = [row for row in rows if row.state not in ("done", "pruned")]
     _name_last(deck, diverged, "diverged too")

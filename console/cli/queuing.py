@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from gpudeck.common.errors import UserError
@@ -28,10 +29,24 @@ def expand_sweep(deck: Deck, drafts: list[Draft], arguments: Arguments) -> list[
     axes = {}
     for axis in arguments.flags["sweep"]:
         key, _, values = axis.partition("=")
-        if not (key and all(values.split(","))) or key in axes:
+        if not (key and all(listed := _split_values(values))) or key in axes:
             raise UserError(f"--sweep: write '{axis}' like lr=1e-5,3e-5, with each key once.")
-        axes[key] = [value.strip() for value in values.split(",")]
+        axes[key] = [value.strip() for value in listed]
     return deck.sweep(drafts, axes)
+
+
+def _split_values(text: str) -> list[str]:
+    """Split at commas, except within brackets or quotes, as Hydra does: `[64,64],[128,128]`."""
+    values, depth = [""], 0
+    for piece in re.findall(r"""(?<![^,\[({:= ])(?:"[^"]*"|'[^']*')|.""", text, re.DOTALL):
+        depth += (piece in ("[", "(", "{")) - (piece in ("]", ")", "}"))
+        if piece == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += piece
+    if depth:
+        raise UserError(f"--sweep: the brackets in '{text}' do not match.")
+    return values
 
 
 def print_queued(deck: Deck, ids: Sequence[int | str], arguments: Arguments, *, many: bool) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import parse_values
+from gpudeck.engine.actions.changed_points import params_after
 from gpudeck.engine.actions.control import Change
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
@@ -14,9 +15,8 @@ from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.options import JobOptions
-from gpudeck.engine.model.state import ENDED, STARTED
+from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.store.queries import Reader, in_ids
-from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.intake import Intake
 
 
@@ -36,9 +36,11 @@ def changed_draft(
     if isinstance(changes.get("env"), Mapping):
         changes["env"] = {**spec.options.variables(), **changes["env"]}
     dropped = [mode for key, mode in (("after", "done"), ("after_any", "ended")) if key in changes]
-    draft = _draft_of(spec)
+    draft = draft_of(spec)
+    command = draft.command if command is None else command
     return draft._replace(
-        command=draft.command if command is None else command,
+        command=command,
+        params=params_after(spec, command, changes.get("env", spec.options.env)),
         options={**draft.options, "cwd": spec.options.cwd, **changes},
         needs=tuple(need for need in spec.needs if need.mode not in dropped),
     )
@@ -87,21 +89,7 @@ def prepare_edit(
     return lambda record, store: _with_spec(record, specs.get(record.id), hold, store)
 
 
-def prepare_fresh_retry(intake: Intake, records: Sequence[Record]) -> Change:
-    """Return the change that retries these jobs with the present environment and code."""
-    ended = [record for record in records if record.state in ENDED and record.spec.submitter]
-    checked = intake.with_snapshots([intake.check([_draft_of(r.spec)])[0] for r in ended])
-    intake.ensure_daemon_limits()
-    specs = {record.id: spec for record, spec in zip(ended, checked, strict=True)}
-
-    def change(record: Record, store: Transaction) -> Record:
-        retried = transitions.retry(record)
-        return retried._replace(spec=intake.admit(store, [specs.get(record.id, record.spec)])[0])
-
-    return change
-
-
-def _draft_of(spec: Spec) -> Draft:
+def draft_of(spec: Spec) -> Draft:
     """Return the draft that would give this spec again."""
     command = spec.command[-1] if spec.shell else spec.command
     kept = spec.needs, spec.sweep, spec.params, spec.key, spec.experiment

@@ -64,28 +64,28 @@ class JobActions:
         priority = api_values.parsed("priority", integer, priority)
         return self._transition(jobs, lambda record: control.with_priority(record, priority))
 
-    def retry(self, jobs: Sequence[Refs], fresh: bool) -> list[Job]:
+    def retry(self, jobs: Sequence[Refs], fresh: bool, same_code: bool = False) -> list[Job]:
         fresh = api_values.switch("fresh", fresh)
-        retried = self._anywhere(jobs, lambda deck, named: deck._retry(named, fresh))
+        if (same_code := api_values.switch("same_code", same_code)) and fresh:
+            raise UserError("--fresh takes the present code, and --same-code the old. Keep one.")
+        retried = self._anywhere(jobs, lambda deck, named: deck._retry(named, fresh, same_code))
         wait_again_for(self._context, retried)
         return retried
 
-    def _retry(self, jobs: Sequence[Ref], fresh: bool) -> list[Job]:
-        from gpudeck.engine.actions.editing import prepare_fresh_retry
-        from gpudeck.engine.batch_scripts.stored import edited_scripts
+    def _retry(self, jobs: Sequence[Ref], fresh: bool, same_code: bool) -> list[Job]:
+        from gpudeck.engine.actions.retrying import Retry
 
         records = self._find.own(jobs)
         parents = {parent for record in records for parent in record.spec.parents}
         if gone := parents - self._store.read(lambda store: store.states(parents)).keys():
             self._warn(f"Nothing waits for {transitions.job_list(list(gone))} now: it was removed.")
-        retry = prepare_fresh_retry(self._queuing().intake(), records) if fresh else _plain_retry
+        retry = Retry(
+            self._context, self._queuing().intake, records, fresh=fresh, same_code=same_code
+        )
         successors = self._listing.successors(record.id for record in records)
-        change = control.unless_replaced(retry, successors, ids_written_out(jobs))
+        change = control.unless_replaced(retry.change, successors, ids_written_out(jobs))
         retried = self._change(jobs, change)
-        for path in (
-            () if fresh else edited_scripts(self._context.folder, (r.spec for r in records))
-        ):
-            self._warn(f"{path} runs as it was submitted. To run your edit, retry with --fresh.")
+        retry.tell([job.id for job in retried])
         for job in (job.id for job in retried if job.id in successors):
             newer = successors[job]
             self._warn(f"#{job} will overwrite the output of #{newer}, which replaced it.")
@@ -112,7 +112,9 @@ class JobActions:
         return self._listing.job(self._queuing().queue([self.copy_draft(job, command, changes)])[0])
 
     def copy_draft(self, job: Ref, command: Command | None, changes: Mapping[str, Any]) -> Draft:
+        from gpudeck.engine.actions.changed_points import as_a_copy
         from gpudeck.engine.actions.editing import changed_draft, seen_from_elsewhere
+        from gpudeck.engine.submission.outputs import UnusedOutputs
 
         command = api_values.optional("command", api_values.command, command)
         changes = api_values.keywords("options", changes)
@@ -120,7 +122,8 @@ class JobActions:
         spec = (
             seen_from_elsewhere(found.record.spec, found.host) if found.host else found.record.spec
         )
-        return changed_draft(spec, command, changes)._replace(key=None, sweep=None)
+        outputs = UnusedOutputs(self._store, lambda message: None)  # a form asks at every key
+        return as_a_copy(spec, changed_draft(spec, command, changes), changes, outputs)
 
     def tag(self, jobs: Sequence[Refs], add: Words, remove: Words) -> list[Job]:
         return self._label(jobs, labelling.tagging(add, remove))
@@ -193,7 +196,3 @@ class JobActions:
         from gpudeck.engine.actions.queuing import Queuing
 
         return Queuing(self._context)
-
-
-def _plain_retry(record: Record, store: object) -> Record:
-    return transitions.retry(record)

@@ -96,9 +96,11 @@ class Queuing:
         ]
 
     def sweep(self, drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]]) -> list[Draft]:
+        from gpudeck.engine.submission.outputs import UnusedOutputs
         from gpudeck.engine.submission.sweeps import expand_all
 
-        return expand_all(_checked_drafts(drafts), axes, self._context.settings.max_jobs)
+        unused = UnusedOutputs(self._context.store, self._context.warn)
+        return expand_all(_checked_drafts(drafts), axes, self._context.settings.max_jobs, unused)
 
     def shell(self, draft: Draft) -> int:
         intake = self.intake()

@@ -19,7 +19,10 @@ _RECIPE_FILES = {"merge": ("config", "lambdas_path", "model_config"), "train": (
 
 
 def fingerprint(draft: Draft, folder: str, links: Iterable[PlannedDependency] = ()) -> str:
-    """Return a digest of all that decides a job's result."""
+    """Return a digest of all that decides a job's result, which its `select` does not.
+
+    After a colon comes the digest with `select`, by which a deck of 0.1.0 knows the job.
+    """
     options = build(JobOptions, {key: draft.options.get(key) for key in _DECISIVE})
     cwd = absolute(options.cwd or ".", folder)
     links = list(links)
@@ -30,5 +33,17 @@ def fingerprint(draft: Draft, folder: str, links: Iterable[PlannedDependency] = 
             with suppress(UserError):  # the backend's own check says what is wrong with it
                 backend[key] = path, load(absolute(path, cwd))
     candidates = sorted((link.placeholder, sorted(link.keys)) for link in links if link.placeholder)
-    decisive = cwd, options.variables(), options.venv, options.select
-    return digest(draft.kind, draft.command, backend, decisive, candidates)
+    return ":".join(
+        digest(
+            draft.kind,
+            draft.command,
+            backend,
+            (cwd, options.variables(), options.venv, select),
+            candidates,
+        )
+        for select in dict.fromkeys((None, options.select))
+    )
+
+
+def is_same_work(stored: str | None, fingerprint: str) -> bool:
+    return (stored or "").partition(":")[0] in fingerprint.split(":")

@@ -11,7 +11,9 @@ from typing import Any, Literal, NamedTuple
 
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError
+from gpudeck.common.options import build
 from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.submission.intake import absolute
 
 
@@ -50,6 +52,14 @@ class PlannedJob(NamedTuple):
     def placement(self) -> str:
         """A digest of where, when and on what it runs."""
         return digest(self.draft.options, self.links, *filter(None, [self.script_text]))
+
+    @property
+    def ranking(self) -> tuple[str | None, str | None]:
+        """Its `select` and `over`, which say how it is ranked and change nothing that it runs."""
+        options = build(
+            JobOptions, {key: self.draft.options.get(key) for key in ("select", "over")}
+        )
+        return options.select, options.over
 
     @property
     def parents(self) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from gpudeck.engine.experiments.fingerprints import is_same_work
 from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING
@@ -27,21 +28,43 @@ class SubmitStep(NamedTuple):
         """Whether this submission asks for a result that was not on its way already."""
         return self.action in ("queue", "update")
 
+    @property
+    def replaces_stale(self) -> bool:
+        """Whether it runs again as it was written, because what its result came from changed."""
+        has_result = self.earlier is not None and self.earlier.state in ("done", "pruned")
+        return has_result and (
+            self.reason.endswith(" changed") or self.reason.startswith("follows")
+        )
+
+    @property
+    def reranks(self) -> bool:
+        """Whether its result stays, and is now ranked in another way."""
+        if self.action != "keep" or self.earlier is None or self.earlier.state not in ENDED:
+            return False
+        return self.job.ranking != (
+            self.earlier.spec.options.select,
+            self.earlier.spec.options.over,
+        )
+
 
 def decide(
     jobs: Sequence[PlannedJob],
     latest: Mapping[str, Record],
     forced: Collection[str],
     has_output: Callable[[PlannedJob], bool],
+    edited: Callable[[Record], str | None],
 ) -> list[SubmitStep]:
     """Return what to do with each job.
 
     `jobs` are in order, `latest` holds the newest job of each key, and `forced` holds keys.
+    `edited` says which of a job's files have changed.
     """
     steps: dict[str, SubmitStep] = {}
     for job in jobs:
         parents = [steps[key] for key in job.parents]
-        steps[job.key] = _step(job, latest.get(job.key), parents, job.key in forced, has_output)
+        steps[job.key] = _step(
+            job, latest.get(job.key), parents, job.key in forced, has_output, edited
+        )
     return list(steps.values())
 
 
@@ -51,6 +74,7 @@ def _step(
     parents: Sequence[SubmitStep],
     forced: bool,
     has_output: Callable[[PlannedJob], bool],
+    edited: Callable[[Record], str | None],
 ) -> SubmitStep:
     renewed = next((parent for parent in parents if parent.renews), None)
     if job.recorded and not (forced or renewed) and (earlier is None or earlier.state in ENDED):
@@ -60,12 +84,17 @@ def _step(
             return SubmitStep(job, "queue", "unrecorded", earlier)
     if earlier is None:
         return SubmitStep(job, "queue", "new", None)
-    changed = "changed" if earlier.spec.experiment.fingerprint != job.fingerprint else None
+    is_same = is_same_work(earlier.spec.experiment.fingerprint, job.fingerprint)
+    changed = edited(earlier) if is_same else "changed"
     if earlier.state in STARTED:
-        return SubmitStep(job, "keep", earlier.state, earlier, outdated=bool(changed or renewed))
+        ranking = earlier.spec.options.select, earlier.spec.options.over
+        outdated = bool(changed or renewed) or ranking != job.ranking
+        return SubmitStep(job, "keep", earlier.state, earlier, outdated)
     if earlier.state in WAITING:
         return _for_waiting(job, earlier, parents, changed)
     newer = renewed or next((p for p in parents if _is_newer(p.earlier, earlier)), None)
+    best = {key for link in job.links if link.placeholder for key in link.keys}
+    newer = newer or next((p for p in parents if p.job.key in best and p.reranks), None)
     settled = ("done",) if job.draft.experiment.prune is None else ("done", "pruned")
     reason = (
         changed

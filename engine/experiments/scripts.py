@@ -31,7 +31,7 @@ def _tasks(job: PlannedJob, intake: Intake) -> Iterator[PlannedJob]:
     # Directives are left out, as a job's resources never decide its result, but for `--export`.
     lines = intake.submitter.scripts[script.path].split("\n")
     body = [line for line in lines if not line.startswith("#SBATCH") or "--export" in line]
-    work = digest(job.fingerprint, body)
+    work = digest(job.fingerprint.partition(":")[0], body)
     whole, counts = digest(lines), any("SLURM_ARRAY_TASK_COUNT" in line for line in lines)
     for draft in drafts:
         task = draft.script and draft.script.task

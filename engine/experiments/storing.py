@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from gpudeck.common.options import build
 from gpudeck.engine.experiments.plan import PlannedJob
+from gpudeck.engine.experiments.reranking import reranked
 from gpudeck.engine.experiments.resubmission import SubmitStep
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.experiment import ExperimentFacts
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.store.endings import held_for_failing
 from gpudeck.engine.store.writes import Transaction
@@ -24,12 +27,17 @@ def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) ->
     """
     batch = [step for step in steps if step.action != "keep"]
     ids = _ids(steps, batch)
+    followers = _followers_of_sweeps([step.job for step in steps])
+    stale = {step.job.key for step in batch if step.replaces_stale}
     drafts = [
         job.draft._replace(
             needs=_needs(job, ids),
             key=job.key,
             experiment=job.draft.experiment._replace(
-                fingerprint=job.fingerprint, placement=job.placement
+                fingerprint=job.fingerprint,
+                placement=job.placement,
+                follows_sweep=job.key in followers or None,
+                afresh=job.key in stale or None,
             ),
         )
         for job in (step.job for step in batch)
@@ -41,6 +49,21 @@ def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) ->
             drafts, specs if dry_run else intake.with_snapshots(specs), strict=True
         )
     }
+
+
+def _followers_of_sweeps(jobs: Sequence[PlannedJob]) -> set[str]:
+    """Return the keys of the jobs that come after a sweep of frozen code, given jobs in order."""
+    frozen: set[str] = set()
+    followers: set[str] = set()
+    for job in jobs:
+        draft = job.draft
+        if not frozen.isdisjoint(job.parents):
+            followers.add(job.key)
+        asked = build(JobOptions, {"snapshot": draft.options.get("snapshot")}).snapshot
+        is_point = draft.sweep and draft.backend is None and not draft.script
+        if job.key in followers or (is_point and asked is not False):
+            frozen.add(job.key)
+    return followers
 
 
 def store_steps(
@@ -70,6 +93,8 @@ def store_steps(
         if record and record.state in WAITING
     )
     for step in steps:
+        if step.reranks and step.earlier:
+            store.put(reranked(store.deck, step.earlier, step.job))
         if step.action == "keep" and step.earlier:
             _rejoin_sweep(store, step.earlier, step.job.draft.experiment)
     return [ids[step.job.key] for step in steps if step.renews]

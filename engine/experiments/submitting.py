@@ -10,7 +10,7 @@ from typing import Any
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import text
 from gpudeck.common.secrets import Secrets
-from gpudeck.engine.experiments.edits import edit_warning
+from gpudeck.engine.experiments.edits import Edits
 from gpudeck.engine.experiments.home_deck import intake_for
 from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.experiments.reading import read_jobs
@@ -56,19 +56,18 @@ def submit(
             f"Left running, though out of date: {job_list(outdated)}. "
             "Cancel or wait, then submit again."
         )
-    if warning := edit_warning(submitted.steps):
-        intake.warn(warning)
     return submitted
 
 
 def _queue(
     intake: Intake, jobs: Sequence[PlannedJob], forced: set[str], dry_run: bool
 ) -> Submitted:
+    edits = Edits(intake.store.deck)
     decided: dict[int, list[SubmitStep]] = {}
 
     def steps_now(store: Reader) -> list[SubmitStep]:
         if (revision := store.revision) not in decided:
-            decided[revision] = decide(jobs, _latest(store, jobs), forced, _has_output)
+            decided[revision] = decide(jobs, _latest(store, jobs), forced, _has_output, edits.since)
         return decided[revision]
 
     def commit(store: Transaction) -> Submitted | None:

@@ -54,11 +54,8 @@ class Spec(NamedTuple):
     def wants_snapshot(self) -> bool:
         """Whether its code is to be frozen, as that of a sweep's commands is by default."""
         asked = self.options.snapshot
-        return (
-            bool(self.sweep and self.backend is None and not self.script)
-            if asked is None
-            else asked
-        )
+        of_a_sweep = bool(self.sweep or self.experiment.follows_sweep)
+        return of_a_sweep and self.backend is None and not self.script if asked is None else asked
 
     @property
     def parents(self) -> tuple[int, ...]:

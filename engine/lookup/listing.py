@@ -126,6 +126,11 @@ class Listing:
                 counts[word] += 1
         return counts
 
+    def stale(self, jobs: Sequence[Refs]) -> list[JobRow]:
+        rows = [row for row in self.chosen(jobs, "done,pruned", None) if row.stale]
+        replaced = self.successors([row.id for row in rows if not row.host]) if rows else {}
+        return [row for row in rows if row.host or row.id not in replaced]
+
     def stale_sources(self) -> list[str]:
         return list(filter(None, (s.problem() for s in job_sources(self._folder).values())))
 

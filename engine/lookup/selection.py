@@ -234,7 +234,11 @@ def select_ids(
     for parsed in refs:
         ref = _storable(parsed.text)
         values: tuple[object, ...] = (ref,)
-        by_name = store.any("name = ?", ref)
+        named = store.ids("name = ?", ref)
+        # A name that a job and a sweep share means the newer of the two.
+        by_name = bool(named) and not store.any(
+            "id > ? AND sweep = ? AND name != ?", named[-1], ref, ref
+        )
         if parsed.ids and not parsed.source and not (parsed.is_range and by_name):
             test, values, by_name = "id BETWEEN ? AND ?", parsed.ids, False
         elif by_name:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
@@ -14,12 +16,14 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_view import bare_row, live_row, remote_rows
 from gpudeck.engine.lookup.sieve import Sieve
 from gpudeck.engine.lookup.sources import FRESH, found_in, job_sources, looked_at
+from gpudeck.engine.lookup.staleness import WITH_A_RESULT, Staleness
 from gpudeck.engine.model.having import Having
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.scheduling.forecast import ForecastJob, finish_time
 from gpudeck.engine.settings.config_file import last_settings
+from gpudeck.engine.snapshots.sources import RunSources
 from gpudeck.engine.store.queries import Reader, in_ids, in_states
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.job_source import ANY_AGE, FoundJob
@@ -28,6 +32,7 @@ from gpudeck.engine.targets.local.inventory import stored_inventory
 SLOW_INTERVAL = 3.0  # for other hosts, the daemon's health and the forecast
 FORECAST_LIMIT = 2000
 FIRST_WAITING = 200
+MOST_JUDGED = 500  # results whose files are watched for changes
 
 
 class QueueWatch:
@@ -44,6 +49,7 @@ class QueueWatch:
         self._sieve = Sieve(store)
         self._revision: int | None = None
         self._slow_at = 0.0
+        self._sources = lru_cache(maxsize=2 * MOST_JUDGED)(RunSources.load)
         self._looked: list[object] | None = None  # the version of each source
 
     def recent(self) -> list[JobRow]:
@@ -70,6 +76,7 @@ class QueueWatch:
         if time.monotonic() >= self._slow_at:
             self._slow_at = time.monotonic() + SLOW_INTERVAL
             changed = self._poll_slow_sources(first) or changed
+            changed = self._mark_stale() or changed
         return [*self._rows.values(), *self._elsewhere] if changed or first else None
 
     def passing(self, where: str) -> frozenset[str]:
@@ -94,6 +101,15 @@ class QueueWatch:
                 self._started[row.id] = row
         self._revision = revision
         return True
+
+    def _mark_stale(self) -> bool:
+        """Look at the files of the newest results, and say whether any mark has changed."""
+        deck, staleness, changed = self._store.deck, Staleness(self._sources), False
+        results = (row for row in reversed(self._rows.values()) if row.state in WITH_A_RESULT)
+        for row in list(islice(results, MOST_JUDGED)):
+            if (marked := staleness.marked(deck, row)) is not row:
+                self._rows[row.id], changed = marked, True
+        return changed
 
     def _poll_slow_sources(self, first: bool) -> bool:
         """Refresh the notice, the forecast and other hosts' jobs. Say whether those changed."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gpudeck.common.units import format_duration, plural
-from gpudeck.engine.model.job import iso_time
+from gpudeck.engine.model.job import iso_time, stale_words
 from gpudeck.engine.model.report import Row
 
 _NAMED = 4  # jobs, in a line
@@ -145,4 +145,5 @@ def _result(group: GroupResult) -> str:
     figures = figures or {"loss": run.metrics["loss"]}
     shown = ", ".join(f"{name} {value:.4g}" for name, value in list(figures.items())[:3])
     params = " ".join(f"{name}={value}" for name, value in list(run.params.items())[:4])
-    return f"{text}. Best: #{run.ref} {run.name}, {shown}" + (f", with {params}" if params else "")
+    text = f"{text}. Best: #{run.ref} {run.name}, {shown}" + (f", with {params}" if params else "")
+    return f"{text} ({stale_words(run.stale)})" if run.stale else text

@@ -21,6 +21,8 @@ class ExperimentFacts(NamedTuple):
     pool: str | None = None  # shared by the runs that pruning compares with one another
     swift: SwiftTask | None = None
     file: str | None = None  # the real path of the file that has its sweep
+    follows_sweep: bool | None = None  # so its code is frozen with that of the sweep
+    afresh: bool | None = None  # it replaces a stale result, and must not go on from it
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in self._asdict().items() if value is not None}

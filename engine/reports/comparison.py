@@ -6,7 +6,7 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpudeck.common.compressed_list import CompressedList
 from gpudeck.engine.model.job import Job, stale_words
@@ -15,9 +15,24 @@ from gpudeck.engine.model.state import outcome_of
 from gpudeck.engine.readers.metrics.best import Select
 from gpudeck.engine.readers.metrics.names import find_name, usual_mode
 from gpudeck.engine.reports.columns import columns
-from gpudeck.engine.reports.evaluations import Evaluation, ModelProducer, scored_runs, scores_of
+from gpudeck.engine.reports.evaluations import (
+    Evaluation,
+    ModelProducer,
+    ScoreNames,
+    basis_of,
+    scored_runs,
+    scores_of,
+)
 
-_Measure = tuple[tuple[int, str], float]  # what a run is ranked with, and its cost there
+# A stale result comes just after those of its state.
+_STANDING = {"done": 0, "running": 2, "paused": 2, "pruned": 3}
+_FAILED = 5
+
+
+class _Measure(NamedTuple):
+    standing: int
+    kind: tuple[int, str]  # by `best`, by a score or by the final loss, and the metric's name
+    cost: float
 
 
 class Report(CompressedList[Row]):
@@ -39,25 +54,41 @@ def compare(
     An evaluation of one of the jobs gives its scores to that job's row, and has none itself.
     """
     unjoined, producers = CompressedList[Row](), []
+    names, bases, selecting = ScoreNames(), {}, set()
     for job in jobs:
         unjoined.append(_row(job, now))
-        if job.kind != "eval":
+        if job.kind == "eval":
+            bases[job.ref] = basis_of(job)
+            names.add(bases[job.ref], job.metrics)
+        else:
             producers.append(ModelProducer(job.ref, job.name, job.output, job.started_at))
+        if "select" in job.options:
+            selecting.add(job.ref)
     scorers, scored, joined = CompressedList[Evaluation](), defaultdict(list), set()
     for ref, job in scored_runs(producers, evaluations()) if producers else ():
         scored[ref].append(len(scorers))
-        scorers.append(Evaluation(job.id, job.name, job.metrics))
+        scorers.append(
+            scorer := Evaluation(job.id, job.name, job.metrics, basis_of(job), job.stale)
+        )
+        names.add(scorer.basis, job.metrics)
         joined.add(job.ref)
+    reused = _reused_outputs(producers)
     del producers
     differing = _differing(row for row in unjoined if row.ref not in joined)
     rows, measures = Report(), []
     for row in (row for row in unjoined if row.ref not in joined):
         params = {key: value for key, value in row.params.items() if (row.kind, key) in differing}
         row = row._replace(params=params)
+        if row.ref in bases:
+            row = row._replace(scores=names.apart(bases[row.ref], row.scores))
         if found := [scorers[index] for index in scored.get(row.ref, ())]:
-            row = row._replace(scores=scores_of(found), evaluated_by={e.name: e.id for e in found})
+            row = _with_scores(
+                row, [e._replace(metrics=names.apart(e.basis, e.metrics)) for e in found]
+            )
+        if row.ref in reused and row.state == "done":
+            row = row._replace(note=_joined(row.note, f"#{reused[row.ref]} reused its output"))
         rows.append(row)
-        measures.append(_measure(row, select))
+        measures.append(_measure(row, select, by_loss=row.ref not in selecting))
     rows.sort_by_index(_ranking(measures))
     return rows
 
@@ -65,6 +96,24 @@ def compare(
 def rank_keys(rows: Sequence[Row], select: Select | None) -> Callable[[int], tuple[Any, ...]]:
     """Return the key that ranks these rows by their indices. Its last part is a row's cost."""
     return _ranking([_measure(row, select) for row in rows])
+
+
+def _with_scores(row: Row, evaluations: Sequence[Evaluation]) -> Row:
+    stale = (f"the score by #{e.id} is {stale_words(e.stale)}" for e in evaluations if e.stale)
+    return row._replace(
+        scores=scores_of(evaluations),
+        evaluated_by={each.name: each.id for each in evaluations},
+        note=row.note if row.stale else _joined(row.note, *stale),
+    )
+
+
+def _reused_outputs(runs: Iterable[ModelProducer]) -> dict[str, str]:
+    """Return, for each run whose output a later one wrote to, the last that did."""
+    started = sorted(
+        (r for r in runs if r.output and r.started_at), key=lambda r: r.started_at or 0
+    )
+    last = {run.output: run.ref for run in started}
+    return {run.ref: last[run.output] for run in started if last[run.output] != run.ref}
 
 
 def _row(job: Job, now: float) -> Row:
@@ -122,32 +171,41 @@ def _is_in_output(value: object, job: Job) -> bool:
     return f"{os.path.normpath(os.path.join(job.cwd, value))}/".startswith(f"{job.output}/")
 
 
-def _measure(row: Row, select: Select | None) -> _Measure | None:
-    if row.note and outcome_of("done", row.note) == "diverged":
-        return None  # it may have led once, but its weights are lost
+def _measure(row: Row, select: Select | None, by_loss: bool = True) -> _Measure:
+    """Place a run. `by_loss` is off for one that asked to be ranked by something else."""
+    diverged = row.note and outcome_of("done", row.note) == "diverged"
+    standing = _STANDING.get(row.state, _FAILED) + bool(row.stale)
+    if diverged:  # it may have led once, but its weights are lost
+        return _Measure(_FAILED + 1, (3, ""), 0)
     if select:
         own = {row.best.metric: row.best.value} if row.best and row.best.metric else {}
         values = {**row.metrics, **own, **row.scores}
         name = find_name(select.metric, values)
-        return ((0, ""), _cost(values[name], select.mode)) if name else None
-    if row.best:
-        return (0, row.best.metric or ""), _cost(row.best.value, row.best.mode)
-    for name, value in row.scores.items():
-        return (1, name), _cost(value, usual_mode(name) or "max")
-    return ((2, ""), _cost(row.metrics["loss"], "min")) if "loss" in row.metrics else None
+        apart = (n for n in row.scores if find_name(select.metric, [n.rpartition("/")[2]]))
+        if name not in row.scores and (labelled := next(apart, None)):
+            return _Measure(standing, (0, labelled), _cost(values[labelled], select.mode))
+        if name:
+            return _Measure(standing, (0, ""), _cost(values[name], select.mode))
+    elif row.best:
+        kind = 0, f"{row.best.metric or ''}:{row.best.mode}"
+        return _Measure(standing, kind, _cost(row.best.value, row.best.mode))
+    elif row.scores:
+        name, value = next(iter(row.scores.items()))
+        return _Measure(standing, (1, name), _cost(value, usual_mode(name) or "max"))
+    elif by_loss and "loss" in row.metrics:
+        return _Measure(standing, (2, ""), _cost(row.metrics["loss"], "min"))
+    return _Measure(_FAILED + 1, (3, ""), 0)
 
 
-def _ranking(measures: Sequence[_Measure | None]) -> Callable[[int], tuple[Any, ...]]:
-    """Rank only like with like: by `best`, then by a score, then by the final loss."""
-    sizes = Counter(found[0] for found in measures if found)
+def _ranking(measures: Sequence[_Measure]) -> Callable[[int], tuple[Any, ...]]:
+    """Rank only like with like: by how the runs ended, and then by what they were measured with."""
+    sizes = Counter(measure.kind for measure in measures)
 
-    def rank(index: int) -> tuple[Any, ...]:
-        if (found := measures[index]) is None:
-            return (3,)
-        (tier, name), cost = found
-        return tier, -sizes[tier, name], name, cost
+    def place(index: int) -> tuple[Any, ...]:
+        standing, (tier, name), cost = measures[index]
+        return standing, tier, -sizes[tier, name], name, cost
 
-    return rank
+    return place
 
 
 def _cost(value: float | None, mode: str | None) -> float:

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from gpudeck.engine.model.job import Job
 
+Basis = tuple[str, ...]
+_DECISIVE = ("dataset_config", "split", "limit", "max_length", "num_fewshot", "language")
+
 
 class ModelProducer(NamedTuple):
     """A run that may have written a model."""
@@ -27,6 +30,54 @@ class Evaluation(NamedTuple):
     id: int
     name: str
     metrics: Mapping[str, float]
+    basis: Basis
+    stale: str | None
+
+
+class ScoreNames:
+    """Keeps apart the scores that share a name, but were taken on other data or in other ways."""
+
+    def __init__(self) -> None:
+        self._bases: dict[str, set[Basis]] = defaultdict(set)
+        self._labels: dict[tuple[str, Basis], str] = {}
+
+    def add(self, basis: Basis, names: Iterable[str]) -> None:
+        for name in names:
+            self._bases[name].add(basis)
+
+    def apart(self, basis: Basis, scores: Mapping[str, float]) -> dict[str, float]:
+        """Return the scores, with what they were taken on before each name that needs it."""
+        return {self._label(name, basis) + name: value for name, value in scores.items()}
+
+    def _label(self, name: str, basis: Basis) -> str:
+        if (name, basis) not in self._labels:
+            bases = self._bases[name]
+            stems = {_stems(other[0]) for other in bases}
+            data = (
+                _stems(basis[0]) if len(stems) == len({other[0] for other in bases}) else basis[0]
+            )
+            words = [
+                word
+                for at, word in enumerate((data, *basis[1:]))
+                if word and any(other[at] != basis[at] for other in bases)
+            ]
+            self._labels[name, basis] = f"{','.join(words)}/" if words else ""
+        return self._labels[name, basis]
+
+
+def basis_of(job: Job) -> Basis:
+    """Return what an evaluation's scores were taken on: its data first, then each option."""
+    names = job.params.get("dataset") or ()
+    paths = (os.path.normpath(os.path.join(job.cwd, name)) for name in names)
+    data = (path if os.path.exists(path) else name for name, path in zip(names, paths, strict=True))
+    given = ((key, job.params.get(key)) for key in _DECISIVE)
+    options = ("" if value is None else f"{key}={value}" for key, value in given)
+    edited = "stale" if job.stale and job.stale.endswith("changed") else ""
+    return "+".join(sorted(data)), *options, edited
+
+
+def _stems(data: str) -> str:
+    return "+".join(PurePath(path).stem for path in data.split("+"))
 
 
 def scored_runs(

@@ -13,6 +13,7 @@ from gpudeck.engine.lookup.job_ref import JobRef, Refs, flatten_refs
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing, States
 from gpudeck.engine.lookup.other_logins import on_other_logins
+from gpudeck.engine.lookup.selected_best import best_by
 from gpudeck.engine.lookup.staleness import Staleness
 from gpudeck.engine.model.having import ANYTHING, Having
 from gpudeck.engine.model.job import Job
@@ -21,7 +22,6 @@ from gpudeck.engine.model.report import Row
 from gpudeck.engine.readers.metrics.best import parse_select
 from gpudeck.engine.readers.metrics.names import find_name
 from gpudeck.engine.reports.comparison import Report, compare
-from gpudeck.engine.reports.selected_best import best_by
 from gpudeck.engine.store.queries import Reader
 from gpudeck.engine.targets.job_source import FoundJob
 
@@ -87,4 +87,5 @@ def _evaluations(store: Reader) -> list[int]:
 
 
 def _metric_names(run: Row) -> list[str]:
-    return [*run.metrics, *run.scores, *filter(None, [run.best and run.best.metric])]
+    scores = (name for whole in run.scores for name in (whole, whole.rpartition("/")[2]))
+    return [*run.metrics, *scores, *filter(None, [run.best and run.best.metric])]

@@ -99,7 +99,7 @@ class ChangeTracker:
             ),
             frozen
             and f"Edited since submit: {listed(frozen)}. What is imported or run from there is "
-            "as it was queued, and `gpudeck retry --fresh` takes the present code.",
+            "as it was queued, and `gpudeck retry` takes the present code.",
             self._copied
             and f"Copied as it is now, and run from that copy: {listed(self._copied)}.",
             (names := self._noted("unlisted"))

@@ -25,7 +25,7 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import read_json
 from gpudeck.engine.probes import git
 from gpudeck.engine.settings.config_file import Settings
-from gpudeck.engine.snapshots.sources import digest_of
+from gpudeck.engine.snapshots.sources import Source, digest_of
 
 CONFIGS = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env")
 INPUTS = (*CONFIGS, *git.SHELL_SCRIPTS, ".xml", ".jinja", ".j2")  # read, as a rule, not written
@@ -109,6 +109,20 @@ def watched_files(snapshot: str) -> Iterator[WatchedFile]:
     for folder, _, names in os.walk(files):
         for path in (f"{folder}/{name}" for name in names):
             yield _watched(files, os.path.relpath(path, files), read=True)
+
+
+def edited_code(root: str, snapshot: str) -> list[str]:
+    """List the frozen files whose originals have been edited, by anyone but the snapshot's jobs."""
+    written = set(written_by_shell(snapshot))
+    return [
+        file.name
+        for file in watched_files(snapshot)
+        if file.name not in written
+        and os.path.isfile(f"{snapshot}/files/{file.name}")
+        and Source("code", file.size, file.modified, file.digest).differs_from(
+            f"{root}/{file.name}"
+        )
+    ]
 
 
 def looks_like_results(name: str) -> bool:

@@ -11,12 +11,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
-from typing import Any, Literal
+from typing import Any
 
 from gpudeck.engine.probes import git
 from gpudeck.engine.snapshots.copies import CONFIGS, looks_like_results
-
-Role = Literal["code", "config", "data"]
+from gpudeck.engine.snapshots.sources import Role
 
 _MOST_FILES, _MOST_IN_A_FOLDER, _MOST_NAMES, _MOST_TEXT = 1000, 100, 400, 512 << 10
 _OTHER_CODE = (".cu", ".cuh", ".cpp", ".c", ".h", ".jl", ".R", ".lua", ".ipynb")
@@ -110,7 +109,7 @@ class SourceSearch:
             if before == "cd":
                 folders.insert(0, os.path.join(folders[0], name))
             elif before == "-m":
-                self._add_module(f"{name}.__main__", folders)
+                self._add_module(f"{name}.__main__", [*folders, *self._bases])
             elif before[:1] == ">" or (is_a_label and _is_written(before, name)):
                 self._written.add(os.path.realpath(os.path.join(folders[0], name)))
             elif name and name[0] != "-" and words[0] not in _NOT_READING:

@@ -7,13 +7,12 @@ import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.model.run import from_fields
 
-if TYPE_CHECKING:
-    from gpudeck.engine.snapshots.source_search import Role
+Role = Literal["batch script", "code", "config", "data"]
 
 LARGEST_READ = 16 << 20  # a larger file goes by its size and time
 _BLOCK = 1 << 16
@@ -33,6 +32,8 @@ class Source(NamedTuple):
             now = os.stat(path)
             if (now.st_size, now.st_mtime_ns) == (self.size, self.modified):
                 return False
+            if self.role == "batch script":
+                return self.digest != script_digest(path)
             if self.digest is None or now.st_size != self.size:
                 return True
             return self.digest != _remembered_digest(path, now.st_mtime_ns, now.st_ctime_ns)
@@ -76,6 +77,14 @@ def digest_of(path: str) -> str:
         while block := file.read(_BLOCK):
             crc, adler = zlib.crc32(block, crc), zlib.adler32(block, adler)
     return f"{crc:08x}{adler:08x}"
+
+
+def script_digest(path: str) -> str:
+    """Return a digest of a batch script without its directives, as resources decide no result."""
+    with open(path, "rb") as file:
+        lines = file.read().removeprefix(b"\xef\xbb\xbf").splitlines()
+    body = [line for line in lines if not line.startswith(b"#SBATCH") or b"--export" in line]
+    return f"{zlib.crc32(b' '.join(body)):08x}"
 
 
 @lru_cache(maxsize=4096)

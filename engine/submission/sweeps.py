@@ -22,6 +22,7 @@ from gpudeck.common.words import as_word
 from gpudeck.engine.jobs.commands import default_name
 from gpudeck.engine.jobs.substitution import fill, fill_all
 from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.submission.outputs import UnusedOutputs
 from gpudeck.engine.submission.text_budget import TextBudget, stored_size
 
 Point = Mapping[str, Any]
@@ -67,14 +68,14 @@ def _fit_for_a_name(key: str, value: Any) -> str:
 
 
 def expand_all(
-    drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]], limit: int
+    drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]], limit: int, unused: UnusedOutputs
 ) -> list[Draft]:
     """Return a draft for each point of the grid, for each of these drafts.
 
     They come from the command line or the API, where any other `${...}` belongs to the shell.
     """
     budget = TextBudget()
-    points = [point for draft in drafts for point in _expand(draft, axes, limit, budget)]
+    points = [point for draft in drafts for point in _expand(draft, axes, limit, budget, unused)]
     outputs = [output for point in points if (output := point.options.get("output"))]
     if len(set(outputs)) < len(outputs):
         raise UserError("Points of the sweep would share an output. Put every key in its name.")
@@ -82,7 +83,11 @@ def expand_all(
 
 
 def _expand(
-    draft: Draft, axes: Mapping[str, Sequence[Any]], limit: int, budget: TextBudget
+    draft: Draft,
+    axes: Mapping[str, Sequence[Any]],
+    limit: int,
+    budget: TextBudget,
+    unused: UnusedOutputs,
 ) -> list[Draft]:
     shell = isinstance(draft.command, str)
     words = [draft.command] if isinstance(draft.command, str) else list(draft.command or ())
@@ -95,6 +100,8 @@ def _expand(
             )
     given = draft.options.get("name")
     name = given or (default_name(words, shell) if words else draft.kind)
+    if not draft.options.get("output") and "output" not in axes and _needs_output(words, shell):
+        draft = draft._replace(options={**draft.options, "output": "runs"})
     drafts = []
     for point in grid(axes, limit):
         typed = {
@@ -104,7 +111,8 @@ def _expand(
         own_name = given is not None and options["name"] != given
         options["name"] = options["name"] if own_name else point_name(name, typed)
         if (output := options.get("output")) and output == draft.options["output"]:
-            options["output"] = f"{output}/{options['name']}"  # points must not share one
+            own, cwd = str(options["name"]), str(options.get("cwd") or ".")
+            options["output"] = unused.beside(f"{output}/{own}", own, cwd)  # points share none
         lookup = {"output": options.get("output"), **point}.get
         filled = [fill(str(word), lookup, shell=shell) for word in words]
         backend = draft.backend and resolve_backend_options(
@@ -123,6 +131,12 @@ def _expand(
     if len({d.options["name"] for d in drafts}) < len(drafts) and given in (None, drafts[0].sweep):
         raise UserError("The sweep has the same point twice.", key="sweep")
     return drafts
+
+
+def _needs_output(words: Sequence[str], shell: bool) -> bool:
+    """Say whether a command uses `${output}`, and not as a variable that its own shell sets."""
+    text = " ".join(map(str, words))
+    return "${output}" in text and not (shell and re.search(r"(^|[;&|(\n]|export)\s*output=", text))
 
 
 def resolve_backend_options(kind: str, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ from gpudeck.engine.supervisor.background_work import BackgroundWork
 from gpudeck.engine.supervisor.invocation import Invocation
 from gpudeck.engine.supervisor.log_relay import LogRelay
 from gpudeck.engine.supervisor.observer import Observer, uses_a_gpu
+from gpudeck.engine.supervisor.old_checkpoints import set_old_checkpoints_aside
 from gpudeck.engine.supervisor.process_tree import ProcessTree
 from gpudeck.engine.supervisor.signal_relay import SignalRelay, signals_to_relay
 from gpudeck.engine.supervisor.site import Site
@@ -162,6 +163,7 @@ class Supervisor:
         )
         if changes:
             changes.tell()
+        set_old_checkpoints_aside(record, self._folder)
         timeline.register(self._deck, record)
         child = self._spawn(invocation)
         owners.begin()

@@ -12,8 +12,15 @@ from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.replay import replay
 from gpudeck.engine.snapshots.copies import looks_like_results
-from gpudeck.engine.snapshots.source_search import Role, SourceSearch
-from gpudeck.engine.snapshots.sources import LARGEST_READ, RunSources, Source, digest_of
+from gpudeck.engine.snapshots.source_search import SourceSearch
+from gpudeck.engine.snapshots.sources import (
+    LARGEST_READ,
+    Role,
+    RunSources,
+    Source,
+    digest_of,
+    script_digest,
+)
 from gpudeck.engine.supervisor.invocation import Invocation
 
 _MOST_READ = 64 << 20
@@ -65,7 +72,8 @@ class SourceRecorder:
         if self._sources is None:
             return
         # By content alone, so that a moved project, or another work tree, has the same code.
-        parts = sorted(str(each.digest) for each in self._files.values() if each.role == "code")
+        files = (each for each in self._files.values() if each.role in ("code", "batch script"))
+        parts = sorted(str(each.digest) for each in files)
         if self._record.spec.backend is not None:
             parts.append(self._record.spec.kind)
         code = _short_digest(*parts) if parts else None
@@ -78,7 +86,7 @@ class SourceRecorder:
         script = self._record.spec.script
         if script and path == os.path.realpath(script.path):
             place = f"{self._folder.scratch}/slurm_script"
-            return Source(role, os.path.getsize(place), 0, digest_of(place))
+            return Source("batch script", os.path.getsize(place), 0, script_digest(place))
         status = os.stat(place := self._copy_of(path) or path)
         digest = digest_of(place) if status.st_size <= largest else None
         return Source(role, status.st_size, status.st_mtime_ns, digest)

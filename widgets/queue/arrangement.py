@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gpudeck.engine.model.arrays import array_of
 from gpudeck.engine.model.having import NAME, SIGN
-from gpudeck.engine.model.job import JobRow
+from gpudeck.engine.model.job import JobRow, stale_words
 from gpudeck.engine.model.state import ENDED, WAITING, State
 
 Fold = tuple[str | None, str | None]  # a group, and a sweep in it
@@ -157,7 +157,9 @@ def _filter_test(term: str) -> Callable[[JobRow], bool]:
         return lambda row: any(tag.casefold().startswith(starts) for tag in row.tags)
     if colon and field in ("state", "group"):
         return lambda row: (getattr(row, field) or "").casefold().startswith(starts)
-    return lambda row: (
-        term in f"#{row.ref} {row.name} {row.group or ''} {row.state} {row.reason or ''}".casefold()
-        or term in " ".join((*row.tags, row.note or "")).casefold()
-    )
+    return lambda row: term in _searched_text(row)
+
+
+def _searched_text(row: JobRow) -> str:
+    words = f"#{row.ref}", row.name, row.group, row.state, row.reason, stale_words(row.stale)
+    return " ".join(filter(None, (*words, *row.tags, row.note))).casefold()

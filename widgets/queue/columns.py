@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpudeck.common.units import format_duration, plural
 from gpudeck.engine.model.arrays import array_of
-from gpudeck.engine.model.job import JobRow
+from gpudeck.engine.model.job import JobRow, stale_words
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.model.warning import warning_words
@@ -85,6 +85,8 @@ def job_line(row: JobRow, columns: Columns, depth: int, now: float) -> Line:
     started = row.state in STARTED
     gpus: Line = [(_gpu_list(row.gpus), "" if started else "muted")]
     start: list[Line] = [[(row.ref, "muted")], name, badge(row.state), gpus, _util(row)]
+    if mark := stale_words(row.stale):
+        return columns.line(*start, [("; ".join(filter(None, (mark, row.reason))), "warning")])
     if row.reason and not started:
         return columns.line(*start, [(row.reason, "error" if row.state == "failed" else "muted")])
     eta = row.progress.eta if row.progress and row.state == "running" else None

@@ -21,6 +21,7 @@ from gpudeck.widgets.keys import Keys, key
 
 _NOT_STARTED = (1, 2, 127)  # srun's exit statuses, and the node's
 _NEVER_OPENED = 12.0  # seconds; Slurm gives up on a step after ten
+_RESULTS_GO = "The new run replaces the result, and may save over the output."
 _UNFINISHED = WAITING | STARTED
 _FOR_OUR_OWN = ("job.retry", "job.pause", "job.edit", "job.remove")
 # The keys that suit only some states, and what they then do.
@@ -42,7 +43,8 @@ class JobActionsScreen(DeckScreen):
     BINDINGS: ClassVar[Keys] = [
         key("n", "job.new", "Queue a new job", "new"),
         key("x", "job.cancel", "Cancel; asks first", "cancel"),
-        key("r", "job.retry", "Retry", "retry"),
+        key("r", "job.retry", "Retry; asks first if it has a result", "retry"),
+        key("O", "job.retry_stale", "Run the stale results again; asks first"),
         key("h", "job.hold", "Hold or release", "hold"),
         key("p", "job.pause", "Pause or resume", "pause"),
         key("e", "job.edit", "Edit a waiting job, or copy any other", "edit"),
@@ -119,10 +121,28 @@ class JobActionsScreen(DeckScreen):
         remove = partial(self._apply, self.app.deck.remove, jobs, "Removed")
         await self._confirm(jobs, "Remove", "Logs are deleted. Outputs are kept.", remove)
 
-    def action_retry(self) -> None:
+    async def action_retry(self) -> None:
         """Retry the chosen jobs. Among several, those that succeeded are left alone."""
         states = ENDED if len(self.chosen) == 1 else ENDED - {"done", "pruned"}
-        self._apply(self.app.deck.retry, self._chosen_in(states, "retry"), "Retrying")
+        jobs = self._chosen_in(states, "retry")
+        retry = partial(self._apply, self.app.deck.retry, jobs, "Retrying")
+        if any(job.state in ("done", "pruned") for job in jobs):
+            await self._confirm(jobs, "Rerun", _RESULTS_GO, retry)
+        else:
+            retry()
+
+    def action_retry_stale(self) -> None:
+        """Run the stale results again: those among the marked jobs, or else all."""
+
+        def ask(jobs: list[JobRow]) -> None:
+            retry = partial(self._apply, self.app.deck.retry, jobs, "Retrying")
+            if jobs:
+                self.call_later(self._confirm, jobs, "Rerun", _RESULTS_GO, retry)
+            else:
+                self.app.tell("No result is stale.")
+
+        marked = self.chosen if list(self.chosen) != [self.job] else ()
+        self.app.actions.run(partial(self.app.deck.stale, *marked), ask)
 
     def action_hold(self) -> None:
         jobs = self._chosen_in(WAITING, "hold")

@@ -79,16 +79,16 @@ def test_steps_side_by_side_get_different_gpus(deck, gpus):
     logged(deck, job, "got 0"), logged(deck, job, "got 1")
 
 
-def test_the_text_is_that_of_the_submission_until_a_fresh_retry(deck):
+def test_the_text_is_that_of_the_submission_until_a_retry(deck):
     (job,) = deck.submit(script("#SBATCH --hold -t 5", "echo old $1"), target="local")
     assert (job.state, job.request.time) == ("held", 300)
     script("#SBATCH -t 7", "echo new $1")
     deck.edit(job, command=["job.sbatch", "x"], retries=1)
     ended(deck, *deck.release(job))
     assert log_of(deck, job) == "old x\n"
-    assert "--fresh" in gpudeck("retry", job.id).stderr
-    ended(deck)
-    (job,) = ended(deck, *deck.retry(job, fresh=True))
+    assert "--fresh" in gpudeck("retry", "--same-code", job.id).stderr
+    assert ended(deck)[0].stale == "job.sbatch changed"
+    (job,) = ended(deck, *deck.retry(job))
     assert (log_of(deck, job), job.request.time) == ("new x\n", 420)
 
 

@@ -10,6 +10,7 @@ from gpudeck import Deck, UserError
 from gpudeck.engine.experiments import submitting
 from tests.support.decks import GPUDECK, UNTIL_GO, gpudeck, in_state, log_of, started
 from tests.support.experiments import run, write
+from tests.support.projects import finish, printed
 
 CHAIN = """
     vars: {first: 1, second: 1}
@@ -82,7 +83,7 @@ def test_a_replaced_job_overwrites_the_newer_result_only_when_retried_by_its_id(
     run(deck, write("{vars: {v: old}, jobs: {a: {run: 'cat input && echo ${v} > result'}}}"))
     Path("input").touch()
     run(deck, "study.yaml", set={"v": "new"})
-    assert "#2 has replaced it" in gpudeck("wait", code=1).stderr
+    assert "#2 has replaced it" in gpudeck("wait", "1", code=1).stderr
     assert "replaced by #2" in gpudeck("retry", "--state", "failed", code=2).stderr
     with pytest.raises(UserError, match="replaced by #2"):
         deck.retry(deck.rows(1), fresh=True)
@@ -215,15 +216,57 @@ def test_what_happens_during_the_checks_is_taken_into_account(deck, monkeypatch)
     assert c.after == (deck.job("b").id, a.id)
 
 
-def test_edited_code_only_warns(deck):
+def test_edited_code_runs_again_with_what_follows_it_but_a_touch_does_not(deck):
     write("echo one", "train.sh")
-    run(deck, write("jobs: {a: {run: sh train.sh}}"))
-    warnings = []
-    with Deck(warn=warnings.append) as other:
-        assert other.submit("study.yaml") == [] and "edited" not in str(warnings)
-        os.utime("train.sh", (time.time() + 1,) * 2)
-        assert other.submit("study.yaml") == []
-    assert "train.sh was edited after 'a' started" in warnings[-1]
+    run(deck, write("jobs: {a: {run: sh train.sh}, b: {run: echo, after: a}, c: {run: echo}}"))
+    os.utime("train.sh", (time.time() - 100,) * 2)
+    assert run(deck, "study.yaml") == []
+    write("echo two", "train.sh")
+    assert "train.sh changed" in gpudeck("submit", "--dry-run", "study.yaml").stdout
+    assert run(deck, "study.yaml") == ["a", "b"]
+    assert run(deck, "study.yaml") == []
+
+
+RANKED = """
+    jobs:
+      fit: {run: "sh fit.sh ${n} ${output}", sweep: {n: [1, 2]}, select: "val_loss:min"}
+      ship: {run: "echo ${fit.best}"}
+"""
+FIT = """
+    echo step 1/2 loss 1 val_loss 0.$1 val_acc 0.1; echo w >$2/step_1.pt
+    echo step 2/2 loss 1 val_loss 0.9 val_acc 0.${1}5; echo w >$2/step_2.pt
+"""
+
+
+def test_another_select_ranks_the_finished_points_anew_and_trains_none(deck):
+    write(FIT, "fit.sh")
+    run(deck, write(RANKED))
+    assert "fit-n1" in log_of(deck, "ship")
+    assert run(deck, write(RANKED.replace("val_loss:min", "val_acc:max"))) == ["ship"]
+    assert deck.job("fit-n2").best[:3] == ("val_acc", 0.25, 2)
+    assert "fit-n2" in log_of(deck, "ship") and deck.report()[0].name == "fit-n2"
+    assert run(deck, "study.yaml") == []
+
+
+def test_wait_succeeds_once_a_failed_job_has_been_mended(deck):
+    run(deck, write("{vars: {code: 1}, jobs: {a: {run: 'exit ${code}'}}}"))
+    run(deck, "study.yaml", set={"code": 0})
+    assert gpudeck("wait").stderr == ""
+    assert "#2 has replaced it" in gpudeck("wait", "1", code=1).stderr
+
+
+def test_the_job_that_scores_a_sweep_runs_the_sweeps_code(deck, project):
+    write("""
+        defaults: {hold: true}
+        jobs:
+          fit: {run: "${python} main.py ${n}", sweep: {n: [1]}}
+          score: {run: "${python} main.py", after: fit}
+          aside: {run: "${python} main.py"}
+    """)
+    deck.submit("study.yaml")
+    write("print('edited')", "main.py")
+    assert [printed(deck, job) for job in finish(deck)] == [["queued"], ["queued"], ["edited"]]
+    assert [row.name for row in deck.stale()] == ["fit-n1", "score"]
 
 
 def test_waiting_jobs_take_new_resources_but_keep_edits_otherwise(deck):

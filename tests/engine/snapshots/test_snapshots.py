@@ -130,7 +130,8 @@ def test_a_point_that_ran_with_another_config_than_its_siblings_is_marked(deck, 
         assert gpudeck(*command).stdout.count(mark) == 1
 
 
-STUDY = 'jobs: {{fit: {{run: "cat c.yaml; test ! -e fail-${{n}}", sweep: {{n: {}}}}}}}'
+# By a pattern, the config is no known source of the job, whose edit would run every point again.
+STUDY = 'jobs: {{fit: {{run: "cat c.y*l; test ! -e fail-${{n}}", sweep: {{n: {}}}}}}}'
 OTHER_CONFIG = "ran with another c.yaml than #{}"
 
 
@@ -169,7 +170,7 @@ def test_a_failed_point_that_runs_again_with_another_config_is_marked(deck, proj
 
 def test_marks_follow_the_results_that_stand_as_points_run_again(deck, project):
     commit({"c.yaml": "lr: 1"})
-    sweep("--lock", "one", "--shell", "cat c.yaml # ${n}")
+    sweep("--lock", "one", "--shell", "cat c.y*l # ${n}")
     finish(deck)
     write_files({"c.yaml": "lr: 2"})
     expected = [{1: 2}, {1: 3, 2: 3}, {}]
@@ -189,7 +190,7 @@ def test_a_whole_sweep_that_runs_again_or_anew_with_another_config_is_not_marked
 
 def test_a_point_is_compared_with_one_that_the_first_release_ran(deck, project):
     commit({"c.yaml": "lr: 1"})
-    sweep("--shell", "cat c.yaml # ${n}")
+    sweep("--shell", "cat c.y*l # ${n}")
     deck.wait(deck.release(1))
     (snapshot,) = Path(deck.folder.snapshots).iterdir()
     attempt = JobFolder(deck.folder, 1).attempt(1)

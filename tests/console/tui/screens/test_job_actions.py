@@ -85,3 +85,21 @@ async def test_retry_leaves_a_replaced_job_alone(deck, console):
         await pilot.press("r")
         await shown(pilot.app, "replaced by #2")
     assert (deck.job(1).state, deck.job(1).attempt) == ("failed", 1)
+
+
+async def test_a_result_runs_again_only_if_the_user_agrees(deck, console):
+    write("echo one", "train.sh")
+    deck.wait([deck.run("sh train.sh", name="fit"), deck.run("true", name="other")])
+    async with console((120, 40)) as pilot:
+        await shown(pilot.app, "2 done")
+        await pilot.press("G", "r")
+        await shown(pilot.app, "Rerun #")
+        await pilot.press("n", "O")
+        await shown(pilot.app, "No result is stale.")
+        write("echo other", "train.sh")
+        await shown(pilot.app, "stale: train.sh")
+        await pilot.press("O")
+        await shown(pilot.app, "Rerun #1 fit?")
+        await pilot.press("y")
+        await until(lambda: deck.job(1).attempt == 2)
+    assert deck.job(2).attempt == 1

@@ -1,0 +1,89 @@
+"""Decides what a retry runs: the present code or the frozen, from a checkpoint or from nothing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from gpudeck.engine.actions.editing import draft_of
+from gpudeck.engine.batch_scripts.stored import edited_scripts
+from gpudeck.engine.context import DeckContext
+from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.record import Record, Spec
+from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.lookup.staleness import WITH_A_RESULT, Staleness
+from gpudeck.engine.model.state import ENDED
+from gpudeck.engine.snapshots.changes import listed
+from gpudeck.engine.snapshots.copies import edited_code
+from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.submission.intake import Intake
+
+_INTERRUPTIONS = ("time_limit", "preempted")  # no edit mends these
+
+
+class Retry:
+    """Prepares the retry of some jobs. `change` queues one, and `tell` says which code it runs."""
+
+    def __init__(
+        self,
+        context: DeckContext,
+        new_intake: Callable[[ShellEnvironment | None], Intake],
+        records: Sequence[Record],
+        *,
+        fresh: bool,
+        same_code: bool,
+    ) -> None:
+        deck, self._warn = context.folder, context.warn
+        ended = [record for record in records if record.state in ENDED and record.spec.submitter]
+        in_snapshot, staleness = cache(edited_code), Staleness()
+
+        def edits(spec: Spec) -> list[str]:
+            frozen = in_snapshot(*spec.snapshot) if spec.snapshot else []
+            return [*frozen, *edited_scripts(deck, [spec])]
+
+        self._edits = {} if fresh else {r.id: found for r in ended if (found := edits(r.spec))}
+        batches: dict[str | None, list[Record]] = defaultdict(list)
+        for record in ended:
+            if fresh or (record.id in self._edits and not (same_code or _was_interrupted(record))):
+                batches[None if fresh else record.spec.submitter].append(record)
+        self._renewed: dict[int, tuple[Intake, Spec]] = {}
+        for name, batch in batches.items():
+            intake = new_intake(
+                ShellEnvironment.load(deck, name)._replace(scripts={}) if name else None
+            )
+            specs = intake.with_snapshots([intake.check([draft_of(r.spec)])[0] for r in batch])
+            intake.ensure_daemon_limits()
+            self._renewed |= {r.id: (intake, spec) for r, spec in zip(batch, specs, strict=True)}
+        # To go on from such a result would pass off the old weights as the new code's.
+        self._afresh = {
+            r.id
+            for r in ended
+            if r.state in WITH_A_RESULT and (fresh or staleness.of(deck, r.id, len(r.attempts)))
+        }
+
+    def change(self, record: Record, store: Transaction) -> Record:
+        retried = transitions.retry(record)
+        if record.id in self._afresh:
+            retried = retried._replace(first_attempt=len(record.attempts) + 1)
+        if record.id not in self._renewed:
+            return retried
+        intake, spec = self._renewed[record.id]
+        return retried._replace(spec=intake.admit(store, [spec])[0])
+
+    def tell(self, retried: Sequence[int]) -> None:
+        edited = [job for job in retried if job in self._edits]
+        for renewed, words in (
+            (True, "the present code, as {} changed. --same-code keeps the old."),
+            (False, "the old code, though {} changed. To run your edit, retry with --fresh."),
+        ):
+            if jobs := [job for job in edited if (job in self._renewed) == renewed]:
+                names = listed((name for job in jobs for name in self._edits[job]), 3)
+                self._warn(f"{transitions.job_list(jobs)} will run {words.format(names)}")
+
+
+def _was_interrupted(record: Record) -> bool:
+    """Say whether a job was cut short, and so should go on with the code that it began with."""
+    return record.state == "lost" or bool(
+        record.attempts and record.attempt.cause in _INTERRUPTIONS
+    )

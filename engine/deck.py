@@ -117,6 +117,7 @@ class Deck:
         set: Mapping[str, Any] | None = None,
         save_dir: StrPath | None = None,
         arguments: Sequence[str] = (),
+        trials: int | None = None,
         **options: Any,
     ) -> list[Job]:
         """Queue experiment files, all or nothing, and return the jobs that were queued now.
@@ -124,13 +125,15 @@ class Deck:
         Batch scripts take `arguments` and job options instead, and give a job for each array task.
         """
         drafts = self.script_drafts(paths, arguments, options)
-        unfit = (only, set, save_dir) if drafts else (arguments, options)
+        unfit = (only, set, save_dir, trials) if drafts else (arguments, options)
         if any(unfit):
-            names = "only, set and save_dir" if drafts else "Arguments and job options"
+            names = "only, set, save_dir and trials" if drafts else "Arguments and job options"
             raise UserError(f"{names} are for {'experiment files' if drafts else 'batch scripts'}.")
         if drafts:
             return self.jobs(self.queue(drafts))
-        done = self.submit_files(paths, force=force, only=only, set=set, save_dir=save_dir)
+        done = self.submit_files(
+            paths, force=force, only=only, set=set, save_dir=save_dir, trials=trials
+        )
         return self.jobs(done.refs)
 
     def script_drafts(
@@ -147,6 +150,7 @@ class Deck:
         only: str | Sequence[str] | None = None,
         set: Mapping[str, Any] | None = None,
         save_dir: StrPath | None = None,
+        trials: int | None = None,
         dry_run: bool = False,
         warn: Callable[[str], None] | None = None,
     ) -> Submitted:
@@ -155,7 +159,14 @@ class Deck:
 
         intake = self.intake(warn=warn)
         return submit(
-            intake, paths, force=force, only=only, values=set, save_dir=save_dir, dry_run=dry_run
+            intake,
+            paths,
+            force=force,
+            only=only,
+            values=set,
+            save_dir=save_dir,
+            dry_run=dry_run,
+            trials=trials,
         )
 
     def queue(self, drafts: Sequence[Draft]) -> list[int]:
@@ -165,6 +176,17 @@ class Deck:
     def sweep(self, drafts: Sequence[Draft], axes: Mapping[str, Sequence[Any]]) -> list[Draft]:
         """Return a draft for each point of a grid, for each of these drafts. Nothing is queued."""
         return self._queuing.sweep(drafts, axes)
+
+    def search(self, draft: Draft, space: Mapping[str, Any], **options: Any) -> list[Draft]:
+        """Return a draft for each trial of a search. Nothing is queued.
+
+        The space and the options, such as `trials=40`, are those of an experiment file.
+        """
+        return self._queuing.search(draft, space, options)
+
+    def pruned(self, drafts: Sequence[Draft]) -> list[Draft]:
+        """Return the drafts of a sweep or a search, with those that trail to be stopped early."""
+        return self._queuing.pruned(drafts)
 
     def preview(self, command: Command, **options: Any) -> Preview:
         """Check a job as `run` does, and queue nothing."""

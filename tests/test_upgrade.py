@@ -22,6 +22,7 @@ RELEASE = "39de963"  # 0.1.0
     ("module", "name"),
     [
         ("engine.runtime.daemon", "main"),  # running supervisors start it
+        ("engine.runtime.trial_chooser", "main"),  # a running daemon starts it
         ("engine.probes.nvml", "main"),  # so do those in allocations
         ("engine.targets.slurm.on_node", "main"),  # supervisors start it on their other nodes
         ("engine.targets.slurm.batch", "main"),  # queued batch scripts name it

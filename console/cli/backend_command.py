@@ -11,7 +11,7 @@ from gpudeck.common.options import declared
 from gpudeck.common.scalars import parse_scalar, resolve_scalars
 from gpudeck.console.cli.arguments import HELP, Arguments, Command, Flag, flags_of
 from gpudeck.console.cli.output import open_deck, print_json, print_table
-from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
+from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, is_many, print_queued
 from gpudeck.engine.model.draft import Draft
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _run(deck: Deck, arguments: Arguments) -> int:
         return _explain(deck, found, arguments)
     if arguments.flags.get("now"):
         return _run_now(deck, found[0], arguments)
-    return print_queued(deck, deck.queue(found), arguments, many="sweep" in arguments.flags)
+    return print_queued(deck, deck.queue(found), arguments, many=is_many(arguments))
 
 
 def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
@@ -62,7 +62,7 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
         {key: resolve_scalars(_value(words), key) for key, words in arguments.unknown.items()}
     )
     options = arguments.pick(JOB_FLAGS)
-    in_recipe = kind == "train" and "config" in given and "sweep" not in arguments.flags
+    in_recipe = kind == "train" and "config" in given and not is_many(arguments)
     if not ("output" in options or kind == "eval" or in_recipe or arguments.flags.get("dry_run")):
         raise UserError(f"Say where the result goes: gpudeck {kind} --output DIR", key="output")
     return expand_sweep(deck, [Draft(None, options, kind, given)], arguments)
@@ -81,9 +81,13 @@ def _value(words: list[str]) -> Any:
 
 def _explain(deck: Deck, found: list[Draft], arguments: Arguments) -> int:
     """Print each job's plan, for `--dry-run`."""
+    if "search" in arguments.flags:
+        raise UserError(
+            "A trial has no plan until its values are chosen. Try one without --search."
+        )
     facts = deck.explain(found)
     if arguments.flags.get("json"):
-        print_json(facts if "sweep" in arguments.flags else facts[0])
+        print_json(facts if is_many(arguments) else facts[0])
     else:
         for plan in facts:
             rows = {key: value for key, value in plan.items() if key not in ("data", "eval_data")}
@@ -105,7 +109,7 @@ def _plan_text(key: str, value: object) -> str:
 
 def _run_now(deck: Deck, draft: Draft, arguments: Arguments) -> int:
     """Run the backend in the foreground, for `--now`."""
-    for name in [*draft.options, *{"sweep", "follow"} & set(arguments.flags)]:
+    for name in [*draft.options, *{"sweep", "search", "follow"} & set(arguments.flags)]:
         if name not in _ALLOWED_WITH_NOW:
             raise UserError(f"--{name.replace('_', '-')} is for a queued job. Leave out --now.")
     return deck.run_now(draft, print_json=bool(arguments.flags.get("json")))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
+from gpudeck.common.errors import UserError
 from gpudeck.common.words import as_word
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.model.draft import Draft
@@ -47,6 +48,9 @@ def as_a_copy(
     spec: Spec, draft: Draft, changes: Mapping[str, Any], outputs: UnusedOutputs
 ) -> Draft:
     """Return the draft of a copy, with a name that fits its values and an output of its own."""
+    if spec.undrawn:
+        raise UserError("That trial has no values yet. Copy one that has started.")
+    draft = draft._replace(experiment=draft.experiment._replace(trial=None))
     options, command = {**draft.options, "over": None}, draft.command
     if spec.sweep and draft.params != spec.params and "name" not in changes:
         options["name"] = point_name(spec.sweep, draft.params)

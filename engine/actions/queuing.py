@@ -102,6 +102,25 @@ class Queuing:
         unused = UnusedOutputs(self._context.store, self._context.warn)
         return expand_all(_checked_drafts(drafts), axes, self._context.settings.max_jobs, unused)
 
+    def search(
+        self, draft: Draft, space: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> list[Draft]:
+        from gpudeck.engine.submission.outputs import UnusedOutputs
+        from gpudeck.engine.submission.trials import expand_search
+
+        space, options = (
+            api_values.keywords("space", space),
+            api_values.keywords("options", options),
+        )
+        limit, warn = self._context.settings.max_jobs, self._context.warn
+        unused = UnusedOutputs(self._context.store, warn)
+        return expand_search(checked_draft(draft), space, options, limit, warn, unused)
+
+    def pruned(self, drafts: Sequence[Draft]) -> list[Draft]:
+        from gpudeck.engine.submission.trials import with_pruning
+
+        return with_pruning(_checked_drafts(drafts))
+
     def shell(self, draft: Draft) -> int:
         intake = self.intake()
         (spec,) = intake.check([checked_draft(draft)])

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gpudeck.backends.protocol.backend import KINDS, options_class
+from gpudeck.backends.protocol.backend import KINDS
 from gpudeck.backends.protocol.documents import Section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.options import spellings
 from gpudeck.common.scalars import parsed_value
-from gpudeck.common.words import as_word
 from gpudeck.engine.experiments.discovery import folder_of
-from gpudeck.engine.experiments.plan import nested_entries
+from gpudeck.engine.experiments.job_definition import JobDefinition
+from gpudeck.engine.experiments.searches import read_search, with_followers
 from gpudeck.engine.model.options import JobOptions
-from gpudeck.engine.submission.sweeps import Point, grid
 
 TOP_KEYS = ("group", "output", "vars", "defaults", "jobs")
 COMMANDS = ("run", "script")
@@ -25,57 +23,6 @@ OWN_NAMES = ("output", "gpus")  # `${output}` and `${gpus}`
 NOT_DEFAULTS = ("name", "output")
 JOB_NAME = r"\w[\w.+=@-]*"
 _OPTIONS = spellings(JobOptions)
-
-
-class JobDefinition(NamedTuple):
-    """Holds one entry of a file's `jobs`, before its sweep is expanded."""
-
-    name: str
-    line: int
-    kind: str
-    written: Section
-    options: Section  # by their own names, with the defaults
-    sweep: Section | list[Section] | None  # lists of values by name, or explicit points
-    prune: Any
-
-    @property
-    def action(self) -> Any:
-        """The command, or the backend's options, as written."""
-        return self.written[self.kind]
-
-    @property
-    def size(self) -> int:
-        """The number of jobs that the entry makes."""
-        if isinstance(self.sweep, Section):
-            return math.prod(map(len, self.sweep.values()))
-        return len(self.sweep) if self.sweep else 1
-
-    @property
-    def points_length(self) -> int:
-        """The length of all the points' values as text, counted without making the points."""
-        if not isinstance(self.sweep, Section):
-            return len(as_word(self.sweep))
-        return sum(len(as_word(axis)) * (self.size // len(axis)) for axis in self.sweep.values())
-
-    def points(self) -> list[Point]:
-        """List the sweep's points. With no sweep, there is one empty point."""
-        if isinstance(self.sweep, Section):
-            return grid(self.sweep, self.size)
-        return [*self.sweep] if self.sweep else [{}]
-
-    def locate(self, error: UserError) -> UserError:
-        """Return the error with the file, the line and the job's name in front."""
-        place = f"{self.written.path}:{self._line_of(error.key)}"
-        return UserError(f"{place}: in '{self.name}': {error}", cause=error.cause)
-
-    def _line_of(self, key: str | None) -> int:
-        key = self.kind if key == "command" else (key or "").replace("-", "_")
-        known = spellings(options_class(self.kind)) if self.kind in KINDS else {}
-        for section, written, _ in nested_entries([self.written, self.options]):
-            name = written.replace("-", "_")
-            if known.get(name, name) == known.get(key, key):
-                return section.lines.get(written, self.line)
-        return self.line
 
 
 class Experiment(NamedTuple):
@@ -101,6 +48,13 @@ class Experiment(NamedTuple):
                 if f"${{{key}}}" not in written:
                     problem = f"The sweep sets '{key}', but nothing uses ${{{key}}}."
                     yield str(job.locate(UserError(problem, key="sweep")))
+            if job.search and not job.follows:
+                family = [each for each in self.jobs if job.name in (each.name, each.follows)]
+                written += repr([each.written for each in family])
+                unused = (key for key in job.search.space if f"${{{key}}}" not in written)
+                problems = [f"The search sets '{k}', but nothing uses ${{{k}}}." for k in unused]
+                for problem in (*problems, *job.search.warnings()):
+                    yield str(job.locate(UserError(problem, key="search")))
 
 
 def read_experiment(top: Section) -> Experiment:
@@ -114,7 +68,13 @@ def read_experiment(top: Section) -> Experiment:
             raise shared.error(f"'{key}' cannot be a default: each job needs its own.", key)
     if not jobs:
         raise top.error("there are no jobs. List them by name under 'jobs'.", "jobs")
-    return Experiment(top, variables, [_definition(jobs, name, shared) for name in jobs])
+    found = with_followers([_definition(jobs, name, shared, variables) for name in jobs])
+    for job in found:
+        if job.prune and not (job.sweep or job.search):
+            raise job.written.error(
+                "'prune' compares the runs of a sweep, and there is none.", "prune"
+            )
+    return Experiment(top, variables, found)
 
 
 def mapping_under(parent: Section, key: str) -> Section:
@@ -134,12 +94,12 @@ def expect_keys(section: Section, keys: Iterable[str], known: Iterable[str]) -> 
             raise section.error(f"unknown key '{key}'.{suggest(key, known)}", key)
 
 
-def _definition(jobs: Section, name: str, defaults: Section) -> JobDefinition:
+def _definition(jobs: Section, name: str, defaults: Section, variables: Section) -> JobDefinition:
     if not re.fullmatch(JOB_NAME, name) or name == "env":
         fix = "Use letters, digits, '-', '_' and '.'" if name != "env" else "${env.X} has it"
         raise jobs.error(f"'{name}' cannot be a job's name. {fix}.", name)
     written = mapping_under(jobs, name)
-    options = _options(written, (*ACTIONS, "sweep", "prune"))
+    options = _options(written, (*ACTIONS, "sweep", "search", "prune"))
     for key, value in defaults.items():
         if key not in options:
             options[key], options.lines[key] = value, defaults.lines[key]
@@ -156,9 +116,14 @@ def _definition(jobs: Section, name: str, defaults: Section) -> JobDefinition:
     if kinds[0] not in COMMANDS and not isinstance(written[kinds[0]], Section | str):
         raise written.error(f"'{kinds[0]}' must hold its options, as 'name: value'.", kinds[0])
     sweep, prune = _sweep(written)
-    if prune and not sweep:
-        raise written.error("'prune' compares the runs of a sweep, and there is none.", "prune")
-    return JobDefinition(name, jobs.lines[name], kinds[0], written, options, sweep, prune)
+    search = None
+    if parsed_value(written.get("search")) is not None:
+        if sweep or kinds == ["script"]:
+            other = "a sweep" if sweep else "a batch script, but may `run` its command"
+            raise written.error(f"a job with a search cannot also be {other}.", "search")
+        search = read_search(written, variables)
+        _refuse_own_names(written["search"]["space"])
+    return JobDefinition(name, jobs.lines[name], kinds[0], written, options, sweep, prune, search)
 
 
 def _options(written: Section, other_keys: tuple[str, ...]) -> Section:

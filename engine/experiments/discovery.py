@@ -12,7 +12,7 @@ from gpudeck.backends.protocol.documents import Section, load, load_section
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.common.files import explain_read_errors, open_text
 
-Format = Literal["gpudeck", "swift", "mergekit", "trl"]
+Format = Literal["gpudeck", "swift", "mergekit", "trl", "wandb"]
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SIGNS: dict[Format, tuple[str, ...]] = {
     "gpudeck": ("jobs",),
@@ -20,7 +20,11 @@ _SIGNS: dict[Format, tuple[str, ...]] = {
     "mergekit": ("merge_method",),
     "trl": ("model_name_or_path",),
 }
-_LESSER_SIGNS: dict[Format, tuple[str, ...]] = {"swift": ("cmd",), "mergekit": ("models", "slices")}
+_LESSER_SIGNS: dict[Format, tuple[str, ...]] = {
+    "swift": ("cmd",),
+    "mergekit": ("models", "slices"),
+    "wandb": ("program", "method", "parameters"),
+}
 _MENTION = re.compile(r"""\b(jobs|experiment|merge_method)["']?\s*:""")
 _MADE_BY_A_RUN = {RECORD, "trainer_state.json", "logging.jsonl", "pyvenv.cfg", "conda-meta"}
 

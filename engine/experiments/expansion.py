@@ -22,9 +22,10 @@ from gpudeck.common.scalars import (
     resolve_scalars,
 )
 from gpudeck.common.words import as_word, split
-from gpudeck.engine.experiments.definitions import OWN_NAMES, Experiment, JobDefinition
+from gpudeck.engine.experiments.definitions import OWN_NAMES, Experiment
 from gpudeck.engine.experiments.discovery import stem_of
 from gpudeck.engine.experiments.fingerprints import fingerprint
+from gpudeck.engine.experiments.job_definition import JobDefinition
 from gpudeck.engine.experiments.plan import (
     PlannedDependency,
     PlannedJob,
@@ -36,14 +37,17 @@ from gpudeck.engine.experiments.plan import (
 )
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.experiments.scope import Scope, UnknownName
-from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.jobs.substitution import fill, fill_all, fill_words
 from gpudeck.engine.model.batch_script import BatchScript
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.experiment import ExperimentFacts
 from gpudeck.engine.model.options import JobOptions, label
+from gpudeck.engine.model.trial import Trial
+from gpudeck.engine.search.settings import NUMBER
 from gpudeck.engine.submission.intake import absolute
 from gpudeck.engine.submission.sweeps import Point, point_name, resolve_backend_options
 from gpudeck.engine.submission.text_budget import TextBudget, stored_size
+from gpudeck.engine.submission.trials import too_early
 
 GpuCount = Callable[[Mapping[str, Any]], int]  # from a job's options
 _OUTPUT_KEYS = ("output", "output_dir", "output-dir")
@@ -90,7 +94,12 @@ class _File:
         self.path = os.path.realpath(experiment.top.path)
         self.group = self._top_level(experiment, "group", stem_of(experiment.top), label)
         self.root = absolute(self._top_level(experiment, "output", "runs", o.text), self.folder)
-        self.named = {d.name: [_Job(self, d, p) for p in d.points()] for d in experiment.jobs}
+        self.named = {
+            d.name: [_Job(self, d, {}, number + 1) for number in range(d.size)]
+            if d.search
+            else [_Job(self, d, point) for point in d.points()]
+            for d in experiment.jobs
+        }
         for job in [job for jobs in self.named.values() for job in jobs]:
             with job.located():
                 if self.named.setdefault(job.name, [job]) != [job]:
@@ -110,9 +119,18 @@ class _File:
 class _Job:
     """Works out one job's name, output and draft, which may refer to other jobs."""
 
-    def __init__(self, file: _File, definition: JobDefinition, point: Point) -> None:
+    def __init__(
+        self, file: _File, definition: JobDefinition, point: Point, trial: int = 0
+    ) -> None:
         self.file, self.definition, self.point = file, definition, point
-        self.values = ChainMap(dict(point), file.variables)
+        self.trial = trial  # its number in a search, or 0
+        self.searched = definition.search.space if definition.search else {}
+        variables = (
+            {k: v for k, v in file.variables.items() if k not in self.searched}
+            if trial
+            else file.variables
+        )
+        self.values = ChainMap({NUMBER: trial} if trial else dict(point), variables)
         self._links: dict[PlannedDependency, None] = {}
         self._finding_output = False
         self._counted = 0
@@ -121,7 +139,9 @@ class _Job:
     def name(self) -> str:
         written = self.definition.options.get("name")
         name = self._plain("name", self.definition.name)
-        return name if "${" in str(written) else point_name(name, self.point)
+        if "${" in str(written):
+            return name
+        return f"{name}-{self.trial}" if self.trial else point_name(name, self.point)
 
     @cached_property
     def group(self) -> str:
@@ -146,7 +166,10 @@ class _Job:
             if any(link.placeholder for link in self._links):
                 raise UserError("An output must be known now, and `best` is not.", key="output")
         path = absolute(path, self.file.folder)
-        if self.point and not scope.used & set(self.point):  # points must not share one
+        if early := sorted(scope.used & set(self.searched)):
+            raise self.definition.locate(too_early(early[0], "output"))
+        own = {NUMBER} if self.trial else set(self.point)
+        if own and not scope.used & own:  # points must not share one
             stem, suffix = os.path.splitext(path)
             name = folder_name(self.name)
             return f"{stem}/{name}{suffix}" if suffix == ".gguf" else f"{path}/{name}"
@@ -182,10 +205,12 @@ class _Job:
             draft = draft._replace(
                 options=options,
                 folder=self.file.folder,
-                sweep=definition.name if self.point else None,
+                sweep=definition.name if self.point or self.trial else None,
                 params=resolve_parameters(fill_all(dict(self.point), scope)),
                 experiment=ExperimentFacts(
-                    prune=self._pruning(scope), file=self.file.path if self.point else None
+                    prune=self._pruning(scope),
+                    file=self.file.path if self.point or self.trial else None,
+                    trial=self._trial(),
                 ),
                 locate=definition.locate,
             )
@@ -193,6 +218,16 @@ class _Job:
             self._count(stored_size(draft) + _ID_SIZE * sum(len(link.keys) for link in links))
             stamp = fingerprint(same, self.file.folder, links)
         return PlannedJob(key, draft, stamp, links, definition.name)
+
+    def _trial(self) -> Trial | None:
+        definition = self.definition
+        if not definition.search:
+            return None
+        leader = definition.follows or definition.name
+        scorers = (self.file.named[name][0] for name in (definition.judge or leader, leader))
+        select = next(filter(None, (job._plain("select", "") for job in scorers)), None)
+        trial = definition.search.trial(f"{self.file.path}:{leader}", self.trial, select)
+        return trial._replace(judge=definition.judge, follower=bool(definition.follows))
 
     def _count(self, size: int) -> None:
         """Charge the text budget for this job, which has come to `size` bytes in all."""
@@ -216,11 +251,10 @@ class _Job:
         options.update(own)
         if kind == "script":
             words = action if isinstance(action, list) else split(as_word(action), key="command")
-            command = [as_word(word) for word in fill_all(words, scope)]
-            return Draft(command, options, script=BatchScript())
+            return Draft(fill_words(words, scope), options, script=BatchScript())
         if kind == "run":
             if isinstance(action, list):
-                return Draft([as_word(word) for word in fill_all(action, scope)], options)
+                return Draft(fill_words(action, scope), options)
             return Draft(fill(as_word(action), scope, shell=True), options)
         if isinstance(action, str):
             action = {_positional(kind): action}
@@ -229,10 +263,14 @@ class _Job:
 
     def _plain(self, key: str, default: str) -> str:
         """Return an option that may use variables, but may not refer to other jobs."""
-        written = fill_all(
-            self.definition.options.get(key), Scope(self.values, self.file.environment)
-        )
+        written = fill_all(self.definition.options.get(key), self._plain_scope(key))
         return str(_parsed(key, written) or default)
+
+    def _plain_scope(self, option: str) -> Scope:
+        def other(name: str) -> object:
+            raise too_early(name, option) if name in self.searched else KeyError(name)
+
+        return Scope(self.values, self.file.environment, other)
 
     def _scope(self, fixed: Mapping[str, object] = {}) -> Scope:
         def other(name: str) -> object:
@@ -240,12 +278,14 @@ class _Job:
 
         def names() -> list[str]:
             jobs = [f"{name}.{field}" for name in self.file.named for field in ("output", "best")]
-            return [*OWN_NAMES, *jobs]
+            return [*OWN_NAMES, *self.searched, *jobs]
 
         return Scope(self.values, self.file.environment, other, names)
 
     def _other(self, name: str) -> object:
         """Return the value of a name that is no variable, such as `gpus` or `sft.output`."""
+        if name in self.searched:
+            return None  # the search fills it in
         if name == "python":
             return sys.executable
         if name == "output":
@@ -253,7 +293,7 @@ class _Job:
         if name == "gpus":
             asked = {k: v for k, v in self.definition.options.items() if k.startswith("gpu")}
             asked["target"] = self.definition.options.get("target")
-            asked = fill_all(asked, Scope(self.values, self.file.environment))
+            asked = fill_all(asked, self._plain_scope("gpus"))
             return self.file.gpus(resolve_options(JobOptions, asked))
         job, _, field = name.rpartition(".")
         jobs = self.file.named[job]
@@ -261,9 +301,13 @@ class _Job:
             self._links[
                 PlannedDependency("best", tuple(job.key for job in jobs), f"${{{name}}}")
             ] = None
+            if (judge := jobs[0].definition.judge) not in (None, jobs[0].definition.name):
+                judges = tuple(job.key for job in self.file.named[str(judge)])
+                self._links[PlannedDependency("best", judges)] = None
             return None  # the job's supervisor fills it in
         if field != "output":
             raise KeyError(name)
+        jobs = self._of_own_trial(jobs)
         if len(jobs) > 1:
             jobs = [other for other in jobs if other.meant.items() <= self.meant.items()] or jobs
         if len(jobs) > 1:  # 3.1 and 3.10 mean the same, and are two points
@@ -277,6 +321,11 @@ class _Job:
         self._links[PlannedDependency("done", (jobs[0].key,))] = None
         return jobs[0].output
 
+    def _of_own_trial(self, jobs: list[_Job]) -> list[_Job]:
+        """Narrow the jobs of this job's own search to the one of its own trial."""
+        same = self.trial and len(jobs) > 1 and jobs[0].definition.search is self.definition.search
+        return [jobs[self.trial - 1]] if same else jobs
+
     def _wait_for(self, written: Any, option: str, mode: Literal["done", "ended"]) -> list[str]:
         """Note the jobs of this file that an option names, and return the ids of other jobs."""
         ids, named = [], self.file.named
@@ -288,12 +337,13 @@ class _Job:
                     f"{option}: there is no job '{ref}'.{suggest(ref, named)}", key=option
                 )
             ids += [] if names else [ref]
-            jobs = dict.fromkeys(job for name in names for job in named[name])
+            jobs = dict.fromkeys(job for name in names for job in self._of_own_trial(named[name]))
             if inherited or ref not in named:
                 jobs = {job: None for job in jobs if job.definition is not self.definition}
             for definition in {id(job.definition): job.definition for job in jobs}.values():
                 keys = tuple(job.key for job in jobs if job.definition is definition)
-                lenient = mode == "done" and definition.prune  # its pruned points never are
+                # Pruned points are never done, and a search expects some trials to fail.
+                lenient = mode == "done" and (definition.prune or definition.search)
                 self._links[PlannedDependency("best" if lenient else mode, keys)] = None
         return ids
 

@@ -6,8 +6,10 @@ from copy import copy
 from typing import Any
 
 from gpudeck.backends.protocol.documents import Section
+from gpudeck.common.options import spellings
 from gpudeck.common.scalars import TypedScalar, parsed_value
 from gpudeck.engine.experiments.plan import nested_entries
+from gpudeck.engine.model.options import JobOptions
 
 
 def set_in_experiment(top: Section, key: str, value: Any) -> bool:
@@ -58,9 +60,38 @@ def set_in_recipe(top: Section, key: str, value: Any) -> bool:
     return _assign(top, key.split("."), _as_if_from_file(value, top))
 
 
+def set_in_wandb(top: Section, key: str, value: Any) -> bool:
+    """Set a parameter's values, a job option, or a path like `metric.goal`."""
+    path = key.split(".")
+    if isinstance(top.get("parameters"), Section) and key in top["parameters"]:
+        path = ["parameters", key]
+        if not isinstance(value, dict):
+            value = {"values" if isinstance(value, list) else "value": value}
+    elif key.replace("-", "_") in spellings(JobOptions):
+        path = ["defaults", key]
+    elif path[0] not in (*top, "defaults", "run_cap"):
+        return False
+    return _assign(top, path, _as_if_from_file(value, top))
+
+
+def set_trials(top: Section, trials: int) -> bool:
+    """Set the trials of every search in an experiment file."""
+    jobs = top["jobs"] if isinstance(top.get("jobs"), Section) else {}
+    searches = [
+        name for name, job in jobs.items() if isinstance(job, Section) and job.get("search")
+    ]
+    return bool(
+        [name for name in searches if _assign(top, ["jobs", name, "search", "trials"], trials)]
+    )
+
+
 def settable_names(top: Section) -> list[str]:
     """List a file's variables, sweep keys and arguments, to suggest after a misspelling."""
-    holders = (value for _, key, value in nested_entries(top) if key in ("vars", "sweep", "args"))
+    holders = (
+        value
+        for _, key, value in nested_entries(top)
+        if key in ("vars", "sweep", "space", "args", "parameters")
+    )
     return [name for holder in holders for _, name, _ in nested_entries(holder)]
 
 
@@ -68,6 +99,14 @@ def _pin_sweep(top: Section, name: str, job: Any, key: str, value: Any) -> bool:
     """Replace the values of one key in a job's sweep, and say whether the sweep has that key."""
     sweep = job.get("sweep") if isinstance(job, Section) else None
     values = value if isinstance(value, list) else [value]
+    search = job.get("search") if isinstance(job, Section) else None
+    if (
+        isinstance(search, Section)
+        and isinstance(search.get("space"), Section)
+        and key in search["space"]
+    ):
+        written = value if isinstance(value, Section) else values
+        return _assign(top, ["jobs", name, "search", "space", key], written)
     if isinstance(sweep, Section) and key in sweep:
         return _assign(top, ["jobs", name, "sweep", key], values)
     if not isinstance(sweep, list) or not any(isinstance(p, Section) and key in p for p in sweep):

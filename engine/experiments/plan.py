@@ -14,6 +14,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.options import build
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.model.state import State
 from gpudeck.engine.submission.intake import absolute
 
 
@@ -35,6 +36,7 @@ class PlannedJob(NamedTuple):
     family: str | None = None  # another name that `--only` knows it by
     recorded: Callable[[], bool] | None = None  # whether a file outside the deck says it is done
     script_text: str | None = None  # a digest of its batch script
+    results: tuple[State, ...] | None = None  # of a trial: the ends that it is not run again for
 
     @property
     def name(self) -> str:
@@ -51,7 +53,8 @@ class PlannedJob(NamedTuple):
     @property
     def placement(self) -> str:
         """A digest of where, when and on what it runs."""
-        return digest(self.draft.options, self.links, *filter(None, [self.script_text]))
+        more = filter(None, [self.script_text, self.draft.experiment.trial])
+        return digest(self.draft.options, self.links, *more)
 
     @property
     def ranking(self) -> tuple[str | None, str | None]:

@@ -28,6 +28,7 @@ class PruneRule:
     )
     keep: float = option(_share, "A run goes on while it is within this best share", 0.5)
     peers: int = option(at_least(1), "How many other runs must have reached the step", 2)
+    reports: int = option(at_least(1), "How often a run must have reported the metric", 1)
 
     def ahead(self, run: Curve, total: int | None, others: Mapping[int, Curve]) -> list[int]:
         """List the runs that lead this one, best first, or none if it is to go on.
@@ -41,7 +42,11 @@ class PruneRule:
         if not peers:
             return []
         first = self.warmup if self.warmup >= 1 else self.warmup * (total or reached[0])
-        steps = (step for step in run if step and first <= step <= reached[peers - 1])
+        steps = (
+            step
+            for step in sorted(run)[self.reports - 1 :]
+            if step and first <= step <= reached[peers - 1]
+        )
         for step in sorted(steps, reverse=True):
             there = {job: _best_by(curve, step) for job, curve in others.items() if step in curve}
             if len(there) >= peers:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from functools import partial
 from typing import TYPE_CHECKING
 
 from gpudeck.engine.daemon_step import DaemonStep, Pass
+from gpudeck.engine.experiments.fair_comparison import batch_of, seed_of
 from gpudeck.engine.experiments.sweep_member import SweepMember
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record
+from gpudeck.engine.model.seeds import setting_of
 from gpudeck.engine.store.queries import Reader, in_ids
 from gpudeck.engine.targets.attempts import pass_on_requests
 
@@ -60,9 +63,7 @@ class Pruner(DaemonStep):
                 record = None
             self._running[row] = record
             if record and (pool := record.spec.experiment.pool) not in self._pools:
-                where = "sweep = ? AND instr(record, ?)", record.spec.sweep, pool
-                rows = store.select("key, id, attempt, ended_at IS NOT NULL", *where)
-                self._pools[pool] = list({key: SweepMember(*rest) for key, *rest in rows}.values())
+                self._pools[pool] = _members(store, record)
 
     def _judge(self, this: Pass) -> None:
         from gpudeck.engine.experiments.sweep_metrics import SweepMetrics
@@ -83,6 +84,30 @@ class Pruner(DaemonStep):
             return
         # A better run must be left, or runs that led at different steps could prune each other.
         alive = this.store.records(f"{in_ids(leaders[:200])} AND state IN ('running', 'done')")
-        if any(leader.stop is None for leader in alive):
-            record = this.store.save(transitions.stop(record, "prune", this.store.now))
-            this.afterwards.append(partial(pass_on_requests, self._deck, record))
+        if not any(leader.stop is None for leader in alive):
+            return
+        members = self._pools.get(record.spec.experiment.pool, [])
+        settings = {member.setting for member in members if member.id == record.id}
+        seeds = this.store.records(in_ids(m.id for m in members if m.setting in settings))
+        if any(seed.state == "done" for seed in seeds):
+            return
+        for seed in seeds:
+            if seed.state in ("running", "queued") and not seed.stop:
+                seed = transitions.stop(seed, "prune", this.store.now)
+                if seed.state == "pruned":
+                    seed = seed._replace(reason=f"#{record.id}, another seed of it, trailed")
+                else:
+                    this.afterwards.append(partial(pass_on_requests, self._deck, seed))
+                this.store.save(seed)
+
+
+def _members(store: Reader, record: Record) -> list[SweepMember]:
+    """List the runs that are compared with this one, and itself."""
+    columns = "coalesce(key, id), id, attempt, state, json_extract(record, '$.spec.params')"
+    where = "sweep = ? AND instr(record, ?)", record.spec.sweep, record.spec.experiment.pool
+    over, members = seed_of(record.spec.options.over, record.spec.params), {}
+    for key, job, attempts, state, stored in store.select(columns, *where):
+        params = json.loads(stored or "{}")
+        setting = setting_of(params, over) if over and over in params else f"#{job}"
+        members[key] = SweepMember(job, attempts, state, setting, batch_of(params))
+    return list(members.values())

@@ -18,8 +18,10 @@ from gpudeck.engine.experiments.mergekit import merge_job
 from gpudeck.engine.experiments.plan import PlannedJob, in_order
 from gpudeck.engine.experiments.recipes import recipe_job
 from gpudeck.engine.experiments.scripts import with_script_tasks
+from gpudeck.engine.experiments.searches import with_identities
 from gpudeck.engine.experiments.swift.files import read_experiments
 from gpudeck.engine.experiments.swift.jobs import swift_jobs
+from gpudeck.engine.experiments.wandb_files import take_wandbs_booleans, wandb_jobs
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.submission.intake import Intake
 from gpudeck.engine.submission.sweeps import require_within
@@ -30,16 +32,26 @@ _SETTERS = {
     "swift": overrides.set_in_swift,
     "mergekit": overrides.set_in_mergekit,
     "trl": overrides.set_in_recipe,
+    "wandb": overrides.set_in_wandb,
 }
 
 
 def read_jobs(
-    intake: Intake, paths: Sequence[str], values: Mapping[str, Any], save_dir: str | None
+    intake: Intake,
+    paths: Sequence[str],
+    values: Mapping[str, Any],
+    save_dir: str | None,
+    trials: int | None = None,
 ) -> list[PlannedJob]:
     """Plan the jobs of these files and folders, in order. `values` are those of `--set`."""
     documents = find_documents(paths, intake.warn)
+    for document in documents:
+        if document.format == "wandb":
+            take_wandbs_booleans(document.top)
     for key, value in values.items():
         _set(documents, key, value)
+    if trials is not None:
+        _set_trials(documents, trials)
     ours = [read_experiment(d.top) for d in documents if d.format == "gpudeck"]
     _refuse_too_many(ours, intake.settings.max_jobs)
     for experiment in ours:
@@ -64,6 +76,8 @@ def read_jobs(
             jobs.append(merge_job(document.top, {key.partition(".")[0] for key in values}))
         elif document.format == "trl":
             jobs.append(recipe_job(document.top, {key.partition(".")[0] for key in values}))
+        elif document.format == "wandb":
+            jobs += with_pools(wandb_jobs(document.top, intake, trials))
 
     tops: list[Section] = [d.top for d in documents if d.format == "swift"]
     if tops:
@@ -72,7 +86,7 @@ def read_jobs(
     elif save_dir is not None:
         raise UserError("--save-dir is for ms-swift files. Others write under their `output`.")
     _check_outputs(jobs)
-    return in_order(jobs)
+    return in_order(list(with_identities(jobs)))
 
 
 def _set(documents: Sequence[Document], key: str, value: Any) -> None:
@@ -83,6 +97,12 @@ def _set(documents: Sequence[Document], key: str, value: Any) -> None:
             f"--set: nothing is named '{key}'.{suggest(key, names)} "
             "Give a var, a sweep's key, or a path like sft.train.max_steps."
         )
+
+
+def _set_trials(documents: Sequence[Document], trials: int) -> None:
+    applied = [d.format == "wandb" or overrides.set_trials(d.top, trials) for d in documents]
+    if not any(applied):
+        raise UserError("--trials is for a wandb sweep, or an experiment file with a search.")
 
 
 def _refuse_too_many(experiments: Sequence[Experiment], limit: int) -> None:

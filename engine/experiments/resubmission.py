@@ -96,9 +96,10 @@ def _step(
     best = {key for link in job.links if link.placeholder for key in link.keys}
     newer = newer or next((p for p in parents if p.job.key in best and p.reranks), None)
     settled = ("done",) if job.draft.experiment.prune is None else ("done", "pruned")
+    results = settled if job.results is None else job.results
     reason = (
         changed
-        or (earlier.state if earlier.state not in settled else None)
+        or (earlier.state if earlier.state not in results else None)
         or (newer and f"follows {newer.job.name}")
         or ("forced" if forced else None)
         or ("output missing" if earlier.state == "done" and not has_output(job) else None)

@@ -14,6 +14,8 @@ from gpudeck.common.options import Option, declared, flag
 from gpudeck.engine.experiments.definitions import ACTIONS, JOB_NAME, NOT_DEFAULTS
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.search.settings import SearchOptions
+from gpudeck.engine.search.written_space import DISTRIBUTIONS
 
 Schema = dict[str, Any]
 # Any value may be written as text: "2", "20G" or "${gpus}".
@@ -45,6 +47,7 @@ def experiment_schema() -> Schema:
         },
         **{kind: _backend(kind) for kind in KINDS},
         "sweep": {"description": "A grid, or a list of points", "anyOf": [grid, points]},
+        "search": _search(),
         "prune": {"$ref": "#/definitions/prune"},
         **shared,
     }
@@ -82,6 +85,30 @@ def experiment_schema() -> Schema:
             "options": _closed(options),
             "prune": prune,
         },
+    }
+
+
+def _search() -> Schema:
+    numbers = ("min", "max", "step", "q", "mu", "sigma", "a", "b")
+    dimension = {
+        **{key: {"type": ["number", "string"]} for key in numbers},
+        "log": {"type": ["boolean", "string"]},
+        "distribution": {"enum": list(DISTRIBUTIONS)},
+        **{key: {"type": "array"} for key in ("values", "probabilities")},
+        "value": {},
+    }
+    space = {
+        "description": "For each parameter, a list of values or a range",
+        "type": "object",
+        "minProperties": 1,
+        "additionalProperties": {
+            "anyOf": [{"type": ["array", "string"], "minItems": 1}, _closed(dimension)]
+        },
+    }
+    return {
+        "description": "Choose each trial's values from the results so far",
+        **_closed({**_properties(SearchOptions), "space": space}),
+        "required": ["space"],
     }
 
 

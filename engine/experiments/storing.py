@@ -9,6 +9,7 @@ from gpudeck.common.options import build
 from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.experiments.reranking import reranked
 from gpudeck.engine.experiments.resubmission import SubmitStep
+from gpudeck.engine.experiments.trial_steps import rejoin_searches, with_own_values
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.model.draft import Dependency
@@ -97,6 +98,7 @@ def store_steps(
             store.put(reranked(store.deck, step.earlier, step.job))
         if step.action == "keep" and step.earlier:
             _rejoin_sweep(store, step.earlier, step.job.draft.experiment)
+    rejoin_searches(store, steps)
     return [ids[step.job.key] for step in steps if step.renews]
 
 
@@ -104,6 +106,7 @@ def _updated(record: Record, spec: Spec, step: SubmitStep) -> Record:
     if step.renews:
         changed = record._replace(spec=spec, ready=False, failures=0)
     else:  # it stays with the code that the rest of its sweep ran
+        spec = with_own_values(spec, record.spec)
         changed = record._replace(spec=spec._replace(snapshot=record.spec.snapshot), ready=False)
     was, now = record.spec.options.hold, spec.options.hold
     if record.state == "held" and not now and (was or held_for_failing(record)):

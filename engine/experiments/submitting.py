@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.common.options import text
+from gpudeck.common.options import at_least, text
 from gpudeck.common.secrets import Secrets
 from gpudeck.engine.experiments.edits import Edits
 from gpudeck.engine.experiments.home_deck import intake_for
@@ -17,6 +17,7 @@ from gpudeck.engine.experiments.reading import read_jobs
 from gpudeck.engine.experiments.resubmission import SubmitStep, decide
 from gpudeck.engine.experiments.storing import checked_specs, store_steps
 from gpudeck.engine.experiments.submitted import Submitted
+from gpudeck.engine.experiments.trial_steps import with_results_kept
 from gpudeck.engine.jobs import api_values
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.transitions import job_list
@@ -35,6 +36,7 @@ def submit(
     values: Mapping[str, Any] | None = None,
     save_dir: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
+    trials: int | None = None,
 ) -> Submitted:
     """Queue what the files describe and the deck lacks. `values` are those of `--set`."""
     files = [api_values.parsed("path", text, path) for path in paths]
@@ -42,8 +44,9 @@ def submit(
     patterns = api_values.optional("only", api_values.words, only) or ()
     values = {} if values is None else api_values.keywords("set", values)
     records_folder = api_values.optional("save_dir", text, save_dir) or None
+    trials = api_values.optional("trials", at_least(1), trials)
     try:
-        jobs = read_jobs(intake, files, values, records_folder)
+        jobs = read_jobs(intake, files, values, records_folder, trials)
         named = _named(jobs, patterns)
         wanted, forced = _with_upstream(jobs, named), named if force else set()
         with intake_for(intake, jobs) as chosen:
@@ -67,7 +70,10 @@ def _queue(
 
     def steps_now(store: Reader) -> list[SubmitStep]:
         if (revision := store.revision) not in decided:
-            decided[revision] = decide(jobs, _latest(store, jobs), forced, _has_output, edits.since)
+            latest = _latest(store, jobs)
+            decided[revision] = with_results_kept(
+                lambda each: decide(each, latest, forced, _has_output, edits.since), jobs
+            )
         return decided[revision]
 
     def commit(store: Transaction) -> Submitted | None:

@@ -1,11 +1,15 @@
-"""Defines what pruning needs to know of each job in a sweep."""
+"""Describes a run to the pruning of its sweep."""
 
 from typing import NamedTuple
 
+from gpudeck.engine.model.state import State
+
 
 class SweepMember(NamedTuple):
-    """Identifies one job of a sweep, and says how many histories it has and if they are final."""
+    """Holds one run of a pruned sweep, as far as its record tells."""
 
     id: int
     attempts: int
-    ended: bool
+    state: State
+    setting: str  # the same for runs that differ in their seeds alone
+    batch: float  # in proportion to the examples in a step

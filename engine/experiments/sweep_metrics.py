@@ -6,12 +6,14 @@ import json
 from collections.abc import Sequence
 
 from gpudeck.common.strict_json import read_number
+from gpudeck.engine.experiments.fair_comparison import Run, by_setting
 from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.experiments.sweep_member import SweepMember
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.model.state import ENDED
 from gpudeck.engine.readers.metrics.best import Select, parse_select
 from gpudeck.engine.readers.metrics.names import find_name
 from gpudeck.engine.readers.metrics.records import as_count, json_record
@@ -34,11 +36,12 @@ class SweepMetrics:
         """Return the runs that trail their sweeps, each with the ids of those that lead it."""
         known, self._curves = self._curves, {}
 
-        def points(member: SweepMember, metric: Select) -> Points:
+        def run(member: SweepMember, metric: Select) -> Run:
             if (key := (member, metric)) not in self._curves:
                 self._curves[key] = known.get(key) or _Curve(self._deck, member, metric)
                 self._curves[key].read()
-            return self._curves[key].points
+            curve = self._curves[key]
+            return Run(member.id, member.setting, curve.points, curve.total, member.batch)
 
         found = []
         for record, members in runs:
@@ -47,11 +50,17 @@ class SweepMetrics:
             metric = status and _metric(rule.metric or record.spec.options.select, status.summary)
             if not (status and metric):
                 continue
-            curves = {member.id: points(member, metric) for member in members}
-            own, progress = curves.pop(record.id, {}), status.summary.progress
+            known_runs = {member.id: run(member, metric) for member in members}
+            finished = {member.setting for member in members if member.state == "done"}
+            if (judged := known_runs.get(record.id)) is None or judged.setting in finished:
+                continue
+            own, others = by_setting(judged, list(known_runs.values()))
+            progress = status.summary.progress
             total = progress.total if progress and not progress.per_epoch else None
-            if leaders := rule.ahead(own, total, curves):
-                found.append((record, leaders))
+            if ahead := {known_runs[job].setting for job in rule.ahead(own, total, others)}:
+                living = (member for member in members if member.state in ("running", "done"))
+                if leaders := [member.id for member in living if member.setting in ahead]:
+                    found.append((record, leaders))
         return found
 
 
@@ -66,6 +75,16 @@ def _metric(chosen: str | None, summary: RunSummary) -> Select | None:
     )
 
 
+def _total(summary: RunSummary, points: Points) -> int | None:
+    if not (progress := summary.progress):
+        return None
+    if not progress.per_epoch:
+        return progress.total
+    epochs = progress.total_epochs or 0
+    is_by_epoch = max(points, default=0) <= epochs
+    return (epochs if is_by_epoch else (progress.total or 0) * epochs) or None
+
+
 class _Curve:
     """Follows one metric of one run, signed so that lower is better.
 
@@ -76,9 +95,11 @@ class _Curve:
         folder = JobFolder(deck, member.id)
         attempts = range(1, member.attempts + 1)
         self._tails = [LineTail(folder.attempt(n).file("metrics")) for n in attempts]
-        self._ended, self._metric = member.ended, metric
+        self._latest = folder.attempt(member.attempts)
+        self._ended, self._metric = member.state in ENDED, metric
         self._sources: dict[str, Points] = {source: {} for source in SOURCES}
         self.points: Points = {}
+        self.total: int | None = None  # of its steps
 
     def read(self) -> None:
         name, sign = self._metric.metric, -1 if self._metric.mode == "max" else 1
@@ -97,5 +118,7 @@ class _Curve:
             del self._tails[0]
         if changed:
             self.points = combine(self._sources.values())
+        if (changed or self._tails) and (status := self._latest.status()):
+            self.total = _total(status.summary, self.points)
         if not self._tails:
             self._sources = {}

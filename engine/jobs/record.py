@@ -51,6 +51,11 @@ class Spec(NamedTuple):
         return is_local(self.options.target)
 
     @property
+    def undrawn(self) -> bool:
+        """Whether it belongs to a search that has yet to choose its values."""
+        return self.experiment.trial is not None and self.experiment.trial.values is None
+
+    @property
     def wants_snapshot(self) -> bool:
         """Whether its code is to be frozen, as that of a sweep's commands is by default."""
         asked = self.options.snapshot

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +13,28 @@ from gpudeck.common.words import NULL, as_word
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 
 Lookup = Callable[[str], object]  # a name's value, or None to leave the placeholder as it is
+
+
+class _Absent(str):
+    """The empty value among flags, which leaves no word in a command."""
+
+
+ABSENT = _Absent()
+
+
+def with_absent_flags(values: Sequence[Any]) -> list[Any]:
+    """Mark the empty value of a sweep whose others are flags, as in `[--amp, ""]`."""
+    empty = [as_word(value) in ("", "null", "~") for value in values]
+    others = [as_word(value) for value, skip in zip(values, empty, strict=True) if not skip]
+    if not (others and all(re.match(r"--?[A-Za-z]", word) for word in others)):
+        return list(values)
+    return [ABSENT if skip else value for value, skip in zip(values, empty, strict=True)]
+
+
+def fill_words(words: Iterable[Any], lookup: Lookup, *, unescape: bool = True) -> list[str]:
+    """Fill in a command's arguments, and leave out the flags that are absent."""
+    filled = fill_all(list(words), lookup, unescape=unescape)
+    return [as_word(word) for word in filled if word is not ABSENT]
 
 
 def fill(text: str, lookup: Lookup, *, shell: bool = False, unescape: bool = True) -> str:
@@ -26,6 +48,8 @@ def fill(text: str, lookup: Lookup, *, shell: bool = False, unescape: bool = Tru
             return "${" if unescape else match[0]
         if (value := lookup(match[1])) is None:
             return match[0]
+        if value is ABSENT:
+            return ""
         word = as_word(value)
         return _quote(word, _open_quote(text, match.start())) if shell else word
 

@@ -9,6 +9,7 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, HeldBy, Record, Stop
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import ENDED, NOT_SCHEDULED, STARTED, WAITING, Outcome, State
+from gpudeck.engine.model.trial import UNDRAWN
 
 UNFIXABLE = ("missing_module", "no_cuda", "bad_arguments", "diverged")  # a retry would fail too
 QUICK_FAILURE = 300.0  # long enough to load a large model and fail on the first step
@@ -113,6 +114,8 @@ def settle(record: Record, parents: Mapping[int, Outcome], now: float) -> Record
     if (outside := awaited_outside(record)) or pending:
         awaited = ", ".join(filter(None, (job_list(pending), *outside)))
         return record._replace(state="queued", reason=f"after {awaited}", ready=False)
+    if record.spec.undrawn:
+        return record._replace(state="queued", reason=UNDRAWN, ready=False)
     if record.ready:
         return record
     return record._replace(state="queued", reason=NOT_SCHEDULED, ready=True, queued_at=now)
@@ -158,6 +161,14 @@ def conclude(record: Record, result: Status, *, intruded: bool = False) -> Recor
     if state == "queued":  # preempted, and then cancelled or pruned while it was saving
         return conclude(record, result._replace(stopped=record.stop, note=None))
     return ended._replace(state=state, reason=reason, ended_at=result.time)
+
+
+def quick_failure(record: Record) -> str | None:
+    """Return the cause of a job's failure, if it failed soon after its start."""
+    if record.state != "failed":
+        return None
+    attempt = record.attempt
+    return attempt.cause if (attempt.ended_at or 0) - attempt.started_at < QUICK_FAILURE else None
 
 
 def may_restart(record: Record, last: Status) -> bool:

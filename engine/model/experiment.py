@@ -1,7 +1,9 @@
 """What an experiment file keeps with each of its jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from gpudeck.engine.model.trial import Trial
 
 
 class SwiftTask(NamedTuple):
@@ -23,11 +25,18 @@ class ExperimentFacts(NamedTuple):
     file: str | None = None  # the real path of the file that has its sweep
     follows_sweep: bool | None = None  # so its code is frozen with that of the sweep
     afresh: bool | None = None  # it replaces a stale result, and must not go on from it
+    trial: Trial | None = None
+    wandb: Mapping[str, Sequence[str]] | None = None  # each parameter's keys in `wandb.config`
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in self._asdict().items() if value is not None}
+        fields = {**self._asdict(), "trial": self.trial and self.trial._asdict()}
+        return {key: value for key, value in fields.items() if value is not None}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "ExperimentFacts":
         facts = cls(*map(data.get, cls._fields))
+        if trial := data.get("trial"):
+            facts = facts._replace(
+                trial=Trial(**{k: trial[k] for k in Trial._fields if k in trial})
+            )
         return facts._replace(swift=SwiftTask(*facts.swift)) if facts.swift else facts

@@ -14,6 +14,7 @@ from gpudeck.engine.notifications.announcer import Announcer, FollowUp
 from gpudeck.engine.runtime.cancel_requests import CancelRequests
 from gpudeck.engine.runtime.notifier import Notifier
 from gpudeck.engine.runtime.outside_parents import OutsideParents
+from gpudeck.engine.runtime.searches import Searches
 from gpudeck.engine.runtime.sweep_marks import SweepMarks
 from gpudeck.engine.settings.config_file import (
     Settings,
@@ -46,7 +47,12 @@ class Dispatcher:
             Pruner(deck),
         ]
         self._target_steps: dict[str, DaemonStep] = {}  # each starts when it is first needed
-        self._after_targets: list[DaemonStep] = [SweepMarks(), Notifier(deck), FollowUp(announcer)]
+        self._after_targets: list[DaemonStep] = [
+            SweepMarks(),
+            Searches(deck),
+            Notifier(deck),
+            FollowUp(announcer),
+        ]
         self._checked = False
 
     def run_pass(self) -> tuple[float | None, str | None]:

@@ -24,10 +24,14 @@ def hold_failing_sweep(store: Transaction, record: Record) -> None:
     """Hold the queued jobs of this job's sweep, if several have failed soon with its cause."""
     if record.spec.script and record.spec.script.task:  # an array runs on, as it does in Slurm
         return
-    if record.spec.sweep and (cause := _quick_failure(record)):
+    if trial := record.spec.experiment.trial:
+        from gpudeck.engine.store.searches import after_trial
+
+        after_trial(store, record, trial)
+    elif record.spec.sweep and (cause := transitions.quick_failure(record)):
         sweep = "sweep = ? AND submitted_at = ?", record.spec.sweep, record.submitted_at
         failed = store.records(f"state = 'failed' AND {sweep[0]}", *sweep[1:])
-        alike = [other.id for other in failed if _quick_failure(other) == cause]
+        alike = [other.id for other in failed if transitions.quick_failure(other) == cause]
         # Every third, so that a sweep which the user has released gets three more chances.
         if len(alike) % FAILURES_TO_HOLD == 0:
             why = f"held, as {transitions.job_list(alike)} soon failed: {CAUSE_WORDS.get(cause)}"
@@ -38,11 +42,3 @@ def hold_failing_sweep(store: Transaction, record: Record) -> None:
 def held_for_failing(record: Record) -> bool:
     """Say whether a job is held because its sweep kept failing, and not by the user."""
     return record.state == "held" and record.held_by == "sweep"
-
-
-def _quick_failure(record: Record) -> str | None:
-    if record.state != "failed":
-        return None
-    attempt = record.attempt
-    quick = (attempt.ended_at or 0) - attempt.started_at < transitions.QUICK_FAILURE
-    return attempt.cause if quick else None

@@ -308,7 +308,7 @@ class Transaction(Reader):
         """Settle a job. The points of a sweep come in a row, and share one look at their needs."""
         if not (record.spec.needs and record.state in _UNDECIDED):
             return transitions.settle(record, {}, self.now)
-        if record.spec.outside_parents:
+        if record.spec.outside_parents or record.spec.undrawn:
             return transitions.settle(record, self.outcomes(record.spec.parents), self.now)
         if self._verdict is None or self._verdict.settled.spec.needs != record.spec.needs:
             parents = record.spec.parents

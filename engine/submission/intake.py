@@ -126,6 +126,10 @@ class Intake:
         return {**venvs.activated(self.submitter.environment, options.venv), **options.variables()}
 
     def _check(self, draft: Draft, batch: Sequence[Spec]) -> Spec:
+        if (trial := draft.experiment.trial) and trial.values is None:
+            from gpudeck.engine.submission.trials import check_undrawn
+
+            return check_undrawn(draft, lambda example: self._check(example, batch), self.once)
         if draft.script:
             draft, values = self._scripts.resolve(draft)
         else:

@@ -20,7 +20,7 @@ from gpudeck.common.scalars import (
 from gpudeck.common.secrets import Secrets
 from gpudeck.common.words import as_word
 from gpudeck.engine.jobs.commands import default_name
-from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.jobs.substitution import ABSENT, fill, fill_all, with_absent_flags
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.submission.outputs import UnusedOutputs
 from gpudeck.engine.submission.text_budget import TextBudget, stored_size
@@ -100,10 +100,10 @@ def _expand(
             )
     given = draft.options.get("name")
     name = given or (default_name(words, shell) if words else draft.kind)
-    if not draft.options.get("output") and "output" not in axes and _needs_output(words, shell):
+    if not draft.options.get("output") and "output" not in axes and needs_output(words, shell):
         draft = draft._replace(options={**draft.options, "output": "runs"})
     drafts = []
-    for point in grid(axes, limit):
+    for point in grid({key: with_absent_flags(axis) for key, axis in axes.items()}, limit):
         typed = {
             key: parse_scalar(v) if isinstance(v, str) and v else v for key, v in point.items()
         }
@@ -114,7 +114,8 @@ def _expand(
             own, cwd = str(options["name"]), str(options.get("cwd") or ".")
             options["output"] = unused.beside(f"{output}/{own}", own, cwd)  # points share none
         lookup = {"output": options.get("output"), **point}.get
-        filled = [fill(str(word), lookup, shell=shell) for word in words]
+        given_words = (word for word in words if shell or fill_all(word, lookup) is not ABSENT)
+        filled = [fill(str(word), lookup, shell=shell) for word in given_words]
         backend = draft.backend and resolve_backend_options(
             draft.kind, fill_all(dict(draft.backend), typed.get)
         )
@@ -133,7 +134,7 @@ def _expand(
     return drafts
 
 
-def _needs_output(words: Sequence[str], shell: bool) -> bool:
+def needs_output(words: Sequence[str], shell: bool) -> bool:
     """Say whether a command uses `${output}`, and not as a variable that its own shell sets."""
     text = " ".join(map(str, words))
     return "${output}" in text and not (shell and re.search(r"(^|[;&|(\n]|export)\s*output=", text))

@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
@@ -14,7 +14,7 @@ from gpudeck.common.files import write_atomic
 from gpudeck.common.strict_json import read_number
 from gpudeck.engine.batch_scripts.files import interpreter
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs import commands, venvs
+from gpudeck.engine.jobs import commands, venvs, wandb_sweeps
 from gpudeck.engine.jobs.folder import AttemptFolder, JobFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.replay import replay
@@ -26,6 +26,7 @@ from gpudeck.engine.jobs.shell_environment import (
     ShellEnvironment,
 )
 from gpudeck.engine.jobs.substitution import fill, fill_all
+from gpudeck.engine.jobs.trial_scores import judged_costs
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.run import Best, RunSummary
 from gpudeck.engine.probes.nvml_driver import has_library
@@ -73,7 +74,7 @@ def prepare(
     folder = AttemptFolder.latest(deck, record)
     submitter = ShellEnvironment.load(deck, spec.submitter)
     references = {
-        need.placeholder[2:-1]: _best_checkpoint(deck, need)
+        need.placeholder[2:-1]: _best_checkpoint(deck, need, spec.parents)
         for need in spec.needs
         if need.placeholder
     }
@@ -89,6 +90,10 @@ def prepare(
         if spec.visible is not None:
             environment[OWN_CHOICE] = ",".join(spec.visible)
 
+    if paths := spec.experiment.wandb:
+        os.makedirs(folder.scratch, 0o700, exist_ok=True)
+        config = wandb_sweeps.write_config(folder.scratch, paths, spec.params, environment)
+        references[wandb_sweeps.JSON_FILE] = config
     backend = None
     if spec.backend is not None:
         for name, path in references.items():
@@ -161,8 +166,11 @@ def _make_output(path: str, umask: int) -> None:
         os.umask(previous)
 
 
-def _best_checkpoint(deck: DeckFolder, need: Dependency) -> str:
-    """Return the best checkpoint of the best of these jobs, as their folders record it."""
+def _best_checkpoint(deck: DeckFolder, need: Dependency, awaited: Sequence[int]) -> str:
+    """Return the best checkpoint of the best of these jobs, as their folders record it.
+
+    Among the `awaited` are the jobs that score a search's trials, if other jobs do.
+    """
     candidates, saved_over, runs = [], set(), {}
     for job in need.jobs:
         parent = JobFolder(deck, job).read()
@@ -183,6 +191,10 @@ def _best_checkpoint(deck: DeckFolder, need: Dependency) -> str:
             candidates.append((True, 0.0, job, path))
         else:
             candidates.append((False, -value if best.mode == "max" else value, job, path))
+    if judged := judged_costs(deck, runs, awaited):
+        candidates = [
+            (False, judged[job], job, path) for *_, job, path in candidates if job in judged
+        ]
     if costs := {job: cost for unranked, cost, job, _ in candidates if not unranked}:
         kept = of_best_setting(deck, runs, costs)
         candidates = [each for each in candidates if each[2] in kept]

@@ -229,6 +229,9 @@ class Observer:
     def _missing_metric(self) -> str | None:
         """Say that the run has metrics, but not the one that it is to be ranked by."""
         select, names = parse_select(self._record.spec.options.select or ""), self._summary.metrics
+        trial = self._record.spec.experiment.trial
+        if trial and trial.judge not in (None, self._record.spec.sweep):
+            return None
         if select is None or not names or self._summary.best or find_name(select.metric, names):
             return None
         return f"no metric '{select.metric}' among {listed(names, 6)}"

@@ -14,7 +14,7 @@ from gpudeck.common.files import BOM_SIZE, MAX_TEXT
 from gpudeck.common.units import format_size
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, say
-from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
+from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, is_many, print_queued
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.draft import Draft
 
@@ -24,7 +24,7 @@ def run(arguments: Arguments) -> int:
     ids = deck.queue(drafts(deck, arguments))
     if sys.stderr.isatty() and "--" not in sys.argv:
         _point_out_late_flags(arguments.command)
-    return print_queued(deck, ids, arguments, many=bool({"each", "sweep"} & set(arguments.flags)))
+    return print_queued(deck, ids, arguments, many="each" in arguments.flags or is_many(arguments))
 
 
 def _point_out_late_flags(command: list[str]) -> None:
@@ -83,7 +83,8 @@ COMMAND = Command(
     "Queue a command and print its id",
     "-- COMMAND…",
     "gpudeck run --gpus 2 --name base -- torchrun --nproc-per-node 2 train.py\n"
-    "gpudeck run --sweep lr=1e-5,3e-5 -- python train.py --lr '${lr}'",
+    "gpudeck run --sweep lr=1e-5,3e-5 -- python train.py --lr '${lr}'\n"
+    "gpudeck run --search lr=1e-5:1e-2:log --trials 20 --prune -- python train.py --lr '${lr}'",
     (
         Flag("shell", "Run the command as one string in your shell"),
         Flag("each", "Queue one shell command per line; - is stdin", "FILE", completer="path"),

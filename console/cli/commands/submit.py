@@ -11,6 +11,7 @@ from gpudeck.common.scalars import parse_scalar
 from gpudeck.console.cli.arguments import Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, print_table, say
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS, expand_sweep, print_queued
+from gpudeck.console.cli.search_flags import SEARCH_FLAGS
 from gpudeck.engine.deck import Deck
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.job import Job, Preview
@@ -60,6 +61,8 @@ def _script_drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
     """Return the jobs of batch scripts, or none for other files. Refuse the other kind's flags."""
     drafts = deck.script_drafts(arguments.words, arguments.command, arguments.pick(JOB_FLAGS))
     unfit = ["only", "set", "save_dir"] if drafts else ["sweep", *(f.name for f in JOB_FLAGS)]
+    if not drafts:
+        unfit += [flag.name for flag in SEARCH_FLAGS if flag.name != "trials"]
     if name := next((name for name in unfit if name in arguments.flags), None):
         kind = "experiment files" if drafts else "batch scripts. In a file, use a key or --set"
         raise UserError(f"--{name.replace('_', '-')} is for {kind}.")
@@ -77,6 +80,7 @@ def _options(arguments: Arguments) -> dict[str, Any]:
         "only": flags.get("only"),
         "set": dict(flags.get("set", ())),
         "save_dir": flags.get("save_dir"),
+        "trials": flags.get("trials"),
     }
 
 
@@ -135,8 +139,9 @@ COMMAND = Command(
         *QUEUE_FLAGS,
     ),
     {"Job options, for a batch script": JOB_FLAGS},
-    notes="A path is an experiment file, an ms-swift experiment file, a mergekit config, or a "
-    "folder of them. Submitting again queues only what is new, changed, failed or missing its "
+    notes="A path is an experiment file, an ms-swift experiment file, a mergekit config, a "
+    "folder of them, or a wandb sweep. "
+    "Submitting again queues only what is new, changed, failed or missing its "
     "output, and what depends on those. A batch script is queued each time, as sbatch would queue "
     "it, with an id for each array task.",
     takes_arguments=True,

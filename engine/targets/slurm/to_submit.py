@@ -56,6 +56,7 @@ def plan_submissions(
     arrays: dict[object, Batch] = {}
     batches, reasons = [], {}
     unsent = [r for r in records.values() if r.state == "queued" and r.remote is None]
+    unsent = [record for record in unsent if not record.spec.undrawn]
     for record in sorted(unsent, key=lambda r: (-r.spec.options.priority, r.id)):
         spec, target = record.spec, record.spec.options.target or ""
         if (config := configs.get(target)) is None:

@@ -1,0 +1,35 @@
+"""What makes a job part of a search."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+UNDRAWN = "waiting for the search to choose its values"  # the reason of a trial that could start
+NOT_RUN = "not run, as"  # begins the reason of a trial that its search ended without
+
+Value = Sequence[Any]  # a value's text in a command, and then what it means
+
+
+class Trial(NamedTuple):
+    """Marks one trial of a search, or a job that follows one.
+
+    All trials are queued at once, with `${name}` where their values will go. Each carries the
+    whole search, so the jobs are its only record.
+    """
+
+    search: str  # shared by the jobs whose results inform one another
+    number: int  # from 1
+    count: int  # of all the trials
+    space: Mapping[str, Mapping[str, Any]]  # the fields of each parameter's `Dimension`
+    method: str = "tpe"
+    seed: int = 0
+    parallel: int | None = None
+    select: str | None = None  # the metric that the search goes by
+    target: float | None = None  # a score that is good enough to end the search
+    judge: str | None = None  # the sweep whose jobs report the scores, if the trials do not
+    follower: bool = False  # it is not the trial itself, and takes that one's values
+    values: Mapping[str, Value] | None = None  # None until they are drawn
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether its values are drawn at random, as the first ones are, whatever is known."""
+        return self.method == "random" or self.number <= min(10, max(4, self.count // 4))

@@ -1,0 +1,1 @@
+"""Chooses the values of the trials of adaptive searches."""

@@ -55,7 +55,7 @@ class JobDefinition(NamedTuple):
         """List the sweep's points. With no sweep, there is one empty point."""
         if isinstance(self.sweep, Section):
             return grid({k: with_absent_flags(axis) for k, axis in self.sweep.items()}, self.size)
-        points = [dict(point) for point in self.sweep or [{}]]
+        points = [dict(point) for point in self.sweep] if self.sweep else [{}]
         for key in {key for point in points for key in point}:
             having = [point for point in points if key in point]
             for point, value in zip(

@@ -36,7 +36,21 @@ def with_results_kept(
             kept[step.job.key] = ("done", "pruned", "failed")
         else:
             kept[step.job.key] = ("done", "pruned")
-    return decide([job._replace(results=kept.get(job.key)) for job in jobs]) if kept else steps
+    if not kept:
+        return steps
+    return list(map(_going_on, decide([job._replace(results=kept.get(job.key)) for job in jobs])))
+
+
+def _going_on(step: SubmitStep) -> SubmitStep:
+    """Offer a trial that runs again its former values, as its output may hold their checkpoints."""
+    facts, earlier = step.job.draft.experiment, step.earlier
+    if not (facts.trial and earlier and earlier.attempts and step.reason == earlier.state):
+        return step
+    former = earlier.spec.experiment.trial and earlier.spec.experiment.trial.values
+    draft = step.job.draft._replace(
+        experiment=facts._replace(trial=facts.trial._replace(former=former))
+    )
+    return step._replace(job=step.job._replace(draft=draft)) if step.action == "queue" else step
 
 
 def with_own_values(spec: Spec, earlier: Spec) -> Spec:
@@ -56,7 +70,7 @@ def rejoin_searches(store: Transaction, steps: Sequence[SubmitStep]) -> None:
     for step in steps:
         if not (wanted := step.job.draft.experiment.trial):
             continue
-        counts[wanted.search] = wanted.count
+        counts[wanted.search] = wanted.trials
         record = step.action == "keep" and step.earlier and store.record(step.earlier.id)
         if record and (own := record.spec.experiment.trial) and not step.outdated:
             facts = record.spec.experiment._replace(trial=wanted._replace(values=own.values))

@@ -18,7 +18,7 @@ class Trial(NamedTuple):
 
     search: str  # shared by the jobs whose results inform one another
     number: int  # from 1
-    count: int  # of all the trials
+    trials: int  # how many the search has
     space: Mapping[str, Mapping[str, Any]]  # the fields of each parameter's `Dimension`
     method: str = "tpe"
     seed: int = 0
@@ -28,8 +28,9 @@ class Trial(NamedTuple):
     judge: str | None = None  # the sweep whose jobs report the scores, if the trials do not
     follower: bool = False  # it is not the trial itself, and takes that one's values
     values: Mapping[str, Value] | None = None  # None until they are drawn
+    former: Mapping[str, Value] | None = None  # those of the unfinished run that it replaces
 
     @property
     def is_blind(self) -> bool:
         """Whether its values are drawn at random, as the first ones are, whatever is known."""
-        return self.method == "random" or self.number <= min(10, max(4, self.count // 4))
+        return self.method == "random" or self.number <= min(10, max(4, self.trials // 4))

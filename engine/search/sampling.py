@@ -47,6 +47,8 @@ def proposals(trial: Trial, known: Sequence[Observation]) -> Iterator[dict[str, 
             positions = study.ask(distributions).params
             yield {name: each.value_at(positions[name]) for name, each in space.items()}
 
+    if trial.former and _told(Observation(trial.former, "open"), space, distributions):
+        yield {name: trial.former[name] for name in space}
     if not trial.is_blind:
         sampler = optuna.samplers.TPESampler(
             seed=seed, n_startup_trials=2, multivariate=True, constant_liar=True

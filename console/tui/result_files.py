@@ -11,6 +11,7 @@ from gpudeck.common import strict_json
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import write_atomic
 from gpudeck.console.cli.tables.formats import write_report
+from gpudeck.console.cli.tables.histories import Histories
 from gpudeck.engine.model.seed_report import FIGURE_FORMATS
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ ENDINGS = " ".join(f".{ending}" for ending in (*FIGURE_FORMATS, *_TABLES))
 
 
 def write_results(
-    deck: Deck, refs: Sequence[str], path: str, over: str | None, metrics: Sequence[str], log: bool
+    deck: Deck, refs: Sequence[str], over: str | None, metrics: Sequence[str], log: bool, path: str
 ) -> None:
     """Write what `gpudeck plot` or `gpudeck report` would, as the path's ending says."""
     ending = os.path.splitext(path)[1][1:].lower()
@@ -35,6 +36,16 @@ def write_results(
         text.write(strict_json.dumps([row.to_json() for row in rows], indent=2) + "\n")
     else:
         write_report(rows, _TABLES[ending], text)
+    _save(path, text)
+
+
+def write_histories(deck: Deck, refs: Sequence[str], path: str) -> None:
+    """Write what `gpudeck metrics --csv` would."""
+    Histories(deck, refs).write_csv(text := io.StringIO())
+    _save(path, text)
+
+
+def _save(path: str, text: io.StringIO) -> None:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         write_atomic(os.path.realpath(path), text.getvalue())

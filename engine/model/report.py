@@ -48,4 +48,4 @@ class Column(NamedTuple):
     title: str
     value: Callable[[Any], Any]  # None where a row has none
     unit: Literal["param", "figure", "spread", "seconds", "bytes"] = "param"
-    role: Literal["label", "param", "count", "best", "final", "score", "cost", "note"] = "label"
+    role: Literal["label", "param", "count", "best", "final", "score", "detail", "note"] = "label"

@@ -17,7 +17,7 @@ _BESIDE_THE_LOSS = ("nll", "ppl", "bpd", "entropy", "mean_token_accuracy")
 
 _Part = Literal["param", "best", "final", "score"]
 _Parts = Mapping[_Part, Callable[[Any], Mapping[str, Any]]]
-_TITLES = ("id", "name", "group", "state", "time", "code")
+_TITLES = ("id", "name", "group", "state", "time")
 _SEED_TITLES = (*_TITLES, "n", "seeds", "jobs")
 
 _PARTS: _Parts = {
@@ -30,21 +30,26 @@ _SEED_PARTS: _Parts = {
     **_PARTS,
     "best": lambda row: {row.best.metric or "metric": Spread(*row.best[1:4])} if row.best else {},
 }
-_TIME = Column("time", lambda row: row.time, "seconds", "cost")
+_TIME = Column("time", lambda row: row.time, "seconds", "detail")
 _NOTE = Column("note", lambda row: row.note, role="note")
 
 
 def columns(rows: Sequence[Row], *, brief: bool, metrics: Sequence[str] = ()) -> list[Column]:
     """Choose the columns. They hold no values, which are read from each row as it is printed."""
-    step = Column("best step", lambda row: row.best and row.best.step, role="cost")
+    step = Column("best step", lambda row: row.best and row.best.step, role="detail")
     last = [
-        Column("evaluated by", lambda row: ", ".join(row.evaluated_by) or None, role="cost"),
+        Column("evaluated by", lambda row: ", ".join(row.evaluated_by) or None, role="detail"),
         _TIME,
         _gpu_hours(brief),
-        Column("peak memory", lambda row: row.peak.memory, "bytes", "cost"),
-        Column("peak gpu memory", lambda row: row.peak.gpu_memory, "bytes", "cost"),
+        Column("peak memory", lambda row: row.peak.memory, "bytes", "detail"),
+        Column("peak gpu memory", lambda row: row.peak.gpu_memory, "bytes", "detail"),
     ]
-    survey = _Survey(rows, _PARTS, [step, *last, _NOTE] if brief else [_NOTE], brief)
+    written = [
+        Column("job tags", lambda row: " ".join(row.tags) or None, role="detail"),
+        Column("job note", lambda row: row.job_note, role="detail"),
+        _NOTE,
+    ]
+    survey = _Survey(rows, _PARTS, [step, *last, *written] if brief else written, brief)
     found = [
         Column("id", lambda row: row.ref if row.host else row.id),
         Column("name", lambda row: row.name),
@@ -57,7 +62,7 @@ def columns(rows: Sequence[Row], *, brief: bool, metrics: Sequence[str] = ()) ->
         *survey.each("final"),
         *survey.each("score"),
         *last,
-        _NOTE,
+        *written,
     ]
     shown = [column for column in found if column not in survey.empty]
     return _with_metrics(shown, columns(rows, brief=False), metrics) if metrics else shown
@@ -70,8 +75,8 @@ def seed_columns(
     last = [_TIME, _gpu_hours(brief), _NOTE]
     survey = _Survey(rows, _SEED_PARTS, last if brief else [_NOTE], brief)
     counted = [
-        Column("seeds", lambda row: list(row.seeds), role="cost"),
-        Column("jobs", lambda row: " ".join(row.jobs), role="cost"),
+        Column("seeds", lambda row: list(row.seeds), role="detail"),
+        Column("jobs", lambda row: " ".join(row.jobs), role="detail"),
     ]
     results: tuple[_Part, ...] = ("best", "final", "score")
     found = [
@@ -107,14 +112,14 @@ def _with_metrics(
         first = [c for c in own if c.role == "score" or c is own[0]]
         chosen.update(dict.fromkeys([titled[each]] if each in titled else first))
     before = [column for column in brief if column.role in ("label", "param", "count")]
-    return [*before, *chosen, *(c for c in brief if c.role in ("cost", "note"))]
+    return [*before, *chosen, *(c for c in brief if c.role in ("detail", "note"))]
 
 
 def _gpu_hours(brief: bool) -> Column:
     def hours(row: Row | SeedRow) -> float | None:
         return (row.gpu_hours or None) if brief else row.gpu_hours
 
-    return Column("gpu hours", hours, "figure", "cost")
+    return Column("gpu hours", hours, "figure", "detail")
 
 
 class _Survey:
@@ -142,7 +147,7 @@ class _Survey:
 
     def code(self) -> list[Column]:
         differs = any(len(codes) > 1 for codes in self._codes.values())
-        return [Column("code", lambda row: row.code, role="param")] if differs else []
+        return [Column("code id", lambda row: row.code, role="param")] if differs else []
 
     def each(self, part: _Part) -> list[Column]:
         return [self._column(part, name) for name in self._names[part] if self._shows(part, name)]

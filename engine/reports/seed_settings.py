@@ -18,7 +18,7 @@ _TOKEN = re.compile(r"([A-Za-z]+|\d+(?:\.\d+)?)")
 _SEEDLIKE = re.compile("seed|random|rng", re.IGNORECASE)
 # Where a run writes and what it calls itself change nothing in its result.
 _ADDRESS = re.compile(
-    r"(.*[._])?((out|output|save|log|logging|work|results?|run)_?(dir|folder|path)"
+    r"(.*[._])?((out|output|save|log|logging|work|results?|run|sweep)[._]?(dir|folder|path)"
     r"|(run|exp|experiment|job|wandb)_?name|(master|main_process)_port)",
     re.IGNORECASE,
 )

@@ -66,6 +66,10 @@ def _columns(jobs: Sequence[Job]) -> list[list[Line]]:
         for job, (mark, ink) in zip(jobs, map(run_mark, range(len(jobs))), strict=True)
     ]
     columns = [("RUN", names), ("STATE", [badge(job.state) for job in jobs])]
+    if any(job.stale for job in jobs):
+        columns.append(("STALE", [[(job.stale or "", "warning")] for job in jobs]))
+    if len({job.code for job in jobs} - {None}) > 1:
+        columns.append(("code id", [[(_text(job.code), "secondary")] for job in jobs]))
     columns.append(("loss", [[(format_metric(job.metrics.get("loss")), "")] for job in jobs]))
     for metric in dict.fromkeys(job.best.metric for job in jobs if job.best):
         bests = [job.best.value if job.best and job.best.metric == metric else None for job in jobs]

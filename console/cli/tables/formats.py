@@ -26,7 +26,18 @@ def write_report(
     elif form == "md":
         _write_markdown(columns, rows, file)
     else:
-        write_latex(columns, rows, file, wide=wide)
+        write_latex(
+            columns if wide or metrics else _without_repeats(columns), rows, file, wide=wide
+        )
+
+
+def _without_repeats(columns: Sequence[Column]) -> list[Column]:
+    """Leave out the final values that a best value makes needless, as a page is narrow."""
+    bests = [
+        column.title.replace("best", "final", 1) for column in columns if column.role == "best"
+    ]
+    needless = [*bests, "final loss"] if bests else []
+    return [c for c in columns if not (c.role == "final" and c.title in needless)]
 
 
 def _write_csv(columns: Sequence[Column], rows: Sequence[Any], file: TextIO) -> None:

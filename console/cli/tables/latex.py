@@ -69,24 +69,29 @@ def write_latex(
     if not wide:  # such as the job that prepared the data
         rows = [r for r in rows if r.note or any(c.value(r) is not None for c in results)] or rows
     notes = dict.fromkeys(row.note for row in rows if row.note)
-    marks = {note: f"\\textsuperscript{{({place})}}" for place, note in enumerate(notes, 1)}
+    marks = {note: f"({place})" for place, note in enumerate(notes, 1)}
     shown = [c for c in columns if c.role != "note"] if wide else _for_a_paper(columns, rows)
 
     def line(cells: Sequence[str]) -> None:
-        file.write(" & ".join(cells) + " \\\\\n")
+        file.write(" & ".join(cells).rstrip() + " \\\\\n")
 
     alignment = "".join("l" if column.unit == "param" else "r" for column in shown)
+    alignment += "l" * bool(marks)  # beside a number, a raised mark would read as a power
     file.write(f"% Needs the package booktabs.\n\\begin{{tabular}}{{{alignment}}}\n\\toprule\n")
-    line([escaped(printable(column.title)) for column in shown])
+    line([*(escaped(printable(column.title)) for column in shown), *[""] * bool(marks)])
     file.write("\\midrule\n")
     for row in rows:
-        first, *others = (_cell(column, row) for column in shown)
-        line([first + (f"\\,{marks[row.note]}" if row.note else ""), *others])
+        mark = [f"{{\\footnotesize {marks[row.note]}}}"] if row.note else [""] * bool(marks)
+        line([*(_cell(column, row) for column in shown), *mark])
     file.write("\\bottomrule\n")
     for note, mark in marks.items():
         for at, text in enumerate(wrap(printable(note), _NOTE_WIDTH)):
             start = mark if at == 0 else f"\\phantom{{{mark}}}"
-            line([f"\\multicolumn{{{len(shown)}}}{{l}}{{\\footnotesize{start} {escaped(text)}}}"])
+            line(
+                [
+                    f"\\multicolumn{{{len(alignment)}}}{{l}}{{\\footnotesize {start} {escaped(text)}}}"
+                ]
+            )
     file.write("\\end{tabular}\n")
 
 

@@ -22,7 +22,7 @@ _NUMBER = Column("row", lambda row: None)  # ties together the parts of a table 
 def print_report(columns: Sequence[Column], rows: Sequence[Any], *, wide: bool) -> None:
     """Print a table, with two lines of titles to keep its columns narrow.
 
-    If it is too wide, notes go under their rows, and costs and needless labels are left out unless
+    If it is too wide, notes go under their rows, and details and needless labels are left out unless
     `wide`. What still does not fit goes on in another table below, with the results first.
     """
     given = os.environ.get("COLUMNS", "")
@@ -48,7 +48,7 @@ def print_report(columns: Sequence[Column], rows: Sequence[Any], *, wide: bool) 
 
 def _spare(columns: Sequence[Column], rows: Sequence[Any]) -> Iterator[Column]:
     """Yield the columns that a narrow table can do without, the least useful first."""
-    yield from (column for column in reversed(columns) if column.role == "cost")
+    yield from (column for column in reversed(columns) if column.role == "detail")
     params = [column for column in columns if column.role == "param"]
     for column in reversed(columns):
         if column.role == "label" and column.title == "state":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -28,6 +28,7 @@ class MetricsScreen(DeckScreen):
     BINDINGS: ClassVar[Keys] = [
         key("a", "metrics.average", "Average over seeds, or stop doing so", "average"),
         key("w", "metrics.write", "Write the figure or the table to a file", "write"),
+        key("W", "metrics.write_histories", "Write every step of every run as CSV"),
     ]
 
     def __init__(self, refs: Sequence[str]) -> None:
@@ -96,27 +97,33 @@ class MetricsScreen(DeckScreen):
         self.show_hints()
 
     async def action_write(self) -> None:
-        from gpudeck.console.tui.result_files import ENDINGS
+        from gpudeck.console.tui.result_files import ENDINGS, write_results
 
         name = re.sub(r"[^\w.-]+", "_", next(iter(self._plot.metrics), "results"))
-        label = f"Write to ({ENDINGS}): "
-        accept = partial(self._write, f"{name}.pdf")
-        await self.app.push_screen(Prompt(label, example=f"{name}.pdf", accept=accept))
-
-    def _write(self, usual: str, typed: str) -> None:
-        from gpudeck.console.tui.result_files import write_results
-
-        app, path = self.app, os.path.abspath(os.path.expanduser(typed.strip() or usual))
         view = self._over, self._plot.metrics, self._plot.is_log
+        write = partial(write_results, self.app.deck, self._refs, *view)
+        await self._ask_for_file(f"Write to ({ENDINGS}): ", f"{name}.pdf", write)
 
-        def write() -> None:
-            work = partial(write_results, app.deck, self._refs, path, *view)
-            app.actions.run(work, lambda _: app.tell(f"Wrote {path}."))
+    async def action_write_histories(self) -> None:
+        from gpudeck.console.tui.result_files import write_histories
 
-        def ask_first(exists: bool) -> None:
+        write = partial(write_histories, self.app.deck, self._refs)
+        await self._ask_for_file("Write every step as CSV to: ", "curves.csv", write)
+
+    async def _ask_for_file(self, label: str, usual: str, write: Callable[[str], None]) -> None:
+        app = self.app
+
+        def accept(typed: str) -> None:
+            path = os.path.abspath(os.path.expanduser(typed.strip() or usual))
+            app.actions.run(partial(os.path.exists, path), partial(confirm, path))
+
+        def confirm(path: str, exists: bool) -> None:
+            go = partial(
+                app.actions.run, partial(write, path), lambda _: app.tell(f"Wrote {path}.")
+            )
             if exists:
-                app.push_screen(Confirm(f"Replace {os.path.basename(path)}?", (), path, write))
+                app.push_screen(Confirm(f"Replace {os.path.basename(path)}?", (), path, go))
             else:
-                write()
+                go()
 
-        app.actions.run(partial(os.path.exists, path), ask_first)
+        await app.push_screen(Prompt(label, example=usual, accept=accept))

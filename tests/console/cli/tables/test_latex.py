@@ -31,16 +31,18 @@ def test_a_table_holds_the_settings_and_the_chosen_results(deck):
     add_run(deck, "prepare.py")
     flags = "--over seed --format latex --metric test_acc --metric val_loss"
     assert gpudeck("report", *flags.split()).stdout.splitlines()[1:] == [
-        r"\begin{tabular}{lrrr}",
+        r"\begin{tabular}{lrrrl}",
         r"\toprule",
-        r"lr & n & final test\_acc & best val\_loss \\",
+        r"lr & n & final test\_acc & best val\_loss & \\",
         r"\midrule",
-        r"$0.2$ & $3$ & $0.500 \pm 0.100$ & $0.500 \pm 0.100$ \\",
-        r"$0.1$\,\textsuperscript{(1)} & $3$ & $0.400 \pm 0.436$ & $0.600 \pm 0.436$ \\",
+        r"$0.2$ & $3$ & $0.500 \pm 0.100$ & $0.500 \pm 0.100$ & \\",
+        r"$0.1$ & $3$ & $0.400 \pm 0.436$ & $0.600 \pm 0.436$ & {\footnotesize (1)} \\",
         r"\bottomrule",
-        r"\multicolumn{4}{l}{\footnotesize\textsuperscript{(1)} left out: seed 3 (failed)} \\",
+        r"\multicolumn{5}{l}{\footnotesize (1) left out: seed 3 (failed)} \\",
         r"\end{tabular}",
     ]
+    usual = gpudeck("report", "--over", "seed", "--format", "latex").stdout
+    assert r"lr & n & best val\_loss & final test\_acc &" in usual
     assert "Did you mean 'test_acc'" in gpudeck("report", "--metric", "test_ac", code=2).stderr
 
 

@@ -37,3 +37,10 @@ def test_a_report_of_any_width_fits_and_loses_no_parameter_or_note(deck, printed
     out, _ = printed(width, *flags)
     assert all(f"值{k}x{n}" in out for k in range(12) for n in range(3))
     assert out.count("end\n") == 3 and "2.25" in out.split("\n\n")[0]
+
+
+def test_code_tags_and_notes_have_columns_where_they_tell_something(deck, printed):
+    add_run(deck, "train.py", [1], code="aa")
+    assert not {"code", "tags"} & set(printed(200)[0].split())
+    deck.tag(add_run(deck, "train.py", [1], code="bb"), add="paper")
+    assert {"aa", "bb", "paper"} <= set(printed(200)[0].split())

@@ -23,6 +23,9 @@ async def test_a_comparison_is_averaged_and_written_to_files(deck, console):
         assert Path("t.tex").read_text() == "mine"
         await pilot.press("y")
         await until(lambda: r"0.500 \pm 0.100" in Path("t.tex").read_text())
+        await pilot.press("W", "enter")
+        await until(Path("curves.csv").exists)
+        assert Path("curves.csv").read_text().startswith("job,step,val_loss\n1,1,2.0\n")
         await pilot.press("a")
         await shown(app, "What differs")
 
@@ -36,3 +39,10 @@ async def test_it_asks_for_a_parameter_that_it_cannot_guess(deck, console):
         await shown(pilot.app, "No run has the parameter 'seed'")
         await pilot.press("a", *"fold", "enter")
         await shown(pilot.app, "over fold", "2.000 ± 1.414")
+
+
+async def test_a_comparison_shows_that_the_code_differs(deck, console):
+    refs = [str(add_run(deck, "train.py", [1], code=code)) for code in ("0ldc0de", "newc0de")]
+    async with console() as pilot:
+        await pilot.app.push_screen(MetricsScreen(refs))
+        await shown(pilot.app, "code id", "0ldc0de", "newc0de")

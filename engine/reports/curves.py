@@ -81,7 +81,7 @@ def _runs(rows: Sequence[Row], facts: SeenRuns) -> _Labelled:
         runs = keyed if len({repr(run.params) for run in keyed}) == len(runs) else runs
     runs.sort(key=lambda run: (run.host or "", run.id))
     marks = [
-        ", ".join(filter(None, [run.state != "done" and run.state, run.stale and "stale"]))
+        ", ".join(filter(None, ["" if run.state == "done" else run.state, run.stale and "stale"]))
         for run in runs
     ]
     labels = _labels(runs, [f"#{run.ref}" for run in runs], marks)

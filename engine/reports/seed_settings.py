@@ -53,7 +53,7 @@ def settings_of(rows: Sequence[Row], facts: Mapping[str, RunFacts]) -> list[Sett
         plain = {k: int(v) if type(v) is float and v.is_integer() else v for k, v in params.items()}
         found.setdefault((row.kind, setting_of(plain, None)), Setting(params, [])).runs.append(row)
     # A job with neither seed nor result, such as one that prepares data, lacks every parameter.
-    trained, others = [], []
+    trained, others = list[Setting](), list[Setting]()
     for each in found.values():
         tells = any(facts[run.ref].seed_name or run.metrics or run.scores for run in each.runs)
         (trained if tells else others).append(each)

@@ -95,10 +95,8 @@ def _setting_columns(rows: Sequence[SeedRow], columns: Sequence[Column]) -> list
     ]
     roles = ("count", "best", "param", "score", "final")
     shown = [column for role in roles for column in columns if column.role == role]
-    return [
-        [[("SETTING", "muted")], *names],
-        *([[(each.title, "muted")], *(cell(each, row) for row in rows)] for each in shown),
-    ]
+    titled = [("SETTING", names), *((c.title, [cell(c, row) for row in rows]) for c in shown)]
+    return [[[(title, "muted")], *cells] for title, cells in titled]
 
 
 def _text(value: object) -> str:

@@ -23,7 +23,8 @@ def cell_text(column: Column, row: Any) -> str:
     if (value := column.value(row)) is None:
         return ""
     if column.unit == "spread":
-        return format_spread(value.mean, value.std) + (f" (n={value.n})" * (value.n != row.n))
+        count = "" if value.n == row.n else f" (n={value.n})"
+        return format_spread(value.mean, value.std) + count
     if column.title == "gpu hours":
         return f"{value:.2f}"  # a short job's would be 1.59e-05
     return printable(_FORMS[column.unit](value))

@@ -81,8 +81,8 @@ def write_latex(
     line([*(escaped(printable(column.title)) for column in shown), *[""] * bool(marks)])
     file.write("\\midrule\n")
     for row in rows:
-        mark = [f"{{\\footnotesize {marks[row.note]}}}"] if row.note else [""] * bool(marks)
-        line([*(_cell(column, row) for column in shown), *mark])
+        last = [f"{{\\footnotesize {marks[row.note]}}}"] if row.note else [""] * bool(marks)
+        line([*(_cell(column, row) for column in shown), *last])
     file.write("\\bottomrule\n")
     for note, mark in marks.items():
         for at, text in enumerate(wrap(printable(note), _NOTE_WIDTH)):
@@ -132,7 +132,7 @@ def _math(text: str) -> str:
 
 def escaped(text: str) -> str:
     """Return LaTeX that prints this text as it is."""
-    pieces = []
+    pieces: list[str] = []
     for known, group in groupby(unicodedata.normalize("NFC", text), lambda c: bool(_spelled(c))):
         chars = "".join(group)
         if known:
@@ -146,7 +146,7 @@ def escaped(text: str) -> str:
 def _spelled(char: str) -> str:
     if char in _SPELLED or char.isascii():
         return _SPELLED.get(char, char)
-    letter, *accents = unicodedata.normalize("NFD", char)
+    letter, *accents = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     return ""

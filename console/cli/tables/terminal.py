@@ -22,8 +22,8 @@ _NUMBER = Column("row", lambda row: None)  # ties together the parts of a table 
 def print_report(columns: Sequence[Column], rows: Sequence[Any], *, wide: bool) -> None:
     """Print a table, with two lines of titles to keep its columns narrow.
 
-    If it is too wide, notes go under their rows, and details and needless labels are left out unless
-    `wide`. What still does not fit goes on in another table below, with the results first.
+    If it is too wide, notes go under their rows, and details and needless labels are left out
+    unless `wide`. What still does not fit goes on in another table below, with the results first.
     """
     given = os.environ.get("COLUMNS", "")
     room = (int(given) if given.isdecimal() else 0) or output.terminal_width() or sys.maxsize

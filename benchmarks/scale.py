@@ -17,6 +17,8 @@ POINTS = 10_000
 HISTORY = 100_000
 READINGS = (
     "ls --json",
+    "ls --where lr<1e-6",
+    "ls --where eval_loss<0.001",
     "wait --json",
     "report",
     "report --format md",

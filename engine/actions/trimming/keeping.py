@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpudeck.engine.model.run import RunSummary
@@ -100,4 +102,9 @@ def _places(
         return float if last / 2 < highest <= 2 * last else None
     if epochs := series.get("epoch"):
         return lambda step: epochs[min(epochs, key=lambda known: abs(known - step))]
-    return float if progress and progress.epoch == last else None
+    if progress and progress.epoch == last:
+        return float
+    # With one score for each epoch, the nth is the nth epoch's. One from before training is not.
+    scores = series.get((summary.best and summary.best.metric) or "", {})
+    steps = sorted(step for step in scores if step > 1)
+    return partial(bisect_right, steps) if abs(len(steps) - highest) <= 1 else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from contextlib import suppress
 from functools import cache
 
 from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
@@ -11,6 +12,8 @@ from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.probes.disk import walk
 from gpudeck.engine.readers.files.checkpoints import Checkpoint
 from gpudeck.engine.targets.job_source import FoundJob
+
+_CLOCK_SKEW = 60.0
 
 
 class OwnSaves:
@@ -34,7 +37,9 @@ class OwnSaves:
         assert attempt
         # The result's time is by a file system's clock, as the checkpoint's are.
         result = self._folder.attempt(attempt.number).file("result")
-        ended = os.path.getmtime(result) if os.path.exists(result) else attempt.ended_at or 0
+        ended = (attempt.ended_at or 0) + _CLOCK_SKEW  # in case the deck was copied since
+        with suppress(OSError):
+            ended = min(ended, os.path.getmtime(result))
         device, errors = os.stat(os.path.dirname(checkpoint.path)).st_dev, list[OSError]()
         for path, status in walk(checkpoint.path, errors.append):
             is_folder = stat.S_ISDIR(status.st_mode)

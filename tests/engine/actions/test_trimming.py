@@ -167,3 +167,5 @@ def test_where_the_best_step_has_no_checkpoint_all_stay_that_may_be_the_best():
     summary = best_at(3, progress=Progress(8, epoch=8))
     assert kept(epochs, summary, scores) == [epochs[n] for n in (2, 3, 4, 7)]
     assert kept(epochs, best_at(3), scores) == epochs
+    scores = {"eval_loss": {50 * n: 0.1 + abs(n - 3) for n in range(9)}}  # one for each epoch
+    assert kept(epochs, best_at(150), scores) == [epochs[n] for n in (2, 3, 4, 7)]

@@ -56,4 +56,5 @@ def write_config(
     write_atomic(plain := f"{folder}/wandb-config.json", json.dumps(config), mode=0o600)
     environment["WANDB_SWEEP_PARAM_PATH"] = own
     environment.setdefault("WANDB_MODE", "offline")
+    environment["WANDB_DIR"] = environment["GPUDECK_OUTPUT"]  # so that each run's record is its own
     return plain

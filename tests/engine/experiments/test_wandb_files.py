@@ -97,8 +97,8 @@ def test_a_script_that_knows_only_wandb_runs_unchanged(deck):
                 run.log({"val_loss": run.config.lr * run.config.net["sizes"][0]})
     """
     write(script, "train.py")
-    run(deck, write(GRID + "    command: [python, train.py]\n", "sweep.yaml"), trials=1)
-    assert deck.jobs()[0].best.value == pytest.approx(64e-5)
+    run(deck, write(GRID + "    command: [python, train.py]\n", "sweep.yaml"), trials=3)
+    assert [job.best.value for job in deck.jobs()] == pytest.approx([64e-5, 64e-5, 6.4])
 
 
 @pytest.mark.parametrize(

@@ -215,3 +215,36 @@ def test_a_search_runs_on_slurm(slurm, deck):
     assert sorted(map(int, Path("started").read_text().split())) == sorted(set(values(deck)))
     best = min(trials(deck), key=lambda job: abs(job.params["x"] - 70))
     assert best.output in log_of(deck, deck.job("pick"))
+
+
+def test_a_cancelled_trial_runs_again_with_its_values(deck):
+    write(BOWL.replace("test -e pause", 'test "${2##*-}" = 5 -a -e pause'), "fit.sh")
+    Path("pause").touch()
+    deck.submit(write(STUDY.replace("parallel: 2", "parallel: 1")))
+    before = in_state(deck, "tune-5", "running").params["x"]
+    deck.cancel("tune")
+    deck.wait(timeout=60)
+    Path("pause").unlink()
+    assert run(deck, "study.yaml", set={"tune.search.seed": 7}) == ["tune-5", "tune-6", "pick"]
+    assert deck.job("tune-5").params["x"] == before
+
+
+def test_what_follows_a_pruned_trial_is_pruned_too(deck):
+    script = r"""
+        for step in 1 2 3; do
+            echo "{\"step\": $step, \"total\": 6, \"metrics\": {\"eval_loss\": $1}}"
+        done >> "$GPUDECK_EVENTS"
+        test "$1" -lt 3 || sleep 600
+    """
+    write(script, "fit.sh")
+    study = """
+        jobs:
+          tune:
+            run: sh fit.sh ${trial} ${x}
+            prune: true
+            search: {trials: 3, parallel: 1, space: {x: {min: 0, max: 9}}}
+          test: {run: "ls ${tune.output}"}
+    """
+    gpudeck("submit", write(study))
+    gpudeck("wait", "--timeout", "60s")
+    assert [job.state for job in deck.jobs()] == ["done", "done", "pruned"] * 2

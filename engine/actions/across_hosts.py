@@ -73,16 +73,21 @@ def _visit(
 
 
 def wait_again_for(context: DeckContext, retried: Sequence[Job]) -> None:
-    """Have the jobs of other decks that these had blocked wait for them once more."""
+    """Have the jobs of other decks that these may have blocked wait for them once more."""
     own = context.folder
     refs = {f"{job.host or own.host}:{job.id}" for job in retried}
+    hosts = {job.host or own.host for job in retried}
+
+    def outdated(record: Record) -> set[str]:
+        blocked = {ref for ref, end in record.outside.items() if end == "blocked"}
+        return (refs & record.outside.keys()) | {r for r in blocked if r.split(":")[0] in hosts}
 
     def waiters(store: Reader) -> list[Record]:
-        return [r for r in store.records(waiting_for([OUTSIDE])) if refs & r.outside.keys()]
+        return list(filter(outdated, store.records(waiting_for([OUTSIDE]))))
 
     def forget_ends(store: Transaction) -> None:
         for record in waiters(store):
-            ends = {ref: end for ref, end in record.outside.items() if ref not in refs}
+            ends = {ref: end for ref, end in record.outside.items() if ref not in outdated(record)}
             store.save(record._replace(outside=ends, ready=False))
 
     if context.store.read(waiters):

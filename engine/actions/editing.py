@@ -95,7 +95,7 @@ def draft_of(spec: Spec) -> Draft:
     kept = spec.needs, spec.sweep, spec.params, spec.key, spec.experiment
     return Draft(
         command or None,
-        spec.options.given(),
+        spec.options.restated(),
         spec.kind,
         spec.backend,
         None,

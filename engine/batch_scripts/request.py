@@ -58,7 +58,7 @@ def node_request(directives: Directives, given: Mapping[str, Any]) -> NodeReques
         or _bytes(directives, "mem-per-cpu") * (cpus or 1) * tasks
         or _bytes(directives, "mem-per-gpu") * gpus
     )
-    time = given.get("time") or _seconds(directives)
+    time = given["time"] or None if "time" in given else _seconds(directives)
     return NodeRequest(nodes, tasks, cpus, gpus, given.get("memory") or memory or None, time)
 
 

@@ -134,7 +134,7 @@ class Record(NamedTuple):
     # Where the last attempt ended, so that a list of jobs needs no job folder.
     progress: Progress | None = None
     loss: float | None = None
-    outside: Mapping[str, State] = {}  # how those of its `outside_parents` ended that have
+    outside: Mapping[str, State] = {}  # those of its `outside_parents` that ended, or are blocked
     first_attempt: int = 1  # of its present run; nothing is kept or resumed from those before
     tags: tuple[str, ...] = ()
     note: str | None = None

@@ -59,7 +59,8 @@ def stop(record: Record, why: Stop, now: float) -> Record:
     _require(record, WAITING | STARTED, "it has already ended")
     if record.state in WAITING:
         state: State = "pruned" if why == "prune" else "cancelled"
-        return record._replace(state=state, reason=None, ready=False, ended_at=now)
+        remote = record.remote and record.remote._replace(withdrawn=True)
+        return record._replace(state=state, reason=None, ready=False, ended_at=now, remote=remote)
     why = "cancel" if record.stop == "cancel" else why
     return record._replace(state="running", stop=why, reason=_STOPPING[why])
 
@@ -100,17 +101,15 @@ def settle(record: Record, parents: Mapping[int, Outcome], now: float) -> Record
             good = (*ENDED, "diverged") if need.mode == "ended" else ("done",)
             failed = [job for job, state in states.items() if not (state in good or job in open_)]
         if failed:
-            verbs = {"failed": "failed", "diverged": "diverged", "blocked": "is blocked"}
-            verb = verbs.get(parents[failed[0]])
-            reason = f"#{failed[0]} {verb or f'was {parents[failed[0]]}'}"
+            reason = f"#{failed[0]} {_fate(parents[failed[0]])}"
             if need.mode == "best" and len(failed) > 1:
                 sound = " without diverging" if "diverged" in states.values() else ""
                 reason = f"none of {job_list(failed)} is done{sound}"
             return record._replace(state="blocked", reason=reason, ready=False)
-    for ref in record.spec.options.after if record.outside else ():
-        if (end := record.outside.get(ref, "done")) != "done":
-            reason = f"{ref} {'failed' if end == 'failed' else f'was {end}'}"
-            return record._replace(state="blocked", reason=reason, ready=False)
+    for ref in record.spec.outside_parents if record.outside else ():
+        end = record.outside.get(ref, "done")
+        if end == "blocked" or (end != "done" and ref in record.spec.options.after):
+            return record._replace(state="blocked", reason=f"{ref} {_fate(end)}", ready=False)
     if (outside := awaited_outside(record)) or pending:
         awaited = ", ".join(filter(None, (job_list(pending), *outside)))
         return record._replace(state="queued", reason=f"after {awaited}", ready=False)
@@ -121,9 +120,14 @@ def settle(record: Record, parents: Mapping[int, Outcome], now: float) -> Record
     return record._replace(state="queued", reason=NOT_SCHEDULED, ready=True, queued_at=now)
 
 
+def _fate(outcome: Outcome) -> str:
+    verbs = {"failed": "failed", "diverged": "diverged", "blocked": "is blocked"}
+    return verbs.get(outcome, f"was {outcome}")
+
+
 def awaited_outside(record: Record) -> list[str]:
     """List the jobs outside the deck that a job waits for, and that have yet to end."""
-    return [ref for ref in record.spec.outside_parents if ref not in record.outside]
+    return [ref for ref in record.spec.outside_parents if record.outside.get(ref) not in ENDED]
 
 
 def conclude(record: Record, result: Status, *, intruded: bool = False) -> Record:

@@ -73,7 +73,11 @@ def job_view(
         attempt=len(record.attempts),
         after=spec.parents,
         request=Request(
-            options.gpus or 0, options.gpu_memory, options.cpus, options.memory, options.time
+            options.gpus or 0,
+            options.gpu_memory,
+            options.cpus,
+            options.memory,
+            options.time or None,
         ),
         gpus=attempt.gpus if attempt else (),
         target=options.target or LOCAL,
@@ -234,7 +238,7 @@ def _progress(status: Status, *, running: bool) -> Progress | None:
 
 
 def _options(record: Record) -> dict[str, Any]:
-    options = record.spec.options.given()
+    options = record.spec.options.restated()
     for name, mode in (("after", "done"), ("after_any", "ended")):
         if jobs := [job for need in record.spec.needs if need.mode == mode for job in need.jobs]:
             options[name] = (*map(str, jobs), *options.get(name, ()))

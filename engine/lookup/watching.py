@@ -147,7 +147,7 @@ class QueueWatch:
 
         def typical(record: Record) -> float | None:
             known = sorted(lengths.get(_similarity_key(self._rows[record.id]), ()))
-            return known[len(known) // 2] if known else record.spec.options.time
+            return known[len(known) // 2] if known else record.spec.options.time or None
 
         running = []
         for record in store.records(in_states(STARTED)):

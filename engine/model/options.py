@@ -18,7 +18,7 @@ from gpudeck.common.options import (
     size,
     text,
 )
-from gpudeck.engine.model.time_limits import parse_time_limit
+from gpudeck.engine.model.time_limits import NO_LIMIT, UNLIMITED, is_unlimited, parse_time_limit
 
 
 def label(value: object) -> str:
@@ -62,7 +62,11 @@ def _parse_time(value: object) -> float:
 
 
 def _parse_limit(value: object) -> float:
-    return _parse_time(parse_time_limit(value))
+    return NO_LIMIT if is_unlimited(value) else _parse_time(parse_time_limit(value))
+
+
+def _format_limit(limit: object) -> str:
+    return UNLIMITED if limit in (NO_LIMIT, UNLIMITED) else duration.format(limit)
 
 
 def _parse_job(value: object) -> str:
@@ -84,7 +88,7 @@ def metric_choice(value: object) -> str:
 
 _memory = ValueType(_parse_memory, size.format)
 _time = ValueType(_parse_time, duration.format)
-_limit = ValueType(_parse_limit, duration.format)
+_limit = ValueType(_parse_limit, _format_limit)
 _job = ValueType(_parse_job, completer="job")
 
 # Each of these declares an option in one section of the form.
@@ -170,6 +174,10 @@ class JobOptions(Values):
         at_least(1), "On Slurm: share allocations, this many jobs at a time", metavar="N"
     )
     sbatch: tuple[str, ...] = _target(text, "One more sbatch option", metavar="OPT", repeat=True)
+
+    def restated(self) -> dict[str, Any]:
+        """Return the options that are not at their default, as values that can be given again."""
+        return self.given() | ({"time": UNLIMITED} if self.time == NO_LIMIT else {})
 
     def variables(self) -> dict[str, str]:
         """Return the variables that `env` sets, by name."""

@@ -1,14 +1,18 @@
 """Reads a job's time limit, in our forms and in Slurm's."""
 
+import math
 import re
 
 from gpudeck.common.units import parse_duration
 
+NO_LIMIT = 0.0  # as in Slurm. It overrules a default limit, which None does not
+UNLIMITED = "unlimited"
+
 
 def parse_time_limit(value: object) -> float:
-    """Return the seconds in a duration, or in Slurm's `MM:SS`, `D-HH` or `D-HH:MM`."""
-    if str(value).lower() in ("unlimited", "infinite"):
-        raise ValueError("for no limit, leave it out, or give --sbatch=--time=UNLIMITED")
+    """Return the seconds in a duration, or in Slurm's `MM:SS`, `D-HH`, `D-HH:MM` or `UNLIMITED`."""
+    if is_unlimited(value):
+        return NO_LIMIT
     pattern = r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d\d?))?(?::(\d\d?))?"
     found = re.fullmatch(pattern, str(value).strip())
     if not found or not (found[1] or found[3]):
@@ -16,6 +20,16 @@ def parse_time_limit(value: object) -> float:
     days, *clock = map(int, found.groups("0"))
     hours, minutes, seconds = (0, *clock[:2]) if has_two_parts(value) else clock
     return days * 86400.0 + hours * 3600 + minutes * 60 + seconds
+
+
+def is_unlimited(value: object) -> bool:
+    """Say whether a limit is one of Slurm's words for none."""
+    return str(value).strip().lower() in (UNLIMITED, "infinite")
+
+
+def for_sbatch(limit: float | None) -> int | str | None:
+    """Return a limit as the value of sbatch's `--time`, which is in whole minutes."""
+    return None if limit is None else math.ceil(limit / 60) or "UNLIMITED"
 
 
 def has_two_parts(value: object) -> bool:

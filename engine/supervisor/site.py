@@ -27,7 +27,7 @@ class Site:
 
     def __init__(self, deck: DeckFolder, record: Record) -> None:
         self.deck, self.record = deck, record
-        self.time_limit = record.spec.options.time  # the one that the supervisor enforces
+        self.time_limit = record.spec.options.time or None  # the one that the supervisor enforces
 
     def settings(self) -> Settings:
         """Return the settings as they are now, without raising."""

@@ -71,7 +71,7 @@ class MemoryGrowthWatch:
         if not moment.steps.counting:  # loading a model looks like a leak
             return
         options, progress = self._options, moment.summary.progress
-        ends = (progress and progress.eta, options.time and options.time - moment.seconds)
+        ends = (progress and progress.eta, options.time - moment.seconds if options.time else None)
         left = min((end for end in ends if isinstance(end, int | float)), default=_SOON)
         if self._ram.add(moment.seconds, moment.memory):
             self._ram.forecast(moment.memory, system_memory().available, options.memory, left)

@@ -24,7 +24,7 @@ from gpudeck.engine.targets.slurm.allocation import Allocation, NodeGpus
 from gpudeck.engine.targets.slurm.client import SlurmError, call
 from gpudeck.engine.targets.slurm.paths import news_folder
 from gpudeck.engine.targets.slurm.readiness import Declined, ready_record
-from gpudeck.engine.targets.slurm.script import DECLINED_NOTE
+from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, mark_output
 from gpudeck.engine.targets.slurm.script_allocation import ScriptAllocation
 
 DECLINED = 75  # the exit code of an allocation that had nothing to run
@@ -70,6 +70,7 @@ def run_attempt(
     record = transitions.start(record, node.attempt(len(record.attempts) + 1, slurm_id))
     folder = AttemptFolder.latest(deck, record)
     folder.create()
+    mark_output(deck, record)
     folder.write("start", record.attempt._asdict())
     _tell_daemon(deck, record)
     result = Supervisor(site(deck, record, node)).run()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from gpudeck.engine.targets.slurm.client import SlurmError
+from gpudeck.engine.targets.slurm.queries import compact_ids
 
 
 class SbatchCall(NamedTuple):
@@ -36,9 +37,10 @@ class JobUpdate(NamedTuple):
 
     def request(self) -> SlurmRequest:
         """Return the command that makes the change."""
-        (field, value), ids = self.change, ",".join(self.ids)
+        (field, value), compact = self.change, compact_ids(self.ids)
         if field == "cancelled":
-            return SlurmRequest(self, ["scancel", *self.ids])
+            return SlurmRequest(self, ["scancel", *compact])
+        ids = ",".join(compact)
         if field == "held":
             return SlurmRequest(self, ["scontrol", "uhold" if value else "release", ids])
         return SlurmRequest(self, ["scontrol", "update", f"JobId={ids}", f"Nice={value}"])

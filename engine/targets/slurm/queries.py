@@ -217,6 +217,14 @@ def task_ranges(tasks: Iterable[int]) -> str:
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
 
 
+def compact_ids(names: Iterable[str]) -> list[str]:
+    """Write the tasks of each array as one id, like `12_[0-3,8]`, which is one request to Slurm."""
+    tasks: dict[str, list[int]] = {}
+    for array, _, task in (name.partition("_") for name in names):
+        tasks.setdefault(array, []).extend([int(task)] if task else [])
+    return [f"{array}_[{task_ranges(each)}]" if each else array for array, each in tasks.items()]
+
+
 def tres(text: str) -> dict[str, str]:
     """Read a list of resources such as `cpu=2,mem=1G`."""
     return dict(part.rpartition("=")[::2] for part in text.split(",") if "=" in part)

@@ -164,6 +164,8 @@ class SlurmRunner(DaemonStep):
         for job, known in sorted(self._records.items()):
             if not (known.remote and (everything or known.state in STARTED or str(job) in news)):
                 continue
+            if sample and tracking.still_waits(self._deck, known, sample):
+                continue
             record = tracking.catch_up(store, store.record(job) or known)
             if record.remote and record.remote.id is None and record.remote.token not in sending:
                 seen_at = sample.time if sample else 0

@@ -13,6 +13,7 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm.client import for_submitting
@@ -108,24 +109,38 @@ def token_of(job: SlurmJob) -> str | None:
 
 
 def batch_output(deck: DeckFolder, record: Record) -> str:
-    """Return the end of what a job's batch script, and Slurm about it, have written."""
+    """Return the end of what a job's batch script, and Slurm about it, have written.
+
+    Each requeue adds to one file, so a started job gets only what has come since its start.
+    """
     if not (remote := record.remote):
         return ""
-    output = _end_of(output_path(deck, remote.token, remote.task))
-    if record.spec.script and record.attempts and record.attempt.remote_id == remote.id:
-        output += "".join(f"{line}\n" for line in notices(AttemptFolder.latest(deck, record)))
-    return output
+    path = output_path(deck, remote.token, remote.task)
+    if record.state not in STARTED:
+        return _end_of(path)
+    folder = AttemptFolder.latest(deck, record)
+    output = _end_of(path, read_json(folder.file("output_start")) or 0)
+    return output + "".join(f"{line}\n" for line in notices(folder))
+
+
+def mark_output(deck: DeckFolder, record: Record) -> None:
+    """Note where the part of the batch output begins that is about the job's new attempt."""
+    assert record.remote is not None
+    with suppress(OSError):
+        size = os.path.getsize(output_path(deck, record.remote.token, record.remote.task))
+        if size:
+            AttemptFolder.latest(deck, record).write("output_start", size)
 
 
 def notices(folder: AttemptFolder) -> list[str]:
     """List what Slurm has said of a user's script in its error file, which others may share."""
-    path, number = read_json(folder.file("error_file")) or ("", "")
+    path, number, *start = read_json(folder.file("error_file")) or ("", "")
     ours = re.compile(rf"(?:slurmstepd\S*:|\[\S+\]) error: .*(?:JOB |Job |StepId=){number}\b.*")
-    return ours.findall(_end_of(path)) if os.path.isfile(path) else []
+    return ours.findall(_end_of(path, *start)) if os.path.isfile(path) else []
 
 
-def _end_of(path: str) -> str:
+def _end_of(path: str, start: int = 0) -> str:
     with suppress(OSError), open(path, "rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - (64 << 10)))
+        file.seek(max(start, os.fstat(file.fileno()).st_size - (64 << 10)))
         return file.read().decode(errors="surrogateescape")
     return ""

@@ -47,8 +47,8 @@ class ScriptAllocation(Allocation):
         if scontrol and "scontrol" in found.script and "Command" in found.script:
             variables["PATH"] = f"{self._tell_own_path(scontrol)}:{variables['PATH']}"
         with suppress(OSError):
-            path = os.readlink(f"/proc/self/fd/{ERROR}")
-            self._folder.write("error_file", [path, inherited["SLURM_JOB_ID"]])
+            path, size = os.readlink(f"/proc/self/fd/{ERROR}"), os.fstat(ERROR).st_size
+            self._folder.write("error_file", [path, inherited["SLURM_JOB_ID"], size])
         return found._replace(streams=Streams(0, OUTPUT, ERROR))
 
     def final_result(self, result: Status) -> Status:

@@ -13,6 +13,7 @@ import zlib
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.draft import Dependency
 from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.model.time_limits import for_sbatch
 from gpudeck.engine.settings.targets import SlurmConfig
 
 
@@ -30,7 +31,7 @@ def submission_digest(record: Record, config: SlurmConfig) -> str:
 
 
 def _request(options: JobOptions, config: SlurmConfig) -> list[str]:
-    limit, count = options.time or config.time, options.gpus or 0
+    count = options.gpus or 0
     named = {
         "nodes": options.nodes,
         "ntasks-per-node": 1,
@@ -40,7 +41,7 @@ def _request(options: JobOptions, config: SlurmConfig) -> list[str]:
         "constraint": config.constraint,
         "cpus-per-task": options.cpus,
         "mem": options.memory and f"{math.ceil(options.memory / 2**20)}M",
-        "time": limit and math.ceil(limit / 60),
+        "time": for_sbatch(options.time) or for_sbatch(config.time),
     }
     if count and config.gres != "none":
         kind = f"{options.gpu_type.strip('*')}:" if options.gpu_type else ""

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 
+from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.masking import secrets_of
@@ -33,6 +34,13 @@ from gpudeck.engine.targets.slurm.worker import QueueSample
 _AGAIN = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 _SUSPENDED = ("SUSPENDED", "STOPPED")
 NFS_LAG = 65.0  # a client may remember for a minute that a file was not there
+
+
+def still_waits(deck: DeckFolder, record: Record, sample: QueueSample) -> bool:
+    """Say, without the store, whether there is nothing new, as for most tasks of a large array."""
+    seen = record.remote and sample.jobs.get(record.remote.id or "")
+    pending = bool(seen and seen.state == "PENDING") and record.state not in STARTED
+    return pending and replay(deck, record) == record
 
 
 def catch_up(store: Transaction, record: Record) -> Record:

@@ -15,6 +15,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.common.words import split
 from gpudeck.engine.batch_scripts.flags import SBATCH, Flag, last_values
 from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.model.time_limits import for_sbatch
 from gpudeck.engine.settings.targets import SlurmConfig
 
 GPU_VARIABLES = {
@@ -131,7 +132,7 @@ def _defaults(config: SlurmConfig, environment: Mapping[str, str]) -> list[Flag]
         account=config.account,
         qos=config.qos,
         constraint=config.constraint,
-        time=config.time and math.ceil(config.time / 60),
+        time=for_sbatch(config.time),
     )
     return _over(variables + keys, read_all(config.sbatch))
 
@@ -142,7 +143,7 @@ def _job_flags(options: JobOptions) -> list[Flag]:
         partition=options.partition,
         cpus_per_task=options.cpus,
         mem=options.memory and f"{math.ceil(options.memory / 2**20)}M",
-        time=options.time and math.ceil(options.time / 60),
+        time=for_sbatch(options.time),
     )
 
 

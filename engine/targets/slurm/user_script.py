@@ -28,6 +28,7 @@ from gpudeck.engine.batch_scripts.stored import chosen_options, directives_of
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
+from gpudeck.engine.model.time_limits import for_sbatch
 from gpudeck.engine.settings.targets import SlurmConfig
 from gpudeck.engine.targets.slurm import script
 from gpudeck.engine.targets.slurm.client import for_submitting
@@ -120,7 +121,7 @@ def _defaults(config: SlurmConfig, directives: Directives, dropped: set[str]) ->
         "account": config.account,
         "qos": config.qos,
         "constraint": config.constraint,
-        "time": config.time and math.ceil(config.time / 60),
+        "time": for_sbatch(config.time),
     }
     flags = [Flag(name, str(value)) for name, value in named.items() if value]
     taken = dropped | {flag.name for flag in directives.flags}
@@ -137,7 +138,7 @@ def _overrides(
         "partition": chosen.get("partition"),
         "cpus-per-task": chosen.get("cpus"),
         "mem": "memory" in chosen and f"{math.ceil(chosen['memory'] / 2**20)}M",
-        "time": "time" in chosen and math.ceil(chosen["time"] / 60),
+        "time": for_sbatch(chosen.get("time")),
     }
     if "gpus" in chosen or "gpu_type" in chosen:
         options, gres = spec.options, request.other_resources(directives)

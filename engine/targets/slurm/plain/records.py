@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import signal
+from collections.abc import Mapping
 from functools import lru_cache
 
 from gpudeck.common.units import format_duration, format_size
@@ -17,6 +19,7 @@ from gpudeck.engine.targets.slurm.reasons import pending_reason
 
 FORGOTTEN = "FORGOTTEN"  # our own state, for a job that left the queue while nobody looked
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_AWAITED = re.compile(r"after(?:ok|notok|any):(\d+(?:_\d+)?)(?:_\*)?\(unfulfilled\)")
 _ENDINGS: dict[str, tuple[State, str | None]] = {
     "COMPLETED": ("done", None),
     "CANCELLED": ("cancelled", None),
@@ -58,6 +61,24 @@ def record_of(job: SlurmJob, now: float) -> Record:
     )
     attempts = (attempt,) if job.nodes else ()
     return record._replace(state=state, reason=reason, attempts=attempts, ended_at=ended)
+
+
+def with_blocked(records: Mapping[str, Record], jobs: Mapping[str, SlurmJob]) -> dict[str, Record]:
+    """Block the jobs that wait for blocked ones, as Slurm marks only the first of a chain.
+
+    The records are by rising id, which puts a job after those that it waits for.
+    """
+    blocked, result = set[str](), dict(records)
+    for name, record in records.items():
+        if blocked and record.state == "queued" and (text := jobs[name].dependency):
+            # A `?` joins conditions of which any one will do.
+            causes = [blocked.intersection(_AWAITED.findall(part)) for part in text.split("?")]
+            if all(causes):
+                reason = f"in Slurm: it waits for slurm:{min(causes[0])}, which is blocked"
+                record = result[name] = record._replace(state="blocked", reason=reason)
+        if record.state == "blocked":
+            blocked |= {name, name.partition("_")[0]}
+    return result
 
 
 def status_of(job: SlurmJob) -> Status:

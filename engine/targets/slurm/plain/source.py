@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from gpudeck.common.errors import UserError
@@ -22,8 +22,8 @@ from gpudeck.engine.targets.slurm.paths import slurm_folder
 from gpudeck.engine.targets.slurm.plain import asking, listing
 from gpudeck.engine.targets.slurm.plain.listing import array_of
 from gpudeck.engine.targets.slurm.plain.output_files import error_file, output_file
-from gpudeck.engine.targets.slurm.plain.records import FORGOTTEN, record_of, status_of
-from gpudeck.engine.targets.slurm.queries import SlurmJob, task_ranges
+from gpudeck.engine.targets.slurm.plain.records import FORGOTTEN, record_of, status_of, with_blocked
+from gpudeck.engine.targets.slurm.queries import SlurmJob, compact_ids
 
 _COMMANDS = {"hold": ["scontrol", "uhold"], "release": ["scontrol", "release"]}
 _IDS_IN_A_CALL = 500
@@ -35,7 +35,7 @@ class _Index:
     def __init__(self, jobs: Mapping[str, SlurmJob], now: float) -> None:
         self.jobs = jobs
         order = sorted(jobs, key=lambda name: tuple(map(int, name.split("_"))))
-        self.records = {name: record_of(jobs[name], now) for name in order}
+        self.records = with_blocked({name: record_of(jobs[name], now) for name in order}, jobs)
         self.arrays: dict[str, list[Record]] = {}  # a single job is an array of one
         for name, record in self.records.items():
             self.arrays.setdefault(array_of(name), []).append(record)
@@ -144,7 +144,7 @@ class PlainJobs(JobSource):
         self.change("cancel", [record])
 
     def change(self, action: Action, records: Sequence[Record]) -> None:
-        ids = _compact(map(_name, records))
+        ids = compact_ids(map(_name, records))
         try:
             for start in range(0, len(ids), _IDS_IN_A_CALL):
                 some = ids[start : start + _IDS_IN_A_CALL]
@@ -172,11 +172,3 @@ class PlainJobs(JobSource):
 def _name(record: Record) -> str:
     assert record.remote and record.remote.id
     return record.remote.id
-
-
-def _compact(names: Iterable[str]) -> list[str]:
-    """Write the tasks of each array as one id, like `12_[0-3,8]`."""
-    tasks: dict[str, list[int]] = {}
-    for array, _, task in (name.partition("_") for name in names):
-        tasks.setdefault(array, []).extend([int(task)] if task else [])
-    return [f"{array}_[{task_ranges(each)}]" if each else array for array, each in tasks.items()]

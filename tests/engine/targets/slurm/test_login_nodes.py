@@ -96,9 +96,12 @@ def test_a_job_after_another_nodes_job_follows_it_through_a_retry(slurm, deck, l
     assert list(deck.copy(f"login1:{sibling.id}").options["after"]) == ["login1:1"]
     (edited,) = deck.edit(f"login1:{sibling.id}", after=child.id)
     assert list(edited.options["after"]) == [f"{deck.host}:1"]
+    between = login1.run("true", after=parent)
+    last = deck.run("true", after=f"login1:{between.id}")
+    assert in_state(deck, last, "blocked").reason == f"login1:{between.id} is blocked"
     Path("mended").touch()
     deck.retry("login1:1")
-    in_state(deck, child, "done")
+    assert [job.state for job in deck.wait([child, last])] == ["done", "done"]
     assert Path("ran").read_text() == "1\n2\n"
 
 

@@ -26,6 +26,8 @@ from gpudeck.engine.targets.slurm.user_options import gpus_asked, merged, refuse
         ({"gpus": 4}, {"gres": "none", "sbatch": "gres=gpu:x:1"}, {}, "--nodes=1 --gres=gpu:x:1"),
         ({"sbatch": "-t 90"}, {"time": "1h"}, {}, "--nodes=1 --time=90"),
         ({"time": "2h"}, {"sbatch": "--time=5"}, {}, "--nodes=1 --time=120"),
+        ({"time": "unlimited"}, {"time": "1h"}, {}, "--nodes=1 --time=UNLIMITED"),
+        ({}, {"time": "INFINITE"}, {}, "--nodes=1 --time=UNLIMITED"),
         ({"memory": "1G"}, {"sbatch": "mem-per-cpu=4G"}, {}, "--nodes=1 --mem=1024M"),
         ({"sbatch": ["--ntasks 16", "--site-flag x"]}, {}, {}, "--ntasks=16 --site-flag=x"),
         ({"sbatch": "requeue"}, {}, {"SBATCH_NO_REQUEUE": "1"}, "--nodes=1 --requeue"),
@@ -109,3 +111,10 @@ def test_a_time_limit_may_be_in_any_of_slurms_forms(written, minutes):
 def test_a_time_limit_that_reads_in_two_ways_is_refused(written, target):
     with pytest.raises(UserError, match=r"Write .*30m"):
         check_time_limit(written, target)
+
+
+def test_an_unlimited_job_stays_so_through_an_edit_and_is_not_stopped(deck):
+    job = deck.run("sleep 0.3", gpus=0, time="UNLIMITED", hold=True)
+    deck.edit(job, hold=False)
+    (job,) = deck.wait(job)
+    assert (job.state, job.options["time"], job.request.time) == ("done", "unlimited", None)

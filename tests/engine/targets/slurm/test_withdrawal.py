@@ -1,6 +1,7 @@
 """Races between the user and Slurm, played one step at a time with no daemon and no cluster."""
 
 import queue
+import re
 import time
 from pathlib import Path
 
@@ -19,10 +20,10 @@ from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.slurm import runner
 from gpudeck.engine.targets.slurm.client import SlurmError
-from gpudeck.engine.targets.slurm.messages import SlurmReply
+from gpudeck.engine.targets.slurm.messages import CANCEL, FieldChange, JobUpdate, SlurmReply
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 from gpudeck.engine.targets.slurm.readiness import Declined, ready_record
-from gpudeck.engine.targets.slurm.script import output_path
+from gpudeck.engine.targets.slurm.script import mark_output, output_path
 from gpudeck.engine.targets.slurm.worker import QueueSample
 
 
@@ -72,10 +73,11 @@ class Play:
         self.sample = QueueSample(time.time() + after, {job.id: job for job in jobs})
         self.advance()
 
-    def node_starts(self, slurm_id):
-        folder = JobFolder(self.store.deck, 1).attempt(1)
+    def node_starts(self, slurm_id, number=1):
+        folder = JobFolder(self.store.deck, 1).attempt(number)
         folder.create()
-        folder.write("start", AttemptRecord(1, "t", "b", time.time(), remote_id=slurm_id)._asdict())
+        attempt = AttemptRecord(number, "t", "b", time.time(), remote_id=slurm_id)
+        folder.write("start", attempt._asdict())
 
 
 @pytest.fixture
@@ -245,3 +247,27 @@ def test_a_submission_that_is_no_longer_the_jobs_declines_to_run(play, why):
         play.user(edit if why == "edited" else lambda record: record)
     with pytest.raises(Declined):
         ready_record(play.store.deck, 1, token, "7")
+
+
+def test_a_node_failure_is_not_taken_for_the_requeue_that_came_before_it(play):
+    play.answer("7\n")
+    deck = play.store.deck
+    notice = "error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T09:12:03 DUE TO JOB REQUEUE ***\n"
+    for number in 1, 2:
+        play.node_starts("7", number)
+        play.shows(SlurmJob("7", "RUNNING"))
+        mark_output(deck, play.job)
+        if number == 1:
+            Path(output_path(deck, play.job.remote.token, None)).write_text(notice)
+        play.shows(SlurmJob("7", "PENDING"))
+    assert [attempt.reason for attempt in play.job.attempts] == [
+        "requeued by Slurm",
+        "requeued by Slurm after its node failed",
+    ]
+
+
+@pytest.mark.parametrize("change", [CANCEL, FieldChange("held", True), FieldChange("nice", 5)])
+def test_the_tasks_of_an_array_are_changed_in_one_request(change):
+    ids = *(f"7_{task}" for task in range(5000) if task != 3), "9"
+    command = JobUpdate(change, ids).request().command
+    assert re.search(r"[ =]7_\[0-2,4-4999\][ ,]9( |$)", " ".join(command))

@@ -1,6 +1,6 @@
 import pytest
 
-from gpudeck.engine.targets.slurm.plain.records import record_of, status_of
+from gpudeck.engine.targets.slurm.plain.records import record_of, status_of, with_blocked
 from gpudeck.engine.targets.slurm.queries import SlurmJob
 
 RAN = {"nodes": "n1", "started_at": 10, "ended_at": 20}
@@ -29,3 +29,24 @@ def test_slurms_states_map_to_ours(job, state, cause):
 def test_the_gpus_of_all_nodes_add_up(gpus):
     options = record_of(SlurmJob("1", "RUNNING", gpus=gpus, node_count=2), 30).spec.options
     assert options.gpus * options.nodes == gpus
+
+
+@pytest.mark.parametrize(
+    ("dependency", "state"),
+    [
+        ("afterok:2(unfulfilled)", "blocked"),
+        ("afterok:8(unfulfilled),afterany:1_*(unfulfilled)", "blocked"),
+        ("afterok:2(unfulfilled)?afterok:1_0(unfulfilled)", "blocked"),
+        ("afterok:2(unfulfilled)?afterok:8(unfulfilled)", "queued"),
+        ("afterok:1_1(unfulfilled)", "queued"),
+        ("afterok:22(unfulfilled)", "queued"),
+    ],
+)
+def test_a_job_behind_a_blocked_one_is_blocked(dependency, state):
+    jobs = {
+        "1_0": SlurmJob("1_0", "PENDING", "DependencyNeverSatisfied"),
+        "2": SlurmJob("2", "PENDING", "Dependency", dependency="afterany:1_0(unfulfilled)"),
+        "30": SlurmJob("30", "PENDING", "Dependency", dependency=dependency),
+    }
+    records = with_blocked({name: record_of(job, 30) for name, job in jobs.items()}, jobs)
+    assert records["30"].state == state

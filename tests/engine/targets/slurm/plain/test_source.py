@@ -147,3 +147,14 @@ def test_tasks_that_scancel_took_from_the_queue_are_cancelled(slurm, deck):
     in_state(deck, f"slurm:{array}_1", "cancelled")
     slurm.call("scancel", f"--user={os.getuid()}")
     assert [row.state for row in deck.wait_rows(f"slurm:{array}")] == ["cancelled"] * 4
+
+
+def test_a_job_after_one_that_can_never_run_is_blocked_while_that_lasts(slurm, deck):
+    failing = sbatch(slurm, "false")
+    stuck = sbatch(slurm, "true", f"--dependency=afterok:{failing}")
+    ref = f"slurm:{sbatch(slurm, 'true', f'--dependency=afterany:{stuck}')}"
+    jobs = [deck.run("true", target="local", **{key: ref}) for key in ("after", "after_any")]
+    assert [job.reason for job in deck.wait(jobs)] == [f"{ref} is blocked"] * 2
+    slurm.call("scancel", stuck)
+    for job in jobs:
+        in_state(deck, job, "done")

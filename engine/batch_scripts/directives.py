@@ -19,6 +19,7 @@ _VARIABLE_NAMES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIM
 _FROM_VARIABLES = """account array clusters constraint container cpus-per-gpu error exclusive export
     gpus gpus-per-node gpus-per-task gres ignore-pbs input job-name mem mem-per-cpu mem-per-gpu
     no-requeue open-mode output partition qos requeue reservation signal time wait"""
+_PBS_NAME = re.compile(r"""(?m)^#PBS[ \t]+-N[ \t]*["']?([^\s"']+)""")
 _SWITCHES = ("ignore-pbs", "no-requeue", "requeue", "wait")
 _EXCLUDING = (MEMORY_FLAGS, ("requeue", "no-requeue"))
 
@@ -54,8 +55,9 @@ class Directives:
 
     @property
     def job_name(self) -> str:
-        """What Slurm calls the job."""
-        return self.get("job-name") or os.path.basename(self.path)
+        """What Slurm calls the job. sbatch reads the `#PBS` lines of an old script too."""
+        pbs = None if "ignore-pbs" in self else _PBS_NAME.search(self.text)
+        return self.get("job-name") or (pbs[1] if pbs else os.path.basename(self.path))
 
     def error(self, name: str, problem: str) -> UserError:
         """Return an error that gives the place of the option, and the option."""

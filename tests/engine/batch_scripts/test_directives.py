@@ -63,3 +63,10 @@ def test_an_array_is_listed_with_its_limit_and_written_back():
 def test_a_wrong_or_huge_array_is_refused_with_its_line(value):
     with pytest.raises(UserError, match=r"job\.sbatch:2: --array"):
         array_tasks(directives(f"--array={value}"), 100)
+
+
+@pytest.mark.parametrize(
+    ("more", "name"), [("", "old"), ("#SBATCH -J new", "new"), ("#SBATCH --ignore-pbs", "job.sh")]
+)
+def test_a_script_from_pbs_keeps_its_name(more, name):
+    assert Directives("job.sh", f"#!/bin/sh\n#PBS -N old\n{more}\n", {}).job_name == name

@@ -77,7 +77,8 @@ def _of_success(job: Job, tally: Tally) -> Iterable[tuple[str, _Need | None]]:
     took = sum((attempt.ended_at or 0) - attempt.started_at for attempt in job.attempts)
     last = (job.ended_at or 0) - (job.started_at or 0)
     took = took if "resume_args" in job.options or job.kind == "train" else last
-    yield "time", _Need(took * MARGIN, f"took {format_duration(took)}")
+    if "pack" not in job.options:  # whose limit is that of an allocation for many points
+        yield "time", _Need(took * MARGIN, f"took {format_duration(took)}")
     peak, cores = job.peak.memory, job.usage.cpu_cores
     seen = not tally.partial
     yield "memory", _Need(peak * MARGIN, f"used {format_size(peak)}") if peak and seen else None

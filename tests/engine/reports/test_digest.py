@@ -90,3 +90,8 @@ def test_a_job_that_fell_short_is_told_what_it_needs():
     late = failed("time_limit", progress=Progress(250, 1000), request=Request(1, time=7200))
     assert advice_for(late).time == 10 * 3600
     assert advice_for(failed("host_oom", request=Request(1, memory=8 * GIB))).memory == 16 * GIB
+
+
+def test_a_packed_points_time_says_nothing_of_its_allocations_limit():
+    assert advice_for({"options": {"pack": 8}}, on_cluster=True) is None
+    assert advice_for({}, on_cluster=True).time

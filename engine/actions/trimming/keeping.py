@@ -56,9 +56,9 @@ def reasons_to_keep(
         kept.setdefault(summary.checkpoint, "newest")
     saved = (summary.result or {}).get("best")
     named = saved.get("checkpoint") if isinstance(saved, dict) else None
-    for path in (named, summary.best and summary.best.checkpoint):
-        if isinstance(path, str):
-            kept[path] = "best and newest" if "newest" in kept.get(path, "") else "best"
+    for weights in (named, summary.best and summary.best.checkpoint):
+        if isinstance(weights, str):
+            kept[weights] = "best and newest" if "newest" in kept.get(weights, "") else "best"
     return kept
 
 

@@ -59,7 +59,7 @@ def as_a_copy(
         parent, old = os.path.split(output)
         name = str(options["name"] or old).replace("/", "_") if old == spec.options.name else old
         options["output"] = outputs.beside(f"{parent}/{name}", spec.options.name or "")
-        new = os.path.basename(options["output"])
+        new = os.path.basename(str(options["output"]))
         place = re.compile(rf"(?<=/){re.escape(old)}(?![\w.+-])")
 
         def moved(text: str) -> str:

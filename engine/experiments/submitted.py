@@ -38,7 +38,10 @@ class Submitted(NamedTuple):
         def counted(kept: bool) -> str:
             steps = [step for step in self.steps if step.renews != kept]
             reasons = Counter(
-                _SHORT_REASONS.get(step.reason.split()[0], step.reason) for step in steps
+                f"stale ({step.reason})"
+                if step.reason.endswith(" changed")
+                else _SHORT_REASONS.get(step.reason.split()[0], step.reason)
+                for step in steps
             )
             return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
 

@@ -23,6 +23,7 @@ _NEVER_INPUTS = (".log", ".out", ".err", ".pyc", ".lock", ".pid", ".md", ".db", 
 _SYSTEM = re.compile(r"^/(dev|proc|sys|bin|sbin|etc|usr/s?bin)/|/(site|dist)-packages/")
 _WORD = re.compile(r">+|[\w./+@~${}-]+")
 _LITERAL = re.compile(r"""["']([\w./+@~-]{2,200})["']""")
+_BETWEEN_PARTS = re.compile(r"""["'](?:, ?|\)? / )["']""")
 _IMPORT = re.compile(
     r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|.*)|import[ \t]+(.+))", re.M
 )
@@ -118,7 +119,10 @@ class SourceSearch:
                     self._add_module(name, self._bases)  # as Hydra's `_target_` does
 
     def _add_literals(self, text: str, folder: str) -> None:
-        for match in islice(_LITERAL.finditer(text), _MOST_NAMES):
+        # A path may also be written in parts, as in `os.path.join("data", "rows.txt")`.
+        joins = (line for line in text.splitlines() if "join(" in line or " / " in line)
+        text = "\n".join((*(_BETWEEN_PARTS.sub("/", line) for line in joins), text))
+        for match in islice(_LITERAL.finditer(text), _MOST_NAMES * 5):
             start, end = text.rfind("\n", 0, match.start()) + 1, text.find("\n", match.end())
             line, name = text[start : end if end > 0 else None][:300], match[1]
             is_hydra = "config_path" in line

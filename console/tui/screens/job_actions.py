@@ -21,7 +21,7 @@ from gpudeck.widgets.keys import Keys, key
 
 _NOT_STARTED = (1, 2, 127)  # srun's exit statuses, and the node's
 _NEVER_OPENED = 12.0  # seconds; Slurm gives up on a step after ten
-_RESULTS_GO = "The new run replaces the result, and may save over the output."
+_RESULTS_GO = "Results are replaced, and outputs may be too."
 _UNFINISHED = WAITING | STARTED
 _FOR_OUR_OWN = ("job.retry", "job.pause", "job.edit", "job.remove")
 # The keys that suit only some states, and what they then do.

@@ -56,4 +56,4 @@ def _script(typed: str, cwd: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
+    return QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()

@@ -61,6 +61,8 @@ class Multirun:
         drafts = [self._draft(overrides, n) for n, overrides in enumerate(batch, first)]
         with Deck(warn=_say) as deck:
             ids = deck.queue(drafts)
+            for group in {row.group for row in deck.rows(ids) if row.group}:
+                deck.keep_group_open(group)  # the sweeper may have more batches
             self._announce(ids, drafts[0], batch, first)
             jobs = _wait(deck, ids) if waits else [None] * len(ids)
         # By default Hydra names the folder by the second, which the next multirun must not share.

@@ -13,6 +13,7 @@ from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.model.state import STARTED, outcome_of
 from gpudeck.engine.notifications import ledger as ledgers
 from gpudeck.engine.notifications.ledger import Ledger, Mark
+from gpudeck.engine.notifications.open_groups import is_open
 from gpudeck.engine.notifications.rules import Batch, Member, news, with_silence
 from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.store.endings import held_for_failing
@@ -23,6 +24,7 @@ PACE = 1.0  # the least time between two looks at the queue
 WATCH = 5.0  # and the most, as a warning changes no job's record
 SETTLE = 3.0  # a group has ended once it is idle for this long, as a loop may be adding to it
 MEMORY = 7 * 86400.0
+_GROUP = "group "  # how the name of a batch that is a group begins
 _COLUMNS = "id, CAST(grp AS TEXT), submitted_at, state, reason, attempt, ended_at"
 # Imported runs have no submitter.
 _RECENT = (
@@ -43,7 +45,7 @@ class Announcer(DaemonStep):
         self._revision, self._looked_at = -1, -WATCH
         self._is_off = self._has_outbox = False
         self._idle_since: dict[str, float] = {}
-        self._settling = False
+        self._settling = self._awaits_more = False
         self._details: dict[tuple[object, ...], str | None] = {}
         self._sender: subprocess.Popen[bytes] | None = None
         self._next_sender = 0.0
@@ -68,7 +70,10 @@ class Announcer(DaemonStep):
 
     def follow_up(self, this: Pass) -> None:
         """Ask for another pass soon, if this one has left something to look at."""
-        if this.settings.notifications.urls and self._is_behind(this.store):
+        if not this.settings.notifications.urls:
+            return
+        this.keep_alive = this.keep_alive or self._awaits_more
+        if self._is_behind(this.store):
             this.keep_alive = True
             this.again_within(PACE)
 
@@ -83,11 +88,14 @@ class Announcer(DaemonStep):
             ledger = kept._replace(events=events, since=ends[0][0] or 0)
         since = max(ledger.since, store.now - MEMORY)
         marks, outbox, idle_since = {}, list(ledger.outbox), {}
-        self._settling = False
+        self._settling = self._awaits_more = False
         for name, batch in self._batches(store, since).items():
             mark = ledger.marks.get(name, Mark())
-            if name.startswith("group ") and batch.is_idle and _last_end(batch) > mark.ended_at:
-                idle_since[name] = self._idle_since.get(name, self._looked_at)
+            if name.startswith(_GROUP) and batch.is_idle and _last_end(batch) > mark.ended_at:
+                if is_open(self._deck, name.removeprefix(_GROUP)):
+                    batch, self._awaits_more = batch._replace(is_open=True), True
+                else:
+                    idle_since[name] = self._idle_since.get(name, self._looked_at)
             if self._looked_at - idle_since.get(name, -SETTLE) < SETTLE:
                 self._settling = True
             else:
@@ -106,7 +114,7 @@ class Announcer(DaemonStep):
         for job, group, submitted_at, state, reason, attempt, ended_at in store.select(
             _COLUMNS, _RECENT, since
         ):
-            name = f"queued at {submitted_at}" if group is None else f"group {group}"
+            name = f"queued at {submitted_at}" if group is None else _GROUP + group
             member = Member(job, state, attempt, ended_at)
             outcome = outcome_of(state, reason)
             if outcome in ("failed", "lost", "diverged", "held"):
@@ -126,7 +134,7 @@ class Announcer(DaemonStep):
             members[name].append(member)
         self._details = details
         return {
-            name: Batch(jobs, len(jobs) > 1 or name.startswith("group "))
+            name: Batch(jobs, len(jobs) > 1 or name.startswith(_GROUP))
             for name, jobs in members.items()
         }
 

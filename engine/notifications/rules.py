@@ -33,11 +33,13 @@ class Batch(NamedTuple):
 
     members: Sequence[Member]
     is_group: bool  # and not one job by itself
+    is_open: bool = False  # a program is still adding to it
 
     @property
     def is_idle(self) -> bool:
         """Whether none of its jobs will run unless the user steps in."""
-        return all(job.ended_at is not None or job.state == "blocked" for job in self.members)
+        stopped = (job.ended_at is not None or job.state == "blocked" for job in self.members)
+        return not self.is_open and all(stopped)
 
 
 def with_silence(warnings: Sequence[JobWarning], reason: str | None) -> Sequence[JobWarning]:

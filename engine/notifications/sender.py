@@ -66,7 +66,7 @@ class _Sender:
                 if url not in self._lanes:
                     self._lanes[url] = Service(url, number), ThreadPoolExecutor(1)
         notices = self._store.write(lambda _: ledger.take_outbox(self._deck))
-        worded = [message for each in notices if (message := message_for(self._store, each))]
+        worded = [message for notice in notices if (message := self._word(notice))]
         for message in bundled(worded, self._deck.host):
             if problem:
                 _log(f"'{message.title}' was not sent. {problem}")
@@ -74,6 +74,16 @@ class _Sender:
             for url in urls:
                 lane = self._lanes[url][1]
                 self._pending.add(lane.submit(self._deliver, url, message, time.monotonic()))
+
+    def _word(self, notice: ledger.Notice) -> Message | None:
+        """Word a notice. If its jobs cannot be read, say so, and lose no other for it."""
+        try:
+            return message_for(self._store, notice)
+        except (UserError, OSError) as error:
+            job = notice.jobs[-1]
+            _log(f"#{job} could not be described: {error}")
+            title = f"{self._deck.host}: #{job} {notice.about.replace('_', ' ')}"
+            return Message(title, [f"See: gpudeck show {job}"], "warning")
 
     def _deliver(self, url: str, message: Message, taken_at: float) -> None:
         service = self._lanes[url][0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,12 +13,11 @@ from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.model.digest import counts_text
 from gpudeck.engine.model.job import Job
-from gpudeck.engine.model.run import Best
 from gpudeck.engine.model.state import outcome_of
 from gpudeck.engine.model.warning import warning_words
+from gpudeck.engine.notifications.leader import best_text, leader_lines, params_text, seed_parameter
 from gpudeck.engine.notifications.ledger import Notice
 from gpudeck.engine.notifications.rules import with_silence
-from gpudeck.engine.reports.comparison import compare
 from gpudeck.engine.store.queries import NOT_REPLACED, in_ids
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.job_source import FoundJob
@@ -75,7 +73,7 @@ def _started(store: Store, records: Sequence[Record]) -> Message:
     job = _view(store, records[0])
     others = len(_queued_with(store, records)) - 1
     rest = f"The first of {others + 1:,} in {_batch_name(records)}." if others > 0 else ""
-    return Message(f"{_name(job)} started", [rest, job.command_line])
+    return Message(f"{_name(job)} started", [rest, params_text(job.params) or job.command_line])
 
 
 def _ended(store: Store, records: Sequence[Record]) -> Message | None:
@@ -90,7 +88,11 @@ def _ended(store: Store, records: Sequence[Record]) -> Message | None:
             title += f": {_cause(job)}"
         lines += [(found and found.evidence) or job.reason or "", found.advice if found else ""]
     else:
-        lines += [_best(job.best, "Best ") if job.best else "", _figures(job), job.reason or ""]
+        lines += [
+            f"Best {best_text(job.best)}" if job.best else "",
+            _figures(job),
+            job.reason or "",
+        ]
     if job.started_at and job.ended_at:
         step = job.progress and job.progress.step
         took = format_duration(max(0, job.ended_at - job.started_at))
@@ -111,13 +113,19 @@ def _batch_ended(store: Store, records: Sequence[Record]) -> Message | None:
     counts = Counter[str](outcome_of(record.state, record.reason) for record in members)
     wrong = [r for r in members if outcome_of(r.state, r.reason) in _WRONG]
     group = records[0].spec.options.group
-    ids = [record.id for record in members]
-    whole = ids[-1] - ids[0] + 1 == len(ids)
-    chosen = f"{ids[0]}-{ids[-1]}" if whole else " ".join(map(str, ids))
+    if group is None:
+        ids, rivals = [record.id for record in members], members
+        is_a_range = ids[-1] - ids[0] + 1 == len(ids)
+        chosen = f"{ids[0]}-{ids[-1]}" if is_a_range else " ".join(map(str, ids))
+    else:  # its earlier runs count too
+        rivals = store.read(lambda reader: reader.records(f"grp = ? AND {NOT_REPLACED}", group))
+        chosen = f"--group {shlex.quote(group)}"
+    if over := seed_parameter(rivals):
+        chosen += f" --over {shlex.quote(over)}"
     lines = [
-        *_leader(store, group, members),
+        *leader_lines(store.deck, rivals),
         *_failures(store, wrong),
-        f"See: gpudeck report {chosen if group is None else f'--group {shlex.quote(group)}'}",
+        f"See: gpudeck report {chosen}",
     ]
     level = "success" if not wrong else "warning" if counts["done"] else "failure"
     return Message(f"{_batch_name(records)} ended: {counts_text(counts)}", lines, level)
@@ -154,27 +162,6 @@ _WORDINGS = {
     "hung": _warned,
     "warning": _warned,
 }
-
-
-def _leader(store: Store, group: str | None, members: Sequence[Record]) -> Iterator[str]:
-    """Describe the run that leads the report: of the whole group, with its earlier runs too."""
-    if group is not None:
-        members = store.read(lambda reader: reader.records(f"grp = ? AND {NOT_REPLACED}", group))
-    done = [record for record in members if outcome_of(record.state, record.reason) == "done"]
-    scorers = [record for record in done if record.spec.kind == "eval"]
-    rows = compare(
-        (_view(store, record) for record in done),
-        lambda: (_view(store, record) for record in scorers),
-        time.time(),
-    )
-    if not rows or not ((row := rows[0]).best or row.scores or "loss" in row.metrics):
-        return
-    figures = [_best(row.best)] if row.best else []
-    figures += [f"{name} {value:.5g}" for name, value in list(row.scores.items())[:MOST_NAMED]]
-    shown = ", ".join(figures) or f"loss {row.metrics['loss']:.5g}"
-    yield f"Best: #{row.ref} {row.name}, {shown}"
-    yield " ".join(f"{key}={value}" for key, value in row.params.items())
-    yield row.note or ""
 
 
 def _failures(store: Store, records: Sequence[Record]) -> Iterator[str]:
@@ -215,11 +202,6 @@ def _cause(job: Job) -> str:
     if job.diagnosis:
         return job.diagnosis.words
     return job.reason or job.state
-
-
-def _best(best: Best, lead: str = "") -> str:
-    step = "" if best.step is None else f" at step {best.step:,}"
-    return f"{lead}{best.metric} {best.value:.5g}{step}"
 
 
 def _figures(job: Job) -> str:

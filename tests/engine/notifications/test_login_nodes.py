@@ -24,15 +24,18 @@ def test_a_stand_in_tells_of_a_failure_and_the_first_node_does_not_repeat_it(
     with Mailbox() as box, login1:
         settings = json.loads(Path(os.environ["GPUDECK_CONFIG"]).read_text())
         write_settings(**settings, notifications={"urls": [box.url]})
-        job = login1.run(f"{UNTIL_GO}; echo 'CUDA out of memory.'; exit 1", name="far")
+        login1.wait(login1.run("echo step 1/1 eval_loss 0.5", name="near", group="g"))
+        box.text_of("near done")
+        job = login1.run(f"{UNTIL_GO}; echo 'CUDA out of memory.'; exit 1", name="far", group="g")
         in_state(login1, job, "running")
         wake.stop_daemon(login1.folder)
         Path("go").touch()
-        wait_until(Path(login1.folder.jobs, "1/attempt-1/result").exists)
-        assert not box.calls  # the compute node sends nothing
+        wait_until(Path(login1.folder.jobs, "2/attempt-1/result").exists)
+        assert box.calls == 1  # the compute node sends nothing
 
         gpudeck("ls")
-        assert box.text_of("far").startswith("login1: #1 far failed: CUDA out of memory")
+        text = box.text_of("login1: g ended: 1 failed")
+        assert "Best: #1 near, eval_loss 0.5" in text and "#2: CUDA out of memory" in text
         login1.run("exit 1", name="later")
         box.text_of("later")
-        assert len(box.messages) == 2
+        assert len(box.messages) == 3

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -48,6 +49,32 @@ def test_a_sweep_is_one_message_with_its_best_and_its_failures(deck, box):
     assert "Best: #3 tune-lr0.25, eval_loss 0.5833 at step 3\nlr=0.25" in text
     assert "#5: missing module: seaborn_of_mars" in text and "gpudeck report 2-5" in text
     assert box.titles == ["tune ended: 3 done, 1 failed"]
+
+
+@pytest.mark.slow
+def test_a_group_that_a_program_fills_ends_with_it_and_goes_by_the_mean_of_seeds(deck, box):
+    write_settings(notifications={"urls": [box.url]})
+    Path("fit.sh").write_text("echo step 1/1 eval_loss $1")
+    script = f"""
+import gpudeck, os
+deck = gpudeck.Deck()
+deck.keep_group_open("g")
+losses = {{(1, 0): 0.1, (1, 1): 0.9, (2, 0): 0.3, (2, 1): 0.5}}
+for (lr, seed), loss in losses.items():
+    command = ["sh", "fit.sh", str(loss), f"lr={{lr}}", f"seed={{seed}}"]
+    deck.wait(deck.run(command, group="g", name="fit", over="seed"))
+    if (lr, seed) == (1, 1):
+        deck.run("exit 1", name="meanwhile", group="h")  # a group that goes idle later
+        os.system({UNTIL_GO!r})
+"""
+    with subprocess.Popen([sys.executable, "-c", script]):
+        try:
+            box.text_of("meanwhile")
+        finally:
+            Path("go").touch()
+    text = box.text_of("g ended")
+    assert "over 2 seeds, eval_loss 0.4 ± 0.14\nlr=2" in text and "--over seed" in text
+    assert box.titles[1:] == ["g ended: 4 done"]
 
 
 def test_a_failure_is_told_once_and_masked_though_the_daemon_is_killed(deck, box, monkeypatch):

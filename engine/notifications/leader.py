@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gpudeck.common.errors import UserError
@@ -23,7 +23,11 @@ MOST_SCORES = 5
 
 def seed_parameter(records: Sequence[Record]) -> str | None:
     """Return the seed parameter that these jobs declare, if they agree on one."""
-    declared = {record.spec.options.over for record in records} - {None}
+    return _agreed(record.spec.options.over for record in records)
+
+
+def _agreed(values: Iterable[str | None]) -> str | None:
+    declared = set(values) - {None}
     return declared.pop() if len(declared) == 1 else None
 
 
@@ -34,10 +38,12 @@ def leader_lines(deck: DeckFolder, records: Sequence[Record]) -> list[str]:
     results = Results(
         context, Listing(context), [ids], None, None, ANYTHING, False, seed_parameter(records)
     )
+    # A job that scores the others, as in a search, outranks their own losses.
+    select = _agreed(record.spec.options.select for record in records)
     try:
-        rows = results.table(None)
+        rows = results.table(select)
     except UserError:  # no run has the seed parameter that they declare
-        rows = results._replace(over=None).table(None)
+        rows = results._replace(over=None).table(select)
     finally:
         context.store.close()
     for row in rows:

@@ -54,14 +54,15 @@ def test_a_sweep_is_one_message_with_its_best_and_its_failures(deck, box):
 @pytest.mark.slow
 def test_a_group_that_a_program_fills_ends_with_it_and_goes_by_the_mean_of_seeds(deck, box):
     write_settings(notifications={"urls": [box.url]})
-    Path("fit.sh").write_text("echo step 1/1 eval_loss $1")
+    Path("fit.sh").write_text("echo step 1/1 eval_loss $(cat loss)")
     script = f"""
 import gpudeck, os
 deck = gpudeck.Deck()
 deck.keep_group_open("g")
 losses = {{(1, 0): 0.1, (1, 1): 0.9, (2, 0): 0.3, (2, 1): 0.5}}
 for (lr, seed), loss in losses.items():
-    command = ["sh", "fit.sh", str(loss), f"lr={{lr}}", f"seed={{seed}}"]
+    print(loss, file=open("loss", "w"), flush=True)
+    command = ["sh", "fit.sh", f"lr={{lr}}", f"seed={{seed}}"]
     deck.wait(deck.run(command, group="g", name="fit", over="seed"))
     if (lr, seed) == (1, 1):
         deck.run("exit 1", name="meanwhile", group="h")  # a group that goes idle later

@@ -9,7 +9,7 @@ import select
 import subprocess
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.memory import system_memory
@@ -23,7 +23,20 @@ from gpudeck.engine.probes.processes import PROBE_MODULE
 START_TIMEOUT = 15.0  # while someone waits at a prompt
 WAKE_TIMEOUT = 90.0  # without persistence mode, eight GPUs can take half a minute to wake
 GPU_TIMEOUT = 4.0
-RETRY_AFTER = 30.0  # for a driver that failed; a hung GPU is left ten times as long
+RETRY_AFTER = 30.0  # for a driver that failed
+FIRST_REST, LONGEST_REST = 10.0, 120.0  # for a hung GPU, doubling with each try
+_PATIENT_TRY = 5  # one try in so many allows a driver that went silent the time to wake
+
+
+class _Hang(NamedTuple):
+    """Holds what keeps a GPU that did not answer from being asked again."""
+
+    worker: subprocess.Popen[bytes]  # it cannot die while its call is stuck in the kernel
+    since: float
+    rest: float
+
+    def lasts(self, now: float) -> bool:
+        return now < self.since + self.rest or self.worker.poll() is None
 
 
 class GpuProbe:
@@ -38,7 +51,9 @@ class GpuProbe:
         self._simulated = simulated_gpus(simulate) if simulate else None
         self._worker: subprocess.Popen[bytes] | None = None
         self._buffer = b""
-        self._hung: dict[int, float] = {}  # when to try each again
+        self._hung: dict[int, _Hang] = {}  # by index, until it answers
+        self._silenced: subprocess.Popen[bytes] | None = None  # by a driver that hung as a whole
+        self._silent_tries = 0
         self._known: dict[str, Gpu] = {}  # by UUID, as each was when it last worked
         self._failure: GpuReport | None = None
         self._checked = 0.0
@@ -54,12 +69,17 @@ class GpuProbe:
             return GpuReport(now, self._simulated, "simulated", checked=now)
         if self._failure and not (check or self._known) and now < self._failure.time + RETRY_AFTER:
             return self._failure._replace(time=now)
-        self._hung = {index: until for index, until in self._hung.items() if until > now}
+        if self._failure and self._silenced and self._silenced.poll() is None:
+            # Every further worker would stay too, and fill the memory overnight.
+            return self._failure._replace(time=now, checked=now)
         while (report := self._ask_worker(now)) is None:
             pass  # one more GPU is marked as hung each time
+        is_silent = report.problem == SILENT
+        self._silenced = self._worker if is_silent else None
+        self._silent_tries = self._silent_tries + 1 if is_silent and self._known else 0
         if report.problem:
             self.close()
-            known = self._known.values() if report.problem == SILENT else ()  # for their jobs
+            known = self._known.values() if is_silent else ()  # for their jobs
             gpus = with_cuda_names([_failing(gpu, "does not answer") for gpu in known], {}, ())
             self._failure = report._replace(gpus=gpus, checked=now)
             return self._failure
@@ -82,7 +102,9 @@ class GpuProbe:
     def _ask_worker(self, now: float) -> GpuReport | None:
         """Return a report, or None after marking a GPU that did not answer as hung."""
         # The driver wakes a GPU when it starts or when that GPU is first asked for, by version.
-        awake_by = time.monotonic() + (0 if self._worker else self._patience)
+        is_patient = self._worker is None and self._silent_tries % _PATIENT_TRY == 0
+        awake_by = time.monotonic() + (self._patience if is_patient else 0)
+        skipped = [index for index, hang in self._hung.items() if hang.lasts(now)]
         if self._worker is None:
             self._checked, self._refusal = now, None
             self._worker = subprocess.Popen(
@@ -96,19 +118,23 @@ class GpuProbe:
             )
         assert self._worker.stdin
         with suppress(BrokenPipeError):
-            self._worker.stdin.write(json.dumps(list(self._hung)).encode() + b"\n")
+            self._worker.stdin.write(json.dumps(skipped).encode() + b"\n")
         head = self._receive(max(START_TIMEOUT, awake_by - time.monotonic()))
         head = head or {"problem": SILENT, "broken": True}
         if "problem" in head:
             return GpuReport(now, problem=head["problem"], broken=head["broken"])
         entries: list[dict[str, Any]] = []
         for index in range(head["count"]):
-            if (message := self._receive(max(GPU_TIMEOUT, awake_by - time.monotonic()))) is None:
-                self.close()
-                if index in self._hung:
+            waking = 0 if index in self._hung else awake_by - time.monotonic()
+            if (message := self._receive(max(GPU_TIMEOUT, waking))) is None:
+                if index in skipped:
                     return GpuReport(now, problem=SILENT, broken=True)
-                self._hung[index] = now + RETRY_AFTER * 10
+                rest = 2 * self._hung[index].rest if index in self._hung else FIRST_REST
+                self._hung[index] = _Hang(self._worker, time.time(), min(rest, LONGEST_REST))
+                self.close()
                 return None
+            if message["gpus"]:
+                self._hung.pop(index, None)
             entries += message["gpus"] or [{"index": index, "error": "does not answer"}]
         gpus = self._gpus_of(entries)
         problem = None if gpus else "The NVIDIA driver sees no GPUs."

@@ -27,6 +27,8 @@ _PROGRAM = re.compile(
 )
 _CUDA_CALL = re.compile(r"\bcuda[ _]?(?:error|runtime|[a-z]+\()|\bcuda_error_")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS)
+_GPU_WORD = re.compile(r"\b(?:gpus?|cuda|cudnn|cublas|nvidia|nvml)(?![a-z:])")
+IN_A_ROW = 3  # like failures that cast suspicion, where the message does not name the hardware
 
 
 class Strike(NamedTuple):
@@ -42,6 +44,7 @@ class Strike(NamedTuple):
     may_restart: bool
     excused: bool = False  # a GPU has been blamed for it
     disproved: bool = False  # the job failed likewise on another GPU
+    unexplained: bool = False  # only the same job passing elsewhere can blame the GPU for it
 
     @property
     def names_hardware(self) -> bool:
@@ -51,9 +54,7 @@ class Strike(NamedTuple):
 
 def symptom_of(result: Status) -> str | None:
     """Return words that like failures share, or None if this one says nothing about the GPU."""
-    diagnosis = result.summary.diagnosis
-    cause, evidence = (diagnosis.cause, diagnosis.evidence or "") if diagnosis else (None, "")
-    words = re.sub(r"^\[rank\d+\]: *|0x[0-9a-f]+|\d+", "", evidence.lower().strip())[:160]
+    cause, words = _cause_and_words(result)
     if cause in OWN_CAUSES or cause == "cuda_oom" or _PROGRAM.search(words):
         return None
     if cause in ("cuda_error", "nccl") or _HARDWARE.search(words) or _CUDA_CALL.search(words):
@@ -64,6 +65,22 @@ def symptom_of(result: Status) -> str | None:
     return cause if cause == "stalled" else None
 
 
+def unexplained_symptom(result: Status) -> str | None:
+    """Return words for a failure that gives no cause, or only mentions a GPU."""
+    cause, words = _cause_and_words(result)
+    if cause == "exception" and _GPU_WORD.search(words) and not _PROGRAM.search(words):
+        return words
+    if signal.SIGABRT in (result.signal, (result.exit_code or 0) - 128):
+        return "abort" if cause in (None, "signal") else None
+    return f"exit code {result.exit_code}" if cause is None and result.exit_code else None
+
+
+def _cause_and_words(result: Status) -> tuple[str | None, str]:
+    diagnosis = result.summary.diagnosis
+    cause, evidence = (diagnosis.cause, diagnosis.evidence or "") if diagnosis else (None, "")
+    return cause, re.sub(r"^\[rank\d+\]: *|0x[0-9a-f]+|\d+", "", evidence.lower().strip())[:160]
+
+
 def suspect(new: Strike, strikes: Sequence[Strike], doubted: Collection[str]) -> str | None:
     """Return the one GPU on which enough jobs have failed like this. `strikes` holds `new` too.
 
@@ -72,10 +89,12 @@ def suspect(new: Strike, strikes: Sequence[Strike], doubted: Collection[str]) ->
     alike = [strike for strike in strikes if strike.symptom == new.symptom]
     if any(strike.disproved for strike in alike):
         return None
-    counts = {u: sum(u in s.uuids and not s.excused for s in alike) for u in new.uuids}
+    open_ = [strike for strike in alike if strike.unexplained or not strike.excused]
+    counts = {uuid: sum(uuid in strike.uuids for strike in open_) for uuid in new.uuids}
     if new.names_hardware and len(known := [uuid for uuid in counts if uuid in doubted]) == 1:
         return known[0]
-    found = [uuid for uuid, count in counts.items() if count >= (2 if new.names_hardware else 3)]
+    enough = 2 if new.names_hardware else IN_A_ROW
+    found = [uuid for uuid, count in counts.items() if count >= enough]
     return found[0] if len(found) == 1 else None
 
 

@@ -71,6 +71,7 @@ class Demand(NamedTuple):
     group: str | None = None
     time: float | None = None
     array: tuple[str, int] | None = None  # its array, and how many tasks of it may run at once
+    avoid: tuple[str, ...] = ()  # the UUIDs of GPUs that may have made it fail
 
     @classmethod
     def of(cls, spec: Spec) -> "Demand":

@@ -71,6 +71,8 @@ class ResourcePool:
         """Say whether the job could start on this GPU now."""
         if slot.closed or slot.uuid in self.whole or not demand.accepts(slot):
             return False
+        if slot.uuid in demand.avoid:
+            return False
         alone = not slot.busy and slot.uuid not in self.shared
         if demand.gpu_memory is None:
             return alone and not only_for_the_screen(slot, demand, self.machine.slots)
@@ -117,6 +119,9 @@ class ResourcePool:
         """Return what keeps a job off a GPU and the way out, or None if it is only our jobs."""
         if slot.closed or (slot.busy and (slot.exclusive or demand.gpu_memory is None)):
             return slot.closed or slot.busy or "", slot.way_out
+        if slot.uuid in demand.avoid:
+            way_out = f"`gpudeck edit` with --gpu-ids {slot.label} runs it there anyway"
+            return "may have made it fail, so it is to be tried on another", way_out
         if demand.gpu_memory and slot.room < demand.gpu_memory:
             # In whole steps, since a desktop's memory changes all the time.
             room = format_size(max(0, slot.room) >> 29 << 29)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ class Standing(NamedTuple):
     boot: str | None = None  # set if we did it, as a reboot mends most faults
     failure: str | None = None  # the message of the jobs that it is blamed for
     accepted: tuple[str, ...] = ()  # faults with which the user has put it back
+    until: float | None = None  # when it returns by itself
 
 
 Standings = Mapping[str, Standing]  # by UUID
@@ -30,6 +32,7 @@ def standings_from(fact: Mapping[str, Any] | None) -> dict[str, Standing]:
         uuid: standing._replace(accepted=tuple(standing.accepted))
         for uuid, standing in found.items()
         if standing.boot in (None, boot_id())
+        and not (standing.until and standing.until < time.time())
     }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from gpudeck.engine.scheduling.inputs import Demand, WaitingJob
 from gpudeck.engine.store.writes import Transaction
+from gpudeck.engine.targets.local.gpu_trials import gpus_to_avoid
 
 
 class Backlog:
@@ -29,7 +30,7 @@ class Backlog:
             self.drop(job)
             record = store.record(job)
             if record and record.ready and record.spec.is_local and not record.remote:
-                demand = Demand.of(record.spec)
+                demand = Demand.of(record.spec)._replace(avoid=gpus_to_avoid(record))
                 demand = demands.setdefault(demand, demand)
                 self.jobs[job] = WaitingJob(
                     job, record.spec.options.priority, demand, record.queued_at

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from gpudeck.engine.jobs import commands, transitions
+from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.gpu import Gpu, GpuReport
-from gpudeck.engine.model.state import ENDED
 from gpudeck.engine.probes.processes import boot_id
 from gpudeck.engine.scheduling import blame
 from gpudeck.engine.scheduling.blame import Strike
 from gpudeck.engine.scheduling.set_aside import FACT, Standing, standings_from, standings_to
 from gpudeck.engine.store.writes import Transaction
-
-STRIKES = "gpu_failures"
-MEMORY = 86400.0  # older failures no longer count
-MOST_STRIKES = 64
-RERUN_WITHIN = 3600.0  # a job that failed longer ago may have been dealt with by hand
-FREE_RESTARTS = 5
-_FREE = "; no retry was used"
+from gpudeck.engine.targets.local.strikes import (
+    MEMORY,
+    excuse_earlier,
+    excused,
+    keep_strikes,
+    may_restart,
+    sound_gpus,
+    stored_strikes,
+    strike_of,
+)
 
 
 def may_be_the_gpus_fault(record: Record, result: Status) -> bool:
@@ -39,13 +41,13 @@ def charge(store: Transaction, record: Record, result: Status, report: GpuReport
     if why is None:
         return False
     ended = transitions.conclude(record, result)
-    store.save(_excused(ended, len(record.attempts), why, _may_restart(record, result)))
+    store.save(excused(ended, len(record.attempts), why, may_restart(record, result)))
     return True
 
 
 def note_success(store: Transaction, record: Record) -> None:
     """Forget the failures on this attempt's GPUs that a success since then speaks against."""
-    if strikes := _strikes(store):
+    if strikes := stored_strikes(store):
         attempt = record.attempt
         kept = [
             strike
@@ -55,14 +57,15 @@ def note_success(store: Transaction, record: Record) -> None:
             or strike.time > attempt.started_at
             or not set(strike.uuids) <= set(attempt.uuids)
         ]
-        _keep_strikes(store, kept)
+        keep_strikes(store, kept)
 
 
 def struck_gpus(store: Transaction) -> set[str]:
     """Return the GPUs under suspicion. Using others first shows whose fault a failure is."""
-    strikes = _strikes(store)
+    strikes = stored_strikes(store)
     innocent = {strike.symptom for strike in strikes if strike.disproved}
-    return {u for s in strikes if not (s.excused or s.symptom in innocent) for u in s.uuids}
+    open_ = (s for s in strikes if not (s.excused or s.unexplained or s.symptom in innocent))
+    return {uuid for strike in open_ for uuid in strike.uuids}
 
 
 def keep_standings(store: Transaction, gpus: Sequence[Gpu]) -> None:
@@ -105,18 +108,19 @@ def _shown_by_jobs(
     gpus = {gpu.uuid: gpu for gpu in report.gpus if not gpu.left_out}
     if (new := _strike(record, result, gpus)) is None:
         return None
-    strikes = [*_strikes(store)[1 - MOST_STRIKES :], new]
+    strikes = [*stored_strikes(store), new]
     blamed = [uuid for uuid, standing in standings.items() if standing.failure == new.symptom]
     doubted = [uuid for uuid, gpu in gpus.items() if gpu.ecc_errors or gpu.xid]
     guilty = next((uuid for uuid in blamed if uuid in new.uuids), None)
     suspect = guilty or blame.suspect(new, strikes, doubted)
-    facts = new, strikes, _sound(store, new) if blamed or suspect else (), len(gpus)
+    sound = sound_gpus(store, new, store.now - MEMORY) if blamed or suspect else ()
+    facts = new, strikes, sound, len(gpus)
     if cleared := [uuid for uuid in blamed if blame.is_cleared(uuid, *facts)]:
         store.set_aside(standings_to({u: s for u, s in standings.items() if u not in cleared}))
-        _keep_strikes(store, [*strikes[:-1], new._replace(disproved=True)])
+        keep_strikes(store, [*strikes[:-1], new._replace(disproved=True)])
         return None
     if not (suspect in gpus and (guilty or blame.is_guilty(suspect, *facts))):
-        _keep_strikes(store, strikes)
+        keep_strikes(store, strikes)
         return None
     theirs = [
         s for s in strikes if suspect in s.uuids and s.symptom == new.symptom and not s.excused
@@ -129,8 +133,8 @@ def _shown_by_jobs(
         store.set_aside(standings_to({**standings, suspect: standing}))
     why = f"GPU {gpus[suspect].label} fails its jobs"
     for strike in theirs[:-1]:
-        _excuse_earlier(store, strike, why)
-    _keep_strikes(store, [s._replace(excused=True) if s in theirs else s for s in strikes])
+        excuse_earlier(store, strike, why)
+    keep_strikes(store, [s._replace(excused=True) if s in theirs else s for s in strikes])
     return why
 
 
@@ -140,88 +144,9 @@ def _strike(record: Record, result: Status, gpus: Mapping[str, Gpu]) -> Strike |
     # That is how an exclusive GPU turns away a job's second process.
     if symptom is None or ("busy or unavailable" in symptom and "exclusive" in modes):
         return None
-    return Strike(
-        job=record.id,
-        attempt=attempt.number,
-        uuids=attempt.uuids,
-        symptom=symptom,
-        program=_program(record),
-        time=result.time,
-        seconds=result.time - attempt.started_at,
-        may_restart=_may_restart(record, result),
-    )
-
-
-def _sound(store: Transaction, failed: Strike) -> set[str]:
-    """Return the GPUs on which the same program has lately ended well, or got much further."""
-    recent = "SELECT id FROM jobs WHERE ended_at > ? AND state = 'done' ORDER BY ended_at DESC"
-    others = store.records(f"state = 'running' OR id IN ({recent} LIMIT 100)", store.now - MEMORY)
-    return {
-        uuid
-        for other in others
-        if other.attempts and other.id != failed.job and _program(other) == failed.program
-        if other.state == "done" or store.now - other.attempt.started_at > 2 * failed.seconds
-        for uuid in other.attempt.uuids
-    }
-
-
-def _excuse_earlier(store: Transaction, strike: Strike, why: str) -> None:
-    record = store.record(strike.job)
-    if record is None or len(record.attempts) < strike.attempt:
-        return
-    restart = strike.may_restart and store.now - strike.time < RERUN_WITHIN
-    store.save(_excused(record, strike.attempt, why, restart and not _replaced(store, record)))
-
-
-def _replaced(store: Transaction, record: Record) -> bool:
-    """Say whether the user has since queued a job whose work this one would overwrite."""
-    spec, later = (
-        record.spec,
-        store.records("id > ? AND submitted_at > ?", record.id, record.ended_at),
-    )
-    return any(
-        (spec.key and spec.key == other.spec.key)
-        or (spec.options.output and spec.options.output == other.spec.options.output)
-        for other in later
-    )
-
-
-def _excused(record: Record, number: int, why: str, restart: bool) -> Record:
-    """Name the true cause of an attempt's failure, and give the job back what that cost it."""
-    attempts = list(record.attempts)
-    was_last = record.state in ENDED and number == len(attempts)
-    used = sum((attempt.reason or "").endswith(_FREE) for attempt in attempts)
-    free = used < FREE_RESTARTS and (not was_last or (restart and record.state == "failed"))
-    failed = attempts[number - 1]
-    reason = why + _FREE if free else f"{failed.reason}; {why}"
-    attempts[number - 1] = failed._replace(reason=reason)
-    record = record._replace(attempts=tuple(attempts))
-    if not was_last:
-        return record._replace(failures=max(0, record.failures - free))
-    if not free:
-        return record._replace(reason=reason) if record.state == "failed" else record
-    return transitions.retry(record)._replace(failures=record.failures)
-
-
-def _may_restart(record: Record, result: Status) -> bool:
-    allowed = record.spec.options.retries or transitions.may_restart(record, result)
-    return bool(allowed) and not record.spec.terminal
-
-
-def _program(record: Record) -> str:
-    spec = record.spec
-    return commands.default_name(spec.command, spec.shell) if spec.command else spec.kind
+    return strike_of(record, result, symptom)
 
 
 def _evidence(record: Record, result: Status) -> str:
     evidence = result.summary.diagnosis and result.summary.diagnosis.evidence
     return (evidence or transitions.conclude(record, result).attempt.reason or "").strip()[:120]
-
-
-def _strikes(store: Transaction) -> list[Strike]:
-    strikes = (Strike(**fields) for fields in store.fact(STRIKES, ()))
-    return [strike for strike in strikes if store.now - strike.time < MEMORY]
-
-
-def _keep_strikes(store: Transaction, strikes: Sequence[Strike]) -> None:
-    store.set_fact(STRIKES, [strike._asdict() for strike in strikes])

@@ -33,7 +33,7 @@ from gpudeck.engine.store.queries import in_states
 from gpudeck.engine.supervisor.launcher import Launcher
 from gpudeck.engine.supervisor.process_tree import survivors
 from gpudeck.engine.targets import attempts
-from gpudeck.engine.targets.local import gpu_faults
+from gpudeck.engine.targets.local import gpu_faults, gpu_trials
 from gpudeck.engine.targets.local.backlog import Backlog
 from gpudeck.engine.targets.local.gpu_watch import AT_REST, INTERVAL, GpuWatch
 from gpudeck.engine.targets.local.inventory import has_gpus, remember_inventory
@@ -151,12 +151,16 @@ class LocalRunner(DaemonStep):
             return False
         arrived = self._occupancy.arrived
         intruded = any(arrived.get(uuid, 0) > attempt.started_at for uuid in attempt.uuids)
-        charged = doubtful and gpu_faults.charge(this.store, record, result, report)
+        charged = doubtful and (
+            gpu_faults.charge(this.store, record, result, report)
+            or gpu_trials.try_elsewhere(this.store, record, result, report)
+        )
         if (
             not charged
             and end_attempt(this.store, record, result, intruded=intruded).state == "done"
         ):
             gpu_faults.note_success(this.store, record)
+            gpu_trials.note_success(this.store, record)
         if spare := SpareCopy.of(self._deck, record):  # a supervisor that was killed leaves it
             this.afterwards.append(spare.discard)
         self._occupancy.release(attempt.uuids, result.time)
@@ -228,7 +232,7 @@ class LocalRunner(DaemonStep):
         running = [self._running(record, report, store.now) for record in started]
         memory, cpus = system_memory(), usable_cpus()
         problem = report.problem and report.problem[0].lower() + report.problem[1:].rstrip(".")
-        struck = gpu_faults.struck_gpus(store)
+        struck = gpu_faults.struck_gpus(store) | gpu_trials.struck_gpus(store)
         machine = Machine(
             tuple(slot._replace(doubted=True) if slot.uuid in struck else slot for slot in slots),
             cpus,

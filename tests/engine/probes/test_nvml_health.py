@@ -1,9 +1,13 @@
 """Each of the driver's calls can be old, missing or failing, and its faults are understood."""
 
+import subprocess
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from gpudeck.engine.probes import gpus
 from gpudeck.engine.probes.gpus import GpuProbe
 from gpudeck.engine.probes.nvml_driver import card_makers
 
@@ -101,6 +105,42 @@ def test_the_gpus_of_a_hung_driver_stay_listed_and_work_again_when_it_does(
     assert [(gpu.uuid, gpu.error) for gpu in report.gpus] == [(before.uuid, "does not answer")]
     nvml("gpu")
     assert probe.sample()[1:4] == ((before,), "550.54.15", None)
+
+
+def test_a_hung_gpu_is_tried_again_at_growing_pauses(nvml, monkeypatch):
+    nvml("gpu")
+    with closing(GpuProbe(patience=0)) as probe:
+        probe.sample()
+        nvml("gpu delay=600000")
+        began = time.time()
+
+        def error_after(seconds, timeout=30):
+            monkeypatch.setattr(gpus, "GPU_TIMEOUT", timeout)
+            clock = SimpleNamespace(time=lambda: began + seconds, monotonic=time.monotonic)
+            monkeypatch.setattr(gpus, "time", clock)
+            return probe.sample().gpus[0].error
+
+        assert error_after(0, timeout=1) == error_after(11, timeout=1) == "does not answer"
+        nvml("gpu")
+        assert error_after(30) == "does not answer"
+        assert error_after(32) is None
+
+
+def test_no_worker_is_added_while_one_is_stuck_in_the_driver(nvml, probe, monkeypatch):
+    nvml("gpu")
+    probe.sample()
+    nvml("system delay=600000", "gpu")
+    stuck = []
+    with monkeypatch.context() as patch:
+        patch.setattr(gpus, "START_TIMEOUT", 0.2)
+        patch.setattr(subprocess.Popen, "kill", lambda worker: stuck.append(worker))
+        assert all(probe.sample().broken for _ in range(3))
+    for worker in stuck:
+        worker.kill()
+        worker.communicate()
+    assert len(stuck) == 1
+    nvml("gpu")
+    assert probe.sample().problem is None
 
 
 def test_cards_are_found_on_the_bus(tmp_path):

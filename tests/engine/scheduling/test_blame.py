@@ -30,6 +30,23 @@ def test_a_programs_own_mistakes_are_no_symptom():
 
 
 @pytest.mark.parametrize(
+    ("cause", "evidence", "exit_code", "expected"),
+    [
+        (None, None, 1, "exit code 1"),
+        ("signal", None, 134, "abort"),
+        ("signal", None, 137, None),
+        ("exception", "OSError: no GPU 3", 1, "oserror: no gpu "),
+        ("exception", "KeyError: 'lr'", 1, None),
+        ("exception", "RuntimeError: found two devices, cuda:0 and cpu", 1, None),
+        ("cuda_oom", "CUDA out of memory", 1, None),
+    ],
+)
+def test_which_failures_are_unexplained(cause, evidence, exit_code, expected):
+    summary = RunSummary(diagnosis=cause and Diagnosis(cause, evidence, 1, ""))
+    assert blame.unexplained_symptom(Status(0, summary=summary, exit_code=exit_code)) == expected
+
+
+@pytest.mark.parametrize(
     ("message", "places", "facts", "expected"),
     [
         (ECC, ["a"], {}, None),

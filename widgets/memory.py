@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import cycle
 from typing import NamedTuple
 
@@ -56,9 +57,10 @@ class MemoryPanel(Panel):
             process = _process(job, usage, width, with_trend=True)
             return [process, machine[0], *on_gpus, *machine[1:], *stages]
         process = _process(job, usage, width, with_trend=False)
+        history = Usage(usage.samples, usage.stages)  # which changes less often than the rest
         return [
             process,
-            *_timeline(usage, width, max(2, min(spare, 30))),
+            *_timeline(history, width, max(2, min(spare, 30))),
             *stages,
             *on_gpus,
             *machine,
@@ -140,6 +142,7 @@ def _column_at(moment: float, usage: Usage, width: int) -> int:
     return max(0, min(width - 1, int((moment - start) / (end - start or 1) * width)))
 
 
+@lru_cache(maxsize=1)
 def _timeline(usage: Usage, width: int, height: int) -> list[Line]:
     """Draw memory over time, above an axis that marks where each stage began."""
     room = max(1, width - _LABEL)

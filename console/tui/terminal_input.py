@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from typing import Any
 
 from textual import constants, events, messages
 from textual._xterm_parser import XTermParser
@@ -51,6 +52,11 @@ class InputDecoder:
         self._waiting = b""  # the start of a sequence
         self._paste: bytearray | None = None
         self._deadline = 0.0
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it holds the start of something, whose rest may never come."""
+        return bool(self._waiting) or self._paste is not None
 
     def feed(self, data: bytes, now: float) -> Iterator[Message]:
         """Yield what these bytes complete. Call it without any too, so that a lone Esc is seen."""
@@ -123,15 +129,34 @@ def _named(text: str, *, complete: bool = False) -> list[Message]:
     return [message for message in found if isinstance(message, _WANTED)]
 
 
+class _SelectableEvent(threading.Event):
+    """An event that also wakes a `select` on its `pipe`, so that nothing need poll for it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pipe, self._other_end = os.pipe()
+
+    def set(self) -> None:
+        super().set()
+        os.write(self._other_end, b".")
+
+
 class TolerantDriver(LinuxDriver):
     """Textual's driver, reading through an `InputDecoder`."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.exit_event: _SelectableEvent = _SelectableEvent()
+
     def run_input_thread(self) -> None:
-        decoder = InputDecoder()
+        decoder, stop = InputDecoder(), self.exit_event.pipe
         # Textual does not always stop this thread if the terminal goes, and Python waits for it.
         while threading.main_thread().is_alive() and not self.exit_event.is_set():
             data = b""
-            if select.select([self.fileno], [], [], 0.1)[0]:
+            ready = select.select([self.fileno, stop], [], [], 0.1 if decoder.is_waiting else 2)[0]
+            if stop in ready:
+                os.read(stop, 64)
+            elif ready:
                 with suppress(OSError):
                     data = os.read(self.fileno, 4096)
                 if not data:  # the terminal has gone, and the app is about to hear of it

@@ -23,6 +23,7 @@ class Canvas(Widget):
         self.auto_links = False
         self._lines: list[Line] = []
         self._drawn_at: Size | None = None
+        self._rendered: dict[int, Strip] = {}  # by row
 
     def draw(self, width: int, height: int) -> list[Line]:
         """Return the lines to show at this size."""
@@ -53,9 +54,25 @@ class Canvas(Widget):
         self._lines = [fit(line, width) for line in lines + [[]] * (height - len(lines))]
 
     def render_lines(self, crop: Region) -> list[Strip]:
+        """Render only the rows that changed.
+
+        Textual asks for all that lie between any two changes, and would look up styles for each.
+        """
         if self._drawn_at != self.outer_size:
             self._draw()
-        return super().render_lines(crop)
+            self._rendered.clear()
+        assert self._drawn_at is not None
+        width, rendered = self._drawn_at.width, self._rendered
+        if stale := [y for y in crop.line_range if y not in rendered]:
+            rows = Region(0, stale[0], width, stale[-1] - stale[0] + 1)
+            rendered.update(zip(rows.line_range, super().render_lines(rows), strict=True))
+        return [rendered[y].crop(*crop.column_span) for y in crop.line_range]
+
+    def _set_dirty(self, *regions: Region) -> None:
+        """Forget these rows, or all. Every repaint and change of style passes through here."""
+        for y in [y for region in regions for y in region.line_range] or list(self._rendered):
+            self._rendered.pop(y, None)
+        super()._set_dirty(*regions)
 
     def render_line(self, y: int) -> Strip:
         palette = palette_of(self.app.current_theme)

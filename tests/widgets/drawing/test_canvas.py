@@ -29,3 +29,18 @@ async def test_markup_is_text():
     canvas.words = ("ckpt [/tmp/x]", "run[bold]")
     async with Stage(canvas).run_test() as pilot:
         assert screen_text(pilot.app).split() == ["ckpt", "[/tmp/x]", "run[bold]"]
+
+
+async def test_a_row_is_rendered_again_only_after_it_or_its_style_has_changed():
+    canvas, everything = Words(), Region(0, 0, 40, 3)
+    async with Stage(canvas).run_test(size=(40, 5)) as pilot:
+        await pilot.pause()
+        before = canvas.render_lines(everything)
+        canvas.words = ("one", "twenty", "three")
+        canvas.redraw()
+        after = canvas.render_lines(everything)
+        assert [row.text.strip() for row in after] == list(canvas.words)
+        assert after[0] is before[0]
+        pilot.app.theme = "gruvbox"
+        await pilot.pause()
+        assert list(canvas.render_lines(everything)[0]) != list(before[0])

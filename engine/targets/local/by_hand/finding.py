@@ -43,9 +43,12 @@ def note_holders(hand_list: HandList, runs: dict[int, HandRun], report: GpuRepor
     took = sum(run.measuring_took for run in alive)
     pause = max(MEASURE_EVERY, len(alive), took / _SHARE_OF_A_CORE)
     if due := [run for run in alive if not 0 <= now - run.measured_at < pause]:
+        began = time.thread_time()
         trees = _trees({run.pid for run in due})
+        share = (time.thread_time() - began) / len(due)  # a large machine has thousands to read
         for run in (run for run in due if run.pid in trees):
-            runs[run.pid] = _measured(hand_list, run, held.get(run.pid, []), trees[run.pid], now)
+            run = _measured(hand_list, run, held.get(run.pid, []), trees[run.pid], now)
+            runs[run.pid] = run._replace(measuring_took=run.measuring_took + share)
 
 
 def _by_root(

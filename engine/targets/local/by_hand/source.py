@@ -58,7 +58,7 @@ class RunsByHand(JobSource):
         elif environment is None and due:
             report = samples.shared_sample(self._deck) or samples.own_sample(self._deck, PATIENCE)
         seeks = report is not None and bool(alive or any(gpu.foreign for gpu in report.gpus))
-        # A console looks every second, and may leave the others until the next search.
+        # A console looks all the time, and may leave the others until the next search.
         awaited = (
             r for r in alive.values() if due or r.pid in pids or r.cancelled or not is_console
         )

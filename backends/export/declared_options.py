@@ -137,6 +137,9 @@ class ExportOptions(DataOptions, HubOptions):
     def wants_gpu(self) -> bool:
         return self.quant_method in formats.CALIBRATED
 
+    def can_use_gpu(self) -> bool:
+        return bool(self.quant_method)
+
     def requirements(self) -> dict[str, str]:
         needed = super().requirements() | {"numpy": "", "safetensors": ""}
         if self.gguf:

@@ -26,7 +26,7 @@ def run(options: ExportOptions) -> dict[str, Any]:
     options.check_combination()
     # Every core already has a slice of its own. This must be set before numpy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if options.wants_gpu():
+    if options.can_use_gpu():
         from gpudeck.backends.inference.gpu_check import require_gpu
 
         require_gpu()

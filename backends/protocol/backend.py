@@ -90,6 +90,10 @@ class BackendOptions:
     def wants_gpu(self) -> bool:
         return True
 
+    def can_use_gpu(self) -> bool:
+        """Say whether it computes on a GPU that it is given, even if it asks for none."""
+        return self.wants_gpu()
+
     def requirements(self) -> dict[str, str]:
         """Map each module that this run will import to its extra ("" for the base install)."""
         return {}

@@ -183,9 +183,8 @@ class JobFinder:
         refs, elsewhere = self.by_source(jobs)
         if elsewhere and (source := elsewhere[0].source):
             can = "cancelled, held or released" if source.actions else "cancelled"
-            raise UserError(
-                f"A job of {source.name} can only be {can} from here. {source.where_to_change}"
-            )
+            name = elsewhere[0].name
+            raise UserError(f"{name} can only be {can} from here. {source.where_to_change}")
         return self.ids(refs)
 
     def own(self, jobs: Sequence[Refs]) -> list[Record]:

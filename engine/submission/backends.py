@@ -69,6 +69,10 @@ def check_backend(
         require_in(context.python, spec.kind, options.requirements())
         memo[wanted] = True
     options.check(context)
+    if spec.options.gpus and not options.can_use_gpu() and ("idle", spec.kind) not in memo:
+        memo["idle", spec.kind] = True
+        also = ", or give --device cuda" if spec.kind == "merge" else ""
+        warn(f"This {spec.kind} computes on the CPU, so its GPU will idle. Leave out --gpus{also}.")
     return spec._replace(params={**options.params(), **spec.params}), options.wants_gpu()
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpudeck import UserError
+from gpudeck import Deck, UserError
 from gpudeck.backends.inference import gpu_check
 from tests.support.decks import gpudeck_json
 
@@ -53,6 +53,16 @@ def test_the_cause_comes_with_the_build_that_suits(monkeypatch, build, driver, c
 def test_a_driver_that_does_not_start_is_not_blamed_on_the_build(monkeypatch):
     cause, message = refusal(monkeypatch, "12.8", (12, 4), (9, 0))
     assert cause == "cuda_error" and "Error 802. Try" in message
+
+
+@pytest.mark.parametrize(("count", "warned"), [(1, True), (None, False)])
+def test_a_gpu_that_an_export_would_not_use_is_mentioned(deck, gpus, count, warned, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    gpus("1x24GiB")
+    parent, said = deck.run(["true"], output="model", hold=True), []
+    with Deck(warn=said.append) as warning:
+        warning.backend("export", {"model": "model"}, output="out", gpus=count, after=[parent.id])
+    assert any("its GPU will idle" in message for message in said) == warned
 
 
 @pytest.mark.slow

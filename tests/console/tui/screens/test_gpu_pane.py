@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from gpudeck.console.tui.terminal_input import InputDecoder
 from tests.support.screens import screen_text, shown, until
 
 
@@ -31,6 +32,16 @@ async def test_the_process_under_the_cursor_is_signalled_only_on_yes(deck, conso
         await pilot.press("G", "K")
         await shown(pilot.app, "Process 4194300 cannot be seen")
     assert (small.poll(), deck.job(1).state) == (None, "held")
+
+
+async def test_a_click_outside_the_screen_leaves_the_keys_with_the_process(deck, console, two):
+    async with console((80, 24)) as pilot:
+        await pilot.press("2")
+        await shown(pilot.app, "sleep 601")
+        for click in InputDecoder().feed(b"\x1b[<0;999;999M", 0):
+            await pilot.app.on_event(click)
+        await pilot.press("x")
+        await shown(pilot.app, f"Terminate process {two[0].pid}?")
 
 
 async def test_readings_are_taken_only_while_they_show(deck, console, two, monkeypatch):

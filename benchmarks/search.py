@@ -37,12 +37,13 @@ def _steps_to_the_best() -> Row:
     axes = [np.geomspace(*ends, 4) for ends in RANGES.values()]
     points = ((rate, decay, round(width)) for rate, decay, width in itertools.product(*axes))
     best = min(loss for point in points for _, loss in train(*point) if loss)
-    with ThreadPoolExecutor(len(SEEDS)) as pool:
-        ours = list(pool.map(lambda seed: _ours(best, seed), SEEDS))
-    peers = {
-        "Optuna by hand": [_by_hand(best, seed, informed=True) for seed in SEEDS],
-        "random search": [_by_hand(best, seed, informed=False) for seed in SEEDS],
-    }
+    with ThreadPoolExecutor(len(SEEDS)) as pool:  # our runs mostly sleep, and only steps count
+        searches = pool.map(lambda seed: _ours(best, seed), SEEDS)
+        peers = {
+            "Optuna by hand": [_by_hand(best, seed, informed=True) for seed in SEEDS],
+            "random search": [_by_hand(best, seed, informed=False) for seed in SEEDS],
+        }
+        ours = list(searches)
     return Row(
         "Steps to reach a 64-point grid's best, as a share of the grid's; the worst of 5 seeds",
         _share(ours),
@@ -76,7 +77,7 @@ def _by_hand(target: float, seed: int, *, informed: bool) -> float:
     sampler = (optuna.samplers.TPESampler if informed else optuna.samplers.RandomSampler)(seed=seed)
     pruner = optuna.pruners.MedianPruner(2, STEPS // 5) if informed else optuna.pruners.NopPruner()
     study, steps = optuna.create_study(sampler=sampler, pruner=pruner), 0
-    while steps < GRID_STEPS:
+    while steps < GRID_STEPS and len(study.trials) < 64:
         trial, best = study.ask(), float("inf")
         rate, decay = (trial.suggest_float(n, *RANGES[n], log=True) for n in ("rate", "decay"))
         for step, loss in train(

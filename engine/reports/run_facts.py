@@ -13,7 +13,9 @@ from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.seeds import seed_parameter
 from gpudeck.engine.targets.job_source import FoundJob
 
-_INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh")
+_INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|-u")
+# Where a shell string keeps its log.
+_LOGGING = re.compile(r"\s(?:[12&]?>>?\s*&?|\|&?\s*tee\s+(?:-a\s+)?)[^\s;&|'\"]+")
 
 
 class RunFacts(NamedTuple):
@@ -62,7 +64,8 @@ def _plain_words(job: Job) -> Iterator[str]:
     words = list(job.command)
     if words[1:2] in (["-c"], ["-lc"]) and words[2:]:
         try:
-            words = [*shlex.split(words[2].replace(";", " ; "), comments=True), *words[3:]]
+            line = _LOGGING.sub("", words[2]).replace(";", " ; ")
+            words = [*shlex.split(line, comments=True), *words[3:]]
         except ValueError:
             words = words[2:]
     values = {str(v) for each in job.params.values() for v in _each(each)}

@@ -50,7 +50,7 @@ def _average(setting: Setting, facts: SeenRuns) -> tuple[SeedRow, Row]:
     runs, left_out = _counted(setting.runs, facts)
     first = (runs or setting.runs)[0]
     row = SeedRow(
-        name=_shared_name(setting.runs, facts),
+        name=_shared_name(runs or setting.runs, facts),
         group=first.group if all(run.group == first.group for run in runs) else None,
         kind=first.kind,
         params=setting.params,
@@ -163,7 +163,7 @@ def _without_seed(name: str, facts: RunFacts) -> str:
 
 def _shared_name(runs: Sequence[Row], facts: SeenRuns) -> str:
     names = list(dict.fromkeys(_without_seed(run.name, facts[run.ref]) for run in runs))
-    stems = {re.sub(r"[-_.]s?\d+$|\d+$", "", name) for name in names}  # as of run-1 and run-2
+    stems = {re.sub(r"([-_.](seed|s)?)?\d+$", "", name) for name in names}  # as of run-1 and run-2
     return (len(names) > 1 and len(stems) == 1 and stems.pop()) or names[0]
 
 

@@ -87,11 +87,8 @@ def write_latex(
     for note, mark in marks.items():
         for at, text in enumerate(wrap(printable(note), _NOTE_WIDTH)):
             start = mark if at == 0 else f"\\phantom{{{mark}}}"
-            line(
-                [
-                    f"\\multicolumn{{{len(alignment)}}}{{l}}{{\\footnotesize {start} {escaped(text)}}}"
-                ]
-            )
+            small = f"\\footnotesize {start} {escaped(text)}"
+            line([f"\\multicolumn{{{len(alignment)}}}{{l}}{{{small}}}"])
     file.write("\\end{tabular}\n")
 
 

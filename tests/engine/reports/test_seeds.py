@@ -80,6 +80,14 @@ def test_what_follows_from_the_seed_does_not_split_a_setting(deck, rest):
     assert counts(deck) == [({"lr": 1}, 2), ({"lr": 2}, 2)]
 
 
+def test_where_a_shell_string_keeps_its_log_does_not_split_a_setting(deck):
+    for seed, rest in enumerate(("", "> a.log 2>&1", "2>&1 | tee -a b.txt")):
+        line = f"python {'-u' * (seed == 1)} train.py --init {seed} {rest}"
+        add_run(deck, ["sh", "-c", line], [1], name=f"fit-seed{seed}")
+    [row] = deck.report(over="init")
+    assert (row.name, row.n) == ("fit", 3)
+
+
 def test_a_sweep_may_hand_its_seed_to_a_flag_of_another_name(deck):
     for seed in (1, 2):
         add_run(

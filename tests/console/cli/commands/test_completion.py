@@ -72,7 +72,7 @@ def test_tab_gives_the_command_the_right_words(deck, tmp_path, shell):
         ("ls --group ", "tldr"),
         ("ls --state failed,pa", "failed,paused"),
         ("run --target ", "local slurm"),
-        ("report --format ", "table md csv json"),
+        ("report --format ", "table md latex csv json"),
         ("cancel ", "sft"),
         ("export --format ", "safetensors gguf"),
         ("eval --task ", "lm asr"),

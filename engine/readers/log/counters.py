@@ -20,6 +20,7 @@ class Counters:
         self.lines = Position()  # by the steps that lines print
         self.epochs = Position()  # by lines that print only an epoch, which is then the step
         self._printed_epochs: int | None = None
+        self._epochs_end = False  # some line has been seen to close an epoch
         # Since the training bar was last seen:
         self.missed_frames = False
         self.lines_since_bar = 0
@@ -48,11 +49,9 @@ class Counters:
         # Nothing shows that this bar is the training's, so it yields to what is known to be.
         running = bars.running and bars.position.total is not None
         if self.lines.step is not None:
-            return (
-                bars.position
-                if running and not (self.lines.total or self.lines.rose)
-                else self.lines
-            )
+            goes_on = running or (bars.running and bars.position.rose and not self.lines_since_bar)
+            is_lone = not (self.lines.total or self.lines.rose)
+            return bars.position if goes_on and is_lone else self.lines
         if self.epochs.step is None or bars.position.per_epoch:
             return bars.position
         return bars.position if running and self.epochs.step != self.epochs.total else self.epochs
@@ -87,6 +86,9 @@ class Counters:
         if reading.metrics and all(map(is_held_out, reading.metrics)):
             epochs.first_epoch = first_epoch  # an evaluation before training
         done = max(0, epoch - epochs.first_epoch + ended, 0 if is_new else epochs.step or 0)
+        self._epochs_end |= ended
+        if epochs.rose and not self._epochs_end:
+            done = epoch  # nothing shows that these lines come before their epochs
         self._printed_epochs = total = reading.total_epochs or self._printed_epochs
         if total and epoch <= total:
             done = min(done, total)

@@ -12,6 +12,7 @@ from gpudeck.engine.readers.log.labels import Counts
 from gpudeck.engine.readers.log.templates import Counter
 
 _STILL = 3  # lines after which a slot that has never moved is a setting
+_PLAINLY_EVEN = 6  # strides
 _ALWAYS_JUDGED = 64  # lines of a family; later ones are judged only when a slot falls
 
 
@@ -32,6 +33,11 @@ class Track:
         self.stride = 0.0
         self.even = 0  # rises that were as long as the one before
         self.carries = 0  # times that it rose as a later slot fell, as an epoch does
+
+    @property
+    def steady(self) -> bool:
+        """Whether it rises in even strides. Once that is plain, lines may be passed over."""
+        return self.even * 2 >= self.rises - 1 or self.even >= _PLAINLY_EVEN
 
     @property
     def erratic(self) -> bool:
@@ -105,15 +111,18 @@ class Family:
             return False
         if counter.counts:
             return track.rises > 0
-        if counter.total is None and (track.even * 2 < track.rises - 1 or (track.last or 0) > 1e9):
+        if counter.total is None and not (track.steady and (track.last or 0) <= 1e9):
             return False  # seconds rise too, but not in even strides
         # A count of samples or tokens rises with the epoch, and a step rises within it.
         return track.rises > (bool(counter.label) or len(self.tracks) == 1) + self.rises(epoch)
 
-    def _fitness(self, place: int) -> tuple[bool, bool, bool, int, int, int]:
+    def _fitness(self, place: int) -> tuple[float, ...]:
         counter, track = self._counters[place], self.tracks[place]
         named, has_total = bool(counter.counts), counter.total is not None
-        return named, has_total, not counter.label or named, counter.counts, -track.carries, place
+        looks = named, has_total, not counter.label or named, counter.counts
+        # Samples and tokens rise as often as the step does, but in longer strides.
+        pace = (0, 0) if named else (track.rises, -track.stride)
+        return *looks, -track.carries, *pace, place
 
     def _encloses(self, outer: int, step: int) -> bool:
         """Return whether an unnamed counter is the epoch of a later one."""

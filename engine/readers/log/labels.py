@@ -28,7 +28,7 @@ _COUNTERS = {
         (Counts.EPOCH, "epoch epochs ep epo eph epch epoc epoca época époque epoche 轮 轮次"),
         (Counts.BATCH, "batch batches minibatch 批次"),
         (Counts.ITERATION, "iter iters iteration iterations it itr 迭代"),
-        (Counts.STEP, "step steps update updates globalstep"),
+        (Counts.STEP, "step steps update updates globalstep upd"),
         (Counts.EPISODE, "episode episodes"),
         (Counts.OVERALL, "timestep timesteps"),
     )
@@ -41,13 +41,13 @@ _BESIDE_A_COUNTER = _OVERALL | frozenset(
 )
 _NO_COUNTER_AFTER = frozenset(
     "per every each accumulation warmup max min skipped nan patience last remaining avg "  # noqa: SIM905
-    "average mean".split()
+    "average mean fps".split()
 )
 _SPLIT = re.compile(
     r"(?<![\w/.-])(train(?:ing|ed)?|eval(?:uat(?:ion|e|ed|ing))?"
     r"|val(?:i|id(?:at(?:ion|e|ed|ing))?)?|test(?:ing|ed)?|dev)(?![\w/]|[.-]\w|\.?: *n/a)"
 )
-_JOINT = re.compile(rf"(?:[\s:=#\[('\"*~：]|->|\b(?:is|was|of)\b)*{WRAPPER}$")
+_JOINT = re.compile(rf"(?:[\s:=#\[({{'\"*~：]|->|\b(?:is|was|of)\b)*{WRAPPER}$")
 _BREAK = re.compile(r"[|,;\[\]{}\t<>=，]| -+ | {2,}|:|\. ")
 _WORD = re.compile(r"[^\W\d_][\w/@.-]{0,80}(?: ?\([\w/%]{1,12}\))?")
 # A name reaches back no further than one of these.
@@ -58,6 +58,8 @@ _PROSE = frozenset(
     "decreased increased improved save saved saving over "
     "evaluating validating s ms sec secs seconds min it/s s/it mb gb".split()
 )
+_RATE = re.compile(r"/(?:s|sec|second|it|iter|step|batch)$")  # the unit of the number before
+_AFTER_A_COUNTER = frozenset("no number num id idx index completed done".split())  # noqa: SIM905
 _AFTER_A_NAME = frozenset(("on", "for", "in", "of", "at", "over", "so", "this", "after"))
 _SPELLINGS = {
     "grad norm": "grad_norm",
@@ -73,13 +75,16 @@ _HEADING = re.compile(
     r"(?:^\W*|(?:info|[\]:|-])\W+)(?:(?:start\w*|begin\w*|running|final|display) )?"
     rf"{_SPLIT.pattern}(?: (?:results?|metrics|summary|phase|performance|error|on|the|set|model))*"
     r"(?: at .{0,40})?\W*$"
+    r"|(?:^\W*|(?:info|[\]:|-])\W+)(?:evaluating|validating|testing) (?:in|on|with) [a-z ]+\W*$"
 )
+_BEST_HEADING = re.compile(r"\bbest [a-z ]+:$")
 _LONGEST_NAME = 4  # words
 
 
 def phrase_before(text: str) -> list[str]:
     """Return the words that lead up to the number that follows a text."""
-    text = re.sub(r"\b(val|valid|eval|avg|train)\. ", r"\1 ", text[-120:])
+    text = re.sub(r"\b(val|valid|eval|avg|train|ep|it|iter)\. ", r"\1 ", text[-120:])
+    text = re.sub(r"\bup\. $", "upd ", text)
     joint = _JOINT.search(text, max(0, len(text) - 40))
     phrase = _BREAK.split(text[: joint.start()] if joint else text)[-1].strip(" '\"(*")
     found: list[str] = _WORD.findall(phrase)
@@ -102,6 +107,8 @@ def name_in(phrase: list[str], before: str = "") -> str:
         word = phrase[first - 1]
         if word in _PROSE and not (word == "epoch" and first < len(phrase)):
             break
+        if first < len(phrase) and _RATE.search(word):
+            break
         first -= 1
     name = " ".join(phrase[first:]).rstrip(".-")
     return _SPELLINGS.get(name, name)
@@ -109,7 +116,7 @@ def name_in(phrase: list[str], before: str = "") -> str:
 
 def counted_by(phrase: list[str]) -> Counts:
     """Return what a phrase says that the number after it counts."""
-    if len(phrase) > 1 and phrase[-1].rstrip(".") in ("no", "number", "num", "id", "idx", "index"):
+    if len(phrase) > 1 and phrase[-1].rstrip(".") in _AFTER_A_COUNTER:
         phrase = phrase[:-1]
     if not phrase or not _NO_COUNTER_AFTER.isdisjoint(phrase[-2:-1]):
         return Counts.UNKNOWN
@@ -135,6 +142,11 @@ def split_after(text: str, split: str) -> str:
 
 def names_only_a_split(name: str) -> bool:
     return len(words(name)) == 1 and bool(_SPLIT.fullmatch(name))
+
+
+def heads_the_best(lowered: str) -> bool:
+    """Return whether a line says that the next one repeats the best, as `Best iteration:` does."""
+    return lowered.endswith(":") and bool(_BEST_HEADING.search(lowered[-60:]))
 
 
 def heads_results(lowered: str) -> bool:

@@ -197,7 +197,7 @@ def _is_believed(
     if counter.sure and counter.total is not None:
         return True
     opens = counter.sure and _count(counter, numbers) in (0, 1) and len(template.counters) == 1
-    opens &= not template.measures
+    opens &= not template.measures and "_" not in counter.label  # `epoch_count: 1` is a setting
     return rises > 0 or (opens and (template.bare or template.starts))
 
 

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from gpudeck.engine.readers.log.counters import Counters
 from gpudeck.engine.readers.log.labels import Counts
 from gpudeck.engine.readers.log.lines import Report
-from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss
+from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss, words
 from gpudeck.engine.readers.metrics.records import Reading
 
 _BAR = "bar"
+_MEAN = frozenset(("average", "avg", "mean"))
 _LONG_STREAK = 4
+_SILENT_EPOCHS = 3  # after which the lines that had the loss were an earlier run's
 _UNNAMED_STREAK = 20  # longer than a numbered list of losses
 _BY_STEP, _BY_EPOCH, _BY_NOTHING = 6, 4, 2  # a family's claim to the loss, by how finely it counts
 
@@ -84,6 +86,10 @@ class Loops:
         self._owner_claim = self._owner_lines = 0
         self._owner_epoch: float | None = None
         self._rival: Hashable = None
+        self._rival_epochs: set[float | None] = set()  # in which it has had the only loss
+        self._owner_place: tuple[float | None, int | None] = (None, None)  # its epoch and step
+        self._in_parts = False  # the steps have several losses, and no total
+        self.best_follows = False  # the next report repeats an earlier one
 
     @property
     def counts_steps(self) -> bool:
@@ -118,6 +124,9 @@ class Loops:
         """Return a report as the run's own, with no step if its step is not the run's."""
         self.evaluating = self._leads = False
         reading = report.reading
+        if self.best_follows:
+            self.best_follows = False
+            return None
         if not report.loss and self.has_loss and self._owner_name in reading.metrics:
             report = report._replace(loss=self._owner_name)  # it has gained other losses beside it
         if reading.step is not None:
@@ -131,6 +140,10 @@ class Loops:
                 reading = reading._replace(step=None, total=None)
                 if not reading.metrics:
                     return None
+            elif self._leads and not report.loss and not self._in_parts:
+                self._in_parts = (
+                    sum("loss" in n and not is_held_out(n) for n in reading.metrics) > 1
+                )
         epoch = self._counters.lines.epoch
         goes_back = reading.epoch is not None and epoch is not None and reading.epoch < epoch
         is_a_remark = not report.loss and (self.has_loss if reading.metrics else report.ends_epoch)
@@ -140,7 +153,7 @@ class Loops:
             self._note_new_epoch()
         if self._split and (named := self._under_heading(report, reading)):
             return reading._replace(metrics=named)
-        if report.loss:
+        if report.loss and (not self._in_parts or self._leads or is_training_loss(report.loss)):
             return reading._replace(metrics=self._with_loss(report, report.loss, reading))
         return reading
 
@@ -194,6 +207,9 @@ class Loops:
         near = abs(ahead) <= 2 * lines.stride
         same_total = not total or lines.total in (None, total)
         fits = same_total and (near or (ahead > 0 and not lines.per_epoch))
+        is_new_run = lines.epoch in (0, 1) and lines.epoch + 1 < (lines.step_epoch or 0)
+        if leader and is_new_run and same_total and report.counts == leader.counts:
+            return True
         is_plainer = leader and report.counts and not (leader.counts or lines.total)
         if leader and strength + bool(is_plainer) <= leader.strength:
             # A family takes over from its equal once that has fallen silent.
@@ -233,6 +249,9 @@ class Loops:
     def _under_heading(self, report: Report, reading: Reading) -> Mapping[str, float] | None:
         """Return a line's metrics as an evaluation's, if it follows one and names no split."""
         counted = reading.step is not None or reading.epoch is not None
+        # Training has had its say at this step, so a second loss there is the evaluation's.
+        if (reading.epoch, reading.step) == self._owner_place and report.loss:
+            counted &= reading.step is None and report.family != self._owner
         if counted or report.says_train or report.family in self._under_split:
             self._split = ""
         self._under_split.add(report.family)
@@ -246,6 +265,7 @@ class Loops:
         if report.family == owner or self._takes_the_loss(report, name, reading):
             self._owner_lines += 1
             self._owner_epoch, self._rival = reading.epoch, None
+            self._owner_place = reading.epoch, reading.step
             if name == "loss":
                 return metrics
             renamed = {"loss" if each == name else each: v for each, v in metrics.items()}
@@ -262,13 +282,20 @@ class Loops:
         claim -= reading.step is not None and any(map(is_held_out, reading.metrics))
         claim -= not is_training_loss(name)
         again, self._rival = self._rival == report.family, report.family
+        epochs = self._rival_epochs = self._rival_epochs if again else set()
+        if len(epochs) < _SILENT_EPOCHS:
+            epochs.add(self._counters.lines.epoch)
         later = (
             None not in (reading.epoch, self._owner_epoch) and reading.epoch != self._owner_epoch
         )
         takes = claim > self._owner_claim or (again and self._owner_lines < 2)
         takes |= claim == self._owner_claim and (again or later or self._leads)
         takes |= self._leads and again
+        by_epoch = self._owner != _BAR and self._owner_claim < _BY_STEP - 2 + report.says_train
+        takes |= by_epoch and len(epochs) == _SILENT_EPOCHS and is_training_loss(name)
         takes |= reading.step is not None and name == self._owner_name
+        if self._owner == _BAR and not again and not _MEAN.isdisjoint(words(name)):
+            return False  # the mean of the whole run, unless it recurs
         if takes:
             self._owner_lines = int(report.family == self._former_owner)
             self._former_owner, self._owner, self._owner_claim = self._owner, report.family, claim

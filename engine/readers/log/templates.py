@@ -38,7 +38,8 @@ _SOURCE = re.compile(r"(?:\.(?:py|cpp|cc|cu|h)\W{0,3}(?:line\W{0,2})?|\bline:?) 
 _FUNCTION = re.compile(r"\w:(\w+):$")  # as in `trainer:after_iter:260`
 # What follows such a word is not where the run is now.
 _ELSEWHERE = re.compile(
-    r"\b(?:best|resum\w+|load(?:ed|ing)?|restor\w+|every|until|improved|previous|lowest|highest)\b"
+    r"\b(?:best|resum\w+|load(?:ed|ing)?|restor\w+|every|until|improved|previous|lowest|highest"
+    r"|higher|better)\b"
 )
 _OF = re.compile(r"k?[\])]? *\(?(?:/|of|out of) *[\[(]? *")
 _MEAN = re.compile(r"%? *\( *(?:avg[:=]? *)?")
@@ -173,6 +174,10 @@ class Template:
             self.rank_slot = slot
             return
         phrase = phrase_before(before)
+        if whole and second is None and self._numbers_a_score(slot, name := name_in(phrase)):
+            self.counters.append(Counter(slot, "", Counts.UNKNOWN))
+            self._waiting_name = name
+            return
         suffix = _SUFFIX.match(after if last else f"{after.rstrip(' :=#[(')}\0")
         if not self._read_counter(slot, whole, second, phrase, suffix[1].split() if suffix else []):
             name = name_in(phrase, before)
@@ -181,6 +186,13 @@ class Template:
             self._waiting_name = ""
             if name and not _GLUED.match(after):
                 self._read_measure(slot, name, whole, second)
+
+    def _numbers_a_score(self, slot: int, name: str) -> bool:
+        """Return whether a count stands between a name and its value, as in `loss 120: 0.3`."""
+        value = "".join(filter(None, self._numbers[slot + 1 : slot + 2]))
+        is_first = not (self.counters or self.measures) and self._wording[slot].endswith(f"{name} ")
+        is_next = "." in value and self._wording[slot + 1].strip() in ("", ":")
+        return is_first and is_next and is_score(name)
 
     def _read_counter(
         self, slot: int, whole: bool, total: int | None, phrase: list[str], suffix: list[str]

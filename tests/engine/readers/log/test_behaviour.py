@@ -55,6 +55,41 @@ SHAPES = {
         training(" -- batch {s} / 40 --\nmean loss: {l}", "eval mean loss: {v}", "** EPOCH {e} **"),
         *(40, 40, 80),
     ),
+    "a bare count between the name and the value": (
+        training("Train loss {g} {l} Grad Norm 0.{r}", "Validation loss {g}:  {v}"),
+        *(120, None, 80),
+    ),
+    "abbreviations": (training("Ep. {e} : Up. {g} : Sen. {g},400 : Cost {l}"), 120, None, None),
+    "a count of samples after the step": (
+        training("round {g} seen {g}0 loss {l}"),
+        120,
+        None,
+        None,
+    ),
+    "braces": (training("epoch: {{{e}/3}}, step: {{{s}/40}}, loss: {{{l}}}"), 40, 40, None),
+    "a rate before the loss": (training("iter {g} 1.{r} iters/s loss {l}"), 120, None, None),
+    "an evaluation in the words of training": (
+        training("", "epoch: {e}, loss is: {l}\ntesting in eval mode...\nepoch: {e}, loss is: {v}"),
+        *(3, None, 2),
+    ),
+    "a second loss at one step, after an evaluation's loop": (
+        training("loss = {l}, step = {g}", "Evaluation [2/2]\nglobal_step = {g}, loss = {v}"),
+        *(120, None, 80),
+    ),
+    "the best line, repeated at the end": (
+        training("[{g}] train loss: {l}") + "Best iteration is:\n[70] train loss: 0.93\n",
+        *(120, None, None),
+    ),
+    "a bar, and then the mean of the whole run": (
+        training("Iteration: 5%|# | {g}/120 [00:01<00:02,  9.00it/s, loss={l}]")
+        + "global_step = 120, average loss = 0.95\n",
+        *(120, 120, None),
+    ),
+    "a run in other words, after an earlier one": (
+        training("", "[Epoch {e}/3] Train Loss: {v}")
+        + training("", "Train Loss: {l}", "Epoch {e}"),
+        *(3, 3, None),
+    ),
     "a table": (
         training("", "{e}    {l}   {v}   00:12 *", start="Epoch  Train Loss  Val Loss  Time"),
         *(3, None, 2),
@@ -144,6 +179,41 @@ def test_a_log_gives_its_step_total_loss_and_best(tmp_path, name):
 def test_of_several_losses_with_no_total_none_is_the_loss(tmp_path):
     summary = read(tmp_path, training("[Epoch {e}/3] [Batch {s}/40] [D loss: {l}] [G loss: 4.5]"))
     assert summary.summary.metrics == {"d loss": 0.88, "g loss": 4.5}
+
+
+def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
+    text = training("Epoch {e} Batch {s} box_loss={l} key_loss=4.5", "Epoch {e} Train-box_loss={v}")
+    assert "loss" not in read(tmp_path, text).summary.metrics
+
+
+@pytest.mark.parametrize(
+    ("text", "step"),
+    [
+        ("epoch_count: 1\nepochs: 1000\n", None),
+        ("loss: 0.5\n" + "higher score: 0.7 in batch: 25, save model\n", None),
+        ("".join(f"Iterations completed: {n}\n" for n in (0, 50, 100, 150)), 150),
+        ("".join(f"Época {n}/9\nPérdida: 0.5\n" for n in (1, 2, 3)), 3),
+        ("Epoch 1/9\nloss: 0.5\nEpoch 2/9\nloss: 0.4\nEpoch 3/9\n", 2),
+        ("step: 0 acc: 0.2\n" + "".join(f"\r{n}it [00:0{n},  1.00it/s]" for n in range(9)), 8),
+        (training("Iter: {g} Dev Loss: {l}", heading="Epoch {e}/3") + "Epoch 1/3\n"
+         "Iter: 10 Dev Loss: 5.5\n", 10),
+    ],
+)  # fmt: skip
+def test_the_step_is_where_the_run_is_now(tmp_path, text, step):
+    progress = read(tmp_path, text).summary.progress
+    assert (progress and progress.step) == step
+
+
+@pytest.mark.parametrize("history", [False, True])
+def test_an_unnamed_step_stays_the_step_when_stale_lines_are_passed_over(tmp_path, history):
+    bar = "\r 5%|# | {}/999 [00:01<00:02,  9.00it/s]"
+    text = "".join(
+        "".join(bar.format(step % 999 + n) for n in range(9))
+        + f"\n[{step // 990}] {step} IOU: 0.{step}\n"
+        + ("Validation loss: 0.5\n" if step % 990 == 0 else "")
+        for step in range(30, 20_000, 30)
+    )
+    assert read(tmp_path, text, history=history).summary.progress.step == 19_980
 
 
 def test_the_lines_before_a_counter_was_believed_join_the_history(tmp_path):

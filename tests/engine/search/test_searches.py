@@ -95,6 +95,9 @@ def test_a_failed_trial_among_successes_is_a_result_and_is_not_run_again(deck):
     states = {job.params["x"]: job.state for job in trials(deck)}
     assert states == {1: "done", 2: "failed", 3: "done"} and deck.job("pick").state == "done"
     assert run(deck, "study.yaml") == []
+    write('echo "step 1 eval_loss $1"', "fit.sh")  # other code starts the search afresh
+    assert run(deck, "study.yaml") == ["tune-1", "tune-2", "tune-3", "pick"]
+    assert sorted(deck.job(f"tune-{n}").best.value for n in (1, 2, 3)) == [1, 2, 3]
 
 
 def test_a_metric_that_is_never_printed_holds_the_search(deck):
@@ -217,6 +220,7 @@ def test_a_search_runs_on_slurm(slurm, deck):
     assert best.output in log_of(deck, deck.job("pick"))
 
 
+@pytest.mark.slow
 def test_a_cancelled_trial_runs_again_with_its_values(deck):
     write(BOWL.replace("test -e pause", 'test "${2##*-}" = 5 -a -e pause'), "fit.sh")
     Path("pause").touch()
@@ -229,6 +233,7 @@ def test_a_cancelled_trial_runs_again_with_its_values(deck):
     assert deck.job("tune-5").params["x"] == before
 
 
+@pytest.mark.slow
 def test_what_follows_a_pruned_trial_is_pruned_too(deck):
     script = r"""
         for step in 1 2 3; do

@@ -549,9 +549,10 @@ class Deck:
 
     def keep_group_open(self, group: str) -> None:
         """Put off the notification that a group has ended until this process has exited."""
+        from gpudeck.engine.model.options import label
         from gpudeck.engine.notifications.open_groups import keep_open
 
-        keep_open(self.folder, api_values.parsed("group", api_values.group, group))
+        keep_open(self.folder, api_values.parsed("group", label, group))
 
     def send_test_notification(self) -> list[Finding]:
         """Send a message to each URL of the settings' `notifications`, and say how each fared."""

@@ -93,7 +93,8 @@ class Dimension(NamedTuple):
             return None
         if step := self.step or self.whole:
             steps = min(round((number - self.low) / step), self.size - 1)
-            return (int if self.whole else float)(self.low + steps * step)
+            position: float = self.low + steps * step
+            return position
         return float(min(max(number, self.low), self.high))
 
     def examples(self) -> Sequence[Value]:

@@ -61,6 +61,8 @@ class GpuPane(GpuPanel):
 
     def _look(self) -> None:
         """Ask for the readings that are in view, and drop them once they are not."""
+        if not self.is_attached:  # a report may come while the console closes
+            return
         uncovered = self.screen.is_active or self.app.screen.is_modal
         here = self.display and uncovered and not self._node
         if here and self._report and (self.zoomed or self._list_height):

@@ -44,6 +44,16 @@ async def test_a_click_outside_the_screen_leaves_the_keys_with_the_process(deck,
         await shown(pilot.app, f"Terminate process {two[0].pid}?")
 
 
+async def test_a_report_that_comes_as_the_console_closes_is_dropped(deck, console, two):
+    async with console((80, 24)) as pilot:
+        await pilot.press("2")
+        await shown(pilot.app, "sleep 601")
+        pane = pilot.app.screen.gpus
+        await pane.remove()
+        pane.show(deck.gpu_report())
+    assert pilot.app.return_code in (None, 0)
+
+
 async def test_readings_are_taken_only_while_they_show(deck, console, two, monkeypatch):
     asked, reports, look, report = [], [], deck.gpu_activity, deck.gpu_report
     monkeypatch.setattr(deck, "gpu_report", lambda: reports.append(1) or report())

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 UNDRAWN = "waiting for the search to choose its values"  # the reason of a trial that could start
 NOT_RUN = "not run, as"  # begins the reason of a trial that its search ended without
 
+BLIND_TRIALS = 5  # with Optuna's own 10, a search of a few dozen trials took more steps
+
 Value = Sequence[Any]  # a value's text in a command, and then what it means
 
 
@@ -33,4 +35,4 @@ class Trial(NamedTuple):
     @property
     def is_blind(self) -> bool:
         """Whether its values are drawn at random, as the first ones are, whatever is known."""
-        return self.method == "random" or self.number <= min(10, max(4, self.trials // 4))
+        return self.method == "random" or self.number <= BLIND_TRIALS

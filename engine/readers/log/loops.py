@@ -140,6 +140,8 @@ class Loops:
                 reading = reading._replace(step=None, total=None)
                 if not reading.metrics:
                     return None
+            elif not (self._leads or report.counts):  # it may only have kept pace by chance
+                reading = reading._replace(total=None)
             elif self._leads and not report.loss and not self._in_parts:
                 self._in_parts = (
                     sum("loss" in n and not is_held_out(n) for n in reading.metrics) > 1

@@ -17,6 +17,7 @@ from gpudeck.engine.readers.progress.stages import (
 )
 
 _EPOCH = re.compile(r"\bep(?:och)?[ :=#\[]*(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?", re.IGNORECASE)
+_QUICKEST_STEP = 1e-3  # seconds
 _EPOCHS = re.compile(r"\bepochs?(?: progress| loop)?$", re.IGNORECASE)
 
 
@@ -104,6 +105,11 @@ class TrainingBar:
         if candidate and live and (redrawn or not self.running or not self.confirmed):
             self._follow(candidate, now, nested=False)
         self.confirmed |= self.running or (redrawn and self._main is not None)
+        if self._main and not self.confirmed and (self._main.step_time or 1) < _QUICKEST_STEP:
+            self._main, self.position = (
+                None,
+                Position(),
+            )  # it went through the data, before training
 
     def saw_trainer(self, now: float) -> None:
         """Note that the Trainer draws the bar, and forget any earlier epochs.

@@ -90,6 +90,15 @@ SHAPES = {
         + training("", "Train Loss: {l}", "Epoch {e}"),
         *(3, 3, None),
     ),
+    "a mean with an unnamed epoch, which keeps pace with the step at first": (
+        "global_step: 1, loss: 0.9\n[1/200], train_loss: 0.9\n"
+        + training("global_step: {g}, loss: {l}"),
+        *(120, None, None),
+    ),
+    "a quick bar over the data, and no counter": (
+        training("", "train loss = {l}", start="100%|#| 9000/9000 [00:00<00:00, 250000.00it/s]"),
+        *(None, None, None),
+    ),
     "a table": (
         training("", "{e}    {l}   {v}   00:12 *", start="Epoch  Train Loss  Val Loss  Time"),
         *(3, None, 2),

@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,23 @@ class Sandbox:
         """Add these lines to slurm.conf, for this test."""
         self._conf.write_text(self._usual_conf + "".join(f"{line}\n" for line in lines))
         self.call("scontrol", "reconfigure")
+
+    def restart_soon(self, slurm_id):
+        """Wait until a job is requeued, and spare it most of the six seconds that Slurm adds."""
+        wait_until(lambda: self.field(slurm_id, "RestartCnt") == "1", interval=0.1)
+        wait_until(lambda: self.field(slurm_id, "State") != "COMPLETING", interval=0.1)
+        time.sleep(1)  # a node refuses a job in the second in which it ended it
+        with suppress(subprocess.CalledProcessError):  # it has started by itself
+            self.call("scontrol", "update", f"JobId={slurm_id}", "StartTime=now")
+
+    @contextmanager
+    def controller_down(self):
+        """Stop the controller. Meanwhile, commands give up after one second and not ten."""
+        self.control("stop-controller")
+        self._conf.write_text(f"{self._usual_conf}MessageTimeout=1\n")
+        yield
+        self._conf.write_text(self._usual_conf)
+        self.control("start-controller")
 
     def add_qos(self, name, *limits):
         """Give the user a QOS with the likes of `MaxSubmitJobsPerUser=2`, for this test."""

@@ -60,9 +60,10 @@ def test_a_pipeline_with_a_retry_advances_with_no_daemon(slurm, deck):
     failing = deck.run("false", after=second)
     blocked = deck.run("touch never", after=failing)
     last = deck.run("touch last", after_any=failing)
-    in_slurm(deck, blocked), in_slurm(deck, last)
+    number, *_ = (in_slurm(deck, job) for job in (first, blocked, last))
     wake.stop_daemon(deck.folder)
     Path("go").touch()
+    slurm.restart_soon(number)
     wait_until(Path("last").exists, timeout=120)
     assert wake.running_daemon(deck.folder) is None
     jobs = deck.wait()
@@ -122,6 +123,7 @@ def test_an_outside_scancel_and_requeue_are_told_apart(slurm, deck):
     slurm.call("scontrol", "requeue", requeued.remote_id)
     for job in deck.wait([cancelled, pending]):
         assert (job.state, "outside" in job.reason) == ("cancelled", True)
+    slurm.restart_soon(requeued.remote_id)
     wait_until(lambda: deck.job(requeued).attempt == 2)
     Path("go").touch()
     attempts = deck.wait(requeued)[0].attempts
@@ -141,22 +143,24 @@ SAVER = (
 ENDS_SOON = '[ "$SLURM_RESTART_COUNT" ] || scontrol update JobId=$SLURM_JOB_ID EndTime=now+12'
 
 
-@pytest.mark.parametrize("launcher", [[], ["srun"]])
-def test_a_run_saves_before_its_time_limit_and_goes_on(slurm, deck, launcher):
+def test_at_its_time_limit_a_run_saves_and_goes_on_and_any_other_fails(slurm, deck):
+    """They share a test so as to share the wait: Slurm looks at its limits twice a minute."""
     slurm.configure(setup=[ENDS_SOON])
-    job = deck.run([*launcher, "sh", "-c", SAVER], continuations=1)
-    after = deck.run("true", after=job)
-    job, after = deck.wait([job, after])
-    assert "time limit" in job.attempts[0].reason
-    assert (job.state, job.attempt, after.state) == ("done", 2, "done")
-    assert len(slurm.calls("sbatch")) == 2
-
-
-def test_slurms_own_time_limit_fails_a_job_that_cannot_resume(slurm, deck):
-    job = started(deck, deck.run("sleep 600"))
-    slurm.call("scontrol", "update", f"JobId={job.remote_id}", "EndTime=now+1")
-    (job,) = deck.wait(job)
-    assert (job.state, job.diagnosis.cause) == ("failed", "time_limit")
+    unable = started(deck, deck.run("sleep 600"))
+    slurm.call("scontrol", "update", f"JobId={unable.remote_id}", "EndTime=now+1")
+    savers = [
+        deck.run(["sh", "-c", SAVER.replace("saved", "alone")], continuations=1),
+        deck.run(["srun", "sh", "-c", SAVER.replace("saved", "step")], continuations=1),
+        deck.run(SAVER.replace("saved", "node$NODE_RANK"), nodes=2, continuations=1),
+    ]
+    after = deck.run("true", after=savers[0])
+    for job in deck.wait(savers):
+        assert (job.state, job.attempt) == ("done", 2)
+        assert "time limit" in job.attempts[0].reason
+    assert all(Path(name).exists() for name in ("alone", "step", "node0", "node1"))
+    unable, after = deck.wait([unable, after])
+    assert (unable.state, unable.diagnosis.cause, after.state) == ("failed", "time_limit", "done")
+    assert len(slurm.calls("sbatch")) == 5
 
 
 def test_what_follows_a_job_that_slurm_ended_runs_with_no_daemon(slurm, deck):
@@ -191,6 +195,7 @@ def test_a_node_that_fails_costs_no_retry(slurm, deck):
     job = started(deck, deck.run(f"test $GPUDECK_ATTEMPT = 2 || {UNTIL_GO}"))
     node = wait_until(lambda: deck.node(job)).host
     slurm.call("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=bad fan")
+    slurm.restart_soon(job.remote_id)
     assert (deck.wait(job)[0].state, deck.job(job).attempt) == ("done", 2)
 
 
@@ -210,14 +215,6 @@ def test_a_command_starts_once_per_node_with_the_rendezvous_set(slurm, deck):
     first, second = (line.split() for line in sorted(log_of(deck, job).splitlines()))
     assert (first[:3], second[:3]) == (["n1", "0/2", "0/2"], ["n2", "1/2", "1/2"])
     assert re.fullmatch(r".+:\d+", first[3]) and first[3] == second[3]
-
-
-def test_every_node_gets_time_to_save(slurm, deck):
-    saver = SAVER.replace("saved", "saved$NODE_RANK")
-    slurm.configure(setup=[ENDS_SOON])
-    job = deck.run(saver, nodes=2, continuations=1)
-    assert (deck.wait(job)[0].state, deck.job(job).attempt) == ("done", 2)
-    assert Path("saved0").exists() and Path("saved1").exists()
 
 
 def test_a_refusal_is_slurms_own_message_at_submit_or_later(slurm, deck):
@@ -261,12 +258,11 @@ def test_a_submission_in_doubt_is_found_and_not_repeated(slurm, deck, fault):
 
 def test_a_controller_restart_makes_data_stale_and_fails_nothing(slurm, deck):
     running = started(deck, deck.run(UNTIL_GO))
-    slurm.control("stop-controller")
-    assert "stale" in wait_until(deck.problem)
-    later = gpudeck("run", "--", "true")
-    assert "will be sent when it can" in later.stderr
-    assert deck.job(running).state == "running"
-    slurm.control("start-controller")
+    with slurm.controller_down():
+        assert "stale" in wait_until(deck.problem)
+        later = gpudeck("run", "--", "true")
+        assert "will be sent when it can" in later.stderr
+        assert deck.job(running).state == "running"
     Path("go").touch()
     assert [(job.state, job.attempt) for job in deck.wait()] == [("done", 1)] * 2
     wait_until(lambda: deck.problem() is None)

@@ -69,6 +69,7 @@ def test_a_job_that_saves_and_exits_in_its_grace_time_is_not_done(slurm, deck):
 
 def test_a_job_that_requeues_itself_and_exits_runs_again(slurm, deck):
     job = deck.run('[ "$SLURM_RESTART_COUNT" ] || scontrol requeue $SLURM_JOB_ID')
+    slurm.restart_soon(wait_until(lambda: deck.job(job).remote_id))
     assert [attempt.reason for attempt in deck.wait(job)[0].attempts] == ["requeued by Slurm", None]
 
 

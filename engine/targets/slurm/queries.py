@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -131,12 +132,18 @@ def _queued_job(row: Mapping[str, str]) -> SlurmJob:
 
 def with_resources(job: SlurmJob, text: str) -> SlurmJob:
     """Return the job with the totals in the likes of `cpu=2,mem=1G,node=1,gres/gpu=2`."""
+    gpus, cpus, memory, nodes = _totals(text)
+    return job._replace(gpus=gpus, cpus=cpus, memory=memory, node_count=nodes)
+
+
+@lru_cache(maxsize=64)  # the tasks of an array ask alike
+def _totals(text: str) -> tuple[int, int, int, int]:
     amounts, gpus = tres(text), _gpus(text)
-    return job._replace(
-        gpus=gpus.get("") or sum(gpus.values()),  # the count with no type is of all types
-        cpus=_count(amounts.get("cpu", "")),
-        memory=size(amounts.get("mem", "")),
-        node_count=_count(amounts.get("node", "")) or 1,
+    return (
+        gpus.get("") or sum(gpus.values()),  # the count with no type is of all types
+        _count(amounts.get("cpu", "")),
+        size(amounts.get("mem", "")),
+        _count(amounts.get("node", "")) or 1,
     )
 
 

@@ -42,6 +42,9 @@ from gpudeck.engine.targets.slurm.worker import QueueSample, SlurmWorker
 from gpudeck.engine.watchers import is_watched
 
 JUST_ACTED = 10.0
+# So many changes at once are a part of one large action. We stand back until some seconds are
+# quiet, so that Slurm gets one request, and the action does not wait for our work on each part.
+FLOOD, QUIET = 200, 2.0
 IN_FLIGHT = 8  # so that a controller which has just gone down leaves few submissions in doubt
 
 
@@ -59,12 +62,17 @@ class SlurmRunner(DaemonStep):
         self._sent: set[Purpose] = set()  # and not yet answered
         self._unconfirmed = UnconfirmedSubmissions()
         self._setbacks = Setbacks()
+        self._flooded_at = 0.0
         self._update_again_at: dict[str, float] = {}  # by Slurm's id, after a change that failed
 
     def advance(self, this: Pass) -> None:
         store, worker = this.store, self._worker
         first = self._revision is None
-        self._refresh(store)
+        if self._refresh(store) >= FLOOD:
+            self._flooded_at = store.now
+        if 0 <= store.now - self._flooded_at < QUIET:
+            this.again_within(QUIET)
+            return
         configs = _configs(this, self._records)
         if not self._records:
             self._setbacks, self._update_again_at = Setbacks(), {}
@@ -111,16 +119,18 @@ class SlurmRunner(DaemonStep):
         del self._replies[:replies]
         self._unconfirmed.keep_only(self._records.values())
 
-    def _refresh(self, store: Transaction) -> None:
+    def _refresh(self, store: Transaction) -> int:
+        """Read the jobs that have changed, and count those among them that are not new."""
+        known = 0
         if self._revision is None or store.fact("removed_at", 0) > self._revision:
             self._records, where = {}, FOR_CLUSTER
         else:
             changed = store.ids_changed_since(self._revision)
-            for job in changed:
-                self._records.pop(job, None)
+            known = sum(self._records.pop(job, None) is not None for job in changed)
             where = f"{in_ids(changed)} AND {FOR_CLUSTER}"
         self._records.update((record.id, record) for record in store.records(where))
         self._revision = store.seal()
+        return known
 
     def _send(self, this: Pass, request: SlurmRequest, *, hurry: bool) -> None:
         def send() -> None:

@@ -271,3 +271,15 @@ def test_the_tasks_of_an_array_are_changed_in_one_request(change):
     ids = *(f"7_{task}" for task in range(5000) if task != 3), "9"
     command = JobUpdate(change, ids).request().command
     assert re.search(r"[ =]7_\[0-2,4-4999\][ ,]9( |$)", " ".join(command))
+
+
+def test_slurm_hears_of_a_large_action_once_it_is_over(play, monkeypatch):
+    play.answer("7\n")
+    monkeypatch.setattr(runner, "FLOOD", 1)
+    monkeypatch.setattr(runner, "QUIET", 600)
+    play.user(cancel)
+    play.advance()
+    assert play.called == ["sbatch"]
+    monkeypatch.setattr(runner, "QUIET", 0)
+    play.advance()
+    assert play.called == ["sbatch", "scancel 7"]

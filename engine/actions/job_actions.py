@@ -82,7 +82,7 @@ class JobActions:
         retry = Retry(
             self._context, self._queuing().intake, records, fresh=fresh, same_code=same_code
         )
-        successors = self._listing.successors(record.id for record in records)
+        successors = retry.overwritten() | self._listing.successors(r.id for r in records)
         change = control.unless_replaced(retry.change, successors, ids_written_out(jobs))
         retried = self._change(jobs, change)
         retry.tell([job.id for job in retried])

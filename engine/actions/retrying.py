@@ -10,10 +10,11 @@ from gpudeck.engine.actions.editing import draft_of
 from gpudeck.engine.batch_scripts.stored import edited_scripts
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.path_claims import output_of
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.lookup.staleness import WITH_A_RESULT, Staleness
-from gpudeck.engine.model.state import ENDED
+from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.snapshots.changes import listed
 from gpudeck.engine.snapshots.copies import edited_code
 from gpudeck.engine.store.writes import Transaction
@@ -34,7 +35,8 @@ class Retry:
         fresh: bool,
         same_code: bool,
     ) -> None:
-        deck, self._warn = context.folder, context.warn
+        deck, self._warn, self._store = context.folder, context.warn, context.store
+        self._ids = {record.id for record in records}
         ended = [record for record in records if record.state in ENDED and record.spec.submitter]
         in_snapshot, staleness = cache(edited_code), Staleness()
 
@@ -57,9 +59,26 @@ class Retry:
             self._renewed |= {r.id: (intake, spec) for r, spec in zip(batch, specs, strict=True)}
         # To go on from such a result would pass off the old weights as the new code's.
         self._afresh = {
-            r.id
+            r.id: r
             for r in ended
             if r.state in WITH_A_RESULT and (fresh or staleness.of(deck, r.id, len(r.attempts)))
+        }
+
+    def overwritten(self) -> dict[int, int]:
+        """Return, for each job that starts afresh, a later job whose output it would save over."""
+        outputs = {job: output_of(record) for job, record in self._afresh.items()}
+        if not any(outputs.values()):
+            return {}
+        states = (*WITH_A_RESULT, *STARTED)
+        among = f"state IN ({', '.join('?' * len(states))})"
+        others = self._store.read(lambda store: store.records(among, *states))
+        started = (each for each in others if each.attempts and each.id not in self._ids)
+        last = {output_of(each): each for each in sorted(started, key=_started_at)}
+        return {
+            job: last[output].id
+            for job, output in outputs.items()
+            if output and output in last
+            if _started_at(last[output]) > _started_at(self._afresh[job])
         }
 
     def change(self, record: Record, store: Transaction) -> Record:
@@ -80,6 +99,10 @@ class Retry:
             if jobs := [job for job in edited if (job in self._renewed) == renewed]:
                 names = listed((name for job in jobs for name in self._edits[job]), 3)
                 self._warn(f"{transitions.job_list(jobs)} will run {words.format(names)}")
+
+
+def _started_at(record: Record) -> float:
+    return record.attempt.started_at if record.attempts else 0
 
 
 def _was_interrupted(record: Record) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,8 @@ from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.state import ENDED, STARTED, WAITING
 from gpudeck.engine.store.endings import held_for_failing
+
+_RESUMES = re.compile(r"resum|checkpoint|ckpt", re.I)
 
 
 class SubmitStep(NamedTuple):
@@ -29,12 +32,22 @@ class SubmitStep(NamedTuple):
         return self.action in ("queue", "update")
 
     @property
-    def replaces_stale(self) -> bool:
-        """Whether it runs again as it was written, because what its result came from changed."""
-        has_result = self.earlier is not None and self.earlier.state in ("done", "pruned")
-        return has_result and (
-            self.reason.endswith(" changed") or self.reason.startswith("follows")
-        )
+    def outdated_result(self) -> int | None:
+        """The job whose outdated result is in its output, and must not be resumed."""
+        if (earlier := self.earlier) is None:
+            return None
+        if not earlier.attempts:  # it was to replace one, and never started
+            return earlier.spec.experiment.afresh
+        was_to_restart = earlier.first_attempt > len(earlier.attempts)
+        return earlier.id if was_to_restart or self._outdates(earlier) else None
+
+    def _outdates(self, earlier: Record) -> bool:
+        if earlier.state not in ("done", "pruned"):
+            return False
+        if self.reason == "changed":  # unless the change is to go on from that result
+            words = _RESUMES.findall(str(self.job.draft.command))
+            return len(words) <= len(_RESUMES.findall(str(earlier.spec.command)))
+        return self.reason.endswith(" changed") or self.reason.startswith(("follows", "forced"))
 
     @property
     def reranks(self) -> bool:

@@ -29,7 +29,7 @@ def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) ->
     batch = [step for step in steps if step.action != "keep"]
     ids = _ids(steps, batch)
     followers = _followers_of_sweeps([step.job for step in steps])
-    stale = {step.job.key for step in batch if step.replaces_stale}
+    outdated = {step.job.key: step.outdated_result for step in batch}
     drafts = [
         job.draft._replace(
             needs=_needs(job, ids),
@@ -38,7 +38,7 @@ def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) ->
                 fingerprint=job.fingerprint,
                 placement=job.placement,
                 follows_sweep=job.key in followers or None,
-                afresh=job.key in stale or None,
+                afresh=outdated[job.key],
             ),
         )
         for job in (step.job for step in batch)

@@ -24,7 +24,7 @@ class ExperimentFacts(NamedTuple):
     swift: SwiftTask | None = None
     file: str | None = None  # the real path of the file that has its sweep
     follows_sweep: bool | None = None  # so its code is frozen with that of the sweep
-    afresh: bool | None = None  # it replaces a stale result, and must not go on from it
+    afresh: int | None = None  # the job whose outdated result it replaces, and must not resume
     trial: Trial | None = None
     wandb: Mapping[str, Sequence[str]] | None = None  # each parameter's keys in `wandb.config`
 

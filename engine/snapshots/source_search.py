@@ -25,9 +25,9 @@ _WORD = re.compile(r">+|[\w./+@~${}-]+")
 _LITERAL = re.compile(r"""["']([\w./+@~-]{2,200})["']""")
 _BETWEEN_PARTS = re.compile(r"""["'](?:, ?|\)? / )["']""")
 _IMPORT = re.compile(
-    r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|.*)|import[ \t]+(.+))", re.M
+    r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|.*)|import[ \t]+(.+))"
 )
-_IMPORTS_BY_NAME = re.compile(r"\b(import_module|__import__|iter_modules|walk_packages)\(")
+_IMPORTS_BY_NAME = ("import_module(", "__import__(", "iter_modules(", "walk_packages(")
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
 _WRITTEN = re.compile(
     r"^tee$|^-o$|(^|[\W_])(out|outdir|outfile|output|save|log|logdir|logging|dump|write|result"
@@ -39,6 +39,9 @@ _CHANGES_CODE = re.compile(
     r"\bgit (-C \S+ )?(checkout|switch|apply|pull|reset)\b|(^|[;&|] *)patch "
 )
 _WRITES = re.compile(r"""["'][wax]b?\+?["']|save|dump|write|to_\w+\(|output|cache|exists""", re.I)
+_REMARK = re.compile(r" #|help ?=")
+_READING_CALL = re.compile(r"((read|load)\w*\(|data_files ?= ?)\[?r?$")
+_INPUT = re.compile(r"data|corpus|input|train|val|test|read|load|open\(", re.I)
 _READ_FOLDER = re.compile(r"data|corpus|input|conf|model|adapter|base|shard|teacher", re.I)
 
 
@@ -53,6 +56,8 @@ class SourceSearch:
         copy_of: Callable[[str], str | None],
     ) -> None:
         self.found: dict[str, Role] = {}
+        self.inputs: set[str] = set()  # those that it reads and, by all signs, does not write
+        self.links: dict[str, str] = {}  # the name of each that it reaches through a link
         self._cwd, self._copy_of = os.path.realpath(cwd), copy_of
         self._output = os.path.realpath(output) if output else None
         self.root = git.root_of(cwd) or self._cwd
@@ -62,8 +67,9 @@ class SourceSearch:
         self._bases = dict.fromkeys((self._cwd, *own, self.root, f"{self.root}/src"))
         self._changes_code = False  # as `git checkout` does, so that what it runs is unknown
         self._written: set[str] = set()
+        self._maybe_written: set[str] = set()
         self._unread: list[str] = []
-        self._tried: set[tuple[str, str]] = set()
+        self._packages: dict[str, bool] = {}  # whether each module that was tried is a folder
 
     def add_command(self, command: Sequence[str]) -> None:
         """Add what a command or a shell script names, except what it seems to write."""
@@ -80,6 +86,7 @@ class SourceSearch:
                     self.add_options(item)
                 elif isinstance(item, str) and item and not _WRITTEN.search(str(key)):
                     self._add_name(item.partition(":")[0], [self._cwd], bool(_is_read(key, item)))
+        self.inputs.update(self.found)
 
     def finish(self) -> dict[str, Role]:
         """Follow every script and config to the files that it leads to, and return them all."""
@@ -92,6 +99,7 @@ class SourceSearch:
                 self._add_words(re.sub(r"(?m)(^|\s)#.*", "", text), [self._cwd, folder])
         if self._changes_code:
             return {}
+        self.inputs -= self._maybe_written
         return {path: role for path, role in self.found.items() if path not in self._written}
 
     def _add_words(self, text: str, folders: list[str]) -> None:
@@ -115,7 +123,8 @@ class SourceSearch:
                 self._written.add(os.path.realpath(os.path.join(folders[0], name)))
             elif name and name[0] != "-" and words[0] not in _NOT_READING:
                 is_read = is_a_label and _is_read(before, name)
-                if not self._add_name(name, folders, is_read) and _DOTTED.fullmatch(name):
+                is_input = is_a_label and bool(_INPUT.search(before))
+                if not self._add_name(name, folders, is_read, is_input) and _DOTTED.fullmatch(name):
                     self._add_module(name, self._bases)  # as Hydra's `_target_` does
 
     def _add_literals(self, text: str, folder: str) -> None:
@@ -124,42 +133,48 @@ class SourceSearch:
         text = "\n".join((*(_BETWEEN_PARTS.sub("/", line) for line in joins), text))
         for match in islice(_LITERAL.finditer(text), _MOST_NAMES * 5):
             start, end = text.rfind("\n", 0, match.start()) + 1, text.find("\n", match.end())
-            line, name = text[start : end if end > 0 else None][:300], match[1]
-            is_hydra = "config_path" in line
-            if _WRITES.search(line) or line.lstrip().startswith("#"):
+            name, before = match[1], text[max(start, match.start() - 300) : match.start()]
+            is_hydra = "config_path" in before
+            if not (is_hydra or "." in name or "/" in name) or before.lstrip().startswith("#"):
                 continue
-            if (is_hydra or "." in name or "/" in name) and not looks_like_results(name):
+            after = _REMARK.split(text[match.end() : end if end > 0 else None][:300])[0]
+            if _WRITES.search(f"{before} {name} {after}") and not _is_read_there(before, after):
+                self._maybe_written.add(os.path.realpath(os.path.join(self._cwd, name)))
+            elif not looks_like_results(name):
                 is_read = is_hydra or bool(_READ_FOLDER.search(name))
-                self._add_name(name, [self._cwd, folder], is_read)
+                self._add_name(name, [self._cwd, folder], is_read, bool(_INPUT.search(before)))
 
     def _add_imports(self, text: str, folder: str) -> None:
-        for module, names, plain in _IMPORT.findall(text):
+        for module, names, plain in _IMPORT.findall(f"\n{text}"):
             dots = len(module) - len(module.lstrip("."))
             bases = [os.path.normpath(folder + "/.." * (dots - 1))] if dots else None
             listed = re.findall(r"(?:^|,)[\s(]*([\w.*]+)", re.sub(r"#.*", "", names or plain))
             for name in listed:
                 self._add_module(f"{module}.{name}".strip("."), bases or [folder, *self._bases])
-        if _IMPORTS_BY_NAME.search(text):  # any module near it may be meant
+        if any(call in text for call in _IMPORTS_BY_NAME):  # any module near it may be meant
             for path in self._files_in(folder, _MOST_FILES):
                 if path.endswith(".py"):
                     self._add_file(path)
 
     def _add_module(self, dotted: str, bases: Iterable[str]) -> None:
         for base in list(bases):
-            if (base, dotted) in self._tried:
-                continue
-            self._tried.add((base, dotted))
             for part in dotted.split("."):
-                base = f"{base}/{part}"
-                self._add_file(f"{base}.py")
-                if not os.path.isdir(base):
+                if (base := f"{base}/{part}") not in self._packages:
+                    self._add_file(f"{base}.py")
+                    self._packages[base] = os.path.isdir(base)
+                    if self._packages[base]:
+                        self._add_file(f"{base}/__init__.py")
+                if not self._packages[base]:
                     break
-                self._add_file(f"{base}/__init__.py")
 
-    def _add_name(self, name: str, folders: Iterable[str], may_be_folder: bool) -> bool:
+    def _add_name(
+        self, name: str, folders: Iterable[str], may_be_folder: bool, is_input: bool = False
+    ) -> bool:
         for folder in folders:
             path = os.path.join(folder, os.path.expanduser(name))
             if self._add_file(path):
+                if is_input:
+                    self.inputs.add(os.path.realpath(path))
                 if name.endswith(".py"):  # Python puts a script's folder on its path
                     self._bases.setdefault(os.path.dirname(os.path.realpath(path)))
                 return True
@@ -176,7 +191,7 @@ class SourceSearch:
             os.path.isfile(path) or (path.endswith(".py") and self._copy_of(path))
         ):
             return False
-        path = os.path.realpath(path)
+        named, path = os.path.normpath(path), os.path.realpath(path)
         is_output = self._output != self._cwd and f"{path}/".startswith(f"{self._output}/")
         if path in self.found or is_output or len(self.found) >= _MOST_FILES:
             return True
@@ -190,6 +205,8 @@ class SourceSearch:
         is_config = path.endswith(CONFIGS) and os.path.getsize(path) < _MOST_TEXT // 8
         is_code = is_script or path.endswith(_OTHER_CODE)
         self.found[path] = "code" if is_code else "config" if is_config else "data"
+        if not is_code and named != path and os.path.realpath(named) == path:
+            self.links[path] = named
         if is_script or is_config:
             self._unread.append(path)
         return True
@@ -210,6 +227,13 @@ class SourceSearch:
 
 def _is_written(label: str, name: str) -> bool:
     return bool(_WRITTEN.search(label)) and not name.endswith((".py", *git.SHELL_SCRIPTS))
+
+
+def _is_read_there(before: str, after: str) -> bool:
+    """Say whether a path between these texts is being read, whatever else its line does."""
+    if before.endswith("open("):
+        return after.startswith(")") or bool(re.match(r""", ?["']r[bt]?["']""", after))
+    return bool(_READING_CALL.search(before))
 
 
 def _is_read(label: str, name: str) -> bool:

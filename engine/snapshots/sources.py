@@ -45,7 +45,7 @@ class RunSources(NamedTuple):
 
     root: str  # the project's folder, from which files are named
     code: str | None = None  # equal for runs of the same code
-    files: Mapping[str, Sequence[Any]] = {}  # the fields of a `Source`, by real path
+    files: Mapping[str, Sequence[Any]] = {}  # the fields of a `Source`, by path
     parents: Mapping[str, int] = {}  # the attempt of each job whose result it followed
 
     @classmethod

@@ -163,7 +163,7 @@ class Supervisor:
         )
         if changes:
             changes.tell()
-        set_old_checkpoints_aside(record, self._folder)
+        set_old_checkpoints_aside(self._deck, record, self._folder)
         timeline.register(self._deck, record)
         child = self._spawn(invocation)
         owners.begin()

@@ -33,6 +33,7 @@ class SourceRecorder:
         self._deck, self._record, self._invocation = deck, record, invocation
         self._folder = AttemptFolder.latest(deck, record)
         self._files: dict[str, Source] = {}
+        self._inputs: set[str] = set()
         self._looked_at = 0
         self._sources: RunSources | None = None
 
@@ -49,8 +50,10 @@ class SourceRecorder:
         left = _MOST_READ
         for path, role in sorted(search.finish().items(), key=lambda item: item[1]):
             with suppress(OSError):
-                self._files[path] = source = self._as_it_runs(path, role, min(left, LARGEST_READ))
+                source = self._as_it_runs(path, role, min(left, LARGEST_READ))
+                self._files[search.links.get(path, path)] = source  # a link may be pointed anew
                 left -= source.size if source.digest else 0
+        self._inputs = {search.links.get(path, path) for path in search.inputs}
         self._looked_at = time.time_ns()
         self._sources = RunSources(search.root, parents=self._parents())
         self._save()
@@ -63,7 +66,8 @@ class SourceRecorder:
             with suppress(OSError):
                 modified = os.stat(path).st_mtime_ns
                 is_new = started <= source.modified <= self._looked_at  # the job was quicker
-                if path in written or is_new or (modified != source.modified and _is_made(path)):
+                is_made = modified != source.modified and path not in self._inputs
+                if path in written or is_new or (is_made and _is_made(path)):
                     del self._files[path]
         before = JobFolder(self._deck, self._record.id).attempt(len(self._record.attempts) - 1)
         self._save(RunSources.load(before) if resumed else None)

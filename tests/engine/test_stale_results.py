@@ -1,10 +1,11 @@
+import os
 import sys
 from pathlib import Path
 
 import pytest
 
 from gpudeck import UserError
-from tests.support.decks import gpudeck, gpudeck_json, log_of
+from tests.support.decks import UNTIL_GO, gpudeck, gpudeck_json, log_of, logged, wait_until
 from tests.support.experiments import write
 from tests.support.projects import finish, printed
 
@@ -132,3 +133,71 @@ def test_a_script_that_resumes_by_itself_does_not_find_the_stale_weights(deck, a
     gpudeck(*again)
     assert printed(deck, deck.wait()[-1]) == ["mended"]
     assert [path.read_text() for path in Path().glob("runs/*/*/.previous/*/*")] == ["leaked\n"]
+
+
+RESUMES_BY_ITSELF = "cat $1/step_5.pt 2>/dev/null || echo $2 | tee $1/step_5.pt"
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_job_with_another_value_resumes_the_old_weights_only_if_it_asks_to(deck, interrupted):
+    def study(words, more=""):
+        return deck.submit(write(f"jobs: {{fit: {{run: 'sh fit.sh ${{output}} {words}'{more}}}}}"))
+
+    write(RESUMES_BY_ITSELF, "fit.sh")
+    deck.wait(study("slow"))
+    if interrupted:
+        deck.cancel(study("fast", ", hold: true"))
+    assert printed(deck, deck.wait(study("fast"))[0]) == ["fast"]
+    assert printed(deck, deck.wait(study("longer --resume"))[0]) == ["fast"]
+
+
+def test_a_stale_job_sets_aside_its_own_checkpoints_in_a_folder_that_it_was_given(deck):
+    write("another run's", "out/step_9.pt")
+    os.utime("out/step_9.pt", (1, 1))
+    write(RESUMES_BY_ITSELF, "fit.sh")
+    deck.wait(deck.run("sh fit.sh out leaked", output="out"))
+    write(RESUMES_BY_ITSELF.replace("$2", "mended"), "fit.sh")
+    assert printed(deck, deck.wait(deck.retry(1))[0]) == ["mended"]
+    assert [path.name for path in Path().glob("out/.previous/*/*")] == ["step_5.pt"]
+    assert Path("out/step_9.pt").exists()
+
+
+def test_a_stage_that_runs_again_keeps_what_the_stage_before_saved_in_their_folder(deck):
+    for word in ("old", "new"):
+        path = write(f"""
+            jobs:
+              first: {{run: echo w >out/step_1.pt, output: out}}
+              second: {{run: echo {word} >>out/step_2.pt, output: out, after: first}}
+        """)
+        deck.wait(deck.submit(path))
+    assert [path.read_text() for path in sorted(Path("out").glob("*.pt"))] == ["w\n", "new\n"]
+
+
+def test_a_stale_job_does_not_save_over_the_newer_result_in_its_output(deck):
+    for value in ("old", "new"):
+        write(f"echo $1 >out/model # {value}", "fit.sh")
+        deck.wait(deck.run(f"sh fit.sh {value}", output="out"))
+    assert "replaced by #2" in gpudeck("retry", "--stale", code=2).stderr
+    deck.wait()
+    assert Path("out/model").read_text() == "new\n"
+    assert "will overwrite the output of #2" in gpudeck("retry", "1").stderr
+
+
+def test_data_that_is_mended_while_the_job_runs_makes_it_stale(deck):
+    for name in ("rows.csv", "table.csv"):
+        write("leaked", name)
+    deck.run(f": --data rows.csv table.csv; echo ready; {UNTIL_GO}")
+    logged(deck, 1, "ready")
+    wait_until(lambda: list(Path(os.environ["GPUDECK_HOME"]).rglob("sources")))
+    for name in ("rows.csv", "table.csv", "go"):
+        write("mended!", name)
+    deck.wait()
+    assert deck.job(1).stale == "rows.csv changed"
+
+
+def test_a_link_that_leads_to_other_data_now_makes_a_result_stale(deck):
+    write("1", "v1/rows.csv"), write("22", "v2/rows.csv")
+    os.symlink("v1", "data")
+    deck.wait(deck.run("cat data/rows.csv"))
+    os.unlink("data"), os.symlink("v2", "data")
+    assert deck.job(1).stale == "data/rows.csv changed"

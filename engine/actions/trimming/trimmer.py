@@ -7,11 +7,12 @@ import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine.actions.trimming.keeping import reasons_to_keep
 from gpudeck.engine.actions.trimming.own_saves import OwnSaves
-from gpudeck.engine.actions.trimming.users import Users
+from gpudeck.engine.actions.trimming.users import NeededLater, Users
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.path_claims import output_of
@@ -97,7 +98,12 @@ class Trimmer:
             why = doubts[each] or kept.get(real) or links.get(real) or saves.foreign_part(each)
             if not why and (user := self._users().of(each.path, output)):
                 why = f"{user} may use it"
+            why = why or self._needed.reason(real, job)
             yield SavedCheckpoint(each.path, size_of(each.path)[0], each.modified, why)
+
+    @cached_property
+    def _needed(self) -> NeededLater:
+        return NeededLater(self._listing.found((), ENDED))
 
     def _users(self) -> Users:
         if self._seen is None or time.monotonic() > self._seen[0]:

@@ -1,7 +1,8 @@
-"""Finds out whether a job that runs or waits may need a checkpoint."""
+"""Finds out whether another job may need a checkpoint."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
+from glob import iglob
 from itertools import islice
 
 from gpudeck.common.errors import UserError
@@ -100,6 +102,42 @@ class Users:
             while (path := os.path.dirname(path)) != "/":
                 self._holders.setdefault(path, self._user)
         return files
+
+
+class NeededLater:
+    """Knows the very checkpoints that ended jobs need: an adapter's base, and a retry's input."""
+
+    def __init__(self, ended: Iterable[FoundJob]) -> None:
+        self._reasons: dict[str, dict[int, str]] = {}  # by path, and then by job
+        for job in ended:
+            spec = job.record.spec
+            if job.record.state in ("failed", "lost"):
+                for text in _strings([spec.command, spec.backend, spec.options.variables()]):
+                    self._add(job, _words(text), f"a retry of {job.name} needs it")
+            if (output := output_of(job.record)) and (base := _base_of_adapter(output)):
+                self._add(job, [base], f"the adapter of {job.name} is built on it")
+
+    def reason(self, real_path: str, owner: FoundJob) -> str | None:
+        """Say why another job than its owner needs a checkpoint, if one does."""
+        reasons = self._reasons.get(real_path, {})
+        return next((why for job, why in reasons.items() if job != owner.record.id), None)
+
+    def _add(self, job: FoundJob, words: Iterable[str], why: str) -> None:
+        for word in words:
+            path = os.path.join(job.record.spec.options.cwd or "/", os.path.expanduser(word))
+            path = os.path.realpath(path) if os.path.exists(path) else "/"
+            while path != "/":
+                self._reasons.setdefault(path, {})[job.record.id] = why
+                path = os.path.dirname(path)
+
+
+def _base_of_adapter(output: str) -> str | None:
+    """Return the model that an adapter in this folder, or in one just below it, is applied to."""
+    for pattern in ("adapter_config.json", "*/adapter_config.json"):
+        for name in iglob(pattern, root_dir=output):
+            with suppress(ValueError, KeyError, TypeError):
+                return str(json.loads(_ends_of(f"{output}/{name}"))["base_model_name_or_path"])
+    return None
 
 
 def _words(text: str) -> set[str]:

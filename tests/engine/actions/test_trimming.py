@@ -115,6 +115,19 @@ def test_what_an_unfinished_job_may_use_stays(deck, monkeypatch):
     assert going(deck) == one
 
 
+def test_an_adapters_base_and_what_a_failed_job_needs_for_its_retry_stay(deck):
+    trained(deck)
+    Path("lora").mkdir()
+    Path("lora/adapter_config.json").write_text(
+        '{"base_model_name_or_path": "runs/a/checkpoint-100"}'
+    )
+    deck.run("true", output="lora")
+    deck.run("false --model=runs/a/checkpoint-300/model.bin runs/a")
+    deck.run("true runs/a/checkpoint-400")
+    deck.wait()
+    assert going(deck) == [400, 500]
+
+
 def test_a_plan_is_judged_again_before_anything_goes(deck):
     trained(deck)
     plan = deck.plan_trim(1)

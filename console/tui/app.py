@@ -76,7 +76,7 @@ class ConsoleApp(BaseApp, inherit_bindings=False):
         self.call_after_refresh(self.absence.user_is_here, self._open_on_digest)
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.MouseDown) and event.screen_offset not in self.size.region:
+        if isinstance(event, events.MouseDown) and not self.size.contains(*event.screen_offset):
             return  # Textual would drop the focus, and the next key would go to another panel
         if isinstance(event, events.Key) and not event.is_forwarded:
             self._has_typed = True

@@ -87,7 +87,8 @@ class Dimension(NamedTuple):
         if self.beta:
             table = _beta_quantiles(*self.beta)
             above = min(max(bisect_left(table, number), 1), len(table) - 1)
-            return (above - (number - table[above - 1] < table[above] - number)) / (len(table) - 1)
+            nearest: int = above - (number - table[above - 1] < table[above] - number)
+            return nearest / (len(table) - 1)
         margin = (self.multiple or 0) / 2
         if not self.low - margin <= number <= self.high + margin:
             return None

@@ -22,7 +22,11 @@ V = TypeVar("V", bound="Values")
 Parser = Callable[[Any], Any]
 Formatter = Callable[[Any], str]
 # What may be typed: the words themselves, or a kind of thing that the console looks up.
-Completer = tuple[str, ...] | Literal["path", "folder", "job", "group", "tag", "venv", "target"]
+Completer = (
+    tuple[str, ...]
+    | Literal["path", "folder", "command", "model", "dataset", "column"]
+    | Literal["job", "group", "tag", "venv", "target"]
+)
 
 
 class Option(NamedTuple):

@@ -40,16 +40,21 @@ class DataOptions:
         text,
         "The column of plain text, or of transcripts",
         aliases=("dataset_text_field", "text_column_name"),
+        completer="column",
     )
-    prompt_column: str | None = option(text, "The column of prompts")
-    completion_column: str | None = option(text, "The column of completions")
-    messages_column: str | None = option(text, "The column of chat messages")
-    chosen_column: str | None = option(text, "The column of preferred answers")
-    rejected_column: str | None = option(text, "The column of rejected answers")
-    label_column: str | None = option(text, "The column that marks answers as good or bad")
-    audio_column: str | None = option(text, "The column of audio", aliases=("audio_column_name",))
+    prompt_column: str | None = option(text, "The column of prompts", completer="column")
+    completion_column: str | None = option(text, "The column of completions", completer="column")
+    messages_column: str | None = option(text, "The column of chat messages", completer="column")
+    chosen_column: str | None = option(text, "The column of preferred answers", completer="column")
+    rejected_column: str | None = option(text, "The column of rejected answers", completer="column")
+    label_column: str | None = option(
+        text, "The column that marks answers as good or bad", completer="column"
+    )
+    audio_column: str | None = option(
+        text, "The column of audio", aliases=("audio_column_name",), completer="column"
+    )
     ignore_columns: tuple[str, ...] = option(
-        text, "Columns to treat as absent", metavar="NAMES", repeat=True
+        text, "Columns to treat as absent", metavar="NAMES", repeat=True, completer="column"
     )
     skip_bad_rows: bool = option(flag, "Leave out rows that cannot be used, and count them", False)
 

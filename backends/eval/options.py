@@ -25,6 +25,7 @@ class Options(ModelOptions, BackendOptions):
         metavar="DATA",
         aliases=("dataset_name",),
         repeat=True,
+        completer="dataset",
     )
     split: str | None = option(
         text, "The split to score (default: test, else validation)", aliases=("dataset_split",)
@@ -34,7 +35,9 @@ class Options(ModelOptions, BackendOptions):
         text, "lm-evaluation-harness tasks, like hellaswag,arc_easy", metavar="NAMES", repeat=True
     )
     num_fewshot: int | None = option(at_least(0), "Solved examples before each question of --tasks")
-    include_path: str | None = option(text, "A folder of your own task files", metavar="DIR")
+    include_path: str | None = option(
+        text, "A folder of your own task files", metavar="DIR", completer="folder"
+    )
     limit: int | None = option(
         at_least(1), "Score only the first N of each", metavar="N", aliases=("max_samples",)
     )

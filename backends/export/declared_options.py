@@ -43,11 +43,13 @@ class ExportOptions(DataOptions, HubOptions):
         metavar="MODEL",
         aliases=("ckpt_dir",),
         positional=True,
+        completer="model",
     )
     base: str | None = option(
         text,
         "An adapter's base, in place of the one that it names; or the base to extract against",
         metavar="MODEL",
+        completer="model",
     )
     extract_lora: bool = option(
         flag, "Write the LoRA adapter that comes closest to the difference from --base", False
@@ -65,6 +67,7 @@ class ExportOptions(DataOptions, HubOptions):
         "float32, float16 or bfloat16 (default: as stored)",
         metavar="T",
         aliases=("torch_dtype",),
+        completer=tuple(formats.GGUF_FLOATS),
     )
     max_shard_size: int = option(
         at_least(1000, partial(parse_size, decimal=True)),
@@ -72,9 +75,14 @@ class ExportOptions(DataOptions, HubOptions):
         5 * 10**9,
         metavar="SIZE",
     )
-    quant: str | None = option(_quant, f"The GGUF type: {', '.join(_QUANTS)}", metavar="Q")
+    quant: str | None = option(
+        _quant, f"The GGUF type: {', '.join(_QUANTS)}", metavar="Q", completer=_QUANTS
+    )
     converter: str | None = option(
-        text, "llama.cpp's convert_hf_to_gguf.py, in place of the installed one", metavar="PATH"
+        text,
+        "llama.cpp's convert_hf_to_gguf.py, in place of the installed one",
+        metavar="PATH",
+        completer="path",
     )
     text_only: bool = option(flag, "Leave the image or audio encoder out of a GGUF export", False)
     quant_method: str | None = option(
@@ -83,7 +91,9 @@ class ExportOptions(DataOptions, HubOptions):
         metavar="|".join(formats.QUANT_BITS),
     )
     quant_bits: int | None = option(integer, "4 (the default) or 8; fp8 is always 8", metavar="N")
-    dataset: str | None = option(text, "Calibration data, for gptq and awq", metavar="DATA")
+    dataset: str | None = option(
+        text, "Calibration data, for gptq and awq", metavar="DATA", completer="dataset"
+    )
     calibration_samples: int = option(
         at_least(1),
         "How many examples to calibrate on",

@@ -26,13 +26,21 @@ class ModelOptions(DataOptions):
         metavar="MODEL",
         aliases=("model_name", "model_name_or_path"),
         positional=True,
+        completer="model",
     )
     dtype: str | None = option(
         _dtype,
         "Load the weights as float32, bfloat16, float16, or auto (as stored)",
         aliases=("torch_dtype",),
+        metavar="T",
+        completer=(*_DTYPES.values(), "auto"),
     )
-    attn_implementation: str | None = option(text, "Such as sdpa or flash_attention_2")
+    attn_implementation: str | None = option(
+        text,
+        "Such as sdpa or flash_attention_2",
+        metavar="NAME",
+        completer=("sdpa", "eager", "flash_attention_2"),
+    )
     trust_remote_code: bool = option(flag, "Run code that comes with the model", False)
     language: str | None = option(text, "For speech: the language spoken, like en or hindi")
     normalizer: str | None = option(

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpudeck.backends.data.source import DataOptions, DataSource
+from gpudeck.backends.merge.methods import METHODS
 from gpudeck.backends.outputs.upload import HubOptions
 from gpudeck.common.options import at_least, choice, flag, number, option, rest, text
 from gpudeck.common.units import parse_size
+
+_DTYPES = ("bfloat16", "float16", "float32")
 
 
 def _device(value: object) -> str:
@@ -34,26 +37,42 @@ def _shard_size(value: object) -> int:
 class GeneralOptions:
     """The options that apply to any merge."""
 
-    config: str | None = option(text, "A mergekit config", metavar="CONFIG", positional=True)
+    config: str | None = option(
+        text, "A mergekit config", metavar="CONFIG", positional=True, completer="path"
+    )
     method: str | None = option(
         text,
         "linear (the default), slerp, task_arithmetic, ties, dare_ties, or another of mergekit's",
         aliases=("merge_method",),
+        metavar="METHOD",
+        completer=tuple(METHODS),
     )
-    base: str | None = option(text, "The base model", aliases=("base_model",))
-    model: tuple[str, ...] = option(text, "A model to merge", metavar="[NAME=]MODEL", repeat=True)
+    base: str | None = option(text, "The base model", aliases=("base_model",), completer="model")
+    model: tuple[str, ...] = option(
+        text, "A model to merge", metavar="[NAME=]MODEL", repeat=True, completer="model"
+    )
     weight: tuple[float, ...] = option(
         number, "One weight for all models, or one for each (default: 1)", repeat=True
     )
     density: tuple[float, ...] = option(
         number, "The share of each task vector to keep, for all models or for each", repeat=True
     )
-    dtype: str | None = option(text, "Round the inputs to this dtype, and by default the result")
-    out_dtype: str | None = option(text, "The result's dtype (default: that of the inputs)")
+    dtype: str | None = option(
+        text,
+        "Round the inputs to this dtype, and by default the result",
+        metavar="T",
+        completer=_DTYPES,
+    )
+    out_dtype: str | None = option(
+        text, "The result's dtype (default: that of the inputs)", metavar="T", completer=_DTYPES
+    )
     model_name: str | None = option(text, "The card's title (default: the output's name)")
     max_shard_size: int = option(_shard_size, "The largest weights file", 5 * 10**9, metavar="SIZE")
     device: str | None = option(
-        _device, "Where the arithmetic runs (default: cpu; learning takes a GPU if there is one)"
+        _device,
+        "Where the arithmetic runs (default: cpu; learning takes a GPU if there is one)",
+        metavar="DEVICE",
+        completer=("cpu", "cuda"),
     )
     threads: int | None = option(at_least(1), "CPU threads (default: one per core, up to 8)")
     seed: int = option(at_least(0), "For random methods and learning", 0, aliases=("random_seed",))
@@ -67,14 +86,20 @@ class GeneralOptions:
 class AdaMergeOptions:
     """The options for applying or learning AdaMerge coefficients."""
 
-    lambdas_path: str | None = option(text, "AdaMerge coefficients to apply", metavar="FILE")
-    model_config: str | None = option(text, "Names AdaMerge's base and models", metavar="FILE")
+    lambdas_path: str | None = option(
+        text, "AdaMerge coefficients to apply", metavar="FILE", completer="path"
+    )
+    model_config: str | None = option(
+        text, "Names AdaMerge's base and models", metavar="FILE", completer="path"
+    )
     learn: str | None = option(
         choice("task", "layer", "parameter"),
         "Learn AdaMerge coefficients: one per model, per layer or per tensor",
         metavar="task|layer|parameter",
     )
-    dataset: tuple[str, ...] = option(text, "Data to learn on, usually one per model", repeat=True)
+    dataset: tuple[str, ...] = option(
+        text, "Data to learn on, usually one per model", repeat=True, completer="dataset"
+    )
     objective: str = option(
         choice("cross_entropy", "entropy"),
         "What learning minimises; entropy needs no labels",

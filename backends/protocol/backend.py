@@ -69,7 +69,9 @@ class BackendOptions:
     Its methods are all that the engine asks of a backend.
     """
 
-    output: str | None = option(text, "Where the result goes", aliases=("output_dir",))
+    output: str | None = option(
+        text, "Where the result goes", aliases=("output_dir",), completer="folder"
+    )
     overwrite: bool = option(flag, "Replace an output that holds something else", False)
 
     @classmethod

@@ -29,13 +29,16 @@ def _entry_text(entry: object) -> str:
 class DeclaredOptions(ModelOptions, HubOptions):
     """The fields of a train job's options."""
 
-    config: str | None = option(text, "A YAML recipe of TRL's; other options win", metavar="FILE")
+    config: str | None = option(
+        text, "A YAML recipe of TRL's; other options win", metavar="FILE", completer="path"
+    )
     dataset: str = option(
         text,
         "A data file or folder, or a Hub id",
         "",
         metavar="DATA",
         aliases=("dataset_name", "train_file"),
+        completer="dataset",
     )
     task: str = option(
         choice("sft", "dpo", "kto", "reward", "grpo", "asr", "tldr"),
@@ -48,7 +51,11 @@ class DeclaredOptions(ModelOptions, HubOptions):
     )
     model_revision: str | None = option(text, "The revision of a Hub model; the same as name@REV")
     eval_dataset: str | None = option(
-        text, "Held-out data to evaluate on", metavar="DATA", aliases=("validation_file",)
+        text,
+        "Held-out data to evaluate on",
+        metavar="DATA",
+        aliases=("validation_file",),
+        completer="dataset",
     )
     dataset_train_split: str = option(
         text,
@@ -67,6 +74,7 @@ class DeclaredOptions(ModelOptions, HubOptions):
         metavar="DATA",
         repeat=True,
         format=_entry_text,
+        completer="dataset",
     )
     eval_datasets: tuple[Any, ...] = option(
         mixture_entry,
@@ -74,6 +82,7 @@ class DeclaredOptions(ModelOptions, HubOptions):
         metavar="DATA",
         repeat=True,
         format=_entry_text,
+        completer="dataset",
     )
     mixture_seed: int | None = option(
         integer, "Draws a mixture's rows and those held out (default: data_seed, else 42)"
@@ -81,11 +90,14 @@ class DeclaredOptions(ModelOptions, HubOptions):
     max_train_samples: int | None = option(at_least(1), "Train on only the first N examples")
     max_eval_samples: int | None = option(at_least(1), "Evaluate on only the first N examples")
     chat_template_path: str | None = option(
-        text, "A Jinja file, or a model, whose chat template to use", metavar="FILE"
+        text,
+        "A Jinja file, or a model, whose chat template to use",
+        metavar="FILE",
+        completer="path",
     )
     chat_template: str | None = option(text, "The Jinja of a chat template to use")
     sample_prompts: str | None = option(
-        text, "Prompts for the model to answer at each evaluation", metavar="FILE"
+        text, "Prompts for the model to answer at each evaluation", metavar="FILE", completer="path"
     )
     sample_tokens: int = option(at_least(1), "The most tokens in each of those answers", 128)
     reward: tuple[str, ...] = option(
@@ -94,9 +106,13 @@ class DeclaredOptions(ModelOptions, HubOptions):
         metavar="FILE.py:FUNCTION",
         repeat=True,
         aliases=("reward_funcs",),
+        completer="path",
     )
     reward_model: str | None = option(
-        text, "For GRPO: a model that scores answers", aliases=("reward_model_name_or_path",)
+        text,
+        "For GRPO: a model that scores answers",
+        aliases=("reward_model_name_or_path",),
+        completer="model",
     )
     lora: bool | None = option(flag, "Train a LoRA adapter, not all weights", aliases=("use_peft",))
     qlora: bool = option(flag, "LoRA over a 4-bit model", False, aliases=("load_in_4bit",))

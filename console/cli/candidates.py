@@ -22,7 +22,7 @@ def candidates(completer: Completer, typed: str, open_deck: Callable[[], Deck]) 
             return open_deck().venvs()
         case "target":
             return open_deck().targets()
-        case "path" | "folder":  # with nothing offered, a shell completes file names itself
+        case str():  # with nothing offered, a shell completes file names itself
             return []
         case _:
             return list(completer)

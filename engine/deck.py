@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from gpudeck.engine.reports.seeds import SeedReport
     from gpudeck.engine.settings.config_file import Settings
     from gpudeck.engine.submission.intake import Intake
+    from gpudeck.engine.suggestions.suggester import Suggester
 
 Command = str | Sequence[str]
 StrPath = str | os.PathLike[str]
@@ -531,6 +532,12 @@ class Deck:
         from gpudeck.engine.lookup.places import environments
 
         return environments(self.settings)
+
+    def suggester(self) -> Suggester:
+        """Return what finds the paths, models, columns and so on that a form offers."""
+        from gpudeck.engine.suggestions.suggester import Suggester
+
+        return Suggester(self._context)
 
     def training_venv(self, name: str | None = None, *, purpose: str = "train") -> str | None:
         """Return the environment that would train, or None for our own. Raise if it cannot."""

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import ClassVar
+
 from rich.cells import cell_len
 from rich.highlighter import Highlighter
 from rich.text import Text
+from textual import events
+from textual.binding import Binding
 from textual.widgets import Input
 
 from gpudeck.widgets.drawing.text import with_control_symbols
+from gpudeck.widgets.keys import Keys
 
 
 class Field(Input):
     """Takes one line of text, and shows `example` while it is empty."""
+
+    # With these and `take`, each key has had its effect before the app reads the next. Otherwise
+    # letters that arrive together over a slow link overtake the Backspace between them.
+    BINDINGS: ClassVar[Keys] = [
+        replace(binding, priority=True) for binding in Binding.make_bindings(Input.BINDINGS)
+    ]
 
     def __init__(
         self, text: str, example: str, *, name: str | None = None, select_on_focus: bool = True
@@ -24,6 +36,16 @@ class Field(Input):
             compact=True,
             select_on_focus=select_on_focus,
         )
+
+    def take(self, event: events.Event) -> bool:
+        """Insert what an event types or pastes, and say whether it was such an event."""
+        if isinstance(event, events.Key) and event.is_printable:
+            self.replace(event.character or "", *self.selection)
+        elif isinstance(event, events.Paste) and event.text:
+            self.replace(event.text.splitlines()[0], *self.selection)
+        else:
+            return False
+        return True
 
     # Textual measures the value, in which a control character has no width, and not what it draws.
     def _position_to_cell(self, position: int) -> int:

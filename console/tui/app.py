@@ -19,6 +19,7 @@ from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
 from gpudeck.engine.model.digest import counts_text
 from gpudeck.widgets.drawing.ascii import AsciiOnly
+from gpudeck.widgets.field import Field
 from gpudeck.widgets.keys import Keys
 
 if TYPE_CHECKING:
@@ -81,7 +82,9 @@ class ConsoleApp(BaseApp, inherit_bindings=False):
         if isinstance(event, events.Key) and not event.is_forwarded:
             self._has_typed = True
             self.absence.user_is_here(self._mention_digest)
-        await super().on_event(event)
+        field = self.focused if isinstance(event, events.Key | events.Paste) else None
+        if not (isinstance(field, Field) and not event.is_forwarded and field.take(event)):
+            await super().on_event(event)
 
     def _open_on_digest(self, ended: Mapping[str, int]) -> None:
         """Show what happened while the user was away, unless they have begun something else."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from textual.app import ComposeResult
 
+from gpudeck.console.tui.completing_field import CompletingField
 from gpudeck.console.tui.logs.pane import LogPane
 from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
@@ -32,6 +33,7 @@ TOPICS = {
     "Metrics": declared_by(MetricsPanel, DifferencesPanel, MetricsScreen),
     "Answers": declared_by(AnswersPanel),
     "Deleting checkpoints": declared_by(TrimScreen),
+    "Fields of a form": declared_by(CompletingField),
     "Everywhere": declared_by(Panel, DeckScreen),
 }
 

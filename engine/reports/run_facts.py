@@ -14,6 +14,10 @@ from gpudeck.engine.model.seeds import seed_parameter
 from gpudeck.engine.targets.job_source import FoundJob
 
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|-u")
+# How Hydra starts a run, and where it writes. Our launcher gives each point some of its own.
+_HYDRA_SETUP = re.compile(
+    r"hydra[./](launcher|sweeper|callbacks|mode|run|sweep|output_subdir|verbose|\w+_logging)\b"
+)
 # Where a shell string keeps its log.
 _LOGGING = re.compile(r"\s(?:[12&]?>>?\s*&?|\|&?\s*tee\s+(?:-a\s+)?)[^\s;&|'\"]+")
 
@@ -72,6 +76,8 @@ def _plain_words(job: Job) -> Iterator[str]:
     for previous, word in zip(("", *words), words, strict=False):
         key = word.partition("=")[0].lstrip("-+")
         is_named = word.startswith("-") or "=" in word
+        if is_named and _HYDRA_SETUP.match(key):
+            continue
         if is_named and (key in job.params or key.replace("-", "_") in job.params):
             continue
         flag = previous.lstrip("-") if previous.startswith("-") and "=" not in previous else None

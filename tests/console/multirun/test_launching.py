@@ -119,6 +119,13 @@ def test_points_see_what_they_would_under_hydras_own_launcher(deck, train):
     ]
 
 
+def test_points_that_differ_in_their_seed_are_averaged(deck, train):
+    train(*GPUDECK, "+seed=0,1")
+    train(*GPUDECK, "+seed=2", "hydra.launcher.priority=1")
+    deck.wait()
+    assert [(row.n, row.params) for row in deck.report(over="seed")] == [(3, {})]
+
+
 def test_launcher_settings_are_job_options_and_may_follow_the_point(deck, gpus, train):
     gpus("2x24GiB")
     options = "gpus=${devices}", "time=2h", "hold=true", "group=g", "env={GREETING:hi}"

@@ -42,3 +42,17 @@ def split(line: str, *, key: str) -> list[str]:
         return shlex.split(line)
     except ValueError as error:
         raise UserError(f"{error} in: {line}", key=key) from None
+
+
+def split_values(text: str) -> list[str]:
+    """Split at commas, except within brackets or quotes, as Hydra does: `[64,64],[128,128]`."""
+    values, depth = [""], 0
+    for piece in re.findall(r"""(?<![^,\[({:= ])(?:"[^"]*"|'[^']*')|.""", text, re.DOTALL):
+        depth += (piece in ("[", "(", "{")) - (piece in ("]", ")", "}"))
+        if piece == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += piece
+    if depth:
+        raise ValueError(f"the brackets in '{text}' do not match")
+    return values

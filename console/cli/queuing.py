@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from gpudeck.common.errors import UserError
+from gpudeck.common.words import split_values
 from gpudeck.console.cli.arguments import JSON, Arguments, Flag, flags_of
 from gpudeck.console.cli.output import print_json
 from gpudeck.console.cli.search_flags import SEARCH_FLAGS, with_search
@@ -40,26 +40,15 @@ def _grid(deck: Deck, drafts: list[Draft], arguments: Arguments) -> list[Draft]:
     axes = {}
     for axis in arguments.flags["sweep"]:
         key, _, values = axis.partition("=")
-        listed = _split_values(values)
+        try:
+            listed = split_values(values)
+        except ValueError as error:
+            raise UserError(f"--sweep: {error}.") from None
         is_flag = any(listed) and all(value.strip()[:1] in "-" for value in listed)
         if not (key and (all(listed) or is_flag)) or key in axes:
             raise UserError(f"--sweep: write '{axis}' like lr=1e-5,3e-5, with each key once.")
         axes[key] = [value.strip() for value in listed]
     return deck.sweep(drafts, axes)
-
-
-def _split_values(text: str) -> list[str]:
-    """Split at commas, except within brackets or quotes, as Hydra does: `[64,64],[128,128]`."""
-    values, depth = [""], 0
-    for piece in re.findall(r"""(?<![^,\[({:= ])(?:"[^"]*"|'[^']*')|.""", text, re.DOTALL):
-        depth += (piece in ("[", "(", "{")) - (piece in ("]", ")", "}"))
-        if piece == "," and not depth:
-            values.append("")
-        else:
-            values[-1] += piece
-    if depth:
-        raise UserError(f"--sweep: the brackets in '{text}' do not match.")
-    return values
 
 
 def print_queued(deck: Deck, ids: Sequence[int | str], arguments: Arguments, *, many: bool) -> int:

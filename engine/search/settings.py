@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import at_least, choice, number, option, text
+from gpudeck.common.units import plural
 from gpudeck.engine.model.trial import Trial
 from gpudeck.engine.search.space import Dimension
 
@@ -47,7 +48,8 @@ class Search(NamedTuple):
             if each.whole and (each.low, each.high) == (0, 1)
         ]
         if self.trials < (self.options.trials or 0):
-            found.append(f"The search has only {self.trials} settings, and tries each once.")
+            settings = plural(self.trials, "setting")
+            found.append(f"The search has only {settings}, and tries none twice.")
         return found
 
     def trial(self, search: str, number: int, select: str | None) -> Trial:

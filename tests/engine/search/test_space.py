@@ -66,6 +66,16 @@ def test_a_flag_gives_a_range_or_choices():
     )
     assert read_dimension("x", from_flag("0:500:100")).size == 6
     assert read_dimension("x", from_flag("cuda:0,cuda:1")) == dimension("['cuda:0', 'cuda:1']")
+    assert read_dimension("x", from_flag("1:8:LOG")).log
+    assert from_flag("[64,64], [128]") == ["[64,64]", "[128]"]
+
+
+@pytest.mark.parametrize(
+    "text", ["1e-5..1e-2", "1e-5-1e-2", "[1,2]", "interval(0,1)", "1e-5,1e-2:log", "a:b", "1:2:3:4"]
+)
+def test_a_range_in_another_spelling_is_not_taken_for_choices(text):
+    with pytest.raises(ValueError, match="is neither a range nor a list"):
+        from_flag(text)
 
 
 @pytest.mark.parametrize("state", ["failed", "pruned"])

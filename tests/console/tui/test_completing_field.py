@@ -69,8 +69,8 @@ async def test_a_list_takes_the_forms_keys_only_once_it_is_entered(form):
         await shown(form.app, "train.py", "tune.py")
         await press(form, "down", "up", "escape", "enter")
         await until(lambda: form.keys == ["down", "up", "escape", "queue t"])
-        await press(form, "right", "down")
-        assert form.field.value == "tune.py"
+        await press(form, "backspace", "t", "right", "down")
+        await until(lambda: form.field.value == "tune.py")
         await press(form, "escape")
         assert form.field.value == "t"
         await press(form, "ctrl+n")

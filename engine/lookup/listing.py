@@ -42,7 +42,7 @@ class Listing:
     """The part of `Deck` that reads jobs. `Deck` says what each method returns."""
 
     def __init__(self, context: DeckContext) -> None:
-        self._folder, self._store = context.folder, context.store
+        self._folder, self._store, self._warn = context.folder, context.store, context.warn
         self.find = JobFinder(context.store, context.warn)
 
     def job(self, job: Ref) -> Job:
@@ -150,7 +150,7 @@ class Listing:
 
         timeout = api_values.optional("timeout", api_values.seconds, timeout)
         where, elsewhere = self.find.select(() if jobs is None else (jobs,))
-        return wait_for(self._store, where, elsewhere, timeout)
+        return wait_for(self._store, where, elsewhere, timeout, self._warn)
 
     def metrics(self, job: Ref) -> list[dict[str, float]]:
         found = self.find.one(job)

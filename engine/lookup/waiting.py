@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from gpudeck.engine.lookup.job_view import remote_rows
 from gpudeck.engine.lookup.sources import Patience, read_again
@@ -17,11 +18,16 @@ _UNSETTLED = STARTED | (WAITING - {"blocked"})
 
 
 def wait_for(
-    store: Store, where: str, elsewhere: list[FoundJob], timeout: float | None
+    store: Store,
+    where: str,
+    elsewhere: list[FoundJob],
+    timeout: float | None,
+    warn: Callable[[str], None],
 ) -> list[JobRow]:
     """Return the rows of these jobs once each has ended or is blocked, or raise TimeoutError."""
     unsettled = f"({where}) AND {in_states(_UNSETTLED)}"
     started, checked, patience = time.monotonic(), None, Patience()
+    held = _held(store, where)
     while True:
         here = store.read(lambda reader: reader.any(unsettled))
         elsewhere = read_again(store.deck, elsewhere, patience.max_age)
@@ -31,7 +37,15 @@ def wait_for(
         waited = time.monotonic() - started
         if here and (checked is None or waited > checked + 2):
             ensure_daemon(store.deck, unless_stopped=checked is not None)
-            checked = waited
+            checked, before, held = waited, held, _held(store, where)
+            for reason in held.keys() - before.keys():
+                warn(f"#{held[reason]}: {reason}. This waits until it is released or cancelled.")
         if timeout is not None and waited >= timeout:
             raise TimeoutError(f"The jobs have not ended after {timeout:g} s.")
         time.sleep(min(0.25, 0.01 + waited / 50) + len(elsewhere) / 2000)
+
+
+def _held(store: Store, where: str) -> dict[str, int]:
+    """Return the first of these jobs that is held for each reason, as a failing sweep's are."""
+    rows = store.read(lambda reader: reader.select("id, reason", f"({where}) AND state = 'held'"))
+    return {reason.rstrip("."): job for job, reason in reversed(rows) if reason}

@@ -29,6 +29,12 @@ class Score(NamedTuple):
         return -self.value if self.mode == "max" else self.value
 
 
+def select_of(scorer: Record) -> str | None:
+    """Return the metric that a job is to score its trial by. An edit may have changed its own."""
+    trial = scorer.spec.experiment.trial
+    return scorer.spec.options.select or (trial.select if trial and trial.follower else None)
+
+
 def score_of(deck: DeckFolder, record: Record, select: str | None) -> Score | None:
     """Return a job's best by this choice, by default its own, or else its least training loss."""
     summary, wanted = summary_of(deck, record), parse_select(select or "")
@@ -64,16 +70,18 @@ def judged_costs(
         for job, run in runs.items()
         if (trial := run.spec.experiment.trial) and trial.judge not in (None, run.spec.sweep)
     }
-    costs = {}
+    judges = {}
     for stored in filter(None, (JobFolder(deck, job).read() for job in awaited if trials)):
-        trial, judge = stored.spec.experiment.trial, replay(deck, stored)
-        if not (
-            trial and trial.judge == judge.spec.sweep and (trial.search, trial.number) in trials
-        ):
-            continue
-        is_sound = outcome_of(judge.state, judge.reason) == "done"
-        if is_sound and (score := score_of(deck, judge, trial.select)):
-            costs[trials[trial.search, trial.number]] = score.cost
+        trial = stored.spec.experiment.trial
+        if trial and trial.judge == stored.spec.sweep and (trial.search, trial.number) in trials:
+            judges[trials[trial.search, trial.number]] = replay(deck, stored)
+    select = select_of(judges[max(judges)]) if judges else None  # one metric for all
+    costs = {
+        job: score.cost
+        for job, judge in judges.items()
+        if outcome_of(judge.state, judge.reason) == "done"
+        if (score := score_of(deck, judge, select))
+    }
     if trials and not costs:
         raise UserError("No trial has a score, so none is the best. Check the search's `select`.")
     return costs

@@ -25,7 +25,7 @@ class Trial(NamedTuple):
     method: str = "tpe"
     seed: int = 0
     parallel: int | None = None
-    select: str | None = None  # the metric that the search goes by
+    select: str | None = None  # the metric, for a scoring job that has none of its own
     target: float | None = None  # a score that is good enough to end the search
     judge: str | None = None  # the sweep whose jobs report the scores, if the trials do not
     follower: bool = False  # it is not the trial itself, and takes that one's values
@@ -36,3 +36,8 @@ class Trial(NamedTuple):
     def is_blind(self) -> bool:
         """Whether its values are drawn at random, as the first ones are, whatever is known."""
         return self.method == "random" or self.number <= BLIND_TRIALS
+
+    @property
+    def needs_scores(self) -> bool:
+        """Whether it goes by a metric. A random search that names none only draws values."""
+        return self.method != "random" or bool(self.select or self.judge) or self.target is not None

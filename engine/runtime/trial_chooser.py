@@ -17,7 +17,7 @@ from gpudeck.common.errors import UserError
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
-from gpudeck.engine.jobs.trial_scores import Score, score_of
+from gpudeck.engine.jobs.trial_scores import Score, score_of, select_of
 from gpudeck.engine.model.state import ENDED, outcome_of
 from gpudeck.engine.model.trial import UNDRAWN, Trial, Value
 from gpudeck.engine.search.filling import Filler
@@ -107,6 +107,8 @@ class Chooser:
         from gpudeck.engine.search.sampling import Observation, proposals
 
         search, changes = due[0].trial, []
+        if scorer := due[0].scorer(search.judge):
+            search = search._replace(select=select_of(scorer))
         known = list(filter(None, (self._observed(each, search) for each in trials)))
         taken = {_setting(each.trial.values) for each in trials if each.trial.values}
         for each in due:

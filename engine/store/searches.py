@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.record import Record
-from gpudeck.engine.jobs.trial_scores import score_of, summary_of
+from gpudeck.engine.jobs.trial_scores import score_of, select_of, summary_of
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import WAITING, outcome_of
 from gpudeck.engine.model.trial import NOT_RUN, Trial
@@ -32,10 +32,21 @@ def after_trial(store: Transaction, record: Record, trial: Trial) -> None:
     elif outcome_of(record.state, record.reason) == "done" and (
         record.spec.sweep == trial.judge if trial.judge else not trial.follower
     ):
-        if (score := score_of(store.deck, record, trial.select)) is None:
+        _take_score(store, record, trial)
+
+
+def _take_score(store: Transaction, record: Record, trial: Trial) -> None:
+    """Go by the metric of the jobs to come, which may have been changed while this one ran."""
+    where = f"sweep = ? AND {in_states(WAITING)} AND {_OF_SEARCH}"
+    waiting = store.ids(where, record.spec.sweep, trial.search)
+    if not (last := waiting and store.record(waiting[-1])):
+        return
+    trial = trial._replace(select=select_of(last))
+    if (score := score_of(store.deck, record, trial.select)) is None:
+        if trial.needs_scores:
             _hold_if_unscored(store, record, trial)
-        elif trial.target is not None and score.cost <= score._replace(value=trial.target).cost:
-            end_search(store, trial.search, f"#{record.id} reached the target", drawn=True)
+    elif trial.target is not None and score.cost <= score._replace(value=trial.target).cost:
+        end_search(store, trial.search, f"#{record.id} reached the target", drawn=True)
 
 
 def hold_search(store: Transaction, search: str, why: str) -> None:

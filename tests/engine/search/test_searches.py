@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpudeck import Deck
 from tests.support.decks import gpudeck, gpudeck_json, in_state, log_of, wait_until
 from tests.support.experiments import planned, refusal, run, write
 
@@ -109,6 +110,30 @@ def test_a_metric_that_is_never_printed_holds_the_search(deck):
     write(STUDY.replace("eval_loss:min", "val_acc:max"))
     run(deck, "study.yaml")
     assert [job.state for job in trials(deck)] == ["done"] * 6
+
+
+def test_wait_tells_of_a_hold_and_an_edit_changes_the_searchs_metric(deck):
+    write('echo "step 1 val_acc 0.$1"', "fit.sh")
+    deck.submit(
+        write(STUDY.replace("parallel: 2", "parallel: 1").replace("trials: 6", "trials: 5"))
+    )
+    told = []
+
+    def mend(message):
+        told.append(message)
+        deck.edit("tune", select="val_acc:max")
+        deck.release("tune")
+
+    with Deck(warn=mend) as waiting:
+        waiting.wait("tune", timeout=60)
+    assert [job.state for job in trials(deck)] == ["done"] * 5
+    assert len(told) == 1 and told[0].startswith("#3: held, as #1, #2 never printed eval_loss.")
+
+
+def test_a_random_search_that_names_no_metric_needs_none(deck):
+    flags = "--search x=0:100 --trials 3 --parallel 1 --search-method random"
+    gpudeck("run", *flags.split(), "--", "echo", "${x}")
+    assert [job.state for job in deck.wait(timeout=60)] == ["done"] * 3
 
 
 def test_the_score_may_come_from_a_job_that_follows_each_trial(deck):

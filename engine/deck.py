@@ -37,11 +37,13 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.cluster import Cluster, Node
     from gpudeck.engine.model.digest import Digest
     from gpudeck.engine.model.disk import DiskUse, Trim
+    from gpudeck.engine.model.failure import Remedy, SourceLine
     from gpudeck.engine.model.finding import Finding
     from gpudeck.engine.model.gpu import Gpu, GpuReport
     from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
     from gpudeck.engine.model.job import Job, JobRow, Preview
     from gpudeck.engine.model.log import JobLog
+    from gpudeck.engine.model.outputs import RunCheckpoint, RunDiff
     from gpudeck.engine.model.seed_report import Series
     from gpudeck.engine.model.stack import Stack
     from gpudeck.engine.model.usage import Usage
@@ -371,6 +373,24 @@ class Deck:
         timeout = api_values.optional("timeout", api_values.seconds, timeout)
         return list(disk_use(self._listing.found(jobs), timeout))
 
+    def checkpoints(self, job: Ref) -> list[RunCheckpoint]:
+        """List a run's checkpoints by step, with their sizes and scores, and mark the best."""
+        from gpudeck.engine.lookup.checkpoint_list import checkpoints
+
+        return checkpoints(self._listing, job)
+
+    def diff(self, first: Ref, second: Ref) -> RunDiff:
+        """Return what changed from one run to another: parameters, options, packages and code."""
+        from gpudeck.engine.reports.diffs.run_diff import run_diff
+
+        return run_diff(self._listing, first, second)
+
+    def failing_line(self, job: Ref) -> SourceLine:
+        """Return the line of your own code at which a job failed, or raise if none is known."""
+        from gpudeck.engine.lookup.failing_line import failing_line
+
+        return failing_line(self._listing, job)
+
     def secrets(self, job: Ref) -> Secrets:
         """Return what masks the job's tokens in text that you read yourself."""
         return self._listing.secrets(job)
@@ -628,6 +648,18 @@ class Deck:
         A job that a later `submit` replaced runs again only if it is named by its id.
         """
         return self._actions.retry(jobs, fresh, same_code)
+
+    def plan_mend(self, *jobs: Refs) -> list[Remedy]:
+        """Say which options would follow the advice on each of these failures, or why none."""
+        from gpudeck.engine.reports.mending.mender import Mender
+
+        return Mender(self._context, self._listing, self.gpu_report).plan(jobs)
+
+    def mend(self, plan: Iterable[Remedy]) -> list[Job]:
+        """Give failed jobs the options that a plan has for them, and retry them."""
+        from gpudeck.engine.reports.mending.mender import Mender
+
+        return Mender(self._context, self._listing, self.gpu_report).carry_out(plan)
 
     def stale(self, *jobs: Refs) -> list[JobRow]:
         """List the results whose code, config or data has changed, and that nothing replaced."""

@@ -8,7 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpudeck.common.units import format_duration, format_size, plural
-from gpudeck.engine.model.job import Attempt, Job, JobRow
+from gpudeck.engine.model.job import Attempt, Job, JobRow, Request
+from gpudeck.engine.model.options import option_text
+from gpudeck.engine.model.report import Row
+from gpudeck.engine.model.time_limits import UNLIMITED
 from gpudeck.engine.model.warning import NOT_WATCHED, warning_words
 from gpudeck.widgets.drawing.sections import Field, draw_sections
 from gpudeck.widgets.drawing.text import Line, fit, format_clock, format_metric, join
@@ -17,6 +20,8 @@ from gpudeck.widgets.queue.columns import steps
 from gpudeck.widgets.states import badge, job_title
 
 _INKS = {"Diagnosis": "error", "Warnings": "warning"}
+# The options that the summary tells in its own words.
+_SUMMED_UP = ("name", "group", "cwd", "output", "priority", *Request._fields)
 
 
 class Details(NamedTuple):
@@ -32,6 +37,7 @@ class DetailsPanel(Panel):
 
     details: Details | None = None
     _disk = ""
+    _scored: Sequence[Row] = ()
 
     def show(self, details: Details) -> None:
         self.details = details
@@ -39,6 +45,10 @@ class DetailsPanel(Panel):
 
     def show_disk(self, size: str) -> None:
         self._disk = size
+        self.redraw()
+
+    def show_scores(self, rows: Sequence[Row]) -> None:
+        self._scored = rows
         self.redraw()
 
     def caption(self) -> Line:
@@ -55,12 +65,16 @@ class DetailsPanel(Panel):
             "Diagnosis": _diagnosis(job),
             "Warnings": ((warning_words([each]), each.text) for each in job.warnings),
             "Job": _summary(job, now, self._disk),
+            "Options": _options(job),
             "Depends on": _parents(job, parents),
             "Attempts": ((str(each.number), _attempt(each, now)) for each in job.attempts),
+            "Scores": _scores(self._scored),
             "Metrics": _metrics(job),
             "Read from": ((name, each.text or each.source) for name, each in job.origins.items()),
             "Result": _flattened({**(job.result or {}), **job.links}),
-            "Parameters": _flattened(job.params),
+            "Parameters": _flattened(
+                {k: str(v) if v is None else v for k, v in job.params.items()}
+            ),
             "Provenance": _provenance(job.provenance or {}),
         }
         return draw_sections(sections.items(), width, _INKS)
@@ -91,6 +105,7 @@ def _summary(job: Job, now: float, disk: str) -> Iterator[Field]:
             request.cpus and plural(request.cpus, "CPU"),
             request.memory and f"{format_size(request.memory)} of RAM",
             request.time and f"up to {format_duration(request.time)}",
+            job.options.get("time") == UNLIMITED and "no time limit",
             job.priority and f"priority {job.priority}",
         ),
     )
@@ -113,6 +128,17 @@ def _summary(job: Job, now: float, disk: str) -> Iterator[Field]:
     yield "usage", _listed(*job.usage.phrases())
     yield "submitted", format_clock(job.submitted_at, now)
     yield from (("folder", job.cwd), ("output", job.output), ("disk", disk), ("log", job.log))
+
+
+def _options(job: Job) -> Iterator[Field]:
+    for name, value in job.options.items():
+        yield name, None if name in _SUMMED_UP else option_text(name, value)
+
+
+def _scores(rows: Sequence[Row]) -> Iterator[Field]:
+    for row in rows:
+        yield from ((name, format_metric(value, 5)) for name, value in row.scores.items())
+        yield "scored by", ", ".join(f"#{id} {name}" for name, id in row.evaluated_by.items())
 
 
 def _parents(job: Job, parents: Sequence[JobRow]) -> Iterator[Field]:

@@ -41,7 +41,7 @@ class DiskPanel(Panel):
             [
                 *right([(use.size or "–", "bold")], 10),
                 *fit([(f"  {title}", "")], column + 2),
-                (f"  {_end(use.output or 'no output', width - column - 14)}", "muted"),
+                (f"  {path_end(use.output or 'no output', width - column - 14)}", "muted"),
             ]
             for use, title in zip(uses, titles, strict=True)
         ]
@@ -79,7 +79,9 @@ class TrimPanel(Panel):
 
 def _run_lines(run: Trim, width: int) -> list[Line]:
     title = clean(f"#{run.ref} {run.name}  ")
-    lines: list[Line] = [[(title, "bold"), (_end(run.output or "", width - len(title)), "muted")]]
+    lines: list[Line] = [
+        [(title, "bold"), (path_end(run.output or "", width - len(title)), "muted")]
+    ]
     if not run.checkpoints:
         why = f"left alone: {run.reason}" if run.reason else "no checkpoints"
         return [*lines, [(clean(f"  {why}"), "muted")]]
@@ -88,11 +90,11 @@ def _run_lines(run: Trim, width: int) -> list[Line]:
     for each, name in zip(run.checkpoints, names, strict=True):
         verdict = (clean(f"  keep: {each.kept}"), "success") if each.kept else ("  delete", "error")
         size = right([(format_size(each.bytes), "")], 7)
-        lines.append([*size, *fit([(f"  {_end(name, column)}", "")], column + 2), verdict])
+        lines.append([*size, *fit([(f"  {path_end(name, column)}", "")], column + 2), verdict])
     return lines
 
 
-def _end(path: str, room: int) -> str:
+def path_end(path: str, room: int) -> str:
     """Cut a path at its start, as its end says the most."""
     path, room = clean(path), max(2, room)
     return path if len(path) <= room else f"…{path[1 - room :]}"

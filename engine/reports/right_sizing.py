@@ -46,7 +46,7 @@ class Needs:
 
     def advice(self) -> Advice | None:
         """Return what to request, if that differs enough from what the latest of them did."""
-        rounding = {"time": _round_time, "memory": _round_size, "cpus": math.ceil, "gpus": int}
+        rounding = {"time": round_time, "memory": round_size, "cpus": math.ceil, "gpus": int}
         needs = {name: need for name, need in self._most.items() if need}
         amounts = {name: rounding[name](need.amount) for name, need in needs.items()}
         changes = [
@@ -94,6 +94,11 @@ def _of_success(job: Job, tally: Tally) -> Iterable[tuple[str, _Need | None]]:
         yield "gpus", _Need(tally.used_gpus, used)
 
 
+def shortfall(job: Job) -> float | None:
+    """Return how much to request of the time or the RAM that a job ran out of."""
+    return next((need.amount for _, need in _of_failure(job) if need), None)
+
+
 def _of_failure(job: Job) -> Iterable[tuple[str, _Need | None]]:
     cause = job.diagnosis and job.diagnosis.cause
     if cause == "time_limit" and job.started_at and job.ended_at:
@@ -106,12 +111,12 @@ def _of_failure(job: Job) -> Iterable[tuple[str, _Need | None]]:
         yield "memory", _Need(2 * had, "ran out of RAM", True)
 
 
-def _round_time(seconds: float) -> int:
+def round_time(seconds: float) -> int:
     unit = 3600 if seconds > 4 * 3600 else 900 if seconds > 3600 else 300
     return max(1, math.ceil(seconds / unit)) * unit
 
 
-def _round_size(size: float) -> int:
+def round_size(size: float) -> int:
     unit = _GIB if size > _GIB else _GIB // 4
     return math.ceil(size / unit) * unit
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -71,11 +71,16 @@ class RunSources(NamedTuple):
 
 
 def digest_of(path: str) -> str:
-    """Return a digest of a file. Two checksums spare every supervisor the megabytes of OpenSSL."""
-    crc, adler = 0, 1
+    """Return a digest of a file."""
     with open(path, "rb") as file:
-        while block := file.read(_BLOCK):
-            crc, adler = zlib.crc32(block, crc), zlib.adler32(block, adler)
+        return digest_of_blocks(iter(lambda: file.read(_BLOCK), b""))
+
+
+def digest_of_blocks(blocks: Iterable[bytes]) -> str:
+    """Return a digest of bytes. Two checksums spare every supervisor the megabytes of OpenSSL."""
+    crc, adler = 0, 1
+    for block in blocks:
+        crc, adler = zlib.crc32(block, crc), zlib.adler32(block, adler)
     return f"{crc:08x}{adler:08x}"
 
 

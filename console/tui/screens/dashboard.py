@@ -13,9 +13,10 @@ from textual.geometry import Region
 from gpudeck.common.errors import UserError
 from gpudeck.console.tui.curve_reader import CurveReader
 from gpudeck.console.tui.logs.pane import LogPane
+from gpudeck.console.tui.screens.failure_keys import FailureKeys
 from gpudeck.console.tui.screens.gpu_pane import GpuPane
-from gpudeck.console.tui.screens.job_actions import JobActionsScreen
 from gpudeck.console.tui.screens.layout import place_panels
+from gpudeck.console.tui.screens.output_keys import OutputKeys
 from gpudeck.engine.model.cluster import Node
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.job import Job, JobRow
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 _SETTLE = 0.06  # seconds; the other panels wait for a moving cursor to rest
 
 
-class Dashboard(JobActionsScreen):
+class Dashboard(OutputKeys, FailureKeys):
     """Lays out five panels, and keeps them on the job under the queue's cursor."""
 
     BINDINGS: ClassVar[Keys] = [

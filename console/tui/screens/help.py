@@ -9,9 +9,12 @@ from gpudeck.console.tui.logs.pane import LogPane
 from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
 from gpudeck.console.tui.screens.disk import TrimScreen
+from gpudeck.console.tui.screens.failure_keys import FailureKeys
 from gpudeck.console.tui.screens.gpu_pane import GpuPane
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
 from gpudeck.console.tui.screens.metrics import MetricsScreen
+from gpudeck.console.tui.screens.output_keys import OutputKeys
+from gpudeck.console.tui.screens.outputs import CheckpointsScreen
 from gpudeck.console.tui.screens.tiles import TilesScreen
 from gpudeck.widgets.answers import AnswersPanel
 from gpudeck.widgets.gpus.panel import GpuPanel
@@ -22,9 +25,10 @@ from gpudeck.widgets.metrics.differences import DifferencesPanel
 from gpudeck.widgets.metrics.panel import MetricsPanel
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.panel import QueuePanel
+from gpudeck.widgets.run_diff import DiffPanel
 
 TOPICS = {
-    "Jobs": declared_by(JobActionsScreen),
+    "Jobs": declared_by(JobActionsScreen, FailureKeys, OutputKeys),
     "Dashboard": declared_by(Dashboard),
     "Queue": declared_by(QueuePanel),
     "GPUs": declared_by(GpuPanel, GpuPane),
@@ -32,6 +36,7 @@ TOPICS = {
     "Tiled logs": declared_by(TilesScreen),
     "Metrics": declared_by(MetricsPanel, DifferencesPanel, MetricsScreen),
     "Answers": declared_by(AnswersPanel),
+    "Checkpoints and differences": declared_by(CheckpointsScreen, DiffPanel),
     "Deleting checkpoints": declared_by(TrimScreen),
     "Fields of a form": declared_by(CompletingField),
     "Everywhere": declared_by(Panel, DeckScreen),

@@ -17,14 +17,14 @@ _ERROR_WORDS = (
     *("no module", "can't open", "return code", "stopping", "override", "unrecognized"),
     *("missing ", "invalid value", "unexpected extra", "preempt"),
 )
-_RANK = re.compile(r"(?:\[(?:rank|default)\d+\]: ?|\d{1,3}: |\(\w+ pid=\d+\) )+")
+RANK = re.compile(r"(?:\[(?:rank|default)\d+\]: ?|\d{1,3}: |\(\w+ pid=\d+\) )+")
 _EXCEPTION = re.compile(
     r"(?:\w+\.){0,12}(?:[A-Z_]\w{0,80})?(?:Error|Exception|Interrupt)(?::(?: |$)|$)"
 )
 _ANY_EXCEPTION = re.compile(r"(?:\w+\.){0,12}[A-Z]\w{0,80}(?:: |$)")
 _HARMLESS = re.compile(r"warn|retry|\bskip|fall(?:ing)? ?back|reducing|ignor|\binfo\b|\bif you\b")
 _CALLS_ITSELF_AN_ERROR = re.compile(r"(?:^|[\s\[:])(?:error|fatal|critical)(?:[:\]]| - )")
-_CHAIN = ("during handling of the above exception", "the above exception was the direct cause")
+CHAIN = ("during handling of the above exception", "the above exception was the direct cause")
 _NOT_FATAL = ("exception ignored", "--- logging error ---")
 # The Hub answers 401 for a repository that does not exist, and a missing file raises on the way.
 _VAGUE = ("exception", "missing_file")
@@ -69,14 +69,14 @@ class LogErrors:
             self._finish_message(line.text)
         if not self._in_traceback and not holds_any(lowered, _ERROR_WORDS):
             return False
-        rank = _RANK.match(lowered)
+        rank = RANK.match(lowered)
         start = rank.end() if rank else 0
         text = line.text[start : start + 2000]
         bare = lowered[start : start + 2000].strip()
         if "traceback (most recent call last)" in bare:
             self._in_traceback = True
             return True
-        if bare.startswith(_CHAIN):
+        if bare.startswith(CHAIN):
             self._chained = True
             return True
         if bare.startswith(_NOT_FATAL):
@@ -118,7 +118,7 @@ class LogErrors:
 
     def _finish_message(self, text: str) -> None:
         """Append a message that begins on the line after its exception's name."""
-        if text := _RANK.sub("", text[:500], 1).strip():
+        if text := RANK.sub("", text[:500], 1).strip():
             self._message_follows = False
             if self._findings and any(map(str.isalpha, text)):
                 last = self._findings[-1]

@@ -1,0 +1,1 @@
+"""Tells what changed from one run to another."""

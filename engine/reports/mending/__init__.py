@@ -1,0 +1,1 @@
+"""Turns the advice on a failure into job options."""

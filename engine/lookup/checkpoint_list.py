@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ from gpudeck.engine.targets.job_source import FoundJob
 
 _MODEL_FILES = ("config.json", "adapter_config.json")
 _WEIGHTS = (".safetensors", ".bin")
+_FOREIGN = "may be another run's"
 _CLOCK_SKEW = 2.0  # seconds
 
 
@@ -53,11 +55,11 @@ def checkpoints(listing: Listing, ref: Ref) -> list[RunCheckpoint]:
 
     def described(real: str, each: Checkpoint) -> RunCheckpoint:
         listed = RunCheckpoint(each.path, size_of(real)[0], each.modified, each.step, metric)
+        if not is_own(each):
+            return listed._replace(note=_FOREIGN)
         if best and real == best_path:
             step = best.step if each.step is None else each.step
             return listed._replace(step=step, score=best.value, best=True)
-        if not (is_own(each) or (last and each.path == last.checkpoint)):
-            return listed._replace(note="may be another run's")
         # Lightning logs a validation under the index of the step that it follows.
         behind = 1 if "step=" in os.path.basename(each.path) else 0
         steps = () if each.step is None else (each.step - behind, each.step)
@@ -68,7 +70,9 @@ def checkpoints(listing: Listing, ref: Ref) -> list[RunCheckpoint]:
     listed.sort(key=lambda each: (each.step is None, each.step or 0, each.modified))
     if output and (size := _model_size(output)):
         model = RunCheckpoint(output, size, saved_at(output), None, metric, note="final model")
-        if best and os.path.realpath(output) == best_path:
+        if not is_own(Checkpoint(output, None, model.modified)):
+            model = model._replace(note=_FOREIGN)
+        elif best and os.path.realpath(output) == best_path:
             model = model._replace(step=best.step, score=best.value, best=True)
         listed.append(model)
     return listed
@@ -94,15 +98,18 @@ def _ownership(found: FoundJob) -> Callable[[Checkpoint], bool]:
     record = found.record
     if not found.managed or record.spec.submitter is None:
         return lambda each: True
-    owners, latest = CheckpointOwners(found.deck, record), record.attempt
-    ledger = CheckpointLedger(JobFolder(found.deck, record.id).attempt(latest.number))
+    owners, folder = CheckpointOwners(found.deck, record), JobFolder(found.deck, record.id)
+    attempts = record.attempts[record.first_attempt - 1 :]
+    ledgers = [CheckpointLedger(folder.attempt(each.number)).saves for each in attempts]
 
     def is_own(each: Checkpoint) -> bool:
-        if latest.ended_at is None and each.modified >= latest.started_at - _CLOCK_SKEW:
-            save = ledger.saves.get(each.path)
-            return save is None or save.is_own
-        saver = owners.saver(each)
-        return saver is not None and saver.number >= record.first_attempt
+        saves = [ledger[each.path] for ledger in ledgers if each.path in ledger]
+        if saves and record.attempt.ended_at:
+            return owners.saver(each) is not None
+        # A supervisor may have yet to see this save, and takes no note of one such as `best.pth`.
+        spans = ((a.started_at, a.ended_at or math.inf) for a in attempts)
+        in_time = any(a - _CLOCK_SKEW <= each.modified <= b + _CLOCK_SKEW for a, b in spans)
+        return in_time and all(save.is_own for save in saves[-1:])
 
     return is_own
 

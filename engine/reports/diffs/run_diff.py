@@ -88,9 +88,9 @@ def _file_diff(
     name: str, old: RunCode, new: RunCode, mask: Callable[[str], str]
 ) -> FileDiff | None:
     was, now = old.used.get(name), new.used.get(name)
-    if was and now and name not in old.scripts:  # a script's digest leaves out its directives
-        if was.digest == now.digest and (was.digest or was[1:3] == now[1:3]):
-            return None
+    is_same = was and now and was.digest == now.digest and (was.digest or was == now)
+    if is_same and name not in old.scripts:  # a script's digest leaves out its directives
+        return None
     user = old if was else new
     only = None if bool(was) == bool(now) else f"Only {user.name} is known to have used it."
     if any(source and source.role == "data" for source in (was, now)):

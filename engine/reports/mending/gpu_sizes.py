@@ -6,7 +6,7 @@ import re
 
 # In GiB. A card that is sold in several sizes is listed under the smallest.
 _SIZES = {
-    8: "rtx2080 p4",
+    8: "2080 p4",
     11: "1080ti 2080ti k80",
     12: "p100 titanv titanx titanxp",
     16: "t4 v100 a2 a16 a4000 rtx5000 4080",

@@ -41,7 +41,7 @@ def test_the_advice_becomes_options_and_the_job_runs_again(deck):
 
 
 def test_gpu_memory_grows_until_there_is_no_more(deck, nvml):
-    nvml("gpu name=Small total=24000", "gpu name=Large total=80000")
+    nvml("gpu name=Small mem_total=24000", "gpu name=Large mem_total=80000")
     job = deck.run(NO_VRAM, gpu_memory="8G", gpu_ids="0")
     for words in (
         ("--gpu-memory 8G → 16G",),

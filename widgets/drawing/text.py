@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 import time
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -27,9 +28,29 @@ ESCAPE = (
 )
 _CONTROL = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _UNSAFE = re.compile(f"{ESCAPE}|{_CONTROL}")
+# Terminals disagree on the width of an emoji with a selector, a joiner or a skin tone, and on that
+# of the symbols that Unicode 16 widened. One cell's difference shifts the rest of the row.
+_MODIFIER = re.compile("[\u200d\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
+_WIDENED = re.compile("[\u2630-\u2637\u268a-\u268f\u4dc0-\u4dff\U0001d300-\U0001d376]")
+_NO_WIDTH = "\u034f"
 
 
 def clean(text: str) -> str:
+    """Return the text on one line, with nothing that a terminal would obey or measure otherwise."""
+    return _of_known_width(without_controls(text), "")
+
+
+def _of_known_width(text: str, for_a_modifier: str) -> str:
+    if text.isascii():
+        return text
+    text = _WIDENED.sub("\ufffd", _MODIFIER.sub(for_a_modifier, text))
+    if text.isprintable():
+        return text
+    # What is newer than Python's tables is likely newer than the terminal's, and tmux drops it.
+    return "".join("\ufffd" if unicodedata.category(each) == "Cn" else each for each in text)
+
+
+def without_controls(text: str) -> str:
     """Return the text on one line, without anything that a terminal would obey."""
     if text.isprintable():
         return text
@@ -42,8 +63,12 @@ def clean_for_clipboard(text: str) -> str:
 
 
 def with_control_symbols(text: str) -> str:
-    """Put one symbol, like ␛, in the place of each character that a terminal would obey."""
-    return re.sub(_CONTROL, lambda m: chr(0x2400 + ord(m[0])) if m[0] < " " else "\ufffd", text)
+    """Put one symbol, like ␛, in the place of each character that a terminal would obey.
+
+    Each character keeps its index, and the text has the same width on every terminal.
+    """
+    text = re.sub(_CONTROL, lambda m: chr(0x2400 + ord(m[0])) if m[0] < " " else "\ufffd", text)
+    return _of_known_width(text, _NO_WIDTH)
 
 
 def width_of(line: Iterable[Span]) -> int:
@@ -125,6 +150,7 @@ def skip(line: Line, cells: int) -> Line:
     rest: Line = []
     for text, ink in line:
         if cells > 0:
+            text = clean(text)
             size = cell_len(text)
             text = text[len(set_cell_size(text, cells)) :] if size > cells else ""
             cells -= size
@@ -137,6 +163,7 @@ def fold(line: Line, width: int) -> list[Line]:
     rows: list[Line] = [[]]
     room = width
     for text, ink in line:
+        text = clean(text)
         while cell_len(head := text[: room + 1]) > room:
             while cell_len(head) > room:
                 head = head[:-1]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from rich.ansi import AnsiDecoder
 from rich.style import Style
 
-from gpudeck.widgets.drawing.text import ESCAPE, clean
+from gpudeck.widgets.drawing.text import ESCAPE, without_controls
 from gpudeck.widgets.log.page import LogLine
 
 _TOKEN = re.compile(f"({ESCAPE}|[\r\b\t])")
@@ -45,7 +45,7 @@ class Emulator:
         text = _REDRAWS.sub(_overlay, data.decode(errors="replace"))
         for place, token in enumerate(_TOKEN.split(text)):
             if place % 2 == 0:
-                self._write(clean(token))
+                self._write(without_controls(token))
             elif token == "\r":
                 self._x = 0
             elif token == "\b":

@@ -26,7 +26,7 @@ def test_emoji_in_logs_names_and_notes_leave_every_border_in_place(deck):
     deck.wait()
     cells = ctypes.CDLL(None).wcwidth  # as tmux measures
     with Tmux([sys.executable, "-m", "gpudeck"], size=(100, 40)) as tmux:
-        for key, texts in (("1", ("trigram", "1 done")), ("Enter", ("Details", "note"))):
+        for key, texts in (("3", ("trigram", "f follow")), ("Enter", ("Details", "note"))):
             tmux.wait_for("Queue")
             tmux.press(key)
             framed = tmux.wait_for(*texts, "╯").splitlines()[1:-1]

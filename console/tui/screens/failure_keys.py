@@ -16,6 +16,7 @@ from gpudeck.common.units import plural
 from gpudeck.console.tui.background import EXPECTED_ERRORS, ActionQueue
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
 from gpudeck.engine.model.job import JobRow
+from gpudeck.engine.model.state import State
 from gpudeck.widgets.drawing.text import Line, paragraph
 from gpudeck.widgets.keys import Keys, key
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_FAILED: tuple[State, ...] = ("failed",)
 _QUESTION_WIDTH = 50
 _MOST_LISTED = 4
 
@@ -64,7 +66,7 @@ class FailureKeys(JobActionsScreen):
         queue.finish(0)
 
     def action_mend(self) -> None:
-        if jobs := self._chosen_in(("failed",), "mend"):
+        if jobs := self._chosen_in(_FAILED, "mend"):
             self._look_up(partial(self.app.deck.plan_mend, *jobs), partial(self._offer_mend, jobs))
 
     def _offer_mend(self, jobs: Sequence[JobRow], plan: Sequence[Remedy]) -> None:

@@ -68,11 +68,13 @@ def _more_time(failure: Failure) -> list[Changes]:
 def _more_memory(failure: Failure) -> list[Changes]:
     if "/dev/shm" in failure.diagnosis.advice:
         return []
-    node = failure.node
-    allowed = node.memory.total if node and node.memory.limited else 0
-    had = max(failure.options.memory or 0, failure.job.peak.memory or 0, allowed)
-    if not had:
-        raise UserError("It ended before its RAM was measured. Give it a --memory of your own.")
+    asked, node = failure.options.memory, failure.node
+    if not asked and node:  # the site's default, or what `--sbatch` asked for
+        asked = node.granted or (node.memory.total if node.memory.limited else None)
+    had = max(asked or 0, failure.job.peak.memory or 0)
+    # On a cluster, twice a peak that was seen too early could be less than the job had.
+    if not had or not (asked or failure.record.spec.is_local):
+        raise UserError("How much RAM it had is unknown. Give it a --memory of your own.")
     return [{"memory": size} for size in dict.fromkeys(round_size(had * f) for f in _FACTORS)]
 
 

@@ -96,7 +96,7 @@ def test_slurm_gets_as_much_as_it_would_take(slurm, deck):
     deck.run(NO_RAM, gpus=0, sbatch=["--mem=2G"])
     deck.wait()
     plan = deck.plan_mend("1-3")
-    assert [remedy.words for remedy in plan] == [
+    assert [remedy.reason or remedy.words for remedy in plan] == [
         ("--memory 9G → 14G",),  # a node has 16,000M
         ("--memory 1G → 2G",),
         ("--memory 4G", "no --sbatch=--mem=2G"),

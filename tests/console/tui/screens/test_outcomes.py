@@ -1,9 +1,11 @@
 """Mending a failure, editing its line, and looking at checkpoints and differences, by keys."""
 
+import json
 import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+from gpudeck.engine.model.draft import Draft
 from tests.support.checkpoints import trained
 from tests.support.screens import shown, until
 
@@ -51,3 +53,14 @@ async def test_checkpoints_and_differences(deck, console):
         await shown(app, "- #1", "+ #2")
         await pilot.press("G")
         await shown(app, "1 → 2")
+
+
+async def test_details_have_the_options_and_the_scores_as_they_come(deck, console):
+    run = trained(deck, 100, env=["MODE=fast"])
+    event = json.dumps({"metrics": {"accuracy": 0.625}, "result": {"model": run.output}})
+    command = ["sh", "-c", 'echo "$0" >> "$GPUDECK_EVENTS"', event]
+    async with console((100, 60)) as pilot:
+        await pilot.press("enter")
+        await shown(pilot.app, "MODE=fast")
+        deck.queue([Draft(command, {"name": "exam"}, "eval")])
+        await shown(pilot.app, "Scores", "0.625", "#2 exam")

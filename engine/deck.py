@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
 
 Command = str | Sequence[str]
 StrPath = str | os.PathLike[str]
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class Deck:
@@ -74,7 +77,7 @@ class Deck:
             raise UserError("warn: expected a function that takes a message.")
         self.folder = DeckFolder.of_this_host(api_values.optional("home", text, home))
         self.warn = warn or _log_warning
-        self._context = DeckContext(self.folder, lambda message: self.warn(message))
+        self._context = DeckContext(self.folder, self._warn)
         if not os.path.isdir(self.folder.path) and self.folder.neighbours():
             from gpudeck.engine.lookup.other_hosts import warn_of_renamed_host
 
@@ -195,9 +198,26 @@ class Deck:
         """Check a job as `run` does, and queue nothing."""
         return self.preview_draft(Draft(command, options))
 
-    def preview_draft(self, draft: Draft) -> Preview:
-        """Check a draft as `queue` does, and queue nothing."""
-        return self._queuing.preview(draft)
+    def preview_draft(self, draft: Draft, *more: Draft) -> Preview:
+        """Check drafts as `queue` does, and queue nothing."""
+        return self._queuing.preview([draft, *more])
+
+    def fresh_output(self, output: StrPath, cwd: StrPath = ".") -> str:
+        """Return the output, or else the first like `output-2`, that nothing is in or will be."""
+        return self._queuing.fresh_output(output, cwd)
+
+    @contextmanager
+    def collected_warnings(self) -> Iterator[list[str]]:
+        """Gather this thread's warnings in a list, in place of passing them to `warn`."""
+        token = _COLLECTED.set(warnings := [])
+        try:
+            yield warnings
+        finally:
+            _COLLECTED.reset(token)
+
+    def _warn(self, message: str) -> None:
+        collected = _COLLECTED.get()
+        (self.warn if collected is None else collected.append)(message)
 
     def plan(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
         """Check drafts as `queue` does, and describe their jobs as `submit --dry-run` does."""
@@ -225,12 +245,25 @@ class Deck:
         return self._listing.attach(job, command)
 
     def copy(self, job: Ref, command: Command | None = None, **changes: Any) -> Job:
-        """Queue a new job like this one, from the present code and environment."""
+        """Queue a new job like this one, from the present code and environment.
+
+        Here and in `edit`, `arguments={...}` changes a backend's own options.
+        """
         return self._actions.copy(job, command, changes)
 
-    def preview_copy(self, job: Ref, command: Command | None = None, **changes: Any) -> Preview:
-        """Check a job as `copy` does, and queue nothing."""
-        return self.preview_draft(self._actions.copy_draft(job, command, changes))
+    def copy_draft(self, job: Ref, command: Command | None = None, **changes: Any) -> Draft:
+        """Return what `copy` would queue. It holds the job's secrets as they are."""
+        return self._actions.copy_draft(job, command, changes)
+
+    def edit_draft(self, job: Ref, command: Command | None = None, **changes: Any) -> Draft:
+        """Return what `edit` would make of a job. It holds the job's secrets as they are."""
+        return self._actions.edit_draft(job, command, changes)
+
+    def best_weights(self, job: Ref) -> str:
+        """Return a run's best checkpoint or else its output; until it ends, `${ID.best}`."""
+        from gpudeck.engine.lookup.best_weights import best_weights
+
+        return best_weights(self._listing.find.one(job))
 
     def import_runs(self, *paths: StrPath, group: str | None = None) -> list[Job]:
         """Add past runs, from their logs or folders, as ended jobs."""
@@ -546,6 +579,12 @@ class Deck:
         from gpudeck.engine.lookup.places import targets
 
         return targets(self.settings)
+
+    def partitions(self) -> list[str]:
+        """Ask the cluster that this shell reaches, if any, for the names of its partitions."""
+        from gpudeck.engine.lookup.places import partitions
+
+        return partitions()
 
     def venvs(self) -> list[str]:
         """List the names that the option `venv` takes."""

@@ -1,70 +1,58 @@
-"""Draws what a job would get if the form were sent now, or why it would be refused."""
+"""Draws the dry run of a form's job, or why it would be refused."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpudeck.common.units import plural
 from gpudeck.widgets.drawing.text import Line, fit, paragraph
 from gpudeck.widgets.panel import Panel
 
-_LISTED_FIRST = (
-    "VIRTUAL_ENV",
-    "CONDA_DEFAULT_ENV",
-    "PYTHONPATH",
-    "HF_",
-    "CUDA_",
-    "NCCL_",
-    "WANDB_",
-)
+_LABEL = 12  # cells
 
 
 class JobPreview(NamedTuple):
-    """Holds the folder, GPUs and environment that a job would get."""
+    """Holds what is known of the jobs that a form would queue."""
 
-    cwd: str
-    gpus: int
-    environment: Mapping[str, str]
+    jobs: int = 0  # none while the form cannot be sent
+    rows: Sequence[tuple[str, str]] = ()  # each with its label
     warnings: Sequence[str] = ()
-    own: Sequence[str] = ()  # the variables that the form sets
-    note: str = ""  # on where the rest of the environment comes from
+    error: str = ""
+    note: str = ""
 
 
 class PreviewPanel(Panel, can_focus=False):
-    """Shows a job's preview, or the error that keeps it from being queued."""
+    """Shows a job's preview, under its command line if that was asked for."""
 
-    preview: JobPreview | None = None
-    error: str | None = None
+    preview = JobPreview()
+    command_line = ""
 
-    def show(self, preview: JobPreview | None, error: str | None = None) -> None:
-        self.preview, self.error, self.top = preview, error, 0
-        self.redraw()
+    def show(self, preview: JobPreview) -> None:
+        if preview != self.preview:
+            self.preview, self.top = preview, 0
+            self.redraw()
+
+    def show_command_line(self, text: str) -> None:
+        if text != self.command_line:
+            self.command_line, self.top = text, 0
+            self.redraw()
 
     def content(self, width: int, height: int) -> list[Line]:
-        if self.error:
-            return paragraph(f"✗ {self.error}", width, "error")
-        if self.preview is None:
-            return paragraph("Type a command to see.", width, "muted")
-        cwd, gpus, environment, warnings, own, note = self.preview
-        names = sorted(
-            environment, key=lambda n: (n not in own, not n.startswith(_LISTED_FIRST), n)
-        )
-        variables: list[Line] = [[(n, "secondary"), (f"={environment[n]}", "")] for n in names]
-        if note:
-            variables.append([(note, "muted")])
-        return [
-            *(row for warning in warnings for row in paragraph(f"! {warning}", width, "warning")),
-            _labelled("folder", [(cwd, "")]),
-            _labelled("GPUs", [(str(gpus), "")]),
-            *(_labelled("" if y else "environment", row) for y, row in enumerate(variables)),
-        ]
+        _, rows, warnings, error, note = self.preview
+        lines = paragraph(self.command_line, width, "primary") if self.command_line else []
+        lines += paragraph(f"✗ {error}", width, "error") if error else []
+        lines += paragraph(note, width, "muted") if note else []
+        lines += [row for warning in warnings for row in paragraph(f"! {warning}", width, "warning")]
+        for label, text in rows:
+            for y, row in enumerate(paragraph(text, width - _LABEL)):
+                lines.append([*fit([("" if y else label, "muted")], _LABEL), *row])
+        return lines
 
     def status(self) -> Line:
-        return [("✓ ready", "success")] if self.preview and not self.error else []
+        jobs = self.preview.jobs
+        many = f"{plural(jobs, 'job')}  " if jobs > 1 else ""
+        return [(many, "bold"), ("✓ ready", "success")] if jobs else []
 
     def footnote(self, width: int) -> Line:
         return [("PgDn for more", "muted")] if self.extent else []
-
-
-def _labelled(label: str, value: Line) -> Line:
-    return [*fit([(label, "muted")], 13), *value]

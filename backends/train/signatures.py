@@ -39,6 +39,7 @@ class Argument(NamedTuple):
     types: frozenset[str]  # the outermost names in its annotation, like {"list", "None"}
     choices: tuple[str, ...]  # where it is an enumeration
     default: Any = None  # where it is a plain value
+    help: str = ""
 
 
 @cache
@@ -112,7 +113,17 @@ def _argument(field: ast.AnnAssign, classes: dict[str, ast.ClassDef]) -> Argumen
         and isinstance(node.value, ast.Constant)
         and isinstance(node.value.value, str)
     )
-    value = field.value
+    value, metadata = field.value, None
     if isinstance(value, ast.Call):
-        value = next((word.value for word in value.keywords if word.arg == "default"), None)
-    return Argument(types, choices, value.value if isinstance(value, ast.Constant) else None)
+        keywords = {word.arg: word.value for word in value.keywords}
+        value, metadata = keywords.get("default"), keywords.get("metadata")
+    default = value.value if isinstance(value, ast.Constant) else None
+    return Argument(types, choices, default, _help(metadata))
+
+
+def _help(metadata: ast.expr | None) -> str:
+    entries = zip(metadata.keys, metadata.values, strict=True) if type(metadata) is ast.Dict else ()
+    for key, value in entries:
+        if getattr(key, "value", None) == "help" and isinstance(value, ast.Constant):
+            return " ".join(str(value.value).split())
+    return ""

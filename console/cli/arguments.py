@@ -180,7 +180,8 @@ def _store_value(
         value = rest.pop()
     try:
         convert = flag.parse if flag.metavar else options.flag
-        value = convert(value) if convert else value
+        is_swept = not flag.metavar and "${" in value
+        value = convert(value) if convert and not is_swept else value
     except ValueError as error:
         raise UserError(f"{flag.spelling}: {error}.") from None
     flags[flag.name] = [*flags.get(flag.name, ()), value] if flag.repeat else value

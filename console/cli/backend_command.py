@@ -59,7 +59,7 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
         raise UserError(f"`gpudeck {kind}` does not take '{extra}'. See its --help.")
     given.update(zip(positional, arguments.words, strict=False))
     given.update(
-        {key: resolve_scalars(_value(words), key) for key, words in arguments.unknown.items()}
+        {key: resolve_scalars(passed_on_value(words), key) for key, words in arguments.unknown.items()}
     )
     options = arguments.pick(JOB_FLAGS)
     in_recipe = kind == "train" and "config" in given and not is_many(arguments)
@@ -68,7 +68,7 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
     return expand_sweep(deck, [Draft(None, options, kind, given)], arguments)
 
 
-def _value(words: list[str]) -> Any:
+def passed_on_value(words: list[str]) -> Any:
     """Parse the words after an undeclared flag as a value or a list. No words mean true."""
     from gpudeck.backends.protocol.documents import parse
 

@@ -9,6 +9,8 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from gpudeck.common.errors import UserError
+from gpudeck.common.options import spellings
+from gpudeck.common.scalars import parse_scalar, resolve_parameters
 from gpudeck.common.words import as_word
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.model.draft import Draft
@@ -44,6 +46,38 @@ def params_after(spec: Spec, command: str | Sequence[str] | None, env: Any) -> M
     return params
 
 
+def with_arguments(spec: Spec, changes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a backend's options with these changes, and the values of its point that then hold."""
+    from gpudeck.backends.protocol.backend import options_class
+    from gpudeck.engine.submission.backends import backend_options
+
+    if spec.backend is None:
+        raise UserError("Only a train, merge, export or eval job has arguments to change.")
+    known = spellings(options_class(spec.kind))
+
+    def by_field(values: Mapping[str, Any]) -> dict[str, Any]:
+        spelt = {key.replace("-", "_"): value for key, value in values.items()}
+        return {known.get(key, key): value for key, value in spelt.items()}
+
+    old, changes = by_field(spec.backend), by_field(changes)
+    new = {k: v for k, v in (old | changes).items() if v is not None or k not in changes}
+    name, derived = spec.options.name or "", backend_options(spec).params()
+    places = {key: name.find(point_name("", {key: v})) for key, v in spec.params.items()}
+    params = {}
+    for key in sorted(places, key=places.__getitem__):
+        if key in derived and not (spec.sweep and places[key] >= 0):
+            continue
+        value = spec.params[key]
+        # A sweep's key such as `lr` is known only by the option that had its value.
+        options = [key] if key in old else [k for k in old if old[k] == value]
+        if not (moved := [k for k in options if k in changes]):
+            params[key] = value
+        elif len(options) == 1 and moved[0] in new:
+            given = new[moved[0]]
+            params[key] = resolve_parameters(parse_scalar(given)) if type(given) is str else given
+    return new, params
+
+
 def as_a_copy(
     spec: Spec, draft: Draft, changes: Mapping[str, Any], outputs: UnusedOutputs
 ) -> Draft:
@@ -66,6 +100,8 @@ def as_a_copy(
             return place.sub(lambda _: new, text)
 
         command = moved(command) if isinstance(command, str) else command and [*map(moved, command)]
+    elif output and "arguments" in changes and "output" not in changes:
+        options["output"] = outputs.fresh(output)  # a backend would replace the first result
     return draft._replace(command=command, options=options, key=None, sweep=None)
 
 

@@ -6,17 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.options import parse_values
-from gpudeck.engine.actions.changed_points import params_after
+from gpudeck.common.options import flag, parse_values
+from gpudeck.engine.actions.changed_points import params_after, with_arguments
 from gpudeck.engine.actions.control import Change
 from gpudeck.engine.home import DeckFolder
-from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs import api_values, transitions
 from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
-from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.draft import Dependency, Draft
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.store.queries import Reader, in_ids
+from gpudeck.engine.submission.best_references import text_of
 from gpudeck.engine.submission.intake import Intake
 
 
@@ -26,11 +27,16 @@ def changed_draft(
     """Return a job's draft with another command or other options.
 
     None resets an option. A mapping for `env` adds to it, and a list replaces it.
+    `arguments` holds changes to a backend's own options.
     """
     if spec.submitter is None:
         raise UserError("An imported run has no command of ours to change.")
     if command is not None and spec.backend is not None:
-        raise UserError(f"A {spec.kind} job's own options cannot be changed. Queue a new job.")
+        raise UserError(f"A {spec.kind} job has no command. Change its options instead.")
+    changes = dict(changes)
+    backend, params = spec.backend, None
+    if arguments := changes.pop("arguments", None):
+        backend, params = with_arguments(spec, api_values.keywords("arguments", arguments))
     parse_values(JobOptions, changes)
     changes = {key.replace("-", "_"): value for key, value in changes.items()}
     if isinstance(changes.get("env"), Mapping):
@@ -38,12 +44,17 @@ def changed_draft(
     dropped = [mode for key, mode in (("after", "done"), ("after_any", "ended")) if key in changes]
     draft = draft_of(spec)
     command = draft.command if command is None else command
-    return draft._replace(
-        command=command,
-        params=params_after(spec, command, changes.get("env", spec.options.env)),
-        options={**draft.options, "cwd": spec.options.cwd, **changes},
-        needs=tuple(need for need in spec.needs if need.mode not in dropped),
-    )
+    if params is None:
+        params = params_after(spec, command, changes.get("env", spec.options.env))
+    options = {**draft.options, "cwd": spec.options.cwd, **changes}
+    changed = draft._replace(command=command, backend=backend, params=params, options=options)
+    before, after = text_of(draft), text_of(changed)
+
+    def is_kept(need: Dependency) -> bool:
+        name = need.placeholder or ""
+        return need.mode not in dropped and (name in after or name not in before)
+
+    return changed._replace(needs=tuple(filter(is_kept, spec.needs)))
 
 
 def seen_from_elsewhere(spec: Spec, host: str) -> Spec:
@@ -85,7 +96,7 @@ def prepare_edit(
             specs[record.id] = spec._replace(snapshot=old.snapshot)
         else:
             (specs[record.id],) = intake.with_snapshots([spec])
-    hold = parse_values(JobOptions, changes).get("hold", False) if "hold" in changes else None
+    hold = flag(changes["hold"] or False) if "hold" in changes else None
     return lambda record, store: _with_spec(record, specs.get(record.id), hold, store)
 
 

@@ -125,6 +125,13 @@ class JobActions:
         outputs = UnusedOutputs(self._store, lambda message: None)  # a form asks at every key
         return as_a_copy(spec, changed_draft(spec, command, changes), changes, outputs)
 
+    def edit_draft(self, job: Ref, command: Command | None, changes: Mapping[str, Any]) -> Draft:
+        from gpudeck.engine.actions.editing import changed_draft
+
+        command = api_values.optional("command", api_values.command, command)
+        spec = self._find.one(job).record.spec
+        return changed_draft(spec, command, api_values.keywords("options", changes))
+
     def tag(self, jobs: Sequence[Refs], add: Words, remove: Words) -> list[Job]:
         return self._label(jobs, labelling.tagging(add, remove))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -51,14 +52,20 @@ class Queuing:
         arguments = api_values.keywords("arguments", arguments)
         return self.queue([Draft(None, options, kind, arguments)])[0]
 
-    def preview(self, draft: Draft) -> Preview:
-        from gpudeck.common.secrets import masked_variables
+    def preview(self, drafts: Sequence[Draft]) -> Preview:
+        from gpudeck.engine.submission.previews import preview_of
 
         warnings: list[str] = []
         intake = self.intake(warn=warnings.append)
-        options = intake.check(intake.with_tasks([checked_draft(draft)])[:1])[0].options
-        environment = masked_variables(intake.environment(options))
-        return Preview(options.cwd or "", options.gpus or 0, environment, tuple(warnings))
+        specs = intake.check(intake.with_tasks(_checked_drafts(drafts)))
+        return preview_of(intake, specs, warnings)
+
+    def fresh_output(self, output: object, cwd: object) -> str:
+        from gpudeck.engine.submission.outputs import UnusedOutputs
+
+        folder = os.path.expanduser(api_values.parsed("cwd", text, cwd))
+        unused = UnusedOutputs(self._context.store, self._context.warn)
+        return unused.fresh(api_values.parsed("output", text, output), folder)
 
     def plan(self, drafts: Sequence[Draft]) -> list[dict[str, Any]]:
         from gpudeck.engine.jobs.commands import argv, command_line

@@ -296,6 +296,8 @@ class _Job:
             asked = fill_all(asked, self._plain_scope("gpus"))
             return self.file.gpus(resolve_options(JobOptions, asked))
         job, _, field = name.rpartition(".")
+        if field == "best" and job.isdecimal() and job not in self.file.named:
+            return None  # a job of the deck, which the intake finds
         jobs = self.file.named[job]
         if field == "best":
             self._links[

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpudeck.common.secrets import Secrets, masked_variables
+from gpudeck.common.secrets import Secrets
 from gpudeck.engine.experiments.resubmission import SubmitStep
 from gpudeck.engine.jobs.commands import argv, command_line
 from gpudeck.engine.jobs.masking import secrets_in
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.model.job import Preview
 from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.submission.previews import preview_of
 
 # What the summary calls a reason, by the reason's first word.
 _SHORT_REASONS = {"follows": "downstream", "output": "missing their output"}
@@ -78,8 +79,5 @@ class Submitted(NamedTuple):
         return plan
 
     def preview(self, warnings: Sequence[str]) -> Preview:
-        """Describe the job that needs the most GPUs, with the summary and these warnings."""
-        options = max((spec.options for spec in self.specs.values()), key=lambda o: o.gpus or 0)
-        environment = masked_variables(self.intake.environment(options))
-        notes = self.summary(), *warnings
-        return Preview(options.cwd or "", options.gpus or 0, environment, notes)
+        """Describe the jobs that would run, with the summary before these warnings."""
+        return preview_of(self.intake, list(self.specs.values()), (self.summary(), *warnings))

@@ -31,6 +31,11 @@ def cluster(context: DeckContext, wait: float) -> Cluster:
     return next(filter(None, views), Cluster())
 
 
+def partitions() -> list[str]:
+    """List the partitions of the clusters that this shell reaches."""
+    return [name for target in TARGETS.values() for name in target.partitions()]
+
+
 def targets(settings: Settings) -> list[str]:
     """List the names that `--target` takes."""
     return target_names(settings.targets)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Best, Diagnosis, Origin, Progress
 from gpudeck.engine.model.state import ENDED, State
 from gpudeck.engine.model.usage import Consumption
@@ -41,12 +42,15 @@ class Attempt(NamedTuple):
 
 
 class Preview(NamedTuple):
-    """What a job would get if it were queued."""
+    """What a job would get if it were queued. Of several, it describes one."""
 
     cwd: str
     gpus: int
     environment: Mapping[str, str]  # with secrets masked
     warnings: tuple[str, ...]
+    names: tuple[str, ...] = ()  # of all the jobs
+    options: JobOptions = JobOptions()  # as settled, with a name and a target, and without `env`
+    after: tuple[int, ...] = ()  # the jobs of the deck that it would wait for
 
 
 class JobRow(NamedTuple):

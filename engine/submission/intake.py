@@ -19,6 +19,7 @@ from gpudeck.engine.store.adopted_settings import adopt_settings
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission import runnable
+from gpudeck.engine.submission.best_references import new_references
 from gpudeck.engine.submission.script_commands import marked_if_script
 from gpudeck.engine.submission.seeds import swept_seed
 from gpudeck.engine.submission.target_choice import check_time_limit, default_target
@@ -134,7 +135,7 @@ class Intake:
             draft, values = self._scripts.resolve(draft)
         else:
             values = parse_values(JobOptions, draft.options)
-        needs = draft.needs + self._needs(values)
+        needs = draft.needs + self._needs(values) + self._best_needs(draft)
         self._resolve_paths(draft, values)
         if draft.sweep and "over" in values:
             values["over"] = swept_seed(values["over"], draft.params)
@@ -233,6 +234,16 @@ class Intake:
                 ids, outside = self._upstream.find(refs, key)
                 needs += [Dependency("done" if key == "after" else "ended", ids)] if ids else []
                 values.update({key: outside} if outside else {})
+        return tuple(needs)
+
+    def _best_needs(self, draft: Draft) -> tuple[Dependency, ...]:
+        """Wait for each job whose best checkpoint the draft names by that job's id."""
+        needs = []
+        for placeholder, job in new_references(draft).items():
+            ids, outside = self._upstream.find((job,), placeholder)
+            if outside:
+                raise UserError(f"{placeholder} is of another host's deck. Give its path.")
+            needs.append(Dependency("best", ids, placeholder))
         return tuple(needs)
 
     @cached_property

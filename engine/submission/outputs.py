@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
 from gpudeck.engine.model.state import ENDED
+from gpudeck.engine.store.queries import UNFINISHED
 from gpudeck.engine.store.store import Store
+
+_GGUF = ".gguf"
 
 
 class UnusedOutputs:
@@ -34,16 +38,33 @@ class UnusedOutputs:
         path = os.path.abspath(os.path.join(folder, os.path.expanduser(output)))
         if path not in owners:
             return output
-        free = next(
-            n for n in count(2) if not (f"{path}-{n}" in owners or _has_files(f"{path}-{n}"))
-        )
+        others = ((n, _numbered(path, n)) for n in count(2))
+        free = _numbered(output, next(n for n, p in others if not (p in owners or _has_files(p))))
         if not self._warned:
             self._warned = True
-            self._warn(f"{output} is already #{owners[path]}'s, so this writes to {output}-{free}.")
-        return f"{output}-{free}"
+            self._warn(f"{output} is already #{owners[path]}'s, so this writes to {free}.")
+        return free
+
+    def fresh(self, output: str, folder: str = ".") -> str:
+        """Return the output, or else the first like `output-2`, that nothing is in or will be."""
+        wanted = os.path.abspath(os.path.join(folder, os.path.expanduser(output)))
+        start = json.dumps(wanted.removesuffix(_GGUF))[:-1]
+        where = f"{UNFINISHED} AND instr(record, ?)"
+        jobs = self._store.read(lambda store: store.records(where, start))
+        claimed = [f"{job.spec.options.output}/" for job in jobs]
+
+        def is_free(path: str) -> bool:
+            return not (os.path.lexists(path) or any(c.startswith(f"{path}/") for c in claimed))
+
+        return _numbered(output, next(n for n in count(1) if is_free(_numbered(wanted, n))))
 
 
-def _has_files(folder: str | None) -> bool:
+def _numbered(output: str, number: int) -> str:
+    stem = output.removesuffix(_GGUF)
+    return output if number == 1 else f"{stem}-{number}{output[len(stem) :]}"
+
+
+def _has_files(output: str | None) -> bool:
     with suppress(OSError):
-        return bool(folder and os.listdir(folder))
+        return bool(output and (os.path.isfile(output) or os.listdir(output)))
     return False

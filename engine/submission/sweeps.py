@@ -102,22 +102,29 @@ def _expand(
     name = given or (default_name(words, shell) if words else draft.kind)
     if not draft.options.get("output") and "output" not in axes and needs_output(words, shell):
         draft = draft._replace(options={**draft.options, "output": "runs"})
+    given_values = {**draft.options, **(draft.backend or {})}
+    whole = {
+        key
+        for key in axes
+        if _is_only(given_values.get(key), key) and f"${{{key}}}" not in repr(words)
+    }
     drafts = []
     for point in grid({key: with_absent_flags(axis) for key, axis in axes.items()}, limit):
+        point = {key: _written_out(v) if key in whole else v for key, v in point.items()}
         typed = {
             key: parse_scalar(v) if isinstance(v, str) and v else v for key, v in point.items()
         }
-        options = fill_all(dict(draft.options), point.get)
+        options = _filled(draft.options, point)
         own_name = given is not None and options["name"] != given
         options["name"] = options["name"] if own_name else point_name(name, typed)
         if (output := options.get("output")) and output == draft.options["output"]:
             own, cwd = str(options["name"]), str(options.get("cwd") or ".")
-            options["output"] = unused.beside(f"{output}/{own}", own, cwd)  # points share none
+            options["output"] = unused.beside(_inside(output, own), own, cwd)  # points share none
         lookup = {"output": options.get("output"), **point}.get
         given_words = (word for word in words if shell or fill_all(word, lookup) is not ABSENT)
         filled = [fill(str(word), lookup, shell=shell) for word in given_words]
         backend = draft.backend and resolve_backend_options(
-            draft.kind, fill_all(dict(draft.backend), typed.get)
+            draft.kind, _filled(draft.backend, typed)
         )
         drafts.append(
             draft._replace(
@@ -132,6 +139,35 @@ def _expand(
     if len({d.options["name"] for d in drafts}) < len(drafts) and given in (None, drafts[0].sweep):
         raise UserError("The sweep has the same point twice.", key="sweep")
     return drafts
+
+
+def _is_only(value: object, key: str) -> bool:
+    """Say whether an option's whole value is this key's placeholder."""
+    return value in (f"${{{key}}}", [f"${{{key}}}"])
+
+
+def _written_out(value: Any) -> Any:
+    """Read a value like `[0.3,0.7]` as a list, and one in quotes as the text inside them."""
+    if not (isinstance(value, str) and value.startswith(("[", '"'))):
+        return value
+    from gpudeck.backends.protocol.documents import parse
+
+    return parse(value, "the sweep", as_written=True)
+
+
+def _filled(values: Mapping[str, Any], point: Point) -> dict[str, Any]:
+    """Fill in options. One that is swept under its own name takes a list as a whole."""
+    return {
+        key: point[key]
+        if isinstance(point.get(key), list) and _is_only(value, key)
+        else fill_all(value, point.get)
+        for key, value in values.items()
+    }
+
+
+def _inside(output: str, name: str) -> str:
+    stem, suffix = os.path.splitext(output)
+    return f"{stem}/{name}{suffix}" if suffix == ".gguf" else f"{output}/{name}"
 
 
 def needs_output(words: Sequence[str], shell: bool) -> bool:

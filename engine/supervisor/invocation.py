@@ -181,7 +181,7 @@ def _best_checkpoint(deck: DeckFolder, need: Dependency, awaited: Sequence[int])
         if result.summary.diagnosis:  # it diverged
             continue
         runs[job] = parent
-        best, path = _best_saved(result.summary), parent.spec.options.output
+        best, path = best_saved(result.summary), parent.spec.options.output
         if best and best.checkpoint and os.path.exists(best.checkpoint):
             path = best.checkpoint
             if is_saved_over(result.summary):
@@ -215,7 +215,7 @@ def _best_checkpoint(deck: DeckFolder, need: Dependency, awaited: Sequence[int])
     return path
 
 
-def _best_saved(summary: RunSummary) -> Best | None:
+def best_saved(summary: RunSummary) -> Best | None:
     """Return the best step or, if that has no checkpoint, the best that a train job did save."""
     best, saved = summary.best, (summary.result or {}).get("best")
     if best is None or best.checkpoint or not isinstance(saved, dict):

@@ -116,6 +116,9 @@ class Target(Protocol):
     def cluster(self, store: Store, wait: float) -> Cluster | None:
         """Return the GPUs of the target's nodes, waiting up to `wait` seconds for a recent look."""
 
+    def partitions(self) -> list[str]:
+        """Ask for the names of the partitions that jobs may go to."""
+
     def reaches_cluster(self) -> bool:
         """Say whether this shell reaches a cluster of this kind, with no settings."""
 

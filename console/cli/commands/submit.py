@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, overload
 
 from gpudeck.backends.protocol.documents import parse
 from gpudeck.common.errors import UserError
@@ -37,6 +37,14 @@ def run(arguments: Arguments) -> int:
     return print_queued(deck, submitted.refs, arguments, many=True)
 
 
+@overload
+def submit_typed(
+    deck: Deck, arguments: Arguments, fields: Mapping[str, Any], *, dry_run: Literal[False]
+) -> list[Job]: ...
+@overload
+def submit_typed(
+    deck: Deck, arguments: Arguments, fields: Mapping[str, Any], *, dry_run: Literal[True]
+) -> Preview: ...
 def submit_typed(
     deck: Deck, arguments: Arguments, fields: Mapping[str, Any], *, dry_run: bool
 ) -> list[Job] | Preview:
@@ -46,7 +54,7 @@ def submit_typed(
     """
     if _script_drafts(deck, arguments):
         drafts = _script_drafts(deck, arguments._replace(flags={**arguments.flags, **fields}))
-        return deck.preview_draft(drafts[0]) if dry_run else deck.jobs(deck.queue(drafts))
+        return deck.preview_draft(*drafts) if dry_run else deck.jobs(deck.queue(drafts))
     warnings: list[str] = []
     warn = warnings.append if dry_run else None
     submitted = deck.submit_files(

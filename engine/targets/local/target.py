@@ -86,6 +86,9 @@ class LocalTarget:
     def cluster(self, store: Store, wait: float) -> None:
         """Return nothing, as one machine has no nodes."""
 
+    def partitions(self) -> list[str]:
+        return []
+
     def reaches_cluster(self) -> bool:
         return False
 

@@ -140,6 +140,11 @@ class SlurmTarget:
 
         return watch(store, wait)
 
+    def partitions(self) -> list[str]:
+        from gpudeck.engine.targets.slurm.site_rules import ask_rules
+
+        return list(ask_rules(os.environ).partitions) if self.reaches_cluster() else []
+
     def unmanaged_jobs(self, deck: DeckFolder) -> JobSource | None:
         if not (self.reaches_cluster() or os.path.exists(plain_list(deck))):
             return None

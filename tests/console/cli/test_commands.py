@@ -19,7 +19,7 @@ from gpudeck.common.options import build
 from gpudeck.console.cli.arguments import parse
 from gpudeck.console.cli.commands import COMMAND_NAMES, load
 from gpudeck.console.cli.queuing import JOB_FLAGS
-from gpudeck.console.cli.typed_command import queue_typed
+from gpudeck.console.cli.typed_command import read_typed
 from gpudeck.console.main import main
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.model.options import JobOptions
@@ -397,8 +397,8 @@ def test_a_flag_of_ours_after_the_command_is_pointed_out_on_a_terminal(deck):
 
 
 def test_the_consoles_form_takes_plain_and_gpudeck_commands(deck):
-    assert queue_typed(deck, "echo a | cat", {"name": "x"}, dry_run=True).cwd == os.getcwd()
-    jobs = queue_typed(deck, "gpudeck run --sweep n=1,2 -- echo '${n}'", {"group": "g"})
+    assert read_typed(deck, "echo a | cat", {"name": "x"}).preview(deck).cwd == os.getcwd()
+    jobs = read_typed(deck, "gpudeck run --sweep n=1,2 -- echo '${n}'", {"group": "g"}).queue(deck)
     assert [job.group for job in jobs] == ["g", "g"]
     assert logged(deck, jobs[1], "2")
 

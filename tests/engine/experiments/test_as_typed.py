@@ -12,7 +12,7 @@ from gpudeck.common.scalars import parse_scalar, resolve_options, resolve_scalar
 from gpudeck.console.cli.arguments import parse as parse_flags
 from gpudeck.console.cli.backend_command import drafts
 from gpudeck.console.cli.commands import load
-from gpudeck.console.cli.typed_command import queue_typed
+from gpudeck.console.cli.typed_command import read_typed
 from gpudeck.engine.experiments.reading import read_jobs
 from gpudeck.engine.settings.config_file import load_settings
 from tests.support.decks import gpudeck_json
@@ -83,7 +83,7 @@ def test_points_are_named_as_typed_but_for_negative_exponents(deck):
     jobs = deck.submit(write(text))
     assert [job.command[1] for job in jobs[5:]] == [job.output for job in jobs[:5]]
     line = "gpudeck run --hold --name a --sweep v=3.1,3.10,1e-5,3e-4,8471e23 echo '${v}'"
-    for found in (jobs[:5], queue_typed(deck, line, {})):
+    for found in (jobs[:5], read_typed(deck, line).queue(deck)):
         assert {job.name[2:]: job.params["v"] for job in found} == points
         assert [job.command[1] for job in found] == ["3.1", "3.10", "1e-5", "3e-4", "8471e23"]
 

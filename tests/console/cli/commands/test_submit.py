@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpudeck import UserError
-from gpudeck.console.cli.typed_command import queue_typed
+from gpudeck.console.cli.typed_command import read_typed
 from tests.support.decks import gpudeck, gpudeck_json, log_of
 from tests.support.experiments import write
 
@@ -49,10 +49,10 @@ def test_a_mistake_is_one_line_and_exit_code_2(deck):
 
 def test_the_consoles_form_previews_and_submits(deck):
     text = f"gpudeck submit {write(STUDY)}"
-    assert queue_typed(deck, text, {}, dry_run=True).warnings[0] == "To run: 2 new."
-    assert [job.name for job in queue_typed(deck, text, {})] == ["a-n1", "b"]
+    assert read_typed(deck, text).preview(deck).warnings[0] == "To run: 2 new."
+    assert [job.name for job in read_typed(deck, text).queue(deck)] == ["a-n1", "b"]
     with pytest.raises(UserError, match="Nothing to queue"):
-        queue_typed(deck, text, {})
+        read_typed(deck, text).queue(deck)
 
 
 @pytest.mark.slow

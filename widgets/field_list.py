@@ -29,7 +29,11 @@ class FieldList(Panel, can_focus=False):
         """Keep the fields whose name or help has every word. The closest names come first."""
         words = text.casefold().replace("-", " ").replace("_", " ").split()
         typed = "_".join(words)
-        found = (n for n, help in self._helps.items() if all(w in f"{n} {help.casefold()}" for w in words))
+        found = (
+            n
+            for n, help in self._helps.items()
+            if all(w in f"{n} {help.casefold()}" for w in words)
+        )
         shown = sorted(found, key=lambda n: (n != typed, not n.startswith(typed), typed not in n))
         if self._any_name and typed.isidentifier() and typed not in shown:
             shown.append(typed)

@@ -43,7 +43,9 @@ class PreviewPanel(Panel, can_focus=False):
         lines = paragraph(self.command_line, width, "primary") if self.command_line else []
         lines += paragraph(f"✗ {error}", width, "error") if error else []
         lines += paragraph(note, width, "muted") if note else []
-        lines += [row for warning in warnings for row in paragraph(f"! {warning}", width, "warning")]
+        lines += [
+            row for warning in warnings for row in paragraph(f"! {warning}", width, "warning")
+        ]
         for label, text in rows:
             for y, row in enumerate(paragraph(text, width - _LABEL)):
                 lines.append([*fit([("" if y else label, "muted")], _LABEL), *row])

@@ -59,7 +59,10 @@ def drafts(deck: Deck, arguments: Arguments) -> list[Draft]:
         raise UserError(f"`gpudeck {kind}` does not take '{extra}'. See its --help.")
     given.update(zip(positional, arguments.words, strict=False))
     given.update(
-        {key: resolve_scalars(passed_on_value(words), key) for key, words in arguments.unknown.items()}
+        {
+            key: resolve_scalars(passed_on_value(words), key)
+            for key, words in arguments.unknown.items()
+        }
     )
     options = arguments.pick(JOB_FLAGS)
     in_recipe = kind == "train" and "config" in given and not is_many(arguments)

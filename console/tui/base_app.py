@@ -32,6 +32,8 @@ class BaseApp(App[None]):
         self.actions = ActionQueue(self, lambda error: self.tell(str(error), severity="error"))
         # A queue of their own, so that a slow disk holds up no cancel.
         self.deletions = ActionQueue(self, lambda error: self.tell(str(error), severity="error"))
+        # What was typed in each form that was closed and not sent. It is never stored.
+        self.unsent_forms: dict[object, dict[str, str]] = {}
         self.absence = Absence(deck, self.actions)
 
     def listeners(self) -> Sequence[Listener]:

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.secrets import Secrets
-from gpudeck.common.words import as_word
+from gpudeck.common.words import as_word, split_values
 from gpudeck.console.cli.command_lines import typed_options
-from gpudeck.console.cli.queuing import split_values
 from gpudeck.console.cli.typed_command import Files, NewJobs
 from gpudeck.engine.model.draft import Draft
 

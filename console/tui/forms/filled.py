@@ -183,7 +183,9 @@ class Filled(NamedTuple):
     def _check_job_options(self, fields: Fields, values: _Values) -> None:
         """Find a mistake in a job option even while other fields are still empty."""
         for name, value in values.by_part["job"].items():
-            swept = pieces(fields[name], self.texts[name], self._cwd) if name in values.swept else ()
+            swept = (
+                pieces(fields[name], self.texts[name], self._cwd) if name in values.swept else ()
+            )
             for each in [value_of(fields[name], piece) for piece in swept] or [value]:
                 if "${" not in str(each):
                     parse_values(JobOptions, {name: each})

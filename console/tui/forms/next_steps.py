@@ -101,7 +101,9 @@ def _last_scored_on(deck: Deck, cwd: str) -> dict[str, str]:
     """Return the data and options of the latest evaluation that was done in this folder."""
     for row in reversed(deck.rows(state="done", recent=True)):
         if row.kind == "eval" and (job := deck.job(row.ref)).cwd == cwd:
-            return {name: text for name, text in argument_texts(deck, job).items() if name != "model"}
+            return {
+                name: text for name, text in argument_texts(deck, job).items() if name != "model"
+            }
     return {}
 
 

@@ -29,7 +29,9 @@ def when_and_where(
     options, wanted = preview.options, preview.gpus
     is_local = options.target in (None, "local")
     on = plural(wanted, "GPU") if wanted else "the CPU"
-    place = "here" if is_local else f"in {' '.join(filter(None, (options.target, options.partition)))}"
+    place = (
+        "here" if is_local else f"in {' '.join(filter(None, (options.target, options.partition)))}"
+    )
     done = {row.id for row in rows if row.state == "done" and not row.host}
     awaited = [f"#{job}" for job in preview.after if job not in done]
     awaited += [*options.after, *options.after_any]

@@ -12,9 +12,8 @@ from typing import Any
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import flag
 from gpudeck.common.scalars import resolve_scalars
-from gpudeck.common.words import as_word
+from gpudeck.common.words import as_word, split_values
 from gpudeck.console.cli.backend_command import passed_on_value
-from gpudeck.console.cli.queuing import split_values
 from gpudeck.console.tui.forms.fields import FormField
 
 _BAR = re.compile(r"""\s\|(?:\s|$)(?=(?:[^'"]|'[^']*'|"[^"]*")*$)""")  # outside quotes
@@ -86,7 +85,7 @@ def _divided(field: FormField, text: str) -> list[str]:
 def _at_commas(text: str) -> list[str]:
     try:
         return split_values(text)
-    except UserError:  # with a bracket open, nothing divides it
+    except ValueError:  # with a bracket open, nothing divides it
         return [text]
 
 

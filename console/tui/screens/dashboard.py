@@ -117,6 +117,10 @@ class Dashboard(OutputKeys, FailureKeys):
     def chosen(self) -> Sequence[JobRow]:
         return self.queue.chosen
 
+    @property
+    def has_marks(self) -> bool:
+        return bool(self.queue.marks)
+
     def acted(self) -> None:
         self.queue.unmark()
 

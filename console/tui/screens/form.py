@@ -228,7 +228,9 @@ class JobForm(ModalScreen[None]):
     def action_step(self, rows: int, around: bool = False) -> None:
         fields = [row.input for row in self._rows.values() if row.input.is_mounted]
         place = rows + next((at for at, field in enumerate(fields) if field is self.focused), 0)
-        self.set_focus(fields[place % len(fields) if around else max(0, min(place, len(fields) - 1))])
+        self.set_focus(
+            fields[place % len(fields) if around else max(0, min(place, len(fields) - 1))]
+        )
 
     def action_page(self, direction: int) -> None:
         self._preview.action_page(direction)
@@ -316,7 +318,9 @@ class JobForm(ModalScreen[None]):
     def on_input_submitted(self) -> None:
         if not self._sending:
             self._sending = True
-            self.app.actions.run(partial(self._filled().send, self._deck), self._sent, self._refused)
+            self.app.actions.run(
+                partial(self._filled().send, self._deck), self._sent, self._refused
+            )
 
     def _sent(self, jobs: list[Job]) -> None:
         what = f"#{jobs[0].ref} {jobs[0].name}" if len(jobs) == 1 else plural(len(jobs), "job")

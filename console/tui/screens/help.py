@@ -10,8 +10,10 @@ from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.dashboard import Dashboard
 from gpudeck.console.tui.screens.disk import TrimScreen
 from gpudeck.console.tui.screens.failure_keys import FailureKeys
+from gpudeck.console.tui.screens.form import JobForm
 from gpudeck.console.tui.screens.gpu_pane import GpuPane
 from gpudeck.console.tui.screens.job_actions import JobActionsScreen
+from gpudeck.console.tui.screens.kind_menu import KindMenu
 from gpudeck.console.tui.screens.metrics import MetricsScreen
 from gpudeck.console.tui.screens.output_keys import OutputKeys
 from gpudeck.console.tui.screens.outputs import CheckpointsScreen
@@ -38,6 +40,8 @@ TOPICS = {
     "Answers": declared_by(AnswersPanel),
     "Checkpoints and differences": declared_by(CheckpointsScreen, DiffPanel),
     "Deleting checkpoints": declared_by(TrimScreen),
+    "Kinds of job, for a new one or for using a run": declared_by(KindMenu),
+    "Forms": [binding for binding in declared_by(JobForm) if binding.id],
     "Fields of a form": declared_by(CompletingField),
     "Everywhere": declared_by(Panel, DeckScreen),
 }

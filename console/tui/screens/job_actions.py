@@ -33,6 +33,7 @@ _HINTS: dict[str | None, dict[State, str]] = {
     "job.edit": dict.fromkeys(WAITING, "edit"),
     "job.attach": dict.fromkeys(STARTED, "shell"),
     "job.metrics": dict.fromkeys(STARTED | ENDED, "metrics"),
+    "job.use": dict.fromkeys(("running", "done"), "use"),
     "job.remove": dict.fromkeys(ENDED, "remove"),
 }
 
@@ -42,6 +43,8 @@ class JobActionsScreen(DeckScreen):
 
     BINDINGS: ClassVar[Keys] = [
         key("n", "job.new", "Queue a new job", "new"),
+        key("N", "job.new_kind", "Queue a train, merge, export or eval job, or a file"),
+        key("u", "job.use", "Use this run: merge, export, evaluate or train further", "use"),
         key("x", "job.cancel", "Cancel; asks first", "cancel"),
         key("r", "job.retry", "Retry; asks first if it has a result", "retry"),
         key("O", "job.retry_stale", "Run the stale results again; asks first"),
@@ -70,6 +73,11 @@ class JobActionsScreen(DeckScreen):
     def chosen(self) -> Sequence[JobRow]:
         """Return the jobs that an action applies to."""
         return [self.job] if self.job else []
+
+    @property
+    def has_marks(self) -> bool:
+        """Whether the chosen jobs were marked one by one."""
+        return False
 
     def acted(self) -> None:
         """Respond to an action having been taken on the chosen jobs."""
@@ -171,14 +179,33 @@ class JobActionsScreen(DeckScreen):
         self.app.actions.run(shift, lambda _: self.app.monitor.refresh_soon())
 
     async def action_new(self) -> None:
+        from gpudeck.console.tui.forms.filled import Start
         from gpudeck.console.tui.screens.form import JobForm
 
-        await self.app.push_screen(JobForm(None, self.queued))
+        await self.app.push_screen(JobForm(Start("command"), self.queued))
 
-    def action_edit(self) -> None:
-        from gpudeck.console.tui.screens.form import JobForm
+    async def action_new_kind(self, kind: str | None = None) -> None:
+        from gpudeck.console.tui.screens.opening_forms import menu_of_new
 
-        self._with_job(lambda job: self.app.push_screen(JobForm(job, self.queued)))
+        await self.app.push_screen(menu_of_new(self.queued, kind))
+
+    async def action_use(self, kind: str | None = None) -> None:
+        from gpudeck.console.tui.screens.opening_forms import menu_of_next
+
+        def queued(jobs: Sequence[Job]) -> None:
+            self.acted()
+            self.queued(jobs)
+
+        if runs := list(self.chosen):
+            is_heading = not self.has_marks and runs != [self.job]
+            menu = menu_of_next(self.app.deck, runs, _named(runs), is_heading, queued, kind)
+            await self.app.push_screen(menu)
+
+    async def action_edit(self) -> None:
+        from gpudeck.console.tui.screens.opening_forms import form_of_job
+
+        if self.job:
+            await self.app.push_screen(form_of_job(self.app.deck, self.job, self.queued))
 
     def action_attach(self) -> None:
         """Leave the screen to a shell in the job's surroundings, until that exits."""
@@ -264,6 +291,11 @@ class JobActionsScreen(DeckScreen):
 
     def commands(self) -> Iterator[Choice]:
         yield from super().commands()
+        from gpudeck.console.tui.screens.kind_menu import NEW, NEXT
+
+        yield from (Choice(name, partial(self.action_new_kind, kind)) for kind, name in NEW.items())
+        for kind, name in NEXT.items() if self.chosen else ():
+            yield Choice(f"Use this run: {name.lower()}", partial(self.action_use, kind))
         yield Choice("Set the priority", partial(self._ask, "Priority", self._set_priority))
         question = "Most GPUs to hold at once, or none"
         yield Choice("Limit our GPUs", partial(self._ask, question, self._limit))

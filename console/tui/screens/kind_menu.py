@@ -34,8 +34,8 @@ NEXT = {"merge": "Merge", "export": "Export", "eval": "Evaluate", "train": "Trai
 class KindMenu(ModalScreen[None]):
     """Offers kinds by a letter each, and gives way to the form of the chosen one.
 
-    `prepare` runs off the UI thread, and returns what makes that form. Keys that are typed in the
-    meantime reach the form, and never the screen below.
+    With a kind `chosen` already, it shows nothing. `prepare` runs off the UI thread, and returns
+    what makes the form. Keys typed in the meantime reach the form, and never the screen below.
     """
 
     app: BaseApp
@@ -60,9 +60,13 @@ class KindMenu(ModalScreen[None]):
     ) -> None:
         super().__init__()
         self._heading, self._kinds, self._prepare, self._chosen = title, kinds, prepare, chosen
+        if chosen:
+            self.styles.background = "transparent"
         self._typed_ahead: list[events.Key] = []
 
     def compose(self) -> ComposeResult:
+        if self._chosen:
+            return
         keys = {each.id: labels(each, self.app.keymap)[0] for each in declared_by(KindMenu)}
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = Content(clean(self._heading))

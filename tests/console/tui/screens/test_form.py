@@ -1,12 +1,24 @@
 from textual.widgets import Input
 
+from gpudeck.console.tui.screens.form import JobForm
 from tests.support.screens import screen_text, shown, until
 
 
 async def fill(pilot, **texts):
-    fields = await until(lambda: {field.name: field for field in pilot.app.screen.query(Input)})
+    """Set fields, unfolding any that does not show as a user would."""
+    app = pilot.app
+    await until(lambda: isinstance(app.screen, JobForm) and app.focused)
     for name, text in texts.items():
-        fields[name].value = text
+        if name not in fields(app):
+            await pilot.press("ctrl+o")
+            app.focused.value = name
+            await pilot.press("enter")
+            await until(lambda: app.focused and app.focused.name == name)  # noqa: B023
+        fields(app)[name].value = text
+
+
+def fields(app):
+    return {field.name: field for field in app.screen.query(Input)}
 
 
 async def test_a_new_job_is_checked_as_it_is_typed_and_then_queued(deck, console, tmp_path):

@@ -52,7 +52,13 @@ class JobActions:
 
     def release(self, jobs: Sequence[Refs]) -> list[Job]:
         jobs, outside = self._outside("release", jobs)
-        return [*self._transition(jobs, transitions.release), *outside]
+        return [*self._anywhere(jobs, JobActions._release), *outside]
+
+    def _release(self, jobs: Sequence[Ref]) -> list[Job]:
+        from gpudeck.engine.actions.releasing import release
+
+        ids = self._find.own_ids(jobs)
+        return self._listing.views(release(self._context, self._queuing().intake, ids))
 
     def pause(self, jobs: Sequence[Refs]) -> list[Job]:
         return self._transition(jobs, transitions.pause)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache
 
-from gpudeck.engine.actions.editing import draft_of
-from gpudeck.engine.batch_scripts.stored import edited_scripts
+from gpudeck.engine.actions.present_code import PresentCode
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import transitions
 from gpudeck.engine.jobs.path_claims import output_of
-from gpudeck.engine.jobs.record import Record, Spec
+from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.lookup.staleness import WITH_A_RESULT, Staleness
 from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.engine.snapshots.changes import listed
-from gpudeck.engine.snapshots.copies import edited_code
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.intake import Intake
 
@@ -38,25 +34,10 @@ class Retry:
         deck, self._warn, self._store = context.folder, context.warn, context.store
         self._ids = {record.id for record in records}
         ended = [record for record in records if record.state in ENDED and record.spec.submitter]
-        in_snapshot, staleness = cache(edited_code), Staleness()
-
-        def edits(spec: Spec) -> list[str]:
-            frozen = in_snapshot(*spec.snapshot) if spec.snapshot else []
-            return [*frozen, *edited_scripts(deck, [spec])]
-
-        self._edits = {} if fresh else {r.id: found for r in ended if (found := edits(r.spec))}
-        batches: dict[str | None, list[Record]] = defaultdict(list)
-        for record in ended:
-            if fresh or (record.id in self._edits and not (same_code or _was_interrupted(record))):
-                batches[None if fresh else record.spec.submitter].append(record)
-        self._renewed: dict[int, tuple[Intake, Spec]] = {}
-        for name, batch in batches.items():
-            intake = new_intake(
-                ShellEnvironment.load(deck, name)._replace(scripts={}) if name else None
-            )
-            specs = intake.with_snapshots([intake.check([draft_of(r.spec)])[0] for r in batch])
-            intake.ensure_daemon_limits()
-            self._renewed |= {r.id: (intake, spec) for r, spec in zip(batch, specs, strict=True)}
+        staleness, self._code = Staleness(), PresentCode(deck, new_intake)
+        self._edits = {} if fresh else self._code.edits(ended)
+        mended = (r for r in ended if r.id in self._edits and not _was_interrupted(r))
+        self._code.prepare(ended if fresh else () if same_code else mended, fresh=fresh)
         # To go on from such a result would pass off the old weights as the new code's.
         self._afresh = {
             r.id: r
@@ -85,10 +66,7 @@ class Retry:
         retried = transitions.retry(record)
         if record.id in self._afresh:
             retried = retried._replace(first_attempt=len(record.attempts) + 1)
-        if record.id not in self._renewed:
-            return retried
-        intake, spec = self._renewed[record.id]
-        return retried._replace(spec=intake.admit(store, [spec])[0])
+        return self._code.give(retried, store)
 
     def tell(self, retried: Sequence[int]) -> None:
         edited = [job for job in retried if job in self._edits]
@@ -96,7 +74,7 @@ class Retry:
             (True, "the present code, as {} changed. --same-code keeps the old."),
             (False, "the old code, though {} changed. To run your edit, retry with --fresh."),
         ):
-            if jobs := [job for job in edited if (job in self._renewed) == renewed]:
+            if jobs := [job for job in edited if (job in self._code) == renewed]:
                 names = listed((name for job in jobs for name in self._edits[job]), 3)
                 self._warn(f"{transitions.job_list(jobs)} will run {words.format(names)}")
 

@@ -9,6 +9,7 @@ import pytest
 from gpudeck import Deck
 from tests.support.decks import gpudeck, gpudeck_json, in_state, log_of, wait_until
 from tests.support.experiments import planned, refusal, run, write
+from tests.support.projects import commit
 
 # It scores (x - 70)², and notes each start.
 BOWL = """
@@ -88,6 +89,17 @@ def test_like_failures_hold_a_search_and_it_goes_on_once_mended(deck):
     write("print('step 1 eval_loss 0.5')", "no_such_module.py")
     run(deck, "study.yaml")
     assert len(deck.jobs("tune-*", state="done")) == 6
+
+
+def test_what_a_failing_search_held_is_released_with_the_mended_code(deck, project):
+    commit({"fit.py": "import no_such_module"})
+    flags = "--name tune --search x=0:100 --trials 4 --parallel 1"
+    gpudeck("run", *flags.split(), "--", sys.executable, "fit.py", "${x}")
+    last = in_state(deck, "tune-4", "held")
+    write("print('step 1 eval_loss 0.5')", "fit.py")
+    told = gpudeck("release", last.id).stderr
+    (last,) = deck.wait(last, timeout=60)
+    assert last.state == "done" and "#4 will run the present code, as fit.py changed" in told
 
 
 def test_a_failed_trial_among_successes_is_a_result_and_is_not_run_again(deck):

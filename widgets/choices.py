@@ -10,11 +10,16 @@ from gpudeck.widgets.panel import Panel
 
 
 class Choice(NamedTuple):
-    """Names something that the user can run, with its key if it has one."""
+    """Names something that the user can run, with its key and its command if it has them."""
 
     name: str
     run: Callable[[], object]
     key: str = ""
+    command: str = ""  # what does the same after `gpudeck`; several have commas between
+
+    @property
+    def commands(self) -> list[str]:
+        return self.command.split(", ") if self.command else []
 
 
 class ChoicesPanel(Panel, can_focus=False):
@@ -32,10 +37,23 @@ class ChoicesPanel(Panel, can_focus=False):
         return self._shown[self._cursor] if self._shown else None
 
     def narrow(self, text: str) -> None:
-        """Keep the names that hold every word. Those that begin with the text come first."""
-        text = text.strip().casefold()
-        found = (c for c in self._all if all(word in c.name.casefold() for word in text.split()))
-        shown = sorted(found, key=lambda choice: not choice.name.casefold().startswith(text))
+        """Keep the choices that hold every word.
+
+        The one whose command is the text comes first, and then those that begin with it.
+        """
+        text = text.strip().casefold().removeprefix("gpudeck ")
+        words = text.split()
+        found = (
+            c for c in self._all if all(w in f"{c.name} {c.command}".casefold() for w in words)
+        )
+        shown = sorted(
+            found,
+            key=lambda c: (
+                text not in c.commands,
+                not any(each.startswith(f"{text} ") for each in c.commands),
+                not c.name.casefold().startswith(text),
+            ),
+        )
         if shown != self._shown:
             self._shown, self._cursor = shown, 0
             self.redraw()
@@ -46,7 +64,9 @@ class ChoicesPanel(Panel, can_focus=False):
         for choice in self._shown:
             current = choice is self.chosen
             name: Line = [("▌" if current else " ", "primary"), (choice.name, "")]
-            line = spread(name, [(f"{choice.key} ", "primary")], width)
+            line = spread(
+                name, [(choice.command, "muted"), (f" {choice.key:>2} ", "primary")], width
+            )
             lines.append(inked(line, "cursor") if current else line)
         return lines or notice("Nothing matches.", width, height)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
 
@@ -14,6 +16,8 @@ from textual.widgets import Input
 
 from gpudeck.widgets.drawing.text import with_control_symbols
 from gpudeck.widgets.keys import Keys
+
+_PATIENCE = 1.0  # seconds
 
 
 class Field(Input):
@@ -46,6 +50,13 @@ class Field(Input):
         else:
             return False
         return True
+
+    async def action_submit(self) -> None:
+        """Have the screen take the text now, before any key that follows can change it."""
+        screen, taken = self.screen, asyncio.Event()
+        if screen.post_message(self.Submitted(self, self.value)) and screen.call_later(taken.set):
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(taken.wait(), _PATIENCE)
 
     # Textual measures the value, in which a control character has no width, and not what it draws.
     def _position_to_cell(self, position: int) -> int:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from gpudeck.widgets.drawing.text import Line, fit, join
 from gpudeck.widgets.panel import Panel
 
-_KEYS, _COLUMN = 15, 64
+_KEYS, _COLUMN = 15, 64  # the least widths
 
 
 class HelpPanel(Panel):
@@ -22,10 +22,11 @@ class HelpPanel(Panel):
         blocks: list[list[Line]] = [
             [
                 [(title, "bold")],
-                *([*fit([(f" {key}", "primary")], _KEYS), (text, "")] for key, text in keys),
+                *([*fit([(f" {key}", "primary")], margin), (text, "")] for key, text in keys),
                 [],
             ]
             for title, keys in self._topics.items()
+            for margin in [max(_KEYS, *(len(key) + 3 for key, _ in keys))]
         ]
         across = max(1, width // _COLUMN)
         share = sum(map(len, blocks)) / across

@@ -88,6 +88,10 @@ class Monitor:
         self._queue_feed.poke()
         self._app.set_timer(0.25, self._queue_feed.poke)
 
+    def look_back(self, seconds: float) -> None:
+        """List what ended elsewhere within this time too. It may be slow, so a thread calls it."""
+        self._watch.look_back(seconds)
+
     def refresh_gpus(self) -> None:
         """Read the GPUs now."""
         self._machine_feed.poke()
@@ -139,7 +143,7 @@ class Monitor:
         if before and before.complete:
             new = (row for key, row in failed.items() if key not in self._failures)
             # A cluster's answer comes late, and holds old failures too.
-            self._announce([r for r in new if r.managed or (r.ended_at or 0) > self._opened_at])
+            self._announce([r for r in new if not r.host or (r.ended_at or 0) > self._opened_at])
         self._failures = set(failed)
         self._announce_warnings(queue.rows, aloud=bool(before and before.complete))
 

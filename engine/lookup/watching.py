@@ -46,6 +46,7 @@ class QueueWatch:
         self._started: dict[int, JobRow] = {}  # as stored, without their live progress
         self._elsewhere: list[JobRow] = []
         self._found_elsewhere: list[FoundJob] = []
+        self._earlier: list[tuple[FoundJob, JobRow]] = []  # what `look_back` found
         self._sieve = Sieve(store)
         self._revision: int | None = None
         self._slow_at = 0.0
@@ -65,6 +66,13 @@ class QueueWatch:
         if changed := before != self._looked and any(self._looked):
             self._slow_at = 0.0
         return changed
+
+    def look_back(self, seconds: float) -> None:
+        """Have `poll` add what ended elsewhere within this time. A cluster's accounts are slow."""
+        since, sources = time.time() - seconds, looked_at(self._store.deck, ANY_AGE)
+        jobs = [job for source in sources for job in found_in(source, source.records_since(since))]
+        ended = [job for job in jobs if job.record.ended_at]
+        self._earlier, self._slow_at = list(zip(ended, remote_rows(ended), strict=True)), 0.0
 
     def poll(self) -> list[JobRow] | None:
         """Return every job's row, by id, or None if nothing has changed."""
@@ -125,8 +133,11 @@ class QueueWatch:
             self._store.read(self._forecast) if 0 < active <= FORECAST_LIMIT else None
         )
         jobs = [job for s in sources for job in found_in(s, s.records(ended_too=False))]
-        self._found_elsewhere = jobs
-        known, self._elsewhere = self._elsewhere, remote_rows(jobs)
+        rows = remote_rows(jobs)
+        listed = {row.ref for row in rows}
+        earlier = [(job, row) for job, row in self._earlier if row.ref not in listed]
+        self._found_elsewhere = [*jobs, *(job for job, _ in earlier)]
+        known, self._elsewhere = self._elsewhere, [*rows, *(row for _, row in earlier)]
         return known != self._elsewhere
 
     def _forecast(self, store: Reader) -> float | None:

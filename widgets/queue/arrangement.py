@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from gpudeck.common.units import parse_duration
 from gpudeck.engine.model.arrays import array_of
 from gpudeck.engine.model.having import NAME, SIGN
 from gpudeck.engine.model.job import JobRow, stale_words
@@ -16,7 +19,7 @@ from gpudeck.engine.model.state import ENDED, WAITING, State
 Fold = tuple[str | None, str | None]  # a group, and a sweep in it
 Answer = frozenset[str] | str  # the refs that pass a test, or why it cannot be made
 
-_FIELDS = ("state:", "group:", "tag:")
+_FIELDS = ("state:", "group:", "tag:", "since:")
 _RANK = {"running": 0, "paused": 0, "queued": 1, "held": 2, "blocked": 3}
 
 
@@ -150,9 +153,14 @@ def _filter_test(term: str) -> Callable[[JobRow], bool]:
     """Return the test for one word of a filter.
 
     `state:`, `group:` and `tag:` take beginnings of names, with commas between alternatives.
+    `since:` keeps the unfinished jobs, and those that ended within a duration.
     """
     field, colon, wanted = term.partition(":")
     starts = tuple(filter(None, wanted.split(","))) or ("",)
+    if colon and field == "since":
+        with suppress(ValueError):
+            since = time.time() - parse_duration(wanted)
+            return lambda row: row.ended_at is None or row.ended_at > since
     if colon and field == "tag":
         return lambda row: any(tag.casefold().startswith(starts) for tag in row.tags)
     if colon and field in ("state", "group"):

@@ -6,12 +6,12 @@ from gpudeck.common.units import format_size, parse_duration, plural
 from gpudeck.console.cli.arguments import JSON, Arguments, Command, Flag
 from gpudeck.console.cli.output import open_deck, print_json, say
 
-_KEEP_LOGS = 30 * 86400.0
+USUAL_AGE = 30 * 86400.0
 
 
 def gc(arguments: Arguments) -> int:
     dry_run = arguments.flags.get("dry_run", False)
-    age = arguments.flags.get("older_than", _KEEP_LOGS)
+    age = arguments.flags.get("older_than", USUAL_AGE)
     freed = open_deck().collect_garbage(age, dry_run=dry_run)
     if arguments.flags.get("json"):
         print_json(freed._asdict())
@@ -23,7 +23,7 @@ def gc(arguments: Arguments) -> int:
     return 0
 
 
-def _age(value: object) -> float:
+def parse_age(value: object) -> float:
     """Parse a duration that has a unit.
 
     Elsewhere a bare number is seconds, but `--older-than 7` would then free nearly everything.
@@ -40,7 +40,7 @@ COMMAND = Command(
     "",
     "gpudeck gc --older-than 7d",
     (
-        Flag("older_than", "Since they ended; default 30d", "DURATION", parse=_age),
+        Flag("older_than", "Since they ended; default 30d", "DURATION", parse=parse_age),
         Flag("dry_run", "Only say what would go"),
         JSON,
     ),

@@ -22,7 +22,8 @@ def limit(arguments: Arguments) -> int:
     return 0
 
 
-def _cap(value: object) -> int | None:
+def parse_cap(value: object) -> int | None:
+    """Parse a number of GPUs, or `none`."""
     return None if str(value).lower() == "none" else int(at_least(0)(value))
 
 
@@ -32,7 +33,7 @@ COMMAND = Command(
     "",
     "gpudeck limit --gpus 4 --group sweep",
     (
-        Flag("gpus", "The cap; none lifts it", "N|none", parse=_cap),
+        Flag("gpus", "The cap; none lifts it", "N|none", parse=parse_cap),
         Flag("group", "Cap one group instead of the whole deck", "NAME", completer="group"),
         JSON,
     ),

@@ -25,6 +25,30 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# The commands that keys stand for, so that the palette finds a key under either name.
+_COMMANDS = {
+    "job.new": "run",
+    "job.cancel": "cancel",
+    "job.retry": "retry",
+    "job.retry_stale": "retry --stale",
+    "job.hold": "hold, release",
+    "job.pause": "pause, resume",
+    "job.edit": "edit",
+    "job.remove": "rm",
+    "job.metrics": "metrics",
+    "job.stack": "stack",
+    "job.attach": "attach",
+    "job.tag": "tag",
+    "job.note": "note",
+    "job.disk": "du",
+    "job.trim": "trim",
+    "dashboard.details": "show",
+    "dashboard.digest": "digest",
+    "panel.queue": "ls, status",
+    "panel.gpus": "gpus",
+    "panel.log": "logs",
+}
+
 
 class DeckScreen(Screen[None], inherit_bindings=False):
     """Shows its panels between the top bar and the hints, and listens to the monitor."""
@@ -115,9 +139,11 @@ class DeckScreen(Screen[None], inherit_bindings=False):
         for id, (node, binding, *_) in self._keys().items():
             if not id.startswith(("move.", "screen.")):
                 run = partial(self.app.run_action, binding.action, node)
-                yield Choice(binding.tooltip, run, labels(binding, self.app.keymap)[0])
+                label = labels(binding, self.app.keymap)[0]
+                yield Choice(binding.tooltip, run, label, _COMMANDS.get(id, ""))
 
-    async def action_palette(self) -> None:
+    def palette_choices(self) -> list[Choice]:
+        """Return all that the palette offers here."""
         app = self.app
         themes = [
             Choice(name, partial(setattr, app, "theme", name))
@@ -125,11 +151,16 @@ class DeckScreen(Screen[None], inherit_bindings=False):
         ]
         always = [
             Choice("Change the theme", partial(self._offer, "Themes", themes)),
-            Choice("Send a test notification", self._send_test_notification),
+            Choice(
+                "Send a test notification", self._send_test_notification, command="doctor --notify"
+            ),
             Choice("Show the keys", self.action_help),
             Choice("Quit; jobs keep running", app.exit),
         ]
-        await self._offer("Commands", [*self.commands(), *always])
+        return [*self.commands(), *always]
+
+    async def action_palette(self) -> None:
+        await self._offer("Commands", self.palette_choices())
 
     def _send_test_notification(self) -> None:
         app = self.app

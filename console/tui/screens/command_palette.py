@@ -20,7 +20,7 @@ class PaletteScreen(Prompt):
     """Narrows a list of choices as the user types, and runs the one that is chosen."""
 
     DEFAULT_CSS = """
-    PaletteScreen ChoicesPanel { width: 64; max-width: 100%; height: 14; max-height: 100%; }
+    PaletteScreen ChoicesPanel { width: 80; max-width: 100%; height: 14; max-height: 100%; }
     """
     BINDINGS: ClassVar[Keys] = [
         Binding("down,ctrl+n,tab", "move(1)", priority=True),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from textual.app import ComposeResult
@@ -21,6 +21,7 @@ from gpudeck.engine.model.cluster import Node
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.job import Job, JobRow
 from gpudeck.engine.model.state import STARTED
+from gpudeck.widgets.choices import Choice
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.memory import MemoryPanel, MemoryReport
 from gpudeck.widgets.metrics.curves import Run
@@ -195,6 +196,12 @@ class Dashboard(OutputKeys, FailureKeys):
         if action == "cancel":
             return not (self.focused is self.gpus and self.gpus.cursor.process)
         return not (action == "new" and self.focused is self.log_pane and self.log_pane.search)
+
+    def commands(self) -> Iterator[Choice]:
+        from gpudeck.console.tui.screens.deck_commands import DeckCommands
+
+        yield from super().commands()
+        yield from DeckCommands(self, self._filter).choices()
 
     def action_go(self, name: str) -> None:
         panel = self.query_one(f"#{name}", Panel)

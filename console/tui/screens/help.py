@@ -57,12 +57,15 @@ class HelpScreen(DeckScreen):
 
     def panels(self) -> ComposeResult:
         keymap = self.app.keymap
-        yield HelpPanel(
-            {
-                title: [(" ".join(labels(each, keymap)), each.tooltip) for each in bindings]
-                for title, bindings in TOPICS.items()
-            }
-        )
+        topics = {
+            title: [(" ".join(labels(each, keymap)), each.tooltip) for each in bindings]
+            for title, bindings in TOPICS.items()
+        }
+        dashboard = self.app.screen_stack[0]
+        assert isinstance(dashboard, Dashboard)
+        keyless = [(c.command, c.name) for c in dashboard.palette_choices() if not c.key]
+        palette = keymap.get("screen.palette", ":").split(",")[0]
+        yield HelpPanel({**topics, f"After {palette} on the dashboard, by name": keyless})
 
     async def action_help(self) -> None:
         await self.action_leave()

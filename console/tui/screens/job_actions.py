@@ -129,11 +129,11 @@ class JobActionsScreen(DeckScreen):
         remove = partial(self._apply, self.app.deck.remove, jobs, "Removed")
         await self._confirm(jobs, "Remove", "Logs are deleted. Outputs are kept.", remove)
 
-    async def action_retry(self) -> None:
+    async def action_retry(self, **how: bool) -> None:
         """Retry the chosen jobs. Among several, those that succeeded are left alone."""
         states = ENDED if len(self.chosen) == 1 else ENDED - {"done", "pruned"}
         jobs = self._chosen_in(states, "retry")
-        retry = partial(self._apply, self.app.deck.retry, jobs, "Retrying")
+        retry = partial(self._apply, partial(self.app.deck.retry, **how), jobs, "Retrying")
         if any(job.state in ("done", "pruned") for job in jobs):
             await self._confirm(jobs, "Rerun", _RESULTS_GO, retry)
         else:
@@ -293,12 +293,24 @@ class JobActionsScreen(DeckScreen):
         yield from super().commands()
         from gpudeck.console.tui.screens.kind_menu import NEW, NEXT
 
-        yield from (Choice(name, partial(self.action_new_kind, kind)) for kind, name in NEW.items())
+        for kind, name in NEW.items():
+            command = {"command": "run", "file": "submit"}.get(kind, kind)
+            yield Choice(name, partial(self.action_new_kind, kind), command=command)
         for kind, name in NEXT.items() if self.chosen else ():
             yield Choice(f"Use this run: {name.lower()}", partial(self.action_use, kind))
-        yield Choice("Set the priority", partial(self._ask, "Priority", self._set_priority))
+        yield Choice(
+            "Set the priority",
+            partial(self._ask, "Priority", self._set_priority),
+            command="priority",
+        )
         question = "Most GPUs to hold at once, or none"
-        yield Choice("Limit our GPUs", partial(self._ask, question, self._limit))
+        yield Choice("Limit our GPUs", partial(self._ask, question, self._limit), command="limit")
+        fresh = "Retry from the present code and environment"
+        yield Choice(fresh, partial(self.action_retry, fresh=True), command="retry --fresh")
+        frozen = "Retry with the frozen code, though it was edited"
+        yield Choice(
+            frozen, partial(self.action_retry, same_code=True), command="retry --same-code"
+        )
         for what in ("log", "output", "cwd"):
             name = f"Copy the path of the {'working folder' if what == 'cwd' else what}"
             yield Choice(name, partial(self._with_job, partial(self._copy_path, what)))

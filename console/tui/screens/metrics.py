@@ -96,13 +96,13 @@ class MetricsScreen(DeckScreen):
         self._feed.poke()
         self.show_hints()
 
-    async def action_write(self) -> None:
+    async def action_write(self, usual: str = "") -> None:
         from gpudeck.console.tui.result_files import ENDINGS, write_results
 
         name = re.sub(r"[^\w.-]+", "_", next(iter(self._plot.metrics), "results"))
         view = self._over, self._plot.metrics, self._plot.is_log
         write = partial(write_results, self.app.deck, self._refs, *view)
-        await self._ask_for_file(f"Write to ({ENDINGS}): ", f"{name}.pdf", write)
+        await self._ask_for_file(f"Write to ({ENDINGS}): ", usual or f"{name}.pdf", write)
 
     async def action_write_histories(self) -> None:
         from gpudeck.console.tui.result_files import write_histories

@@ -40,11 +40,12 @@ class Prompt(ModalScreen[None]):
         change: Listener = lambda _: None,
         accept: Listener = lambda _: None,
         select: bool = True,  # the text, so that typing replaces it
+        field: Field | None = None,  # in place of a plain one
     ) -> None:
         super().__init__()
         self.styles.background = "transparent"
         self._label = Label(label, markup=False)
-        self._input = Field(text, example, select_on_focus=select)
+        self._input = field or Field(text, example, select_on_focus=select)
         self._change, self._accept = change, accept
 
     def compose(self) -> ComposeResult:

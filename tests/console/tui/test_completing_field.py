@@ -75,7 +75,7 @@ async def test_a_list_takes_the_forms_keys_only_once_it_is_entered(form):
         assert form.field.value == "t"
         await press(form, "ctrl+n")
         await shown(form.app, "▌train.py")
-        await press(form, "enter", "enter")
+        await press(form, "enter", "enter", "x")
         await until(lambda: form.keys[4:] == ["queue train.py"])
         await until(lambda: "tune.py" not in screen_text(form.app))
 

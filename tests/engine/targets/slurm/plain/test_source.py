@@ -112,6 +112,9 @@ def test_jobs_that_the_queue_has_forgotten_come_from_the_accounts(slurm, deck):
     assert 90 << 20 < job["peak"]["memory"] < 300 << 20
     assert job["usage"]["gpu_seconds"] >= 6
     assert gpudeck("logs", f"slurm:{number}").stdout == "bye now\n"
+    os.unlink(f"{deck.folder.path}/slurm/plain.json")
+    (watch := deck.watch()).look_back(3600)
+    assert [row.state for row in watch.poll() if row.ref == f"slurm:{number}"] == ["failed"]
 
 
 def test_without_accounts_a_job_that_vanishes_is_never_taken_for_done(slurm, deck):

@@ -93,7 +93,7 @@ def test_a_shell_is_a_job_and_the_console_comes_back_after_it(deck):
         tmux.wait_for("No jobs yet")
         tmux.press(":", "shell", "Enter")
         tmux.wait_for("job options")
-        tmux.press("--gpus 0 --name mine", "Enter")
+        tmux.press("--", "--gpus 0 --name mine", "Enter")
         tmux.wait_for("until it exits")
         tmux.press("exit", "Enter")
         tmux.wait_for("1 done", "mine")

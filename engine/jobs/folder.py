@@ -11,6 +11,7 @@ attempt-N/
   saves           the checkpoints that were saved while it ran, and whose each was
   stacks, stacks-at-stall     the answer to the last request, and those with which it stalled
   inputs          of a sweep's point: the state of the files that it may have read
+  granted         on Slurm: the RAM that its allocation had
   error_file      of a batch script on Slurm: its path, and the job's number in Slurm's lines there
   exited          says that the job's processes are gone, and its log is still being read
   request-NAME    empty; asks the supervisor to cancel, preempt, prune or pause, or for stacks

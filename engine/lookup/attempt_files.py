@@ -52,5 +52,4 @@ class AttemptFiles:
     def node(self, deck: DeckFolder, record: Record) -> Node | None:
         if not (data := read_json(AttemptFolder.latest(deck, record).file("node"))):
             return None
-        gpus, memory = GpuReport.from_json(data["gpus"]), SystemMemory(*data["memory"])
-        return Node(data["host"], gpus, memory, data.get("granted"))
+        return Node(data["host"], GpuReport.from_json(data["gpus"]), SystemMemory(*data["memory"]))

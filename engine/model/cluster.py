@@ -30,7 +30,6 @@ class Node(NamedTuple):
     host: str | None
     gpus: GpuReport
     memory: SystemMemory
-    granted: int | None = None  # the RAM that the scheduler gave the job there
 
 
 class Cluster(NamedTuple):

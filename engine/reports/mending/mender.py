@@ -12,6 +12,7 @@ from gpudeck.engine.actions.editing import changed_draft
 from gpudeck.engine.actions.job_actions import JobActions
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import transitions
+from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.lookup.job_ref import Refs
 from gpudeck.engine.lookup.job_view import job_view
@@ -22,6 +23,7 @@ from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.options import option_text
 from gpudeck.engine.reports.mending.proposals import Changes, Failure, proposals
+from gpudeck.engine.settings.targets import target_config
 from gpudeck.engine.submission.intake import Intake
 from gpudeck.engine.targets.job_source import FoundJob
 
@@ -84,8 +86,15 @@ class Mender:
             raise UserError(f"It ran on {found.host}, so mend it there.")
         if not found.host and (newer := self._listing.successors([record.id])):
             raise UserError(f"It was replaced by {transitions.job_list(list(newer.values()))}.")
-        node = None if record.spec.is_local else self._listing.node(job.ref)
-        return Failure(job, record, job.diagnosis, node, self._gpus, self._cluster)
+        failure = Failure(job, record, job.diagnosis, None, self._gpus, self._cluster)
+        if record.spec.is_local:
+            return failure
+        granted = read_json(AttemptFolder.latest(found.deck, record).file("granted")) or {}
+        return failure._replace(
+            node=self._listing.node(job.ref),
+            granted=granted.get("memory"),
+            notice=target_config(self._context.settings.targets, job.target).warning,
+        )
 
     def _choose(self, found: FoundJob, proposed: Sequence[Changes]) -> tuple[Changes, list[str]]:
         """Return the first proposal that brings no new warning, or else the last that is taken."""

@@ -43,6 +43,8 @@ class Failure(NamedTuple):
     node: Node | None  # where it ran, on a cluster
     gpus: Callable[[], Sequence[Gpu]]
     cluster: Callable[[], Cluster]
+    granted: int | None = None  # the RAM that a cluster gave it, which may be the site's default
+    notice: float = 0.0  # how long before its limit a cluster's job may be stopped, to save
 
     @property
     def options(self) -> JobOptions:
@@ -59,7 +61,7 @@ def proposals(failure: Failure) -> list[Changes]:
 
 def _more_time(failure: Failure) -> list[Changes]:
     job, attempt = failure.job, failure.record.attempt
-    had = failure.options.time or (attempt.ended_at or 0) - attempt.started_at
+    had = failure.options.time or (attempt.ended_at or 0) - attempt.started_at + failure.notice
     wanted = max(shortfall(job) or 2 * had, had * MARGIN)
     amounts = [wanted, *(had * factor for factor in _FACTORS if had * factor < wanted)]
     return [{"time": time} for time in dict.fromkeys(map(round_time, amounts))]
@@ -68,9 +70,7 @@ def _more_time(failure: Failure) -> list[Changes]:
 def _more_memory(failure: Failure) -> list[Changes]:
     if "/dev/shm" in failure.diagnosis.advice:
         return []
-    asked, node = failure.options.memory, failure.node
-    if not asked and node:  # the site's default, or what `--sbatch` asked for
-        asked = node.granted or (node.memory.total if node.memory.limited else None)
+    asked = failure.options.memory or failure.granted
     had = max(asked or 0, failure.job.peak.memory or 0)
     # On a cluster, twice a peak that was seen too early could be less than the job had.
     if not had or not (asked or failure.record.spec.is_local):

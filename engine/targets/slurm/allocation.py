@@ -102,8 +102,7 @@ class Allocation(Site):
             report = self._node.sample(settings)
             about = {"host": os.environ.get("SLURMD_NODENAME"), "memory": system_memory()}
             with suppress(OSError):  # for the panels on the login node
-                given = {"gpus": report.to_json(), "granted": _granted_memory()}
-                self._folder.write("node", {**about, **given})
+                self._folder.write("node", {**about, "gpus": report.to_json()})
         return self._node.report
 
     def invocation(self, earlier: RunSummary | None) -> Invocation:
@@ -192,14 +191,3 @@ class Allocation(Site):
         advice = "Have it save under its --output, as another allocation would start afresh."
         diagnosis = Diagnosis("time_limit", evidence, None, advice)
         return result.with_diagnosis(diagnosis)._replace(stopped="time_limit")
-
-
-def _granted_memory() -> int | None:
-    """Return the RAM that Slurm gave the job on this node, which no cgroup need show."""
-
-    def number(name: str) -> int:
-        text = os.environ.get(f"SLURM_{name}", "")
-        return int(text) if text.isdecimal() else 0
-
-    shares = (number(f"MEM_PER_{each}") * number(f"{each}S_ON_NODE") for each in ("CPU", "GPU"))
-    return (number("MEM_PER_NODE") or max(shares)) << 20 or None

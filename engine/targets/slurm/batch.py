@@ -72,10 +72,23 @@ def run_attempt(
     folder.create()
     mark_output(deck, record)
     folder.write("start", record.attempt._asdict())
+    with suppress(OSError):
+        folder.write("granted", {"memory": _granted_memory()})
     _tell_daemon(deck, record)
     result = Supervisor(site(deck, record, node)).run()
     _tell_daemon(deck, record)
     return record, result
+
+
+def _granted_memory() -> int | None:
+    """Return the RAM that Slurm gave the job on this node, which may be the site's default."""
+
+    def number(name: str) -> int:
+        text = os.environ.get(f"SLURM_{name}", "")
+        return int(text) if text.isdecimal() else 0
+
+    shares = (number(f"MEM_PER_{each}") * number(f"{each}S_ON_NODE") for each in ("CPU", "GPU"))
+    return (number("MEM_PER_NODE") or max(shares)) << 20 or None
 
 
 def _tell_daemon(deck: DeckFolder, record: Record) -> None:

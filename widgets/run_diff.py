@@ -75,9 +75,9 @@ def _summary(diff: RunDiff, width: int) -> Iterator[Line]:
     if lines := draw_sections(fields, width, {}):
         yield from ([], *lines)
     same = [name.lower() for name, found in {**sections, "Code": diff.files}.items() if not found]
-    verdict = "No difference was found in" if diff.gaps else "They have the same"
     yield from [[]] if same or diff.gaps else ()
-    yield from paragraph(f"{verdict}: {', '.join(same)}.", width, "muted") if same else ()
+    if same:
+        yield from paragraph(f"No difference was found in: {', '.join(same)}.", width, "muted")
     for gap in diff.gaps:
         yield from paragraph(gap, width, "warning")
 

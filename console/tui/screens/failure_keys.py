@@ -40,10 +40,12 @@ class FailureKeys(JobActionsScreen):
     _looking = False
 
     def hint(self, binding: Binding) -> str:
+        job = self.job if self.job and self.job.state == "failed" else None
         if binding.id in ("job.mend", "job.open_error"):
-            job = self.job
-            applies = job and job.state == "failed" and (job.managed or binding.id != "job.mend")
+            applies = job and (job.managed or binding.id != "job.mend")
             return binding.description if applies else ""
+        if job and binding.id == "job.remove":  # at 80 columns, its room goes to the details
+            return ""
         return super().hint(binding)
 
     def _look_up(self, work: Callable[[], T], then: Callable[[T], object]) -> None:

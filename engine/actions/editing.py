@@ -15,10 +15,12 @@ from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.jobs.shell_environment import ShellEnvironment
 from gpudeck.engine.model.draft import Dependency, Draft
 from gpudeck.engine.model.options import JobOptions
-from gpudeck.engine.model.state import STARTED
-from gpudeck.engine.store.queries import Reader, in_ids
+from gpudeck.engine.model.state import ENDED, STARTED
+from gpudeck.engine.store.queries import in_ids
+from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.best_references import text_of
 from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.submission.reranking import reranked
 
 
 def changed_draft(
@@ -115,7 +117,7 @@ def draft_of(spec: Spec) -> Draft:
     )
 
 
-def _with_spec(record: Record, spec: Spec | None, hold: bool | None, store: Reader) -> Record:
+def _with_spec(record: Record, spec: Spec | None, hold: bool | None, store: Transaction) -> Record:
     if spec is None or record.state in STARTED:
         raise transitions.Refused(f"is {record.state}; only its priority can change now")
     ancestors, frontier = set[int](), set(spec.parents) - set(record.spec.parents)
@@ -124,6 +126,8 @@ def _with_spec(record: Record, spec: Spec | None, hold: bool | None, store: Read
         frontier = {p for r in store.records(in_ids(frontier)) for p in r.spec.parents} - ancestors
     if record.id in ancestors:
         raise transitions.Refused("would then wait for itself")
+    if record.state in ENDED and record.attempts:
+        record = reranked(store.deck, record, spec.options.select, spec.options.over)
     changed = record._replace(spec=spec)
     if hold and record.state in ("queued", "blocked"):
         return transitions.hold(changed)

@@ -7,7 +7,6 @@ from functools import partial
 
 from gpudeck.common.options import build
 from gpudeck.engine.experiments.plan import PlannedJob
-from gpudeck.engine.experiments.reranking import reranked
 from gpudeck.engine.experiments.resubmission import SubmitStep
 from gpudeck.engine.experiments.trial_steps import rejoin_searches, with_own_values
 from gpudeck.engine.jobs import transitions
@@ -19,6 +18,7 @@ from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.store.endings import held_for_failing
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.submission.intake import Intake
+from gpudeck.engine.submission.reranking import reranked
 
 
 def checked_specs(intake: Intake, steps: Sequence[SubmitStep], dry_run: bool) -> dict[str, Spec]:
@@ -95,7 +95,7 @@ def store_steps(
     )
     for step in steps:
         if step.reranks and step.earlier:
-            store.put(reranked(store.deck, step.earlier, step.job))
+            store.put(reranked(store.deck, step.earlier, *step.job.ranking))
         if step.action == "keep" and step.earlier:
             _rejoin_sweep(store, step.earlier, step.job.draft.experiment)
     rejoin_searches(store, steps)

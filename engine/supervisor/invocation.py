@@ -195,6 +195,12 @@ def _best_checkpoint(deck: DeckFolder, need: Dependency, awaited: Sequence[int])
         candidates = [
             (False, judged[job], job, path) for *_, job, path in candidates if job in judged
         ]
+    elif len(selects := {run.spec.options.select or "none" for run in runs.values()}) > 1:
+        raise UserError(
+            f"{need.placeholder} cannot be chosen, as its runs differ in their `select`: "
+            f"{', '.join(sorted(selects))}. To rank them alike, submit their file again, "
+            "or use `gpudeck edit --select` and retry this job."
+        )
     if costs := {job: cost for unranked, cost, job, _ in candidates if not unranked}:
         kept = of_best_setting(deck, runs, costs)
         candidates = [each for each in candidates if each[2] in kept]

@@ -248,6 +248,18 @@ def test_another_select_ranks_the_finished_points_anew_and_trains_none(deck):
     assert run(deck, "study.yaml") == []
 
 
+def test_runs_are_ranked_by_one_select_or_not_at_all(deck):
+    write(FIT, "fit.sh")
+    run(deck, write(RANKED))
+    deck.edit("fit-n2", select="val_acc:max")
+    assert deck.job("fit-n2").best[:3] == ("val_acc", 0.25, 2)
+    (ship,) = deck.wait(deck.retry("ship"))
+    assert ship.state == "failed" and "val_acc:max, val_loss:min" in log_of(deck, ship)
+    deck.edit("fit", select="val_acc:max")
+    (ship,) = deck.wait(deck.retry("ship"))
+    assert "fit-n2" in log_of(deck, ship)
+
+
 def test_wait_succeeds_once_a_failed_job_has_been_mended(deck):
     run(deck, write("{vars: {code: 1}, jobs: {a: {run: 'exit ${code}'}}}"))
     run(deck, "study.yaml", set={"code": 0})

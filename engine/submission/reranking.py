@@ -1,8 +1,7 @@
-"""Gives a finished job its file's new `select` and `over`, without running it again."""
+"""Gives a finished job a new `select` and `over`, without running it again."""
 
 from __future__ import annotations
 
-from gpudeck.engine.experiments.plan import PlannedJob
 from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.record import Record
@@ -17,9 +16,8 @@ from gpudeck.engine.readers.summary.checkpoint_index import CheckpointIndex
 from gpudeck.engine.targets.job_source import FoundJob
 
 
-def reranked(deck: DeckFolder, record: Record, job: PlannedJob) -> Record:
+def reranked(deck: DeckFolder, record: Record, select: str | None, over: str | None) -> Record:
     """Find a run's best anew in its history and store it, and return the job's new record."""
-    select, over = job.ranking
     folder, options = AttemptFolder.latest(deck, record), record.spec.options
     if select != options.select and (result := folder.result()):
         loss = evaluation_loss(result.summary.metrics)

@@ -151,7 +151,7 @@ class CompletingField(Field):
         self._writing = True
         super().replace(text, start, end)
         self._writing = False
-        if self.completer and self.has_focus:
+        if self.completer and self._is_focused:
             self._ask("searching" if searching else "showing")
 
     def watch_value(self) -> None:
@@ -160,12 +160,18 @@ class CompletingField(Field):
 
     watch_selection = watch_value
 
-    def on_blur(self) -> None:
-        self._close()
-        self._suggest = None  # what it keeps may be out of date by the next visit
+    @property
+    def _is_focused(self) -> bool:
+        """Whether keys come here now. `has_focus` learns of that only after those typed ahead."""
+        return self.is_attached and self.screen.focused is self
 
-    def on_resize(self) -> None:
-        self._show()
+    def on_mount(self) -> None:
+        self._deck = self.app.deck  # a thread cannot look the app up
+
+    def on_blur(self) -> None:
+        if not (self._is_focused and self.screen.is_active):
+            self._close()
+            self._suggest = None  # what it keeps may be out of date by the next visit
 
     def on_unmount(self) -> None:
         self._feed.stop()
@@ -198,12 +204,9 @@ class CompletingField(Field):
         except EXPECTED_ERRORS as error:
             return asking, [], str(error)
 
-    def on_mount(self) -> None:
-        self._deck = self.app.deck  # a thread cannot look the app up
-
     def _found(self, answer: Answer) -> None:
         asking, offers, self._why_none = answer
-        if asking is self._asking and self._offers is None:
+        if asking is self._asking and self._offers is None and self._is_focused:
             self._offers = offers
             self._move(0)
 
@@ -245,6 +248,8 @@ class CompletingField(Field):
         if not self._list:
             self._list = SuggestionList()
             self.screen.mount(self._list)
+            # A mistake that shows above the field moves it, and the list must follow.
+            self.screen.screen_layout_refresh_signal.subscribe(self, lambda _: self._show())
         if not offers:
             notice = Suggestion("Looking…" if offers is None else self._why_none)
             self._list.show(

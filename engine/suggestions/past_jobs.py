@@ -50,6 +50,15 @@ def models_of(store: Store, record: Record) -> Iterator[Suggestion]:
         yield Suggestion(path, f"{label}, {about}")
 
 
+def models_to_come(store: Store) -> list[Suggestion]:
+    """List the best checkpoints of unfinished training jobs. A job that names one waits for it."""
+    rows = store.read(lambda reader: reader.rows(newest(f"{UNFINISHED} AND kind = 'train'", 10)))
+    return [
+        Suggestion(f"${{{row.id}.best}}", f"#{row.id} {row.name}, once it is done")
+        for row in reversed(rows)
+    ]
+
+
 def commands(store: Store) -> list[Suggestion]:
     """List the commands that were queued, the newest first, with one point of each sweep.
 

@@ -45,7 +45,8 @@ class Suggester:
             case "folder":
                 return folders()
             case "model":
-                return _mixed(typed, [*self._models(typed, cwd), *self._hub("models")], folders())
+                ours = [*self._models(typed, cwd), *past_jobs.models_to_come(store)]
+                return _mixed(typed, [*ours, *self._hub("models")], folders())
             case "dataset":
                 files = paths.entries(typed, cwd, is_data_file)
                 return [*files, *_fitting(typed, self._hub("datasets"))]

@@ -6,7 +6,9 @@ import pytest
 
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.outcome import Status
+from gpudeck.engine.jobs.record import Record, Spec
 from gpudeck.engine.model.draft import Draft
+from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Best, RunSummary
 from gpudeck.engine.model.suggestion import MOST, Query
 from tests.support.history import add_ended
@@ -63,6 +65,9 @@ def test_models_are_the_runs_weights_newest_first_and_then_the_hubs(deck, offere
     assert offered("model")[:3] == ["run3/checkpoint-4", "run1/checkpoint-4", "org/tiny"]
     assert (offered("model", "org"), offered("model", "TINY")) == (["org/tiny"],) * 2
     assert offered("model", "#1") == ["run1/checkpoint-4"]
+    spec = Spec("train", JobOptions(name="later"))
+    deck.intake().store.write(lambda store: store.put(Record(4, spec, 0, 0, state="held")))
+    assert offered("model", "later") == ["${4.best}"]
 
 
 def test_data_sets_and_their_columns_come_from_files_and_the_hubs_cache(offered, work):

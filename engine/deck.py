@@ -49,8 +49,10 @@ if TYPE_CHECKING:
     from gpudeck.engine.model.seed_report import Series
     from gpudeck.engine.model.stack import Stack
     from gpudeck.engine.model.usage import Usage
+    from gpudeck.engine.model.wait import Wait
     from gpudeck.engine.readers.past.reading import PastRun
     from gpudeck.engine.reports.comparison import Report
+    from gpudeck.engine.reports.figure_reader import FigureReader as FigureReader
     from gpudeck.engine.reports.results import Results
     from gpudeck.engine.reports.seeds import SeedReport
     from gpudeck.engine.settings.config_file import Settings
@@ -376,6 +378,18 @@ class Deck:
 
         self._listing.find.patience.is_console = True
         return QueueWatch(self._context.store, self.problem)
+
+    def figures(self, watch: QueueWatch) -> FigureReader:
+        """Return a reader of the parameters, metrics and usage of a watch's rows."""
+        from gpudeck.engine.reports.figure_reader import FigureReader
+
+        return FigureReader(self._context.store, watch.found)
+
+    def dependencies(self, job: Ref) -> dict[str, tuple[Wait, ...]]:
+        """Return what each job waits for, in this job's group or else among those linked to it."""
+        from gpudeck.engine.lookup.dependencies import dependencies
+
+        return dependencies(self._context.store, self._listing.find.one(job))
 
     def metrics(self, job: Ref) -> list[dict[str, float]]:
         """Return the metric history over all attempts, with a row for each step."""

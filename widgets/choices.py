@@ -36,6 +36,10 @@ class ChoicesPanel(Panel, can_focus=False):
     def chosen(self) -> Choice | None:
         return self._shown[self._cursor] if self._shown else None
 
+    def offer(self, choices: Sequence[Choice]) -> None:
+        """Replace the choices that `narrow` goes through."""
+        self._all = choices
+
     def narrow(self, text: str) -> None:
         """Keep the choices that hold every word.
 
@@ -54,9 +58,10 @@ class ChoicesPanel(Panel, can_focus=False):
                 not c.name.casefold().startswith(text),
             ),
         )
-        if shown != self._shown:
-            self._shown, self._cursor = shown, 0
-            self.redraw()
+        if [choice.name for choice in shown] != [choice.name for choice in self._shown]:
+            self._cursor = 0
+        self._shown = shown
+        self.redraw()
 
     def content(self, width: int, height: int) -> list[Line]:
         self.top = max(min(self.top, self._cursor), self._cursor - height + 1)

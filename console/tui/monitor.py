@@ -21,7 +21,7 @@ from gpudeck.engine.model.warning import warning_words
 from gpudeck.widgets.bars import Overview
 
 if TYPE_CHECKING:
-    from gpudeck.engine.deck import Deck
+    from gpudeck.engine.deck import Deck, FigureReader
 
 _FAILED_STATES = ("failed", "lost")
 
@@ -99,6 +99,10 @@ class Monitor:
     def passing(self, where: str) -> frozenset[str]:
         """Return the refs of the jobs that pass a test. It may be slow, so a feed calls it."""
         return self._watch.passing(where)
+
+    def figures(self) -> FigureReader:
+        """Make a reader of the figures of the queue's rows, for one feed's use."""
+        return self._deck.figures(self._watch)
 
     def overview(self) -> Overview:
         """Return what the top bar shows."""

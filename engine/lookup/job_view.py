@@ -36,12 +36,16 @@ _FREE_TEXT = (
 
 
 def job_view(
-    found: FoundJob, depth: Depth | None = "glance", staleness: Staleness | None = None
+    found: FoundJob,
+    depth: Depth | None = "glance",
+    staleness: Staleness | None = None,
+    *,
+    provenance: bool = True,
 ) -> Job:
     """Build all that is shown of a job, with its secrets masked.
 
     `depth` is how much is read of the log of a job that gpudeck did not start. Jobs that are
-    viewed together share a `staleness`.
+    viewed together share a `staleness`. The `provenance` is the slowest part to read.
     """
     from gpudeck.engine.jobs import commands
     from gpudeck.engine.jobs.masking import secrets_of
@@ -99,7 +103,7 @@ def job_view(
         diagnosis=summary.diagnosis,
         origins=summary.origins,
         params=params_of(spec, command),
-        provenance=_provenance(latest) if attempt else None,
+        provenance=_provenance(latest) if attempt and provenance else None,
         host=found.host,
         sweep=spec.sweep,
         command_line=commands.command_line(spec._replace(command=mask(spec.command))),

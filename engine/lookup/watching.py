@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -92,6 +92,16 @@ class QueueWatch:
         having, ids = Having.of(None, where), self._store.read(Reader.ids)
         ids, elsewhere = self._sieve.passing(having, ids, self._found_elsewhere)
         return frozenset((*map(str, ids), *(bare_row(job).ref for job in elsewhere)))
+
+    def found(self, rows: Sequence[JobRow]) -> dict[str, FoundJob]:
+        """Return the jobs of these rows that still exist, by ref. Any thread may call this."""
+        here = in_ids(row.id for row in rows if not row.host)
+        records = self._store.read(lambda store: store.records(here))
+        found = {str(record.id): FoundJob(self._store.deck, record) for record in records}
+        if wanted := {(row.host, row.id) for row in rows if row.host}:
+            others = (job for job in self._found_elsewhere if (job.host, job.record.id) in wanted)
+            found.update((bare_row(job).ref, job) for job in others)
+        return found
 
     def _read_changes(self, store: Reader) -> bool:
         if (revision := store.revision) == self._revision:

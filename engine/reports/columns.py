@@ -139,7 +139,7 @@ class _Survey:
                 seen = self._names[part]
                 for name, value in values(row).items():
                     seen[name] = value is not None or seen.get(name, False)
-        self._repeats = _repeats(rows, self._names["param"]) if brief else set()
+        self._repeats = repeated_params(rows, self._names["param"]) if brief else set()
 
     def group(self) -> list[Column]:
         alike = self._brief and len(self._groups) < 2
@@ -178,7 +178,9 @@ def _is_informative(name: str, others: Container[str]) -> bool:
     return not any(loss in others for loss in kin)
 
 
-def _repeats(rows: Iterable[Row | SeedRow], names: Iterable[str]) -> set[str]:
+def repeated_params(
+    rows: Iterable[Row | SeedRow], names: Iterable[str], *, keep_shortest: bool = False
+) -> set[str]:
     """Find the parameters that repeat another, as a sweep's `lr` does `learning_rate`."""
     first: dict[str, str] = {}
     varying: set[str] = set()
@@ -191,7 +193,7 @@ def _repeats(rows: Iterable[Row | SeedRow], names: Iterable[str]) -> set[str]:
                 others = same.get(name, row.params)
                 same[name] = [n for n in others if n != name and row.params.get(n) == own]
     repeats: set[str] = set()
-    for name in sorted(names, key=len):
+    for name in sorted(names, key=len, reverse=keep_shortest):
         if name in varying and not repeats.issuperset(same[name]):
             repeats.add(name)
     return repeats

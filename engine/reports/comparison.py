@@ -29,10 +29,19 @@ _STANDING = {"done": 0, "running": 2, "paused": 2, "pruned": 3}
 _FAILED = 5
 
 
-class _Measure(NamedTuple):
+class Measure(NamedTuple):
+    """Holds what a run is ranked by."""
+
     standing: int
     kind: tuple[int, str]  # by `best`, by a score or by the final loss, and the metric's name
     cost: float
+
+    @property
+    def is_known(self) -> bool:
+        return self != _UNMEASURED
+
+
+_UNMEASURED = Measure(_FAILED + 1, (3, ""), 0)
 
 
 class Report(CompressedList[Row]):
@@ -56,7 +65,7 @@ def compare(
     unjoined, producers = CompressedList[Row](), []
     names, bases, selecting = ScoreNames(), {}, set()
     for job in jobs:
-        unjoined.append(_row(job, now))
+        unjoined.append(row_of(job, now))
         if job.kind == "eval":
             bases[job.ref] = basis_of(job)
             names.add(bases[job.ref], job.metrics)
@@ -74,7 +83,7 @@ def compare(
         joined.add(job.ref)
     reused = _reused_outputs(producers)
     del producers
-    differing = _differing(row for row in unjoined if row.ref not in joined)
+    differing = differing_params(row for row in unjoined if row.ref not in joined)
     rows, measures = Report(), []
     for row in (row for row in unjoined if row.ref not in joined):
         params = {key: value for key, value in row.params.items() if (row.kind, key) in differing}
@@ -88,14 +97,14 @@ def compare(
         if row.ref in reused and row.state == "done":
             row = row._replace(note=_joined(row.note, f"#{reused[row.ref]} reused its output"))
         rows.append(row)
-        measures.append(_measure(row, select, by_loss=row.ref not in selecting))
-    rows.sort_by_index(_ranking(measures))
+        measures.append(measure_of(row, select, by_loss=row.ref not in selecting))
+    rows.sort_by_index(ranking_key(measures))
     return rows
 
 
 def rank_keys(rows: Sequence[Row], select: Select | None) -> Callable[[int], tuple[Any, ...]]:
     """Return the key that ranks these rows by their indices. Its last part is a row's cost."""
-    return _ranking([_measure(row, select) for row in rows])
+    return ranking_key([measure_of(row, select) for row in rows])
 
 
 def _with_scores(row: Row, evaluations: Sequence[Evaluation]) -> Row:
@@ -116,7 +125,7 @@ def _reused_outputs(runs: Iterable[ModelProducer]) -> dict[str, str]:
     return {run.ref: last[run.output] for run in started if last[run.output] != run.ref}
 
 
-def _row(job: Job, now: float) -> Row:
+def row_of(job: Job, now: float) -> Row:
     """Make a job's row, with no other job's scores. Where a run writes is no parameter."""
     spans = [max(0.0, (a.ended_at or now) - a.started_at) for a in job.attempts]
     evaluates = job.kind == "eval"
@@ -149,7 +158,7 @@ def _joined(*notes: str | None) -> str | None:
     return "; ".join(filter(None, notes)) or None
 
 
-def _differing(rows: Iterable[Row]) -> set[tuple[str, str]]:
+def differing_params(rows: Iterable[Row]) -> set[tuple[str, str]]:
     """Find the kinds of job and their parameters that vary."""
     counts, alike = Counter[str](), Counter[tuple[str, str]]()
     first: dict[tuple[str, str], str] = {}
@@ -171,33 +180,33 @@ def _is_in_output(value: object, job: Job) -> bool:
     return f"{os.path.normpath(os.path.join(job.cwd, value))}/".startswith(f"{job.output}/")
 
 
-def _measure(row: Row, select: Select | None, by_loss: bool = True) -> _Measure:
+def measure_of(row: Row, select: Select | None, by_loss: bool = True) -> Measure:
     """Place a run. `by_loss` is off for one that asked to be ranked by something else."""
     diverged = row.note and outcome_of("done", row.note) == "diverged"
     standing = _STANDING.get(row.state, _FAILED) + bool(row.stale)
     if diverged:  # it may have led once, but its weights are lost
-        return _Measure(_FAILED + 1, (3, ""), 0)
+        return _UNMEASURED
     if select:
         own = {row.best.metric: row.best.value} if row.best and row.best.metric else {}
         values = {**row.metrics, **own, **row.scores}
         name = find_name(select.metric, values)
         apart = (n for n in row.scores if find_name(select.metric, [n.rpartition("/")[2]]))
         if name not in row.scores and (labelled := next(apart, None)):
-            return _Measure(standing, (0, labelled), _cost(values[labelled], select.mode))
+            return Measure(standing, (0, labelled), _cost(values[labelled], select.mode))
         if name:
-            return _Measure(standing, (0, ""), _cost(values[name], select.mode))
+            return Measure(standing, (0, ""), _cost(values[name], select.mode))
     elif row.best:
         kind = 0, f"{row.best.metric or ''}:{row.best.mode}"
-        return _Measure(standing, kind, _cost(row.best.value, row.best.mode))
+        return Measure(standing, kind, _cost(row.best.value, row.best.mode))
     elif row.scores:
         name, value = next(iter(row.scores.items()))
-        return _Measure(standing, (1, name), _cost(value, usual_mode(name) or "max"))
+        return Measure(standing, (1, name), _cost(value, usual_mode(name) or "max"))
     elif by_loss and "loss" in row.metrics:
-        return _Measure(standing, (2, ""), _cost(row.metrics["loss"], "min"))
-    return _Measure(_FAILED + 1, (3, ""), 0)
+        return Measure(standing, (2, ""), _cost(row.metrics["loss"], "min"))
+    return _UNMEASURED
 
 
-def _ranking(measures: Sequence[_Measure]) -> Callable[[int], tuple[Any, ...]]:
+def ranking_key(measures: Sequence[Measure]) -> Callable[[int], tuple[Any, ...]]:
     """Rank only like with like: by how the runs ended, and then by what they were measured with."""
     sizes = Counter(measure.kind for measure in measures)
 

@@ -156,6 +156,10 @@ class Reader:
         """List the unfinished jobs that wait for this one."""
         return self.rows(waiting_for([parent]))
 
+    def needs(self) -> list[tuple[int, int]]:
+        """List each pair of a job and one that it waits or waited for."""
+        return self._db.execute("SELECT job, parent FROM needs").fetchall()
+
     def parents_first(self, ids: Sequence[int]) -> list[int]:
         """Order jobs so that each comes after those of them that it waits for."""
         from graphlib import CycleError, TopologicalSorter

@@ -15,7 +15,8 @@ from gpudeck.engine.store.store import Store
 def add_run(deck, line, losses=(), *, name="fit", state="done", code="c0de", point=None, **more):
     """Add a run of a command line, whose `val_loss` at steps 1, 2… was `losses`. Return its id.
 
-    `point` makes it one of the sweep "fit". `final` adds metrics, and `reason` is the job's.
+    `point` makes it one of the sweep "fit". `final` adds metrics, and `reason`, `kind` and
+    `result` are the job's.
     """
     steps = dict(losses) if isinstance(losses, dict) else dict(enumerate(losses, 1))
     metrics, best = dict(more.get("final", {})), None
@@ -24,7 +25,9 @@ def add_run(deck, line, losses=(), *, name="fit", state="done", code="c0de", poi
         best = Best("val_loss", steps[step], step, mode="min")
     command = tuple(line.split() if isinstance(line, str) else line)
     options = JobOptions(name=name, cwd="/work", output=more.get("output"))
-    spec = Spec("run", options, command, sweep=point and "fit", params=point or {})
+    spec = Spec(
+        more.get("kind", "run"), options, command, sweep=point and "fit", params=point or {}
+    )
 
     def add(store):
         [job], now = store.new_ids(1), time.time()
@@ -32,7 +35,8 @@ def add_run(deck, line, losses=(), *, name="fit", state="done", code="c0de", poi
         record = Record(job, spec, now, now, state=state, attempts=(attempt,), ended_at=now)
         store.put(record._replace(reason=more.get("reason")))
         (folder := JobFolder(store.deck, job).attempt(1)).create()
-        status = Status(now, RunSummary(metrics=metrics, best=best), command=list(command))
+        summary = RunSummary(metrics=metrics, best=best, result=more.get("result"))
+        status = Status(now, summary, command=list(command))
         folder.write("result", status._replace(exit_code=0).to_json())
         RunSources("/work", code).save(folder)
         with open(folder.file("metrics"), "w") as file:

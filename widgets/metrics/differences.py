@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from gpudeck.common.units import format_spread
+from gpudeck.engine.model.figures import Figure, Ranking, Values
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.report import Column
 from gpudeck.engine.model.seed_report import SeedRow
@@ -13,9 +14,11 @@ from gpudeck.widgets.drawing.text import UNKNOWN, Line, fit, format_metric, join
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.metrics.panel import run_mark
 from gpudeck.widgets.panel import Panel
+from gpudeck.widgets.queue.figures import figure_words
 from gpudeck.widgets.states import badge
 
 _WIDEST_COLUMN = 28
+_UNRANKED = Ranking()
 
 
 class DifferencesPanel(Panel):
@@ -29,14 +32,19 @@ class DifferencesPanel(Panel):
     _notes: Sequence[Line] = ()
     _skipped = 0
     _cut = False
+    _results: Sequence[Figure] = ()
 
-    def show(self, jobs: Sequence[Job]) -> None:
-        self._columns, self._notes = _columns(jobs), ()
+    def show(
+        self, jobs: Sequence[Job], ranking: Ranking = _UNRANKED, scores: Mapping[str, Values] = {}
+    ) -> None:
+        """Show runs in the order given, which is that of their `ranking`."""
+        self._columns, self._notes = _columns(jobs, scores), ()
+        self._results = ranking.results
         self.redraw()
 
     def show_settings(self, rows: Sequence[SeedRow], columns: Sequence[Column]) -> None:
         """Show a row for the seeds of each setting, with what was left out of it below."""
-        self._columns = _setting_columns(rows, columns)
+        self._columns, self._results = _setting_columns(rows, columns), ()
         self._notes = [
             [(f"{run_mark(place)[0]} {row.note}", "warning")]
             for place, row in enumerate(rows)
@@ -52,6 +60,10 @@ class DifferencesPanel(Panel):
         self._cut = sum(sizes) + 2 * (len(sizes) - 1) > width
         return [*(join(map(fit, row, sizes)) for row in zip(*columns, strict=True)), *self._notes]
 
+    def status(self) -> Line:
+        by = ", then by ".join(map(figure_words, self._results))
+        return [(f"ranked by {by}", "muted")] if by else []
+
     def footnote(self, width: int) -> Line:
         return [("← → for more columns", "muted")] if self._cut or self._skipped else []
 
@@ -60,7 +72,7 @@ class DifferencesPanel(Panel):
         self.redraw()
 
 
-def _columns(jobs: Sequence[Job]) -> list[list[Line]]:
+def _columns(jobs: Sequence[Job], scores: Mapping[str, Values]) -> list[list[Line]]:
     names: list[Line] = [
         [(mark, f"{ink} bold"), (f" #{job.ref} ", "muted"), (job.name, "")]
         for job, (mark, ink) in zip(jobs, map(run_mark, range(len(jobs))), strict=True)
@@ -74,6 +86,10 @@ def _columns(jobs: Sequence[Job]) -> list[list[Line]]:
     for metric in dict.fromkeys(job.best.metric for job in jobs if job.best):
         bests = [job.best.value if job.best and job.best.metric == metric else None for job in jobs]
         columns.append((f"best {metric or ''}", [[(format_metric(value), "")] for value in bests]))
+    scored = [scores.get(job.ref, {}) for job in jobs]
+    for score in dict.fromkeys(each for own in scored for each in own):
+        texts = (format_metric(own.get(score)) for own in scored)
+        columns.append((figure_words(score), [[(text, "")] for text in texts]))
     for name in dict.fromkeys(name for job in jobs for name in job.params):
         values = [job.params.get(name) for job in jobs]
         if len(set(map(repr, values))) > 1:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from gpudeck.common.units import parse_duration
 from gpudeck.engine.model.arrays import array_of
+from gpudeck.engine.model.figures import Figure, Order
 from gpudeck.engine.model.having import NAME, SIGN
 from gpudeck.engine.model.job import JobRow, stale_words
 from gpudeck.engine.model.state import ENDED, WAITING, State
@@ -31,27 +32,44 @@ def _by_state(row: JobRow) -> tuple[float, ...]:
     return (rank, -row.priority if rank else 0, row.id)
 
 
-def _by_loss(row: JobRow) -> float:
-    return math.inf if row.loss is None or math.isnan(row.loss) else row.loss
+def _by_loss(row: JobRow) -> float | None:
+    return None if row.loss is None or math.isnan(row.loss) else row.loss
 
 
-ORDERS: dict[str, Callable[[JobRow], Any]] = {
+def by_place(places: Mapping[str, int]) -> Callable[[JobRow], int | None]:
+    return lambda row: places.get(row.ref)
+
+
+ORDERS: dict[str, Callable[[JobRow], Any]] = {  # a row whose key is None comes last
     "state": _by_state,
     "id": lambda row: -row.id,
     "name": lambda row: row.name.casefold(),
     "loss": _by_loss,
 }
+OWN_COLUMNS = "sweeps"  # those that a sweep brings with it
+STANDARD_COLUMNS = (OWN_COLUMNS, "gpu", "util", "eta", "loss", "time")  # which can be hidden
 
 
 class View(NamedTuple):
-    """Holds how the user has filtered, sorted and folded the queue."""
+    """Holds how the user has filtered, sorted, folded and laid out the queue."""
 
     filter: str = ""
-    order: str = "state"
+    order: str | Figure = "state"
     reverse: bool = False
     grouped: bool = True
     folded: frozenset[Fold] = frozenset()
     answers: Mapping[str, Answer] = {}  # to those of its `tests` that have been made
+    ranked: Order | None = None  # once the figure that is the `order` has been read
+    columns: tuple[Figure, ...] = ()
+    hidden: frozenset[str] = frozenset()  # of the standard columns
+    large: bool = False  # the queue takes the room of all panels but the log
+
+    @property
+    def key(self) -> Callable[[JobRow], Any]:
+        """What sorts a row."""
+        if isinstance(self.order, str):
+            return ORDERS[self.order]
+        return by_place(self.ranked.places if self.ranked else {})
 
     @property
     def terms(self) -> list[str]:
@@ -85,15 +103,29 @@ def arrange(rows: Sequence[JobRow], view: View) -> list[Entry]:
     for term in view.terms:
         test = _where_test(term, view) if _is_test(term) else _filter_test(term.casefold())
         shown = [index for index in shown if test(rows[index])]
-    order = ORDERS[view.order]
-    shown = sorted(shown, key=lambda index: order(rows[index]), reverse=view.reverse)
+    shown = in_order(rows, shown, view.key, view.reverse)
     return _nest(rows, shown, view, sweeps=False) if view.grouped else list(shown)
+
+
+def in_order(
+    rows: Sequence[JobRow], indices: Sequence[int], key: Callable[[JobRow], Any], reverse: bool
+) -> list[int]:
+    """Sort rows. Those with no key come last in either direction, in the order of their states."""
+    known: list[int] = []
+    unknown: list[int] = []
+    if key is _by_state:  # every row has one, and this order must be quick
+        known += indices
+    else:
+        for index in indices:
+            (unknown if key(rows[index]) is None else known).append(index)
+    known.sort(key=lambda index: key(rows[index]), reverse=reverse)
+    return known + sorted(unknown, key=lambda index: _by_state(rows[index]))
 
 
 def same_place(old: JobRow, new: JobRow, view: View) -> bool:
     """Tell whether a row's change leaves the arrangement as it is, as mere progress does."""
-    order = ORDERS[view.order]
-    return old._replace(progress=new.progress, loss=new.loss) == new and order(old) == order(new)
+    key = view.key
+    return old._replace(progress=new.progress, loss=new.loss) == new and key(old) == key(new)
 
 
 def folds_of(row: JobRow) -> list[Fold]:

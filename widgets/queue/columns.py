@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from gpudeck.common.units import format_duration, plural
 from gpudeck.engine.model.arrays import array_of
+from gpudeck.engine.model.figures import Figure
 from gpudeck.engine.model.job import JobRow, stale_words
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.state import STARTED, WAITING
@@ -22,49 +25,96 @@ from gpudeck.widgets.drawing.text import (
     width_of,
 )
 from gpudeck.widgets.queue.arrangement import Heading
+from gpudeck.widgets.queue.figures import figure_title, figure_words
 from gpudeck.widgets.states import STATE_LOOKS, badge, tally
+
+_NUMBERS = ("id", "util", "eta", "loss", "time")
+_SPARED = ("time", "util", "loss", "gpu")  # in this order, to make room for figures
+_ENOUGH, _LEAST = 32, 22  # cells, for the name and the progress together
+
+Cells = Mapping[str | Figure, Line]
 
 
 class Columns(NamedTuple):
-    """Holds the width of each column. A column of 0 is left out."""
+    """Holds the width of each column that shows, from left to right."""
 
-    id: int
-    name: int
-    state: int
-    gpu: int
-    util: int
-    progress: int
-    eta: int
-    loss: int
-    time: int
+    widths: Mapping[str | Figure, int]
 
     @classmethod
-    def within(cls, width: int, longest_ref: int, longest_name: int, with_util: bool) -> Columns:
-        """Share a width among the columns, and leave out those for which it is too small."""
-        ref, state, eta = max(2, longest_ref), 11, 6
-        gpu = 4 if width >= 72 else 0
-        util = 4 if with_util and gpu else 0
-        loss = 7 if width >= 64 else 0
-        time = 6 if width >= 92 else 0
-        fixed = ref, state, gpu, util, eta, loss, time
-        rest = width - sum(size + 1 for size in fixed if size) - 1
-        name = max(6, min(max(longest_name, rest // 4), rest * 11 // 20))
-        return cls(ref, name, state, gpu, util, max(1, rest - name), eta, loss, time)
+    def within(
+        cls,
+        width: int,
+        longest: tuple[int, int],
+        hidden: Collection[str] = (),
+        figures: Sequence[Figure] = (),
+        claims: Mapping[Figure, int] = {},
+        sorted_by: object = None,
+    ) -> Columns:
+        """Share a width among the columns, and leave out those for which it is too small.
 
-    def line(self, *cells: Line) -> Line:
-        """Put a cell in each column. If they run out, the last one takes the rest of the line."""
+        `longest` is of the refs and of the names. `claims` has the width of each of the `figures`,
+        and the first ones have the first call on the room.
+        """
+        longest_ref, longest_name = longest
+        optional = {
+            "gpu": (4, 72),
+            "util": (4, 72),
+            "eta": (6, 0),
+            "loss": (7, 64),
+            "time": (6, 92),
+        }
+        sizes: dict[str | Figure, int] = {"id": max(2, longest_ref), "state": 11}
+        sizes |= {n: w for n, (w, least) in optional.items() if width >= least and n not in hidden}
+
+        def rest(without: Collection[str] = ()) -> int:
+            return width - sum(size + 1 for name, size in sizes.items() if name not in without) - 1
+
+        spared = [name for name in _SPARED if name != sorted_by]
+        for figure, size in claims.items():
+            if rest([*spared, "eta"]) - size - 1 < _LEAST:
+                break
+            sizes[figure] = size
+        if has_figures := not claims.keys().isdisjoint(sizes):
+            for name in (*spared, "eta"):
+                if rest() < (_LEAST if name == "eta" else _ENOUGH):
+                    sizes.pop(name, None)
+        room = rest()
+        most = max(room * 11 // 20, room - 12 if has_figures and room < _ENOUGH else 0)
+        sizes["name"] = max(6, min(max(longest_name, room // 4), most))
+        sizes["progress"] = max(1, room - sizes["name"])
+        params = [figure for figure in figures if figure.kind == "param"]
+        order: list[str | Figure] = ["id", "name", *params, "state", "gpu", "util", "progress"]
+        order += ["eta", "loss", "time", *figures]
+        return cls({name: sizes[name] for name in order if name in sizes})
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [name for name in self.widths if isinstance(name, Figure)]
+
+    def room(self, first: str, cells: Cells) -> int:
+        """Return the width of a column together with those after it that have no cell."""
+        names = list(self.widths)
+        empty = takewhile(lambda name: name not in cells, names[names.index(first) + 1 :])
+        return self.widths[first] + sum(self.widths[name] + 1 for name in empty)
+
+    def line(self, cells: Cells) -> Line:
+        """Put each cell in its column. One that is followed by none spreads to the right."""
+        spans: list[tuple[str | Figure, int]] = []
+        for name, size in self.widths.items():
+            if name in cells:
+                spans.append((name, size))
+            else:
+                spans[-1] = spans[-1][0], spans[-1][1] + 1 + size
         parts = []
-        for column, size, cell in zip(self._fields, self, cells, strict=False):
-            if len(cells) < len(self) and column == self._fields[len(cells) - 1]:
-                parts.append(cell)
-            elif size:
-                is_number = column in ("id", "util", "eta", "loss", "time")
-                parts.append((right if is_number else fit)(cell, size))
+        for name, size in spans:
+            is_number = name.kind != "param" if isinstance(name, Figure) else name in _NUMBERS
+            cell = right(cells[name], self.widths[name]) if is_number else cells[name]
+            parts.append(fit(cell, size))
         return join(parts, " ")
 
     def header(self) -> Line:
-        titles: list[Line] = [[(name.upper(), "muted")] for name in self._fields]
-        return self.line(*titles)
+        titles = {n: n.upper() if isinstance(n, str) else figure_title(n) for n in self.widths}
+        return self.line({name: [(title, "muted")] for name, title in titles.items()})
 
 
 def name_width(row: JobRow) -> int:
@@ -76,42 +126,55 @@ def _labels(row: JobRow) -> str:
     return "".join(f" #{tag}" for tag in row.tags) + (" *" if row.note else "")
 
 
-def job_line(row: JobRow, columns: Columns, depth: int, now: float) -> Line:
+def job_line(
+    row: JobRow, columns: Columns, depth: int, now: float, figures: Mapping[Figure, str] = {}
+) -> Line:
     name: Line = [("  " * depth + row.name, "muted" if row.state == "cancelled" else "")]
     if row.tags or row.note:
         name.append((_labels(row), "secondary"))
-    if row.priority:
-        name = spread(name, [(f"{row.priority:+}", "accent")], columns.name)
     started = row.state in STARTED
-    gpus: Line = [(_gpu_list(row.gpus), "" if started else "muted")]
-    start: list[Line] = [[(row.ref, "muted")], name, badge(row.state), gpus, _util(row)]
+    cells: dict[str | Figure, Line] = {
+        "id": [(row.ref, "muted")],
+        "state": badge(row.state),
+        "gpu": [(_gpu_list(row.gpus), "" if started else "muted")],
+        "util": _util(row),
+    }
+    for figure, text in figures.items():
+        if text:
+            cells[figure] = [(text, "secondary" if figure.kind == "param" else "")]
+    if row.priority:
+        name = spread(name, [(f"{row.priority:+}", "accent")], columns.room("name", cells))
+    cells["name"] = name
     if mark := stale_words(row.stale):
-        return columns.line(*start, [("; ".join(filter(None, (mark, row.reason))), "warning")])
-    if row.reason and not started:
-        return columns.line(*start, [(row.reason, "error" if row.state == "failed" else "muted")])
-    eta = row.progress.eta if row.progress and row.state == "running" else None
-    ran = (row.ended_at or now) - row.started_at if row.started_at else None
-    return columns.line(
-        *start,
-        _activity(row, columns.progress, now),
-        [("" if eta is None else format_duration(eta), "")],
-        [("" if row.loss is None else format_metric(row.loss, 3), "")],
-        [("" if ran is None else format_duration(ran), "muted")],
-    )
+        cells["progress"] = [("; ".join(filter(None, (mark, row.reason))), "warning")]
+    elif row.reason and not started:
+        cells["progress"] = [(row.reason, "error" if row.state == "failed" else "muted")]
+    else:
+        eta = row.progress.eta if row.progress and row.state == "running" else None
+        ran = (row.ended_at or now) - row.started_at if row.started_at else None
+        cells["progress"] = _activity(row, columns.widths["progress"], now)
+        cells["eta"] = [("" if eta is None else format_duration(eta), "")]
+        cells["loss"] = [("" if row.loss is None else format_metric(row.loss, 3), "")]
+        cells["time"] = [("" if ran is None else format_duration(ran), "muted")]
+    return columns.line(cells)
 
 
-def heading_line(heading: Heading, columns: Columns, folded: bool) -> Line:
+def heading_line(heading: Heading, columns: Columns, folded: bool, by: Figure | None) -> Line:
+    """Draw a heading. A sweep that is ranked says `by` what."""
     group, sweep = heading.fold
     indent = "  " if group and sweep else ""
     name: Line = [(f"{indent}{'▸' if folded else '▾'} ", "muted"), (sweep or group or "", "bold")]
-    size: Line = [(plural(len(heading.members), "point" if sweep else "job"), "muted")]
-    room = sum(columns[3:]) + 2
+    size, id = plural(len(heading.members), "point" if sweep else "job"), ""
+    first = next(each for each in ("gpu", "util", "progress") if each in columns.widths)
+    parts, room = tally(heading.counts), columns.room(first, {})
+    counts = as_many_as_fit([*parts, [(f"by {figure_words(by)}", "muted")]] if by else parts, room)
     if task := heading.array:
-        name[1], size = (task.name, "bold"), [(plural(len(heading.members), "task"), "muted")]
+        name[1], size = (task.name, "bold"), plural(len(heading.members), "task")
         why: Line = [(task.reason, "muted")] if task.reason and task.state in WAITING else []
-        counts = join([as_many_as_fit(tally(heading.counts), room), why])
-        return columns.line([(array_of(task) or "", "muted")], name, size, counts)
-    return columns.line([], name, size, as_many_as_fit(tally(heading.counts), room))
+        id, counts = array_of(task) or "", join([counts, why])
+    return columns.line(
+        {"id": [(id, "muted")], "name": name, "state": [(size, "muted")], first: counts}
+    )
 
 
 def steps(progress: Progress) -> str:

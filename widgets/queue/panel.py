@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 from textual import events
 from textual.message import Message
 
-from gpudeck.common.units import format_duration
+from gpudeck.common.units import format_duration, plural
+from gpudeck.engine.model.figures import Figure, Order, Ranking, Values
 from gpudeck.engine.model.job import Job, JobRow
-from gpudeck.engine.model.state import STARTED
+from gpudeck.engine.model.state import ENDED, STARTED
 from gpudeck.widgets.bars import hint
 from gpudeck.widgets.drawing.text import Line, centred, fit, format_clock, inked, join, notice
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.arrangement import (
     ORDERS,
+    OWN_COLUMNS,
     Entry,
     Fold,
     Heading,
     View,
     arrange,
     array_folds,
+    by_place,
     folds_of,
+    in_order,
     same_place,
 )
 from gpudeck.widgets.queue.columns import Columns, heading_line, job_line, name_width
+from gpudeck.widgets.queue.figures import figure_words
+from gpudeck.widgets.queue.sheet import Sheet, Wanted
 
 _EMPTY: list[Line] = [
     [("No jobs yet", "bold")],
@@ -45,20 +51,32 @@ class QueuePanel(Panel):
         key("f", "queue.fold", "Fold or unfold this group or sweep"),
         key("F", "queue.fold_all", "Fold or unfold them all"),
         key("v", "queue.flatten", "List with or without groups"),
-        key("s", "queue.sort", "Sort by state, id, name or loss"),
+        key("s", "queue.sort", "Sort by state, id, name, loss or a column"),
         key("S", "queue.reverse", "Reverse the order"),
         key("R", "queue.roam", "Keep the cursor on a running job"),
+        key("Z", "queue.enlarge", "Give the queue more room, or less"),
+        key("right", "queue.right", "Later columns, where not all fit", action="pan(1)"),
+        key("left", "queue.left", "Earlier columns", action="pan(-1)"),
     ]
     MARGIN = 0
 
     class Moved(Message):
         """Says that the cursor may be on another job."""
 
+    class Enlarged(Message):
+        """Says that the queue wants more room than it did, or less."""
+
     def __init__(self, heading: str, *, id: str | None = None) -> None:
         super().__init__(heading, id=id)
         self.view = View()
         self.marks: set[str] = set()
         self.roaming = False
+        self.wanted = Wanted()
+        self._sheet = Sheet()
+        self._sweeps: dict[Fold, int] = {}  # where the heading of each open sweep is listed
+        self._figures: list[Figure] = []  # those that have a column, if there is room
+        self._skipped = self._cut = 0  # how many of them are left out, before and after the others
+        self._has_moved = False
         self._rows: Sequence[JobRow] = ()
         self._entries: list[Entry] = []
         self._arrays: frozenset[Fold] = frozenset()
@@ -77,11 +95,39 @@ class QueuePanel(Panel):
         ):
             self._rows = rows
         else:
+            self._ask_for_order()
             self._rearrange(rows)
             if self.marks:
                 self.marks &= {row.ref for row in rows}
             self._roam()
         self.redraw()
+
+    def show_figures(self, values: Mapping[str, Values], rankings: Mapping[Fold, Ranking]) -> None:
+        """Show the figures that were `wanted`, and put the sweeps in their order."""
+        job, is_first = self.job, not self._sheet.rankings
+        if moved := self._sheet.take(values, rankings):
+            cursor = self._cursor
+            self._rank(moved)
+            if is_first and not self._has_moved and job and job.state in ENDED:
+                self._cursor = cursor  # a console opens on a sweep's best, not its last to end
+            elif self.top:
+                self.top += self._cursor - cursor
+        self.redraw()
+        if self.job is not job:
+            self.post_message(self.Moved())
+
+    def show_order(self, order: Order) -> None:
+        """Sort by a figure that has been read, unless the user has chosen another since."""
+        if order.figure == self.view.order and order is not self.view.ranked:
+            self.view = self.view._replace(ranked=order)
+            self._rearrange(self._rows)
+            self.redraw()
+
+    def want_cells(self) -> None:
+        """Respond to `wanted` naming other jobs."""
+
+    def want_order(self) -> None:
+        """Respond to the jobs, or the figure that sorts them, having changed."""
 
     def tick(self, now: float) -> None:
         if int(now) != int(self._now):
@@ -97,6 +143,17 @@ class QueuePanel(Panel):
         return self._rows[entry if isinstance(entry, int) else entry.members[0]]
 
     @property
+    def rows(self) -> Sequence[JobRow]:
+        return self._rows
+
+    @property
+    def in_view(self) -> list[JobRow]:
+        """Return the job under the cursor, and then those on the screen."""
+        entries = self._entries[self.top : self.top + self.inner_size[1]]
+        jobs = (self._rows[e if isinstance(e, int) else e.members[0]] for e in entries)
+        return [self.job, *jobs] if self.job else []
+
+    @property
     def on_heading(self) -> bool:
         return isinstance(self._entry, Heading)
 
@@ -109,14 +166,24 @@ class QueuePanel(Panel):
 
     def adjust(self, **changes: Any) -> None:
         """Change fields of the `View`, such as the filter or the order."""
-        self.view = self.view._replace(**changes)
-        self._rearrange(self._rows)
+        before, self.view = self.view, self.view._replace(**changes)
+        if self.view.order != before.order:
+            self.view = self.view._replace(ranked=None)
+            if isinstance(before.order, Figure) or isinstance(self.view.order, Figure):
+                self.want_order()
+        if "columns" in changes:
+            self.wanted, self._skipped = Wanted(), 0
+        if self.view.large != before.large:
+            self.post_message(self.Enlarged())
+        if changes.keys() - {"columns", "large"}:
+            self._rearrange(self._rows)
         self.action_move(0)
 
     def select(self, job: JobRow | Job) -> bool:
         """Put the cursor on a job, if it is listed."""
         if (place := self._place_of(job)) is not None:
             self.action_move(place - self._cursor)
+            self._has_moved = True
         return place is not None
 
     def unmark(self) -> None:
@@ -146,6 +213,14 @@ class QueuePanel(Panel):
         known, self._arrays = self._arrays, array_folds(rows)
         self.view = self.view._replace(folded=self.view.folded | (self._arrays - known))
         self._rows, self._entries = rows, arrange(rows, self.view)
+        self._sweeps = {
+            each.fold: at
+            for at, each in enumerate(self._entries)
+            if type(each) is Heading and each.fold[1] and each.fold not in self.view.folded
+        }
+        cursor = self._cursor
+        self._rank(self._sheet.rankings)
+        self._cursor = cursor
         if job is None:  # the first jobs to be listed
             jobs = (at for at, each in enumerate(self._entries) if isinstance(each, int))
             self._cursor = next(jobs, 0)
@@ -160,6 +235,46 @@ class QueuePanel(Panel):
             self.top = self._cursor - height
         refs = [row.ref for row in rows if row.host] + [str(max([0] + [row.id for row in rows]))]
         self._longest = (max(map(len, refs)), max([0] + [name_width(row) for row in rows]) + 4)
+
+    def _rank(self, sweeps: Iterable[Fold]) -> None:
+        """Put these sweeps' points in the order of their results, and the cursor on its job."""
+        for fold in sweeps if self._ranks_sweeps else ():
+            if (at := self._sweeps.get(fold)) is None:
+                continue
+            heading, places = self._entries[at], self._sheet.rankings[fold].places
+            assert isinstance(heading, Heading)
+            points = in_order(self._rows, heading.members, by_place(places), self.view.reverse)
+            if at < self._cursor <= at + len(points):
+                self._cursor = at + 1 + points.index(cast(int, self._entries[self._cursor]))
+            self._entries[at + 1 : at + 1 + len(points)] = points
+
+    @property
+    def _ranks_sweeps(self) -> bool:
+        return self.view.order == "state" and OWN_COLUMNS not in self.view.hidden
+
+    def _ask_for_order(self) -> None:
+        if isinstance(self.view.order, Figure):
+            self.want_order()
+
+    def _ask_for_cells(self, room: int) -> None:
+        """Say which jobs are near the view. That changes once a page, and not at every move."""
+        page = self.top // room
+        near = [
+            entry
+            for entry in self._entries[max(0, page - 1) * room : (page + 3) * room]
+            if isinstance(entry, int)
+        ]
+        points = [at for at in near if self._rows[at].sweep and self._rows[at].managed]
+        folds = {(self._rows[at].group, self._rows[at].sweep) for at in points}
+        sweeps = {
+            fold: cast(Heading, self._entries[self._sweeps[fold]]).members
+            for fold in folds & self._sweeps.keys()
+            if OWN_COLUMNS not in self.view.hidden
+        }
+        has_columns = sweeps or self.view.columns or isinstance(self.view.order, Figure)
+        before, self.wanted = self.wanted, Wanted(self._rows, near if has_columns else [], sweeps)
+        if (has_columns or before.near) and (before.near, before.sweeps) != (near, sweeps):
+            self.want_cells()
 
     def _roam(self) -> None:
         """Move a roaming cursor to a running job, unless it is on one that has started."""
@@ -176,9 +291,8 @@ class QueuePanel(Panel):
         room = max(1, height - 1)
         self.top = max(min(self.top, self._cursor), self._cursor - room + 1)
         entries = self._entries[self.window(len(self._entries), room)]
-        jobs = (self._rows[entry] for entry in entries if isinstance(entry, int))
-        self._has_util |= any(job.utilization is not None for job in jobs)
-        columns = Columns.within(width - 3, *self._longest, self._has_util)
+        self._ask_for_cells(room)
+        columns = self._columns(width - 3, [self._rows[e] for e in entries if isinstance(e, int)])
         return [
             [("  ", ""), *columns.header()],
             *(
@@ -186,6 +300,18 @@ class QueuePanel(Panel):
                 for place, entry in enumerate(entries, self.top)
             ),
         ]
+
+    def _columns(self, width: int, jobs: Sequence[JobRow]) -> Columns:
+        self._has_util |= any(job.utilization is not None for job in jobs)
+        hidden = self.view.hidden | (set() if self._has_util else {"util"})
+        current = self.job and (self.job.group, self.job.sweep)
+        self._figures, claims = self._sheet.columns(self.view, jobs, current)
+        self._skipped = max(0, min(self._skipped, len(claims) - 1))
+        claims = dict(list(claims.items())[self._skipped :])
+        sorted_by = self.view.order
+        columns = Columns.within(width, self._longest, hidden, self._figures, claims, sorted_by)
+        self._cut = len(claims) - len(columns.figures)
+        return columns
 
     def _why_empty(self) -> str:
         answers = [self.view.answers.get(test) for test in self.view.tests]
@@ -197,12 +323,15 @@ class QueuePanel(Panel):
     def _line(self, entry: Entry, columns: Columns, width: int, current: bool) -> Line:
         if isinstance(entry, Heading):
             marked = all(self._rows[index].ref in self.marks for index in entry.members)
-            cells = heading_line(entry, columns, entry.fold in self.view.folded)
+            folded, ranking = entry.fold in self.view.folded, self._sheet.rankings.get(entry.fold)
+            results = ranking.results if ranking and self._ranks_sweeps and not folded else ()
+            cells = heading_line(entry, columns, folded, next(iter(results), None))
         else:
             row = self._rows[entry]
             marked = row.ref in self.marks
             depth = len(folds_of(row)) if self.view.grouped else 0
-            cells = job_line(row, columns, depth, self._now)
+            figures = {figure: self._sheet.text(row, figure) for figure in columns.figures}
+            cells = job_line(row, columns, depth, self._now, figures)
         gutter: Line = [("▌" if current else " ", "primary"), ("◆" if marked else " ", "accent")]
         line = [*gutter, *fit(cells, width - 3), (" ", "")]
         return inked(line, "cursor" if self.has_focus else "resting") if current else line
@@ -212,7 +341,11 @@ class QueuePanel(Panel):
 
     def status(self) -> Line:
         marks: Line = [(f"{len(self.marks):,} marked", "accent")] if self.marks else []
-        order = f"by {self.view.order}{', reversed' if self.view.reverse else ''}"
+        by, ranked = self.view.order, self.view.ranked
+        order = f"by {by if isinstance(by, str) else figure_words(by)}"
+        order += ", reversed" if self.view.reverse else ""
+        if isinstance(by, Figure) and (ranked is None or ranked.unread):
+            order += f", {ranked.unread:,} to read" if ranked else ", reading"
         roaming: Line = [("on what runs", "muted")] if self.roaming else []
         return join([marks, roaming, [] if order == "by state" else [(order, "muted")]])
 
@@ -222,11 +355,13 @@ class QueuePanel(Panel):
             when = f"{format_clock(self._finish_time, self._now)}, in {format_duration(left)}"
             finish = [(f"all done about {when}", "muted")]
         place: Line = [(f"{self._cursor + 1:,}/{len(self._entries):,}", "muted")]
-        return join([finish, place if self.extent else []], " · ")
+        left_out = self._skipped + self._cut if self._entries else 0
+        more: Line = [(f"← → {plural(left_out, 'more column')}", "muted")] if left_out else []
+        return join([more, finish, place if self.extent else []], " · ")
 
     def action_move(self, rows: int) -> None:
         if rows:
-            self.roaming = False
+            self.roaming, self._has_moved = False, True
         self._cursor = max(0, min(self._cursor + rows, len(self._entries) - 1))
         self.redraw()
         self.post_message(self.Moved())
@@ -260,8 +395,17 @@ class QueuePanel(Panel):
         self.adjust(grouped=not self.view.grouped)
 
     def action_sort(self) -> None:
-        names = list(ORDERS)
-        self.adjust(order=names[(names.index(self.view.order) + 1) % len(names)])
+        orders = [*ORDERS, *self._figures]
+        here = orders.index(self.view.order) if self.view.order in orders else -1
+        self.adjust(order=orders[(here + 1) % len(orders)])
+
+    def action_pan(self, direction: int) -> None:
+        if direction < 0 or self._cut:
+            self._skipped += direction
+            self.redraw()
+
+    def action_enlarge(self) -> None:
+        self.adjust(large=not self.view.large)
 
     def action_roam(self) -> None:
         self.roaming = not self.roaming

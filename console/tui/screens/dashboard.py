@@ -17,6 +17,7 @@ from gpudeck.console.tui.screens.failure_keys import FailureKeys
 from gpudeck.console.tui.screens.gpu_pane import GpuPane
 from gpudeck.console.tui.screens.layout import place_panels
 from gpudeck.console.tui.screens.output_keys import OutputKeys
+from gpudeck.console.tui.screens.queue_pane import QueuePane
 from gpudeck.engine.model.cluster import Node
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.job import Job, JobRow
@@ -28,7 +29,6 @@ from gpudeck.widgets.metrics.curves import Run
 from gpudeck.widgets.metrics.panel import MOST_RUNS, MetricsPanel
 from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.arrangement import Answer
-from gpudeck.widgets.queue.panel import QueuePanel
 
 if TYPE_CHECKING:
     from gpudeck.console.tui.monitor import QueueState
@@ -44,6 +44,7 @@ class Dashboard(OutputKeys, FailureKeys):
         key("/", "dashboard.search", "Filter the queue, or search the log", "search"),
         key("z", "dashboard.zoom", "Zoom the panel", "zoom"),
         key("c", "dashboard.compare", "Compare the marked runs", "compare"),
+        key("P", "dashboard.pipeline", "The group's pipeline: what waits for what"),
         key("A", "dashboard.answers", "Read the run's sample answers, or the marked runs'"),
         key("t", "dashboard.tile", "Tile the logs of the marked or running jobs", "tile"),
         key("D", "dashboard.digest", "The digest: what ended, and what was wasted"),
@@ -58,7 +59,7 @@ class Dashboard(OutputKeys, FailureKeys):
 
     def __init__(self, *, roam: bool = False) -> None:
         super().__init__()
-        self.queue = QueuePanel("1 Queue", id="queue")
+        self.queue = QueuePane("1 Queue", id="queue")
         self.queue.roaming = roam
         self.gpus = GpuPane("2 GPUs", id="gpus")
         self.log_pane = LogPane("3 Log", id="log")
@@ -91,7 +92,13 @@ class Dashboard(OutputKeys, FailureKeys):
         heights, listing = self.gpus.wanted_heights, bool(self.gpus.cursor.entries)
         self.gpus.zoomed = self._zoomed and focused is self.gpus
         places = place_panels(
-            width, height - 2, str(focused.id), heights, zoomed=self._zoomed, listing=listing
+            width,
+            height - 2,
+            str(focused.id),
+            heights,
+            zoomed=self._zoomed,
+            listing=listing,
+            large_queue=self.queue.view.large,
         )
         if places == self._places:
             return
@@ -105,6 +112,9 @@ class Dashboard(OutputKeys, FailureKeys):
         self._metrics_feed.poke()
 
     def on_resize(self) -> None:
+        self._arrange()
+
+    def on_queue_panel_enlarged(self) -> None:
         self._arrange()
 
     def on_descendant_focus(self) -> None:
@@ -315,8 +325,14 @@ class Dashboard(OutputKeys, FailureKeys):
             self.app.tell("Mark two or more jobs with Space, or go to a sweep's heading.")
             return
         if len(refs) > MOST_RUNS:
-            self.app.tell(f"Comparing the first {MOST_RUNS} of {len(refs):,} jobs, until averaged.")
+            self.app.tell(f"Comparing the best {MOST_RUNS} of {len(refs):,} jobs, until averaged.")
         await self.app.push_screen(MetricsScreen(refs))
+
+    async def action_pipeline(self) -> None:
+        from gpudeck.console.tui.screens.pipeline import PipelineScreen
+
+        if self.job:
+            await self.app.push_screen(PipelineScreen(self.job))
 
     async def action_tile(self) -> None:
         from gpudeck.console.tui.screens.tiles import TilesScreen

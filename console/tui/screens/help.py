@@ -17,6 +17,8 @@ from gpudeck.console.tui.screens.kind_menu import KindMenu
 from gpudeck.console.tui.screens.metrics import MetricsScreen
 from gpudeck.console.tui.screens.output_keys import OutputKeys
 from gpudeck.console.tui.screens.outputs import CheckpointsScreen
+from gpudeck.console.tui.screens.pipeline import PipelineScreen
+from gpudeck.console.tui.screens.queue_pane import QueuePane
 from gpudeck.console.tui.screens.tiles import TilesScreen
 from gpudeck.widgets.answers import AnswersPanel
 from gpudeck.widgets.gpus.panel import GpuPanel
@@ -26,13 +28,15 @@ from gpudeck.widgets.log.view import LogView
 from gpudeck.widgets.metrics.differences import DifferencesPanel
 from gpudeck.widgets.metrics.panel import MetricsPanel
 from gpudeck.widgets.panel import Panel
+from gpudeck.widgets.pipeline.panel import PipelinePanel
 from gpudeck.widgets.queue.panel import QueuePanel
 from gpudeck.widgets.run_diff import DiffPanel
 
 TOPICS = {
     "Jobs": declared_by(JobActionsScreen, FailureKeys, OutputKeys),
     "Dashboard": declared_by(Dashboard),
-    "Queue": declared_by(QueuePanel),
+    "Queue": declared_by(QueuePanel, QueuePane),
+    "Pipeline": declared_by(PipelinePanel, PipelineScreen),
     "GPUs": declared_by(GpuPanel, GpuPane),
     "Log": declared_by(LogView, LogPane),
     "Tiled logs": declared_by(TilesScreen),

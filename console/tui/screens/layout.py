@@ -15,16 +15,21 @@ def place_panels(
     *,
     zoomed: bool,
     listing: bool = False,
+    large_queue: bool = False,
 ) -> dict[str, Region]:
     """Return the region of each panel that shows.
 
     A panel that has no room of its own takes the log's while it has the focus. While the GPUs have
     it and are `listing` processes, they take the room of the panels beside and below them.
+    A `large_queue` leaves room only for the log.
     """
     whole = Region(0, 0, width, height)
     if zoomed:
         return {focused: whole}
-    if height < 18 or width < 70:
+    if large_queue:
+        queue, log = whole.split_horizontal(height * 3 // 4)
+        places = {"queue": queue, "log": log}
+    elif height < 18 or width < 70:
         queue, log = whole.split_horizontal((height + 1) // 2)
         places = {"queue": queue, "log": log}
     elif width < 120:

@@ -12,12 +12,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from gpudeck.console.tui.curve_reader import AverageReader, Averages, CurveReader
+from gpudeck.console.tui.ranked_runs import Comparison, RankedRuns
 from gpudeck.console.tui.screens.base import DeckScreen
 from gpudeck.console.tui.screens.confirm import Confirm
 from gpudeck.console.tui.screens.prompt import Prompt
 from gpudeck.engine.model.job import Job
 from gpudeck.widgets.keys import Keys, key
-from gpudeck.widgets.metrics.curves import Run
 from gpudeck.widgets.metrics.differences import DifferencesPanel
 from gpudeck.widgets.metrics.panel import MOST_RUNS, MetricsPanel
 
@@ -38,6 +38,7 @@ class MetricsScreen(DeckScreen):
         self._plot = MetricsPanel("Metrics" if len(refs) == 1 else "Compare")
         self._differences = DifferencesPanel("What differs")
         self._runs, self._averages = CurveReader(self.app.deck), AverageReader(self.app.deck)
+        self._ranked = RankedRuns(self.app.monitor, refs)
         self._feed = self.feed(self._read, self._show, 2.0)
 
     def panels(self) -> ComposeResult:
@@ -56,17 +57,18 @@ class MetricsScreen(DeckScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "average" or len(self._refs) > 1
 
-    def _read(self) -> list[Run] | Averages:
+    def _read(self) -> Comparison | Averages:
         if over := self._over:
             return self._averages.read(self._refs, over)
-        return self._runs.read(self._refs[:MOST_RUNS])
+        refs, ranking, scores = self._ranked.best(MOST_RUNS)
+        return Comparison(self._runs.read(refs), ranking, scores)
 
-    def _show(self, found: list[Run] | Averages) -> None:
-        if isinstance(found, list):
-            self._jobs, lines = [run.job for run in found], len(found)
+    def _show(self, found: Comparison | Averages) -> None:
+        if isinstance(found, Comparison):
+            self._jobs, lines = [run.job for run in found.runs], len(found.runs)
             self._differences.heading = "What differs"
-            self._plot.show(found)
-            self._differences.show(self._jobs)
+            self._plot.show(found.runs)
+            self._differences.show(self._jobs, found.ranking, found.scores)
         else:
             lines = len(found.rows) + sum(bool(row.note) for row in found.rows)
             some = f", the best {MOST_RUNS} of {found.settings}" * (found.settings > MOST_RUNS)

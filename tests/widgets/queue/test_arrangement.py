@@ -49,6 +49,7 @@ def test_filters(text, ids):
 def test_unknown_and_diverged_losses_sort_last():
     rows = [row(1, loss=math.nan), row(2, loss=2.0), row(3), row(4, loss=0.5)]
     assert listing(rows, order="loss") == [4, 2, 1, 3]
+    assert listing(rows, order="loss", reverse=True) == [2, 4, 1, 3]
 
 
 def test_a_new_loss_moves_a_row_only_when_sorting_by_loss():

@@ -1,5 +1,6 @@
 import pytest
 
+from gpudeck.engine.model.figures import Figure, Ranking
 from gpudeck.engine.model.state import STATES
 from gpudeck.widgets.drawing.ascii import to_ascii
 from gpudeck.widgets.queue.panel import QueuePanel
@@ -101,3 +102,27 @@ async def test_a_plain_array_starts_as_one_folded_row_and_stays_as_the_user_leav
     await pilot.press("f", "j", "j", "j")
     queue.show(tasks[1:], NOW)
     assert queue.job.ref == "slurm:4411_2"
+
+
+async def test_the_cursor_stays_on_its_job_as_a_sweep_is_ranked_anew(stage):
+    pilot, queue = stage
+    points = [row(id, "running", sweep="sft") for id in range(1, 41)]
+    queue.show(points, NOW)
+    queue.select(points[2])
+    places = {str(id): 40 - id for id in range(2, 41)}
+    queue.show_figures({}, {(None, "sft"): Ranking(places=places)})
+    assert "▌  3" in text_of(queue)
+    queue.show([*points, row(41)], NOW)
+    assert queue.job.id == 3
+    await pilot.press("j", "j")
+    assert queue.job.id == 1  # it has no result
+
+
+async def test_columns_that_do_not_fit_are_counted_and_scrolled_to(stage):
+    pilot, queue = stage
+    figures = tuple(Figure("param", f"a_long_name_{n}") for n in range(4))
+    queue.adjust(columns=figures)
+    queue.show_figures({"11": {figures[0]: "[b]\x1b[2J"}}, {})
+    assert all(text in text_of(queue) for text in ("2 more columns", "[b] ", "CUDA out"))
+    await pilot.press("right", "right", "right")
+    assert "a_long_name_2 a_long_name_3" in text_of(queue)

@@ -1,0 +1,1 @@
+"""Draws what waits for what."""

@@ -74,7 +74,10 @@ def read_typed(
     except UserError as error:
         raise UserError(str(error), key=error.key or "command") from None
     both = {key: [*typed[key], *flags[key]] for key in {"sweep", "search"} & {*typed} & {*flags}}
-    return NewJobs(drafts, {**typed, **flags, **both})
+    flags = {**typed, **flags, **both}
+    if name == "train" and {"sweep", "search"} & set(flags) and "output" not in drafts[0].options:
+        raise UserError("Say where the results go, as they cannot share a recipe's.", key="output")
+    return NewJobs(drafts, flags)
 
 
 def _arguments(name: str, words: Sequence[str]) -> Arguments:

@@ -9,7 +9,7 @@ from typing import Any
 from gpudeck.common import options as o
 from gpudeck.common.errors import suggest
 from gpudeck.common.scalars import parse_scalar, parsed_value, resolve_parameters
-from gpudeck.common.words import as_word, split_values
+from gpudeck.common.words import as_word
 from gpudeck.engine.jobs.substitution import with_absent_flags
 from gpudeck.engine.search.space import Dimension
 
@@ -62,23 +62,6 @@ def read_dimension(name: str, written: Any) -> Dimension:
         return _weighted(_choices(name, written.get("values")), written.get("probabilities"))
     multiple = _positive(written, "q", 1) if kind.startswith("q_") else None
     return _distribution(kind.removeprefix("q_"), written)._replace(multiple=multiple)
-
-
-def from_flag(text: str) -> list[Any] | dict[str, Any]:
-    """Turn `1e-5:1e-2:log`, `0:500:100` or `8,16,64` into what a file would hold."""
-    words = [word.strip() for word in split_values(text)]
-    if len(words) > 1 and not any(word.lower().endswith(":log") for word in words):
-        return [parse_scalar(word) if word else "" for word in words]
-    low, *rest = (parse_scalar(part.strip()) for part in text.split(":"))
-    if len(words) > 1 or isinstance(low, str) or len(rest) not in (1, 2):
-        raise ValueError(
-            f"'{text}' is neither a range nor a list. "
-            "Write MIN:MAX, MIN:MAX:log, MIN:MAX:STEP or A,B"
-        )
-    written = dict(zip(("min", "max", "step"), (low, *rest), strict=False))
-    if text.strip().lower().endswith(":log") and "step" in written:
-        return {"min": low, "max": written["max"], "log": True}
-    return written
 
 
 def _choices(name: str, values: Any) -> Dimension:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import build, parse_values
+from gpudeck.common.ranges import from_flag
 from gpudeck.engine.jobs.commands import default_name
 from gpudeck.engine.jobs.record import Spec
 from gpudeck.engine.jobs.substitution import fill, fill_all
@@ -17,7 +18,7 @@ from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.search.filling import FILLED_OPTIONS, Filler
 from gpudeck.engine.search.settings import NUMBER, Search, SearchOptions, require_optuna
 from gpudeck.engine.search.space import dimensions
-from gpudeck.engine.search.written_space import from_flag, read_dimension
+from gpudeck.engine.search.written_space import read_dimension
 from gpudeck.engine.submission.outputs import UnusedOutputs
 from gpudeck.engine.submission.sweeps import needs_output, require_within
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import UserError
+from gpudeck.common.ranges import from_flag
 from gpudeck.common.secrets import Secrets
 from gpudeck.common.words import as_word, split_values
 from gpudeck.console.cli.command_lines import typed_options
@@ -78,7 +79,7 @@ def _job(deck: Deck, draft: Draft, flags: Mapping[str, Any], folder: str) -> dic
     if space:
         names = "trials", "parallel", "search_method", "search_seed"
         own = {name.removeprefix("search_"): flags[name] for name in names if name in flags}
-        job["search"] = {**own, "space": space}
+        job["search"] = {**own, "space": {key: from_flag(text) for key, text in space.items()}}
     return job | ({"prune": True} if flags.get("prune") else {})
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gpudeck.backends.protocol.backend import KINDS, options_class
@@ -56,18 +57,18 @@ class FormField(NamedTuple):
     switch: bool = False
     separator: Literal[",", "|", ""] = ""  # what stands between the values of a sweep
 
-    def about(self) -> str:
-        """Return the help, with the default and the way to give several values."""
+    def about(self, room: int) -> str:
+        """Return the help, cut to leave room for the default and how to give several values."""
         sweep = {",": "a,b makes a sweep", "|": "a | b makes a sweep", "": ""}[self.separator]
         choices = self.completer if isinstance(self.completer, tuple) else ()
         notes = (
-            self.help.rstrip("."),
             f"Default: {self.default}" if self.default else "",
             "→ lists the choices" if choices else "",
             "Several, with spaces between" if self.repeat else "",
             sweep,
         )
-        return "".join(f"{note}. " for note in notes if note)
+        ending = "".join(f" {note}." for note in notes if note)
+        return f"{shorten(self.help.rstrip('.'), max(40, room - len(ending)), placeholder='…')}.{ending}"
 
 
 class Fields(dict[str, FormField]):

@@ -50,6 +50,7 @@ _OWN_KEYS = [
     key("ctrl+s", "form.save", "Save it as an experiment file", "save"),
     key("ctrl+l", "form.reset", "Put the form back as it first opened", "reset"),
 ]
+_WIDTH = 110  # cells
 _SETTLING = 1.0  # seconds
 
 
@@ -96,7 +97,7 @@ class JobForm(ModalScreen[None]):
 
     app: BaseApp
     DEFAULT_CSS = """
-    JobForm .dialog { width: 110; height: 34; }
+    JobForm .dialog { height: 34; }
     JobForm #fields { height: auto; max-height: 55%; }
     JobForm #more { color: $text-muted; }
     JobForm #about { width: 1fr; height: 2; color: $primary; }
@@ -130,6 +131,7 @@ class JobForm(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         keys = [f"{self._key(each)} {each.description}" for each in _OWN_KEYS[1:]]
         with Vertical(classes="dialog") as dialog:
+            dialog.styles.width = _WIDTH
             dialog.border_title = Content(clean(_title(self._start)))
             sends = "Enter save" if self._start.edits else "Enter queue"
             dialog.border_subtitle = Content("  ".join([sends, *keys, "Esc close"]))
@@ -212,7 +214,8 @@ class JobForm(ModalScreen[None]):
 
     def _show_about(self) -> None:
         name = self.focused and self.focused.name
-        about = clean(self._field(name).about()) if name else ""
+        room = 2 * min(self.app.size.width, _WIDTH) - 22  # two lines, less borders and wrapping
+        about = clean(self._field(name).about(room)) if name else ""
         if about != str(self._about.content):
             self._about.update(about)
 
@@ -283,28 +286,36 @@ class JobForm(ModalScreen[None]):
         self._preview.show(JobPreview(len(preview.names), listed, warnings))
 
     def _show_mistake(self, error: Exception | None, *, sent: bool) -> None:
-        """Show an error beside its field. Until Enter, an empty field is not yet a mistake."""
-        name = field_name(self._start.kind, getattr(error, "key", None) or "")
-        has_field = name in self._rows or name in self._fields
-        is_hidden = name in FOR_SLURM and name not in self._rows and not self._is_slurm
-        if self._start.kind == "command" and name and (is_hidden or not has_field):
-            name, has_field = "command", True
-        is_empty = not self._texts().get(name, "").strip()
-        is_early = not sent and is_empty and (name in FIRST[self._start.kind][:2])
-        placed = name if has_field and not is_early else None
-        if placed:
-            self._unfold(placed)
+        """Show an error beside its field. Until Enter, a form that lacks an input has none."""
+        name = self._at_fault(error)
+        inputs = FIRST[self._start.kind][: 2 if self._start.kind in ("train", "eval") else 1]
+        is_empty = not self._texts().get(name or "", "").strip()
+        is_early = not sent and is_empty and (name in inputs or self._filled().is_blank)
+        if name and not is_early:
+            self._unfold(name)
         for each, row in self._rows.items():
-            row.show_mistake(str(error) if each == placed else "")
-        if placed:
-            self._preview.show(JobPreview(note=f"Mend {placed.replace('_', ' ')} to see."))
-            if sent:
-                self._go_to(placed)
-        elif error and not sent and (is_early or self._filled().is_blank):
-            missing = name if is_early else FIRST[self._start.kind][0]
-            self._preview.show(JobPreview(note=f"Give a {missing.replace('_', ' ')} to see."))
+            row.show_mistake(str(error) if each == name and not is_early else "")
+        if error and is_early:
+            missing = name if name in inputs else inputs[0]
+            self._preview.show(JobPreview(note=f"The dry run shows once there is a {missing}."))
+        elif name:
+            self._preview.show(JobPreview(note="The dry run shows once the mistake is mended."))
         elif error:
             self._preview.show(JobPreview(error=str(error)))
+        if name and sent:
+            self._go_to(name)
+
+    def _at_fault(self, error: Exception | None) -> str | None:
+        """Return the name of the field that an error is about, if it is about one."""
+        kind, texts = self._start.kind, self._texts()
+        name = field_name(kind, getattr(error, "key", None) or "")
+        if texts.get(name, "").strip():
+            return name
+        if error and (kind == "file" or texts.get("command", "").startswith("gpudeck submit")):
+            return FIRST[kind][0]  # the key is one of the file's
+        if name == "sweep" or (name in FOR_SLURM and not self._is_slurm):
+            return None
+        return name if name in self._fields else "command" if name and kind == "command" else None
 
     def _refused(self, error: Exception) -> None:
         self._sending = False

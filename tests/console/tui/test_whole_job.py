@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,8 @@ class Keyboard:
 
 
 def test_a_sweep_a_merge_and_a_gguf_export_take_under_sixty_keys(deck, tmp_path):
-    if not SSHD:
-        pytest.skip("no sshd")
+    if not (SSHD and shutil.which("tmux")):
+        pytest.skip("no sshd or no tmux")
     from gguf import GGUFReader
 
     from tests.support.tiny import QUIET, TRAIN_ROWS, tiny_model, write_rows
@@ -57,7 +58,7 @@ def test_a_sweep_a_merge_and_a_gguf_export_take_under_sixty_keys(deck, tmp_path)
         # Both are still going, so the merge and then the export queue behind them.
         keys.press("a", "u", "m", until=["New merge job from #1, #2", "after #1, #2"])
         keys.press("Enter", until=["Queued #3 train-merged"])
-        terminal.wait_for("Log #3")
+        terminal.wait_for("Log  #3")
         keys.press("u", "e", until=["New export job from #3"])
         keys.type("gguf")
         terminal.wait_for("✓ ready")

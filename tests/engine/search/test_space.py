@@ -4,9 +4,10 @@ import statistics
 import pytest
 
 from gpudeck.backends.protocol.documents import parse
+from gpudeck.common.ranges import from_flag
 from gpudeck.engine.model.trial import Trial
 from gpudeck.engine.search.sampling import Observation, proposals
-from gpudeck.engine.search.written_space import from_flag, read_dimension
+from gpudeck.engine.search.written_space import read_dimension
 
 
 def dimension(text):

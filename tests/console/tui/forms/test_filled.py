@@ -86,9 +86,10 @@ FORMS = [
 def test_the_command_line_and_the_file_give_the_jobs_that_enter_does(deck, models, kind, texts):
     def described(jobs):
         found = [
-            (j.name, j.kind, j.cwd, j.output, j.params, dict(j.options), j.kind == "run" and j.command)
-            for j in jobs
+            (job.command_line.replace(f"{job.cwd}/", "") if job.kind == "run" else job.params)
+            for job in jobs
         ]
+        found += [job.options for job in jobs]
         deck.cancel(jobs)
         return found
 

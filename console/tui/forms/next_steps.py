@@ -30,6 +30,7 @@ _NOT_AGAIN = (
     *("lora_", "use_dora", "use_rslora"),
 )
 _FOR_SCORING = (*declared(DataOptions), "trust_remote_code", "language", "normalizer")
+_TEST_WORDS = ("test", "validation", "valid", "val", "eval", "dev")
 _ENDINGS = {"merge": "merged", "export": "export", "eval": "eval", "train": "further"}
 
 
@@ -81,20 +82,31 @@ def _carried(deck: Deck, kind: str, run: Job) -> dict[str, str]:
     if kind == "train":
         texts |= {name: text for name, text in own.items() if not name.startswith(_NOT_AGAIN)}
     elif kind == "eval":
-        texts |= _held_out(own)
+        texts |= _held_out(own, run.cwd)
     return {name: text for name, text in texts.items() if MASK not in text}
 
 
-def _held_out(trained: Mapping[str, str]) -> dict[str, str]:
-    """Return the data that a run evaluated on. What it trained on would flatter it."""
-    split = trained.get("dataset_eval_split")
-    data = trained.get("eval_dataset") or (split and trained.get("dataset"))
+def _held_out(trained: Mapping[str, str], cwd: str) -> dict[str, str]:
+    """Return data that a run did not train on, as what it trained on would flatter it."""
+    split, source = trained.get("dataset_eval_split"), trained.get("dataset", "")
+    if not (data := trained.get("eval_dataset")):
+        if split or not os.path.isfile(os.path.join(cwd, source)):
+            data, split = source, split or "test"
+        else:
+            data = _test_file_beside(source, cwd)
     if not data:
         return {}
     texts = {name: trained[name] for name in _FOR_SCORING if name in trained}
     texts |= {"task": "asr"} if trained.get("task") == "asr" else {}
     texts["dataset"] = data if data.startswith('"') else shlex.quote(data)
     return texts | ({"split": split} if split else {})
+
+
+def _test_file_beside(path: str, cwd: str) -> str | None:
+    """Find `test.jsonl`, or the like, for `train.jsonl`."""
+    folder, name = os.path.split(path)
+    others = (os.path.join(folder, name.replace("train", word)) for word in _TEST_WORDS)
+    return next((p for p in others if p != path and os.path.isfile(os.path.join(cwd, p))), None)
 
 
 def _last_scored_on(deck: Deck, cwd: str) -> dict[str, str]:

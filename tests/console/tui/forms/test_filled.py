@@ -207,9 +207,18 @@ def test_further_training_and_evaluation_carry_over_what_suits_them(deck, models
     ]
 
 
+def test_an_evaluation_takes_test_data_and_never_the_training_data(deck, models):
+    new("train", **TRAIN).send(deck)
+    assert "dataset" not in next_step(deck, "eval", ["1"], sound_only=False).texts
+    Path("held.jsonl").rename("test.jsonl")
+    assert next_step(deck, "eval", ["1"], sound_only=False).texts["dataset"] == "test.jsonl"
+
+
 def test_a_heading_passes_over_failed_runs_and_a_run_without_weights_is_refused(deck, models):
     deck.wait([deck.run("false", output="b"), deck.run("true", output="a"), deck.run("true")])
-    assert shlex.split(next_step(deck, "merge", ["1", "2"], sound_only=True).texts["model"]) == ["a"]
+    assert shlex.split(next_step(deck, "merge", ["1", "2"], sound_only=True).texts["model"]) == [
+        "a"
+    ]
     with pytest.raises(UserError, match="no checkpoint and no output"):
         next_step(deck, "merge", ["2", "3"], sound_only=False)
 
@@ -227,7 +236,13 @@ def test_the_dry_runs_give_sizes(deck, models):
         (2, {}, (), [], "when 2 GPUs are free here; 1 now"),
         (1, {}, (), [row(1), row(2, priority=-1)], "here on 1 GPU, with 1 waiting job ahead of it"),
         (0, {}, (1, 2), [row(1, "done"), row(2)], "after #2, here on the CPU"),
-        (1, {"target": "slurm", "partition": "a"}, (), [], "when Slurm starts it, in slurm a on 1 GPU"),
+        (
+            1,
+            {"target": "slurm", "partition": "a"},
+            (),
+            [],
+            "when Slurm starts it, in slurm a on 1 GPU",
+        ),
     ],
 )
 def test_the_start_is_told_from_the_queue_and_the_gpus(gpus, options, after, rows, said):

@@ -1,6 +1,10 @@
+import threading
+
+import pytest
 from textual.widgets import Input
 
 from gpudeck.console.tui.screens.form import JobForm
+from tests.support.experiments import write
 from tests.support.screens import screen_text, shown, until
 
 
@@ -108,3 +112,106 @@ async def test_text_pasted_into_a_prompt_is_not_obeyed(deck, console):
         field.value = CONTROLS
         await shown(pilot.app, "␛]2;title␇")
         assert is_harmless(pilot.app)
+
+
+async def test_a_half_filled_form_survives_escape_until_it_is_reset_or_sent(deck, console):
+    async with console() as pilot:
+        await pilot.press("n", *"true")
+        await fill(pilot, priority="3")
+        await pilot.press("escape", "n")
+        await until(lambda: fields(pilot.app).get("priority"))
+        assert [fields(pilot.app)[name].value for name in ("command", "priority")] == ["true", "3"]
+        await pilot.press("enter")
+        await shown(pilot.app, "Queued #1")
+        await pilot.press("n", "x", "ctrl+l")
+        assert not any(field.value for field in fields(pilot.app).values())
+    assert deck.job("1").priority == 3
+
+
+async def test_a_mistake_unfolds_its_field_and_shows_beside_it(deck, console):
+    async with console((80, 24)) as pilot:
+        await pilot.press("n")
+        await fill(pilot, command="gpudeck run --cpus none -- true")
+        await shown(pilot.app, "is not a number")
+        lines = screen_text(pilot.app).splitlines()
+        at = next(y for y, line in enumerate(lines) if "is not a number" in line)
+        assert lines[at - 1].startswith("│ cpus")
+        assert fields(pilot.app)["command"].value == "gpudeck run --cpus none -- true"
+
+
+async def test_a_sweep_is_counted_shown_as_a_command_saved_and_queued(deck, console, tmp_path):
+    (tmp_path / "command.yaml").write_text("mine")
+    async with console() as pilot:
+        await pilot.press("n")
+        await fill(pilot, command="echo ${n}", sweep="n=a,b", priority="1,2,3", hold="true")
+        await shown(pilot.app, "6 jobs  ✓ ready", "when you release it")
+        await pilot.press("ctrl+y")
+        await shown(pilot.app, "gpudeck run --priority '${priority}' --hold --sweep priority=1,2,3")
+        await pilot.press("ctrl+s", "enter")
+        await shown(pilot.app, "exists already", "Save as")
+        await pilot.press(*"s.yaml", "enter")
+        await shown(pilot.app, "Saved s.yaml")
+        await pilot.press("enter")
+        await shown(pilot.app, "6 held")
+    planned = deck.submit_files(["s.yaml"], dry_run=True).plan()
+    assert [(job.name, job.group) for job in deck.jobs()] == [(p["name"], "s") for p in planned]
+    assert (tmp_path / "command.yaml").read_text() == "mine"
+
+
+async def test_keys_typed_ahead_of_a_next_step_reach_its_form(deck, console, monkeypatch):
+    for name in "ab":
+        deck.run("true", name=name, output=name, hold=True)
+    slow_disk, real = threading.Event(), deck.best_weights
+    monkeypatch.setattr(deck, "best_weights", lambda job: slow_disk.wait() and real(job))
+    async with console() as pilot:
+        await pilot.press("a", "u", "m", *"linear", "enter")
+        slow_disk.set()
+        await shown(pilot.app, "Queued #3 merged")
+    job = deck.job("3")
+    assert (job.after, job.params["method"]) == ((1, 2), "linear")
+    assert job.params["model"] == ["${1.best}", "${2.best}"]
+
+
+async def test_a_slow_dry_run_holds_up_neither_typing_nor_another_check(deck, console, monkeypatch):
+    deck.run("true", output="a", hold=True)
+    go, asked = threading.Event(), []
+
+    def explain(drafts, real=deck.explain):
+        asked.append(drafts[0].backend.get("dtype"))
+        return go.wait() and real(drafts)
+
+    monkeypatch.setattr(deck, "explain", explain)
+    async with console() as pilot:
+        await pilot.press("u", "e")
+        await until(lambda: asked)
+        for dtype in ("float16", "float32", "bfloat16"):
+            await fill(pilot, dtype=dtype, name=f"as-{dtype}")
+            await shown(pilot.app, f"job         as-{dtype}", "working it out")
+        go.set()
+        await shown(pilot.app, "format      safetensors")
+    assert asked == [None, "bfloat16"]
+
+
+async def test_the_file_form_submits_with_its_values(deck, console):
+    write("vars: {word: a}\njobs: {say: {run: [echo, '${word}'], hold: true}}")
+    async with console() as pilot:
+        await pilot.press("N", "f")
+        await fill(pilot, path="study.yaml", set="word=b,c")
+        await shown(pilot.app, "To run: 1 new", "✓ ready")
+        await pilot.press("enter")
+        await shown(pilot.app, "1 held")
+    assert deck.job("1").command == ("echo", "b,c")
+
+
+@pytest.mark.slow
+async def test_slurms_fields_show_only_for_slurm_with_its_partitions(slurm, deck, console):
+    async with console() as pilot:
+        await pilot.press("n")
+        await until(lambda: fields(pilot.app).get("target"))
+        assert fields(pilot.app)["partition"].completer[0] == "gpu"
+        await fill(pilot, command="true")
+        await shown(pilot.app, "when Slurm starts it")
+        await fill(pilot, target="local")
+        await until(lambda: "partition" not in fields(pilot.app))
+        await pilot.press("ctrl+o", *"nodes")
+        await shown(pilot.app, "Nothing matches")

@@ -211,7 +211,8 @@ class Deck:
     @contextmanager
     def collected_warnings(self) -> Iterator[list[str]]:
         """Gather this thread's warnings in a list, in place of passing them to `warn`."""
-        token = _COLLECTED.set(warnings := [])
+        warnings: list[str] = []
+        token = _COLLECTED.set(warnings)
         try:
             yield warnings
         finally:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpudeck.common.errors import UserError
-from gpudeck.common.options import flag, parse_values
+from gpudeck.common.options import parse_values
 from gpudeck.engine.actions.changed_points import params_after, with_arguments
 from gpudeck.engine.actions.control import Change
 from gpudeck.engine.home import DeckFolder
@@ -36,7 +36,8 @@ def changed_draft(
     if command is not None and spec.backend is not None:
         raise UserError(f"A {spec.kind} job has no command. Change its options instead.")
     changes = dict(changes)
-    backend, params = spec.backend, None
+    backend = spec.backend
+    params: Mapping[str, Any] | None = None
     if arguments := changes.pop("arguments", None):
         backend, params = with_arguments(spec, api_values.keywords("arguments", arguments))
     parse_values(JobOptions, changes)
@@ -98,7 +99,7 @@ def prepare_edit(
             specs[record.id] = spec._replace(snapshot=old.snapshot)
         else:
             (specs[record.id],) = intake.with_snapshots([spec])
-    hold = flag(changes["hold"] or False) if "hold" in changes else None
+    hold = api_values.switch("hold", changes["hold"]) if "hold" in changes else None
     return lambda record, store: _with_spec(record, specs.get(record.id), hold, store)
 
 

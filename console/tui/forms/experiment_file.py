@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from gpudeck.common.errors import UserError
 from gpudeck.common.ranges import from_flag
-from gpudeck.common.secrets import Secrets
 from gpudeck.common.words import as_word, split_values
 from gpudeck.console.cli.command_lines import typed_options
-from gpudeck.console.cli.typed_command import Files, NewJobs
+from gpudeck.console.cli.typed_command import Files
+from gpudeck.console.tui.forms.filled import Filled
 from gpudeck.engine.model.draft import Draft
 
 if TYPE_CHECKING:
@@ -28,14 +28,15 @@ class _Yaml(str):
     """Text that is YAML already."""
 
 
-def save_experiment(deck: Deck, request: NewJobs | Files, path: str) -> None:
+def save_experiment(deck: Deck, filled: Filled, path: str) -> None:
     """Check the jobs, and write their file. One that exists is never replaced."""
+    request = filled.request(deck)
     if isinstance(request, Files) or len(request.drafts) > 1:
         raise UserError("These jobs come from a file already.")
     if not path.endswith((".yaml", ".yml")):
         raise UserError("End the name with .yaml", key="path")
     line = request.command_line()
-    if Secrets(os.environ, texts=[line]).mask(line) != line:
+    if filled.secrets(deck, line).mask(line) != line:
         raise UserError("The job holds a secret, which a file must not. Export it in your shell.")
     points = request.points(deck)
     preview = deck.preview_draft(*points)

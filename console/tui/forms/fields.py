@@ -68,7 +68,8 @@ class FormField(NamedTuple):
             sweep,
         )
         ending = "".join(f" {note}." for note in notes if note)
-        return f"{shorten(self.help.rstrip('.'), max(40, room - len(ending)), placeholder='…')}.{ending}"
+        help = f"{self.help.rstrip('.')}."
+        return shorten(help, max(40, room - len(ending)), placeholder="…") + ending
 
 
 class Fields(dict[str, FormField]):

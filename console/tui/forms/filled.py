@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpudeck.backends.protocol.backend import KINDS
 from gpudeck.common.errors import UserError
 from gpudeck.common.options import declared, parse_values
-from gpudeck.common.secrets import MASK
+from gpudeck.common.secrets import MASK, Secrets
 from gpudeck.console.cli.command_lines import flag_words
 from gpudeck.console.cli.typed_command import Files, NewJobs, read_typed
 from gpudeck.console.tui.forms.fields import FIRST, Fields, Part, all_fields, field_name
@@ -134,7 +134,16 @@ class Filled(NamedTuple):
         return deck.edit(job.ref, **changes) if self.changed() else [job]
 
     def command_line(self, deck: Deck) -> str:
-        """Return the command that does what sending the form does."""
+        """Return the command that does what sending the form does, with its secrets masked."""
+        line = self._unmasked_line(deck)
+        return self.secrets(deck, line).mask(line)
+
+    def secrets(self, deck: Deck, text: str) -> Secrets:
+        """Return the secrets of the console, of the form's job, and of a text made from it."""
+        job = self.start.original
+        return Secrets(os.environ, texts=[text], known=deck.secrets(job.ref).values if job else ())
+
+    def _unmasked_line(self, deck: Deck) -> str:
         request, job = self.request(deck), self.start.original
         if not (job and self.start.edits):
             return request.command_line()

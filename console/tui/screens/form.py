@@ -17,7 +17,6 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Input, Label
 
-from gpudeck.common.secrets import Secrets
 from gpudeck.common.units import plural
 from gpudeck.console.tui.background import Feed
 from gpudeck.console.tui.completing_field import CompletingField
@@ -344,7 +343,6 @@ class JobForm(ModalScreen[None]):
 
     async def action_command_line(self) -> None:
         def show(line: str) -> None:
-            line = Secrets(os.environ, texts=[line]).mask(line)
             self._preview.show_command_line(line)
             self.app.copy(line, "the command line")
 
@@ -365,7 +363,7 @@ class JobForm(ModalScreen[None]):
 
         def save() -> None:
             with deck.collected_warnings():  # the preview shows them
-                save_experiment(deck, filled.request(deck), path)
+                save_experiment(deck, filled, path)
 
         def saved(_: None) -> None:
             self.app.tell(f"Saved {path}. `gpudeck submit` queues it.")

@@ -95,7 +95,7 @@ def test_the_command_line_and_the_file_give_the_jobs_that_enter_does(deck, model
 
     form = new(kind, group="g", **texts)
     line = form.command_line(deck)
-    save_experiment(deck, form.request(deck), "studies/s.yaml")
+    save_experiment(deck, form, "studies/s.yaml")
     by_enter = described(form.send(deck))
     assert described(read_typed(deck, line).queue(deck)) == by_enter
     assert described(deck.submit("studies/s.yaml")) == by_enter
@@ -117,16 +117,26 @@ def test_points_that_write_one_gguf_file_each_keep_the_ending(deck, models):
 def test_a_file_is_never_replaced_and_holds_no_secret(deck):
     Path("s.yaml").write_text("mine")
     with pytest.raises(UserError, match="exists already"):
-        save_experiment(deck, new("command", command="true").request(deck), "s.yaml")
-    secret = new("command", command="true", env="HF_TOKEN=hf_secret1").request(deck)
+        save_experiment(deck, new("command", command="true"), "s.yaml")
+    secret = new("command", command="true", env="HF_TOKEN=hf_secret1")
     with pytest.raises(UserError, match="holds a secret"):
         save_experiment(deck, secret, "t.yaml")
     assert (Path("s.yaml").read_text(), Path("t.yaml").exists()) == ("mine", False)
 
 
+def test_a_copy_does_not_give_away_a_secret_of_its_jobs_environment(deck, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "opensesame1")
+    deck.cancel(deck.run("echo opensesame1", hold=True))
+    monkeypatch.delenv("MY_API_KEY")
+    copy = changed(start_from_job(deck, "1"))
+    assert copy.command_line(deck).endswith("'echo ***'")
+    with pytest.raises(UserError, match="holds a secret"):
+        save_experiment(deck, copy, "s.yaml")
+
+
 def test_a_search_is_saved_as_one(deck):
     form = new("command", command="echo ${x}", search="x=1:9", trials="3", name="tune")
-    save_experiment(deck, form.request(deck), "s.yaml")
+    save_experiment(deck, form, "s.yaml")
     assert [job.name for job in deck.submit("s.yaml")] == [job.name for job in form.send(deck)]
 
 
@@ -176,7 +186,7 @@ def test_a_step_after_an_unfinished_run_takes_its_best_checkpoint_at_its_end(dec
     run = deck.run(TRAINS, name="mine", output="out", hold=True)
     start = next_step(deck, "export", ["1"], sound_only=False)
     assert start.texts == {"model": "${1.best}", "output": "runs/mine-export"}
-    save_experiment(deck, changed(start).request(deck), "s.yaml")
+    save_experiment(deck, changed(start), "s.yaml")
     (export,) = changed(start).send(deck)
     assert (export.after, export.reason) == ((1,), "after #1")
     assert next_step(deck, "export", ["1"], sound_only=False).texts["output"].endswith("export-2")

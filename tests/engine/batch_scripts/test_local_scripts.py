@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudeck.console.tui.form_input import FormInput, texts_of
+from gpudeck.console.tui.forms.filled import Filled, Start, start_from_job
 from tests.support.decks import UNTIL_GO, gpudeck, in_state, log_of, logged, reason_with
 
 
@@ -123,10 +123,11 @@ def test_the_consoles_form_queues_and_copies_a_script(deck):
     script("#SBATCH -N2 -J mine", 'echo "$1 $PWD $SLURM_SUBMIT_DIR"', name="job.sh")
     Path("elsewhere").mkdir()
     typed = {"command": "gpudeck submit job.sh -- a", "cwd": "elsewhere", "target": "local"}
-    (job,) = ended(deck, *FormInput(None, {**texts_of(None), **typed}).send(deck))
+    (job,) = ended(deck, *Filled(Start("command"), typed).send(deck))
     assert log_of(deck, job) == f"a {Path.cwd()}/elsewhere {Path.cwd()}\n"
-    form = FormInput(job, {**texts_of(job), "command": f"{job.script} b"})
-    assert "--nodes=2" in form.check(deck).warnings[0]
+    start = start_from_job(deck, job.ref)
+    form = Filled(start, {**start.texts, "command": f"{job.script} b"})
+    assert "--nodes=2" in form.request(deck).preview(deck).warnings[0]
     (copy,) = ended(deck, *form.send(deck))
     assert (copy.name, log_of(deck, copy)[:2]) == ("mine", "b ")
 

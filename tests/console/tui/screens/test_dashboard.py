@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from gpudeck.console.tui import background
-from gpudeck.console.tui.form_input import FormInput
+from gpudeck.console.tui.forms.filled import Filled
 from gpudeck.console.tui.screens.help import binding_ids
 from tests.support.screens import screen_text, shown, until
 
@@ -124,12 +124,12 @@ async def test_the_palette_runs_what_has_no_key(deck, console):
 @pytest.mark.slow
 async def test_no_run_of_keys_and_resizes_crashes_it(deck, gpus, console, monkeypatch):
     gpus("3x24GiB")
-    monkeypatch.setattr(FormInput, "send", lambda *_: [])  # what is typed must not be run
+    monkeypatch.setattr(Filled, "send", lambda *_: [])  # what is typed must not be run
     monkeypatch.delenv("TMUX", raising=False)
     for number in range(9):
         command = [sys.executable, "-c", TRAINS + "print('x\\n' * 999)", "--lr", str(number)]
         deck.run(command, name=f"[/b]漢{number}", group=[None, "[g]"][number % 2], hold=number > 4)
-    keys = [*"jkgG12345zfFvsSawlEN[]mctyhpr+-xdne/?q:", "tab", "space", "right", "pageup"]
+    keys = [*"jkgG12345zfFvsSawlEN[]mctyhpr+-xdneu/?q:", "tab", "space", "right", "pageup"]
     chance = random.Random(1)
     async with console() as pilot:
         monkeypatch.setattr(pilot.app, "exit", lambda *_: None)

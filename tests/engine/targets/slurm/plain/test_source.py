@@ -13,7 +13,7 @@ from tests.support.slurm import sbatch
 
 pytestmark = pytest.mark.slow
 GATE = "while [ ! -e go ]; do sleep 0.1; done"
-HIDE = '"$real" "$@" | grep -v {name}; exit'  # as squeue does after MinJobAge
+HIDE = '"$real" "$@" | grep -v {name}; exit 0'  # as squeue does after MinJobAge
 
 
 def test_a_login_node_shows_the_cluster_and_the_jobs_at_once_with_no_daemon(slurm, deck):

@@ -202,10 +202,11 @@ class Dashboard(OutputKeys, FailureKeys):
         return binding.description if own else ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Leave `n` to a log that is searched, and `x` to a process under the GPUs' cursor."""
+        """Leave `n` and `N` to a searched log, and `x` to a process under the GPUs' cursor."""
         if action == "cancel":
             return not (self.focused is self.gpus and self.gpus.cursor.process)
-        return not (action == "new" and self.focused is self.log_pane and self.log_pane.search)
+        is_searched = self.focused is self.log_pane and self.log_pane.search
+        return not (action in ("new", "new_kind") and is_searched)
 
     def commands(self) -> Iterator[Choice]:
         from gpudeck.console.tui.screens.deck_commands import DeckCommands

@@ -44,7 +44,6 @@ class JobActionsScreen(DeckScreen):
     BINDINGS: ClassVar[Keys] = [
         key("n", "job.new", "Queue a new job", "new"),
         key("N", "job.new_kind", "Queue a train, merge, export or eval job, or a file"),
-        key("u", "job.use", "Use this run: merge, export, evaluate or train further", "use"),
         key("x", "job.cancel", "Cancel; asks first", "cancel"),
         key("r", "job.retry", "Retry; asks first if it has a result", "retry"),
         key("O", "job.retry_stale", "Run the stale results again; asks first"),
@@ -53,6 +52,7 @@ class JobActionsScreen(DeckScreen):
         key("e", "job.edit", "Edit a waiting job, or copy any other", "edit"),
         key("d", "job.remove", "Remove, with its log; asks first", "remove"),
         key("m", "job.metrics", "Plot the metrics", "metrics"),
+        key("u", "job.use", "Use this run: merge, export, evaluate or train further", "use"),
         key("T", "job.stack", "Show the Python stacks"),
         key("o", "job.attach", "Open a shell where the job runs", "shell"),
         key("#", "job.tag", "Add tags, or take them off"),

@@ -13,11 +13,13 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from gpudeck.common.words import as_word
+from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.staleness import Staleness
 from gpudeck.engine.model import figures
 from gpudeck.engine.model.figures import Figure, Order, Ranking, Values
 from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.readers.metrics.names import usual_mode
 from gpudeck.engine.reports.comparison import row_of
@@ -28,7 +30,7 @@ from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.job_source import FoundJob
 
 T = TypeVar("T")
-_Read = Callable[[Sequence[JobRow]], Iterator[tuple[JobRow, Job]]]
+_Read = Callable[[Sequence[JobRow]], Iterator[tuple[JobRow, T]]]
 
 _PAGE = 100
 _MOST_LOGS = 200  # of jobs that gpudeck did not start, read at one time
@@ -39,8 +41,8 @@ _SAMPLED = 300  # jobs, whose figures are offered
 class _Kept(Generic[T]):
     """Holds something of each of some rows' jobs."""
 
-    def __init__(self, read: _Read, keep: Callable[[Job], T], *, exact: bool = False) -> None:
-        self._read, self._keep, self._exact = read, keep, exact
+    def __init__(self, read: _Read[T], *, exact: bool = False) -> None:
+        self._read, self._exact = read, exact
         self.unread = 0
         self._rows: Sequence[JobRow] = ()
         self._started: list[JobRow] = []
@@ -57,8 +59,8 @@ class _Kept(Generic[T]):
         due, changed = self._started, False
         if rows is not self._rows:
             due = [row for row in reversed(rows) if row.state in STARTED or not self._holds(row)]
-        for count, (row, job) in enumerate(self._read(due), 1):
-            before, now = self._kept.get(_key(row)), self._keep(job)
+        for count, (row, now) in enumerate(self._read(due), 1):
+            before = self._kept.get(_key(row))
             self._kept[_key(row)] = row, now
             # NaN is not equal to itself, but is written the same.
             changed = changed or before is None or repr(before[1]) != repr(now)
@@ -91,7 +93,7 @@ class FigureReader:
     ) -> None:
         self._store, self._found = store, found
         self._scorers = Scorers(store)
-        self._in_view = _Kept(self._jobs, _all_of, exact=True)
+        self._in_view = _Kept(partial(self._read, _all_of), exact=True)
         self._contests: dict[Hashable, tuple[Contest, _Kept[Entrant]]] = {}
         self._sorted: tuple[Order, _Kept[Any]] | None = None
 
@@ -111,7 +113,7 @@ class FigureReader:
             samples.setdefault((row.group, row.sweep or row.name, row.state == "done"), row)
             if len(samples) == _SAMPLED:
                 break
-        read = (_all_of(job)[0] for _, job in self._jobs(list(samples.values())))
+        read = (values for _, (values, _) in self._read(_all_of, list(samples.values())))
         return list(dict.fromkeys([*(each for values in read for each in values), *figures.USAGE]))
 
     def rankings(self, sets: Mapping[T, Sequence[JobRow]]) -> dict[T, Ranking]:
@@ -120,7 +122,7 @@ class FigureReader:
         for key, rows in sets.items():
             if not (known := self._contests.pop(key, None)):
                 contest = Contest(self._scorers, self._replaced)
-                known = contest, _Kept(self._jobs, contest.entrant)
+                known = contest, _Kept(partial(self._read, contest.entrant))
             contest, entrants = self._contests[key] = known
             changed = entrants.update(rows)
             found[key] = contest.ranking((each for _, each in entrants), changed=changed)
@@ -146,7 +148,7 @@ class FigureReader:
             self._sorted = None
             return None
         if not (self._sorted and self._sorted[0].figure == figure):
-            self._sorted = Order(figure, {}, -1), _Kept(self._jobs, partial(_sort_value, figure))
+            self._sorted = Order(figure, {}, -1), _Kept(partial(self._sort_values, figure))
         before, kept = self._sorted
         if kept.update(rows, go_on) or figure.kind == "score":
             order = Order(figure, self._places(figure, kept), kept.unread)
@@ -164,13 +166,28 @@ class FigureReader:
         costs += [(c, 0, ref) for ref, own in scores if (c := _cost(figure, own.get(figure.name)))]
         return {ref: place for place, (_, _, ref) in enumerate(sorted(costs))}
 
-    def _jobs(self, rows: Sequence[JobRow]) -> Iterator[tuple[JobRow, Job]]:
+    def _read(self, keep: Callable[[Job], T], rows: Sequence[JobRow]) -> Iterator[tuple[JobRow, T]]:
+        """Yield each row whose job still exists, with what is kept of that job."""
         staleness, few = Staleness(), sum(not row.managed for row in rows) <= _MOST_LOGS
         for start in range(0, len(rows), _PAGE):
             found = self._found(page := rows[start : start + _PAGE])
-            for row in page:
-                if job := found.get(row.ref):
-                    yield row, job_view(job, "glance" if few else None, staleness, provenance=False)
+            for row in (row for row in page if row.ref in found):
+                job = job_view(
+                    found[row.ref], "glance" if few else None, staleness, provenance=False
+                )
+                yield row, keep(job)
+
+    def _sort_values(self, figure: Figure, rows: Sequence[JobRow]) -> Iterator[tuple[JobRow, Any]]:
+        """Read what sorts each job. Most jobs' metrics need only one file, which is far quicker."""
+        is_metric, others = figure.kind in ("best", "final"), []
+        for row in rows:
+            if not is_metric or row.host or row.kind == "eval":
+                others.append(row)
+                continue
+            folder = JobFolder(self._store.deck, row.id).attempt(row.attempt)
+            status = folder.status() if row.attempt and row.state not in WAITING else None
+            yield row, status and _metric_cost(figure, status.summary)
+        yield from self._read(partial(_sort_value, figure), others)
 
     def _replaced(self, ids: Sequence[int]) -> Mapping[int, int]:
         return self._store.read(lambda store: store.successors(in_ids(ids)))
@@ -212,6 +229,14 @@ def _sort_value(figure: Figure, job: Job) -> Any:
         return producer
     mode = job.best.mode if job.best and job.best.metric == figure.name else None
     return _cost(figure, values.get(figure), mode)
+
+
+def _metric_cost(figure: Figure, summary: RunSummary) -> tuple[Any, ...] | None:
+    best = (
+        summary.best if summary.best and (summary.best.metric or "metric") == figure.name else None
+    )
+    value = summary.metrics.get(figure.name) if figure.kind == "final" else best and best.value
+    return _cost(figure, value, best.mode if best else None)
 
 
 def _cost(figure: Figure, value: Any, mode: str | None = None) -> tuple[Any, ...] | None:

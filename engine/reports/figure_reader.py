@@ -94,16 +94,21 @@ class FigureReader:
         self._store, self._found = store, found
         self._scorers = Scorers(store)
         self._in_view = _Kept(partial(self._read, _all_of), exact=True)
+        self._values: tuple[int | None, dict[str, Values]] = None, {}  # by the scores' version
+        self._sorted_version = 0
         self._contests: dict[Hashable, tuple[Contest, _Kept[Entrant]]] = {}
         self._sorted: tuple[Order, _Kept[Any]] | None = None
 
     def values(self, rows: Sequence[JobRow], *, scores: bool) -> dict[str, Values]:
         """Return every figure of a few jobs, by ref. `scores` adds their evaluations'."""
-        self._in_view.update(rows)
+        version = self._scorers.version() if scores else None
+        if not self._in_view.update(rows) and version == self._values[0]:
+            return self._values[1]
         found = {row.ref: values for row, (values, _) in self._in_view}
         producers = [producer for _, (_, producer) in self._in_view if producer and scores]
         for ref, scored in self._scorers.scores(producers).items():
             found[ref] = {**found[ref], **_named("score", scored)}
+        self._values = version, found
         return found
 
     def offered(self, rows: Sequence[JobRow]) -> list[Figure]:
@@ -150,7 +155,8 @@ class FigureReader:
         if not (self._sorted and self._sorted[0].figure == figure):
             self._sorted = Order(figure, {}, -1), _Kept(partial(self._sort_values, figure))
         before, kept = self._sorted
-        if kept.update(rows, go_on) or figure.kind == "score":
+        version, self._sorted_version = self._sorted_version, self._scorers.version()
+        if kept.update(rows, go_on) or version != self._sorted_version:
             order = Order(figure, self._places(figure, kept), kept.unread)
         else:
             order = before._replace(unread=kept.unread)

@@ -45,9 +45,15 @@ class Scorers:
         self._store = store
         self._revision, self._since = -1, 0.0
         self._known: dict[tuple[int, int], tuple[Job, Basis]] = {}  # by id and attempt
-        self.version = 0  # grows when the evaluations change
+        self._version = 0
 
-    def look(self, since: float) -> None:
+    def version(self) -> int:
+        """Return a number that grows whenever a run's scores may have changed."""
+        if self._since:
+            self._look(self._since)
+        return self._version
+
+    def _look(self, since: float) -> None:
         """Know the evaluations that have ended since a time."""
         revision = self._store.read(lambda store: store.revision)
         if revision == self._revision and since >= self._since:
@@ -57,14 +63,14 @@ class Scorers:
         if keys != list(self._known):
             read = ((key, self._known.get(key) or self._read(key[0])) for key in keys)
             self._known = {key: found for key, found in read if found}
-            self.version += 1
+            self._version += 1
         self._revision, self._since = revision, since
 
     def scores(self, runs: Sequence[ModelProducer]) -> dict[str, dict[str, float]]:
         """Return the scores of those runs that have any, by ref, named as a report names them."""
         if not runs:
             return {}
-        self.look(min(run.started_at or 0 for run in runs))
+        self._look(min(run.started_at or 0 for run in runs))
         names, found = ScoreNames(), defaultdict[str, list[Evaluation]](list)
         bases = {job.id: basis for job, basis in self._known.values()}
         for ref, job in scored_runs(runs, (job for job, _ in self._known.values())):
@@ -103,7 +109,7 @@ class Contest:
         self._scorers, self._replaced = scorers, replaced
         self._pairs: dict[tuple[str, str], tuple[str, Any]] = {}
         self._ranking = Ranking()
-        self._producers: list[ModelProducer] = []
+        self._has_producers = False
         self._scorers_version = -1
         self._compared: list[object] = []  # the parameters from which the last ones were chosen
 
@@ -121,9 +127,9 @@ class Contest:
 
     def ranking(self, entrants: Iterable[Entrant], *, changed: bool) -> Ranking:
         """Return the ranking, which is the same object for as long as it is equal."""
-        if self._producers:
-            self._scorers.look(min(run.started_at or 0 for run in self._producers))
-            changed = changed or self._scorers.version != self._scorers_version
+        if self._has_producers:
+            version, self._scorers_version = self._scorers_version, self._scorers.version()
+            changed = changed or version != self._scorers_version
         if changed and (ranking := self._rank(list(entrants))) != self._ranking:
             self._ranking = ranking
         return self._ranking
@@ -132,9 +138,9 @@ class Contest:
         replaced = self._replaced([each.row.id for each in entrants if not each.row.host])
         entrants = [each for each in entrants if each.row.host or each.row.id not in replaced]
         entrants.sort(key=lambda each: (each.row.host or "", each.row.id))  # which settles ties
-        self._producers = [each.producer for each in entrants if each.producer]
-        scores = {**self._scorers.scores(self._producers), **_own_scores(entrants)}
-        self._scorers_version = self._scorers.version
+        producers = [each.producer for each in entrants if each.producer]
+        scores = {**self._scorers.scores(producers), **_own_scores(entrants)}
+        self._has_producers = bool(producers)
         rows = [
             e.row._replace(scores=scores[e.row.ref]) if e.row.ref in scores else e.row
             for e in entrants

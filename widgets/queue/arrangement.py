@@ -111,15 +111,11 @@ def in_order(
     rows: Sequence[JobRow], indices: Sequence[int], key: Callable[[JobRow], Any], reverse: bool
 ) -> list[int]:
     """Sort rows. Those with no key come last in either direction, in the order of their states."""
-    known: list[int] = []
-    unknown: list[int] = []
-    if key is _by_state:  # every row has one, and this order must be quick
-        known += indices
-    else:
-        for index in indices:
-            (unknown if key(rows[index]) is None else known).append(index)
-    known.sort(key=lambda index: key(rows[index]), reverse=reverse)
-    return known + sorted(unknown, key=lambda index: _by_state(rows[index]))
+    if key is _by_state:  # every row has one
+        return sorted(indices, key=lambda index: key(rows[index]), reverse=reverse)
+    keys = {index: found for index in indices if (found := key(rows[index])) is not None}
+    unknown = in_order(rows, [index for index in indices if index not in keys], _by_state, False)
+    return sorted(keys, key=keys.__getitem__, reverse=reverse) + unknown
 
 
 def same_place(old: JobRow, new: JobRow, view: View) -> bool:

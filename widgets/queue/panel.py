@@ -118,9 +118,10 @@ class QueuePanel(Panel):
 
     def show_order(self, order: Order) -> None:
         """Sort by a figure that has been read, unless the user has chosen another since."""
-        if order.figure == self.view.order and order is not self.view.ranked:
-            self.view = self.view._replace(ranked=order)
-            self._rearrange(self._rows)
+        if order.figure == self.view.order:
+            before, self.view = self.view.ranked, self.view._replace(ranked=order)
+            if order.places != (before.places if before else {}):
+                self._rearrange(self._rows)
             self.redraw()
 
     def want_cells(self) -> None:

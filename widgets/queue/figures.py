@@ -39,8 +39,9 @@ def figure_text(figure: Figure, value: Any) -> str:
     if figure.kind != "param":
         return _UNITS.get(figure, format_metric)(value)
     text = as_word(value)
-    is_long = isinstance(value, float) and len(text) > 8
-    return format_metric(value) if is_long else _ending(text, _WIDEST)
+    if isinstance(value, float):
+        return format_metric(value) if len(text) > 8 else text.replace("e-0", "e-")
+    return _ending(text, _WIDEST)
 
 
 def _ending(text: str, width: int) -> str:

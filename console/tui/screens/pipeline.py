@@ -41,7 +41,8 @@ class PipelineScreen(JobActionsScreen):
 
     @property
     def job(self) -> JobRow | None:
-        return step.jobs[0] if (step := self._panel.step) else None
+        state = (step := self._panel.step) and step.state
+        return next(job for job in step.jobs if job.state == state) if step else None
 
     @property
     def chosen(self) -> Sequence[JobRow]:
@@ -61,20 +62,18 @@ class PipelineScreen(JobActionsScreen):
     def _fetch(self) -> Pipeline | None:
         if not (queue := self.app.monitor.queue):
             return None
-        if self._version(queue.rows) != self._read_at:
-            self._read_waits(queue.rows)
-            self._read_at = self._version(queue.rows)
-        return Pipeline(self._members(queue.rows), self._waits)
+        members = self._members(queue.rows)
+        if _version(queue.rows, members) != self._read_at:
+            self._read_waits(members)
+            members = self._members(queue.rows)
+            self._read_at = _version(queue.rows, members)
+        return Pipeline(members, self._waits)
 
     def _members(self, rows: Sequence[JobRow]) -> list[JobRow]:
         return [row for row in rows if row.ref in self._refs]
 
-    def _version(self, rows: Sequence[JobRow]) -> object:
-        """Return what changes when a job is added, or waits for another; progress does not."""
-        return len(rows), [(row.id, row.state, row.reason) for row in self._members(rows)]
-
-    def _read_waits(self, rows: Sequence[JobRow]) -> None:
-        own = (row for row in self._members(rows) if row.ref in self._waits)
+    def _read_waits(self, members: Sequence[JobRow]) -> None:
+        own = (row for row in members if row.ref in self._waits)
         for row in (self._row, *own):
             try:
                 self._waits = self.app.deck.dependencies(row.ref)
@@ -91,3 +90,8 @@ class PipelineScreen(JobActionsScreen):
             self._panel.action_fold()
         elif self.job:
             await self.app.push_screen(DetailsScreen(self.job))
+
+
+def _version(rows: Sequence[JobRow], members: Sequence[JobRow]) -> object:
+    """Return what changes when a job is added, or waits for another; progress does not."""
+    return len(rows), [(row.id, row.state, row.reason) for row in members]

@@ -129,7 +129,7 @@ async def test_no_run_of_keys_and_resizes_crashes_it(deck, gpus, console, monkey
     for number in range(9):
         command = [sys.executable, "-c", TRAINS + "print('x\\n' * 999)", "--lr", str(number)]
         deck.run(command, name=f"[/b]漢{number}", group=[None, "[g]"][number % 2], hold=number > 4)
-    keys = [*"jkgG12345zfFvsSawlEN[]mctyhpr+-xdneu/?q:", "tab", "space", "right", "pageup"]
+    keys = [*"jkgG12345zfFvsSawlEN[]mctyhpr+-xdneu/?q:PZ|>", "tab", "space", "right", "pageup"]
     chance = random.Random(1)
     async with console() as pilot:
         monkeypatch.setattr(pilot.app, "exit", lambda *_: None)

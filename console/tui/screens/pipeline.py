@@ -65,12 +65,20 @@ class PipelineScreen(JobActionsScreen):
         members = self._members(queue.rows)
         if _version(queue.rows, members) != self._read_at:
             self._read_waits(members)
+            self._refs.update(self._other_points(queue.rows))
             members = self._members(queue.rows)
             self._read_at = _version(queue.rows, members)
         return Pipeline(members, self._waits)
 
     def _members(self, rows: Sequence[JobRow]) -> list[JobRow]:
         return [row for row in rows if row.ref in self._refs]
+
+    def _other_points(self, rows: Sequence[JobRow]) -> list[str]:
+        """List the rest of each sweep outside the group, so that one point is not taken for all."""
+        linked = (row for row in self._members(rows) if row.sweep)
+        own = self._row.group
+        sweeps = {(row.group, row.sweep) for row in linked if not own or row.group != own}
+        return [row.ref for row in rows if row.sweep and (row.group, row.sweep) in sweeps]
 
     def _read_waits(self, members: Sequence[JobRow]) -> None:
         own = (row for row in members if row.ref in self._waits)

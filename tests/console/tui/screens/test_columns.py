@@ -80,3 +80,11 @@ async def test_the_pipeline_says_what_blocks_a_job_and_retries_it(deck, console)
         assert "unrelated" not in screen_text(pilot.app)
         await pilot.press("g", "r")
         await until(lambda: re.search("#2 train +✓ done", screen_text(pilot.app)))
+
+
+async def test_a_job_that_waits_for_one_point_is_not_said_to_wait_for_the_sweep(deck, console):
+    add_grid(deck)
+    deck.run("true", name="export", after=2, hold=True)
+    async with console() as pilot:
+        await pilot.press("P")
+        await shown(pilot.app, "fit ×6", "Waits for fit-lr0.1-seed1")

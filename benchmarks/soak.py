@@ -1,7 +1,7 @@
-"""10,000 mixed jobs on 8 simulated GPUs, with the console open and random cancels.
+"""10,000 mixed jobs on 8 simulated GPUs and a real Slurm, with the console open and random cancels.
 
-The daemon is killed at random in the first half. One daemon then serves the whole second half,
-which is where growth would show.
+The daemon is killed at random in the first half, and one GPU goes bad in it. One daemon then serves
+the whole second half, which is where growth would show.
 """
 
 import os
@@ -21,11 +21,15 @@ from benchmarks.table import Row
 from gpudeck import Deck, UserError
 from gpudeck.engine import wake
 from tests.support.decks import GPUDECK
+from tests.support.slurm import Sandbox, sandbox
 
 JOBS = 10_000
 BACKLOG = 100  # more are queued whenever fewer than this are unfinished
+SWEEPS_EVERY = 500  # jobs between one search and one pack, and the next
+SWEEP = 16
 PATIENCE = 120  # seconds in which some job must end
 FLAT = 0.1  # the most that memory may grow over the second half
+SETTINGS = {"target": "local", "targets": {"cluster": {"type": "slurm", "poll": 1}}}
 
 
 class Held(NamedTuple):
@@ -45,21 +49,27 @@ class Outcome(NamedTuple):
     held: dict[str, list[Held]]  # over the second half
 
 
-def soak(count: int, seed: int = 0) -> Outcome:
+def soak(count: int, cluster: Sandbox, seed: int = 0) -> Outcome:
     chance, start, kills = random.Random(seed), time.monotonic(), 0
     held: dict[str, list[Held]] = {"daemon": [], "launcher": [], "console": []}
     with (
-        scratch_deck(GPUDECK_SIMULATE="8x24GiB") as (deck, folder),
+        scratch_deck(SETTINGS, GPUDECK_SIMULATE="8x24GiB", **cluster.variables) as (deck, folder),
         Probe(GPUDECK, (200, 50)) as console,
     ):
-        mix, ended, ended_at = Mix(deck, folder, seed), 0, start
+        mix, ended, ended_at, sweeps = Mix(deck, folder, seed), 0, start, 0
         while (unfinished := deck.rows(state="queued,running")) or len(mix.kinds) < count:
             if (now := len(mix.kinds) - len(unfinished)) > ended:
                 ended, ended_at = now, time.monotonic()
             elif time.monotonic() - ended_at > PATIENCE:
                 raise TimeoutError(f"The queue is stuck: {unfinished[:5]}")
             if len(unfinished) < BACKLOG and len(mix.kinds) < count:
+                if len(mix.kinds) >= sweeps * SWEEPS_EVERY:
+                    mix.add_search(SWEEP)
+                    mix.add_pack(SWEEP)
+                    sweeps += 1
                 mix.add(min(BACKLOG, count - len(mix.kinds)))
+            if ended >= count / 4:
+                mix.spoil_a_gpu()
             if unfinished and chance.random() < 0.5:
                 running = [row for row in unfinished if row.state == "running"]
                 victim = chance.choice(chance.choice([running or unfinished, unfinished]))
@@ -100,7 +110,8 @@ def _leftovers(deck: Deck, folder: Path) -> list[str]:
 
 
 def measure() -> list[Row]:
-    outcome = soak(JOBS)
+    with sandbox() as cluster:
+        outcome = soak(JOBS, cluster)
     what = f"{JOBS:,} jobs, {outcome.kills} daemon kills, {outcome.cancels} cancels"
     found = "; ".join(outcome.faults[:5]) or f"None lost or run twice, in {outcome.seconds:.0f} s"
     rows = [Row(what, found, "", "None", not outcome.faults)]

@@ -7,8 +7,8 @@ from benchmarks.support.job_mix import Mix
 
 
 @pytest.mark.slow
-def test_mixed_jobs_survive_kills_and_cancels_under_the_console():
-    assert soak(400).faults == []
+def test_mixed_jobs_survive_kills_and_cancels_under_the_console(slurm):
+    assert soak(400, slurm).faults == []
 
 
 def test_the_audit_sees_a_job_that_is_lost_or_ran_twice(deck, gpus, tmp_path):

@@ -71,7 +71,7 @@ class ExportOptions(DataOptions, HubOptions):
     )
     max_shard_size: int = option(
         at_least(1000, partial(parse_size, decimal=True)),
-        "The largest safetensors file",
+        "The largest safetensors file, in bytes or like 2GB",
         5 * 10**9,
         metavar="SIZE",
     )

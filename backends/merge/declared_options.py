@@ -67,7 +67,9 @@ class GeneralOptions:
         text, "The result's dtype (default: that of the inputs)", metavar="T", completer=_DTYPES
     )
     model_name: str | None = option(text, "The card's title (default: the output's name)")
-    max_shard_size: int = option(_shard_size, "The largest weights file", 5 * 10**9, metavar="SIZE")
+    max_shard_size: int = option(
+        _shard_size, "The largest weights file, in bytes or like 2GB", 5 * 10**9, metavar="SIZE"
+    )
     device: str | None = option(
         _device,
         "Where the arithmetic runs (default: cpu; learning takes a GPU if there is one)",
@@ -75,7 +77,9 @@ class GeneralOptions:
         completer=("cpu", "cuda"),
     )
     threads: int | None = option(at_least(1), "CPU threads (default: one per core, up to 8)")
-    seed: int = option(at_least(0), "For random methods and learning", 0, aliases=("random_seed",))
+    seed: int = option(
+        at_least(0), "The seed for random methods and for learning", 0, aliases=("random_seed",)
+    )
     debug: bool = option(flag, "Log each tensor with its parameters", False)
     inline: dict[str, Any] = rest(
         "A key of a mergekit config, or a method's parameter: --tokenizer-source union, --t 0.5"

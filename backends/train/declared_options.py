@@ -78,14 +78,14 @@ class DeclaredOptions(ModelOptions, HubOptions):
     )
     eval_datasets: tuple[Any, ...] = option(
         mixture_entry,
-        "One of several to evaluate on",
+        "One of several data sets to evaluate on",
         metavar="DATA",
         repeat=True,
         format=_entry_text,
         completer="dataset",
     )
     mixture_seed: int | None = option(
-        integer, "Draws a mixture's rows and those held out (default: data_seed, else 42)"
+        integer, "The seed for mixing and holding out rows (default: data_seed, else 42)"
     )
     max_train_samples: int | None = option(at_least(1), "Train on only the first N examples")
     max_eval_samples: int | None = option(at_least(1), "Evaluate on only the first N examples")
@@ -119,14 +119,16 @@ class DeclaredOptions(ModelOptions, HubOptions):
     lora_r: int | None = option(
         at_least(1), "The adapter's rank (default: 16)", aliases=("lora_rank",)
     )
-    lora_alpha: float | None = option(at_least(0, number), "Its scale (default: twice the rank)")
-    lora_dropout: float = option(_fraction, "Its dropout", 0.0)
+    lora_alpha: float | None = option(
+        at_least(0, number), "The adapter's scale (default: twice the rank)"
+    )
+    lora_dropout: float = option(_fraction, "The adapter's dropout", 0.0)
     lora_target_modules: tuple[str, ...] = option(
         text, "The layers that it adapts (default: all-linear)", metavar="NAMES", repeat=True
     )
     lora_target_parameters: tuple[str, ...] = option(
         text,
-        "Weights that it adapts which are no layer's, as of experts",
+        "Bare weights that it adapts, such as those of experts",
         metavar="NAMES",
         repeat=True,
     )

@@ -16,8 +16,13 @@ SEARCH_FLAGS = (
     ),
     Flag("trials", "How many trials the search has", "N"),
     Flag("parallel", "The most trials at a time; default as many as fit", "N"),
-    Flag("search_method", "How values are chosen", "tpe|random", completer=("tpe", "random")),
-    Flag("search_seed", "The seed of the search's own random choices", "N"),
+    Flag(
+        "search_method",
+        "How values are chosen; default tpe",
+        "tpe|random",
+        completer=("tpe", "random"),
+    ),
+    Flag("search_seed", "The seed of the search's own random choices; default 0", "N"),
     Flag("prune", "Stop the runs that trail the rest of the sweep or search"),
 )
 

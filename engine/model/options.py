@@ -102,49 +102,59 @@ _target = partial(option, section="Target")
 class JobOptions(Values):
     """Holds what a job asks for, apart from its command."""
 
-    name: str | None = _general(_name, "What to call the job", metavar="NAME")
-    group: str | None = _general(
-        label, "The group that it belongs to", metavar="NAME", completer="group"
+    name: str | None = _general(
+        _name, "What to call the job (default: its script's name)", metavar="NAME"
     )
-    priority: int = _general(integer, "Higher starts first", 0, metavar="N")
+    group: str | None = _general(
+        label, "The group to list the job under", metavar="NAME", completer="group"
+    )
+    priority: int = _general(integer, "A job with a higher priority starts first", 0, metavar="N")
     gpus: int | None = _resource(
-        at_least(0), "Whole GPUs; default 1 where there are any", metavar="N"
+        at_least(0), "How many GPUs it needs (default: 1 where there are any)", metavar="N"
     )
     gpu_memory: int | None = _resource(
-        _memory, "Share GPUs, with this much on each", metavar="SIZE"
+        _memory, "Share GPUs with other jobs, and need this much on each", metavar="SIZE"
     )
-    gpu_type: str | None = _resource(text, "Only GPUs whose name matches", metavar="GLOB")
+    gpu_type: str | None = _resource(text, "Use only GPUs whose name matches", metavar="GLOB")
     gpu_ids: tuple[str, ...] | None = _resource(
-        gpu_ids, "Only these GPUs", metavar="0,1", format=",".join
+        gpu_ids, "Use only these GPUs", metavar="0,1", format=",".join
     )
-    cpus: int | None = _resource(at_least(1), "CPUs to reserve", metavar="N")
-    memory: int | None = _resource(_memory, "RAM to reserve", metavar="SIZE")
+    cpus: int | None = _resource(at_least(1), "How many CPUs to reserve", metavar="N")
+    memory: int | None = _resource(_memory, "How much RAM to reserve", metavar="SIZE")
     time: float | None = _resource(
         _limit, "Stop it after this long, like 90s, 2h or 1-12:00:00", metavar="DURATION"
     )
     after: tuple[str, ...] = _scheduling(
-        _job, "Start once this is done", metavar="JOB", repeat=True
+        _job, "Start once that job has succeeded", metavar="JOB", repeat=True
     )
     after_any: tuple[str, ...] = _scheduling(
-        _job, "Start once this has ended in any way", metavar="JOB", repeat=True
+        _job, "Start once that job has ended in any way", metavar="JOB", repeat=True
     )
     lock: tuple[str, ...] = _scheduling(
         label, "Never run beside a job with the same lock", metavar="NAME", repeat=True
     )
-    retries: int = _scheduling(at_least(0), "Restarts after a failure", 0, metavar="N")
-    preemptible: bool = _scheduling(flag, "Yield its GPUs to higher priority", False)
-    hold: bool = _scheduling(flag, "Start held", False)
+    retries: int = _scheduling(
+        at_least(0), "How many times to start it again if it fails or is lost", 0, metavar="N"
+    )
+    preemptible: bool = _scheduling(
+        flag, "Stop and queue it again when a higher priority needs its GPUs", False
+    )
+    hold: bool = _scheduling(flag, "Keep it back until you release it", False)
     resume_args: str | None = _scheduling(
-        text, "Appended on later attempts, with ${checkpoint} filled in", metavar="ARGS"
+        text, "Arguments to add on later attempts, with ${checkpoint} filled in", metavar="ARGS"
     )
     stall_timeout: float | None = _scheduling(
-        _time, "Fail it once silent and idle for this long", metavar="DURATION"
+        _time, "Fail it after this long with no output and no CPU or GPU use", metavar="DURATION"
     )
     hang_timeout: float | None = _scheduling(
         _time, "Fail it once its steps stop for this long", metavar="DURATION"
     )
-    env: tuple[str, ...] = _running(_variable, "Set a variable", metavar="K=V", repeat=True)
-    cwd: str | None = _running(text, "The folder to run in", metavar="DIR", completer="folder")
+    env: tuple[str, ...] = _running(
+        _variable, "Set an environment variable", metavar="K=V", repeat=True
+    )
+    cwd: str | None = _running(
+        text, "The folder to run in (default: the current one)", metavar="DIR", completer="folder"
+    )
     output: str | None = _running(
         text,
         "Where the job writes its results",
@@ -157,7 +167,9 @@ class JobOptions(Values):
     )
     snapshot: bool | None = _running(flag, "Run the code as it is now, whatever is edited later")
     select: str | None = _running(
-        metric_choice, "The metric that `best` goes by", metavar="METRIC:min|max"
+        metric_choice,
+        "The metric that decides which step and run are best",
+        metavar="METRIC:min|max",
     )
     over: str | None = _running(
         label, "A sweep's seed parameter: settings are judged by their mean", metavar="PARAM"
@@ -165,10 +177,10 @@ class JobOptions(Values):
     target: str | None = _target(
         text, "local, slurm, or a target from the settings", metavar="NAME", completer="target"
     )
-    nodes: int = _target(at_least(1), "Nodes, on Slurm", 1, metavar="N")
+    nodes: int = _target(at_least(1), "On Slurm: how many nodes it needs", 1, metavar="N")
     partition: str | None = _target(text, "The Slurm partition", metavar="NAME")
     continuations: int | None = _target(
-        at_least(0), "On Slurm: new allocations after the time limit", metavar="N"
+        at_least(0), "On Slurm: how many times it may go on after its time limit", metavar="N"
     )
     pack: int | None = _target(
         at_least(1), "On Slurm: share allocations, this many jobs at a time", metavar="N"

@@ -13,7 +13,6 @@ from typing import Any
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError
 from gpudeck.common.files import MAX_TEXT, explain_read_errors, open_regular, write_atomic
-from gpudeck.common.units import parse_duration, parse_size
 from gpudeck.common.version import VERSION
 from gpudeck.engine.home import DeckFolder, xdg_folder
 from gpudeck.engine.jobs.record import LOCAL, is_local
@@ -36,28 +35,65 @@ def _pattern(value: object) -> str:
 class Settings(o.Values):
     """Holds the user's settings, with a default for each."""
 
-    gpus: tuple[str, ...] | None = o.option(gpu_ids, "The GPUs that jobs may use")
-    target: str = o.option(o.text, "The default target", LOCAL)
-    targets: Mapping[str, dict[str, Any]] = o.table(_mapping, "Named targets")
-    notify: str | None = o.option(o.text, "A shell command that gets each ended job's JSON")
-    notifications: Notifications = o.option(
-        parse_notifications, "Where to send word of failures and results", Notifications()
+    gpus: tuple[str, ...] | None = o.option(
+        gpu_ids, "The indices or UUIDs of the GPUs that jobs may use (default: all)"
     )
-    venvs: Mapping[str, str] = o.table(o.text, "Named environments; `backends` is the backends'")
-    backends: Mapping[str, dict[str, Any]] = o.table(_mapping, "Default options for each backend")
-    patterns: tuple[str, ...] = o.option(_pattern, "Regexes for metrics in logs", repeat=True)
-    grace: float = o.option(parse_duration, "From SIGTERM to SIGKILL", 10.0)
-    checkpoint_grace: float = o.option(parse_duration, "The same, for a stop that we plan", 120.0)
-    cooldown: float = o.option(parse_duration, "How long to leave a GPU that others left", 60.0)
-    busy_memory: int | None = o.option(parse_size, "Others' use that makes a GPU busy")
-    cpu_jobs: int | None = o.option(o.at_least(1), "The most jobs at once with no GPUs or --cpus")
-    stall_warning: float = o.option(parse_duration, "When to flag a silent, idle GPU job", 600.0)
-    hang_warning: float = o.option(parse_duration, "The shortest pause that is a hang", 300.0)
-    snapshot_file_limit: int = o.option(parse_size, "The largest script that is frozen", 5 << 20)
-    snapshot_limit: int = o.option(parse_size, "The most code that a snapshot may copy", 200 << 20)
+    target: str = o.option(o.text, "Where jobs run: local, slurm, or one of `targets`", LOCAL)
+    targets: Mapping[str, dict[str, Any]] = o.table(
+        _mapping, "Slurm targets by name, each with the keys of a Slurm target"
+    )
+    notify: str | None = o.option(
+        o.text, "A shell command to run when a job ends, with the job's JSON on stdin"
+    )
+    notifications: Notifications = o.option(
+        parse_notifications,
+        "The `urls` and `events` of messages to your phone, chat or mail",
+        Notifications(),
+    )
+    venvs: Mapping[str, str] = o.table(
+        o.text, "Names for `--venv`; train, merge, export and eval run in the one named `backends`"
+    )
+    backends: Mapping[str, dict[str, Any]] = o.table(
+        _mapping, "Default options for each backend, like `{export: {converter: PATH}}`"
+    )
+    patterns: tuple[str, ...] = o.option(
+        _pattern, "Regular expressions that find more metrics in logs", repeat=True
+    )
+    grace: float = o.option(
+        o.duration, "The time from SIGTERM to SIGKILL when you cancel a job", 10.0
+    )
+    checkpoint_grace: float = o.option(
+        o.duration,
+        "The time to save when gpudeck stops a job for its limit, a stall, pruning or preemption",
+        120.0,
+    )
+    cooldown: float = o.option(
+        o.duration, "How long a GPU is left alone after someone else has used it", 60.0
+    )
+    busy_memory: int | None = o.option(
+        o.size, "How much memory other people must use for a GPU to count as busy"
+    )
+    cpu_jobs: int | None = o.option(
+        o.at_least(1),
+        "The most jobs at once that have no GPUs or `--cpus` (default: one per core, at least 4)",
+    )
+    stall_warning: float = o.option(
+        o.duration,
+        "How long a job with a GPU may be silent and idle before it gets a warning",
+        600.0,
+    )
+    hang_warning: float = o.option(
+        o.duration, "The shortest time without a new step that is called a hang", 300.0
+    )
+    snapshot_file_limit: int = o.option(
+        o.size, "The largest source file that a snapshot copies", 5 << 20
+    )
+    snapshot_limit: int = o.option(o.size, "The most code that a snapshot may copy", 200 << 20)
     max_jobs: int = o.option(o.at_least(1), "The most jobs that one submission may queue", 10_000)
-    theme: str | None = o.option(o.text, "The console's theme")
-    keys: Mapping[str, str] = o.table(o.text, "The console's keys, by binding id")
+    theme: str | None = o.option(o.text, "The console's colour theme")
+    keys: Mapping[str, str] = o.table(
+        o.text, "Your own keys for the console, by the id of the action"
+    )
 
     @property
     def runs_locally(self) -> bool:

@@ -23,8 +23,12 @@ def _url(value: object) -> str:
 class Notifications(o.Values):
     """Holds where notifications go. A URL is a secret, so no message may repeat one."""
 
-    urls: tuple[str, ...] = o.option(_url, "Apprise's URLs", repeat=True)
-    events: tuple[str, ...] = o.option(o.choice(*EVENTS), "What to tell of", repeat=True)
+    urls: tuple[str, ...] = o.option(_url, "The Apprise URLs that messages go to", repeat=True)
+    events: tuple[str, ...] = o.option(
+        o.choice(*EVENTS),
+        f"What to send a message for (default: {', '.join(_USUAL_EVENTS)})",
+        repeat=True,
+    )
 
     def __repr__(self) -> str:
         return f"Notifications({len(self.urls)} URLs, events={self.events})"

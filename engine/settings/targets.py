@@ -7,7 +7,6 @@ from typing import Any
 
 from gpudeck.common import options as o
 from gpudeck.common.errors import UserError, suggest
-from gpudeck.common.units import parse_duration
 from gpudeck.engine.jobs.record import LOCAL
 from gpudeck.engine.model.time_limits import parse_time_limit
 
@@ -21,15 +20,27 @@ class SlurmConfig(o.Values):
     qos: str | None = o.option(o.text, "The quality of service")
     constraint: str | None = o.option(o.text, "The node features to ask for")
     gres: str = o.option(
-        o.choice("gres", "gpus-per-node", "gpus", "none"), "The flag that asks for GPUs", "gres"
+        o.choice("gres", "gpus-per-node", "gpus", "none"),
+        "The sbatch flag that asks for GPUs: gres, gpus-per-node, gpus or none",
+        "gres",
     )
     time: float | None = o.option(parse_time_limit, "The time limit of a job that has none")
-    setup: tuple[str, ...] = o.option(o.text, "Shell lines that run before a job", repeat=True)
+    setup: tuple[str, ...] = o.option(
+        o.text, "Bash lines that run before each job; if one fails, so does the job", repeat=True
+    )
     sbatch: tuple[str, ...] = o.option(o.text, "More sbatch options", repeat=True)
-    max_jobs: int | None = o.option(o.at_least(1), "The most jobs to have in Slurm at once")
-    poll: float = o.option(o.at_least(1, parse_duration), "How often to ask Slurm", 60.0)
-    warning: float = o.option(parse_duration, "The time to save in, before a time limit", 120.0)
-    prefetch: bool = o.option(o.flag, "Download Hub models and data before queuing", False)
+    max_jobs: int | None = o.option(
+        o.at_least(1), "The most jobs to have in Slurm at once; the rest are sent in turn"
+    )
+    poll: float = o.option(o.at_least(1, o.duration), "How often to ask Slurm", 60.0)
+    warning: float = o.option(
+        o.duration, "The time that a job gets to save before its time limit", 120.0
+    )
+    prefetch: bool = o.option(
+        o.flag,
+        "Download Hub models and data when a backend job is queued, and run it offline",
+        False,
+    )
 
 
 def target_names(targets: Mapping[str, object]) -> list[str]:

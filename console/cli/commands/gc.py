@@ -40,7 +40,12 @@ COMMAND = Command(
     "",
     "gpudeck gc --older-than 7d",
     (
-        Flag("older_than", "Since they ended; default 30d", "DURATION", parse=parse_age),
+        Flag(
+            "older_than",
+            "Only jobs that ended this long ago; default 30d",
+            "DURATION",
+            parse=parse_age,
+        ),
         Flag("dry_run", "Only say what would go"),
         JSON,
     ),

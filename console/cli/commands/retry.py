@@ -33,7 +33,10 @@ COMMAND = Command(
     "JOB…",
     "gpudeck retry --state failed\ngpudeck retry --stale",
     (
-        Flag("stale", "Take the results whose code, config or data has changed; by default, all"),
+        Flag(
+            "stale",
+            "Retry the jobs whose code, config or data has changed; with no JOB, all of them",
+        ),
         Flag("fresh", "Capture the code and the environment again"),
         Flag("same_code", "Keep frozen code, though it has been edited since"),
         *FILTERS,

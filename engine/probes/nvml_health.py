@@ -14,20 +14,32 @@ from gpudeck.engine.probes.nvml_calls import ask
 _RECOVERY_FIELD = 230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which an older pynvml lacks
 _RESET, _REBOOT = "needs a reset, says its driver", "needs a reboot, says its driver"
 _RECOVERIES = {1: _RESET, 2: _REBOOT, 4: _RESET, 6: _RESET, 7: _REBOOT}  # the rest concern links
-# The other Xids, such as 13, 31 and 43, are a program's own mistakes, or mere notices.
+# NVIDIA's catalogue of Xids prescribes a reset or a reboot for these. Of the others, such as 13,
+# 31 and 43, most are a program's own mistakes, or mere notices.
 _FATAL_XIDS = {
+    46: "a stop in its work",
     48: "a double-bit memory error",
     62: "a halt of its controller",
     64: "a failure to retire bad memory",
     74: "an NVLink error",
     79: "a fall off the bus",
     95: "an uncontained memory error",
+    110: "a security fault",
     119: "a timeout of its firmware",
     120: "an error of its firmware",
+    136: "a failure to start an NVLink",
     140: "an unrecovered memory error",
     143: "a failure to initialise",
+    155: "an NVLink go down",
+    156: "a part retired",
+    158: "a fatal timeout",
 }
-_MILD_XIDS = {92: "many corrected memory errors", 94: "a contained memory error"}
+_MILD_XIDS = {
+    92: "many corrected memory errors",
+    94: "a contained memory error",
+    # The catalogue prescribes a reset here too, but programs bring it about on sound cards.
+    109: "a timeout in switching programs",
+}
 
 
 class Xids:

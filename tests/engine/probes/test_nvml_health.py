@@ -74,11 +74,14 @@ def test_faults_are_told_from_causes_for_caution(nvml, probe):
 
 
 def test_only_the_xids_of_hardware_count(nvml, probe):
-    nvml("gpu", "gpu", "gpu")
+    harmless, mild, fatal = (13, 31, 63), (94, 109), (46, 110, 119, 136, 155, 156, 158)
+    xids = (*harmless, *mild, *fatal)
+    nvml(*["gpu"] * len(xids))
     probe.sample()
-    nvml("gpu xid=31", "gpu xid=94", "gpu xid=119")
-    found = [(bool(gpu.xid), bool(gpu.fault)) for gpu in probe.sample().gpus]
-    assert found == [(False, False), (True, False), (True, True)]
+    nvml(*(f"gpu xid={xid}" for xid in xids))
+    found = dict(zip(xids, probe.sample().gpus, strict=True))
+    assert tuple(xid for xid, gpu in found.items() if gpu.xid) == (*mild, *fatal)
+    assert tuple(xid for xid, gpu in found.items() if gpu.fault) == fatal
 
 
 def test_an_upgrade_shows_in_a_new_process_while_the_readings_go_on(nvml, probe):

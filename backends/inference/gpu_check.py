@@ -52,7 +52,7 @@ def try_gpu(number: int | None) -> str:
 def _unsuitable(
     why: str, driver: tuple[int, int] | None, card: tuple[int, int] | None = None
 ) -> UserError:
-    driver, card = driver or (12, 6), card or _first_card() or (8, 0)
+    driver, card = driver or (12, 6), card or _own_card() or (8, 0)
     if driver >= (13, 0) and card >= (7, 5):  # CUDA 13 dropped the cards before Turing
         build = "cu130"
     elif card >= (10, 0):  # Blackwell came with 12.8
@@ -75,12 +75,20 @@ def _drivers_cuda() -> tuple[int, int] | None:
     return None
 
 
-def _first_card() -> tuple[int, int] | None:
-    """Return the first GPU's compute capability, once `_drivers_cuda` has started NVML."""
+def _own_card() -> tuple[int, int] | None:
+    """Return the compute capability of the job's first GPU, once `_drivers_cuda` has started NVML.
+
+    The machine's first may be an old card for the screen, which wants another build.
+    """
+    name = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0] or "0"
     with suppress(OSError, AttributeError):
         nvml, handle = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
         major, minor = ctypes.c_int(), ctypes.c_int()
-        if not nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(handle)):
+        if name.isdecimal():
+            failed = nvml.nvmlDeviceGetHandleByIndex_v2(int(name), ctypes.byref(handle))
+        else:
+            failed = nvml.nvmlDeviceGetHandleByUUID(os.fsencode(name), ctypes.byref(handle))
+        if not failed:
             nvml.nvmlDeviceGetCudaComputeCapability(handle, *map(ctypes.byref, (major, minor)))
             return (major.value, minor.value) if major.value else None
     return None

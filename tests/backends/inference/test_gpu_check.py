@@ -1,5 +1,6 @@
 """A backend that was given a real GPU never falls back to the CPU."""
 
+import subprocess
 import sys
 import warnings
 from types import SimpleNamespace
@@ -28,7 +29,7 @@ def refusal(monkeypatch, build, driver, card, *, available=False, error=None):
     )
     monkeypatch.setitem(sys.modules, "torch", torch)
     monkeypatch.setattr(gpu_check, "_drivers_cuda", lambda: driver)
-    monkeypatch.setattr(gpu_check, "_first_card", lambda: card)
+    monkeypatch.setattr(gpu_check, "_own_card", lambda: card)
     with pytest.raises(UserError) as raised:
         gpu_check.try_gpu(0)
     return raised.value.cause, str(raised.value)
@@ -48,6 +49,20 @@ def test_the_cause_comes_with_the_build_that_suits(monkeypatch, build, driver, c
     found = {"available": "no code" in words, "error": "CUDA error: no kernel image is available"}
     cause, message = refusal(monkeypatch, build, driver, card, **found)
     assert cause == "no_cuda" and words in message and f"/whl/{wheels}\n" in message
+
+
+@pytest.mark.parametrize(
+    ("visible", "wheels"), [("0", "cu126"), ("1,0", "cu130"), ("GPU-new", "cu130")]
+)
+def test_the_build_suits_the_jobs_own_card(nvml, monkeypatch, visible, wheels):
+    nvml("system cuda=13000", "gpu cc=61 display=1", "gpu cc=120 uuid=GPU-new")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    code = f"""import sys, {gpu_check.__name__} as check
+from types import SimpleNamespace
+sys.modules["torch"] = SimpleNamespace(__version__="2", version=SimpleNamespace(cuda=None))
+check.try_gpu(0)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert f"/whl/{wheels}\n" in done.stderr
 
 
 def test_a_driver_that_does_not_start_is_not_blamed_on_the_build(monkeypatch):

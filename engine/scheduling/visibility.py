@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from gpudeck.engine.model.gpu import Gpu
 from gpudeck.engine.scheduling.inputs import Slot
 
 
@@ -32,6 +33,15 @@ def visible_slots(words: Sequence[str], slots: Sequence[Slot], by_bus: bool) -> 
             return []
         chosen += named
     return chosen
+
+
+def allocated_gpus(words: Sequence[str], gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Return the GPUs that a cluster's scheduler has named with these entries.
+
+    Its numbers are not the driver's indices: where a cgroup closes the other GPUs, they start at 0.
+    """
+    by_uuid = {gpu.uuid: gpu for gpu in gpus}
+    return [by_uuid[slot.uuid] for slot in visible_slots(words, list(map(Slot.of, gpus)), True)]
 
 
 def hides_all(words: Sequence[str]) -> bool:

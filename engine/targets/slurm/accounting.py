@@ -39,9 +39,8 @@ def accounted(
     if since is not None:
         start = time.strftime("%FT%T", time.localtime(max(since, 86400)))
         scopes = [[f"--starttime={start}", "--endtime=now"]]
-    variables = {**environment, "SLURM_BITSTR_LEN": "0"}  # or a long list of tasks is cut short
     timeout = TIMEOUT if since is None else HISTORY_TIMEOUT
-    output = "".join(call([*command, *scope], variables, timeout=timeout) for scope in scopes)
+    output = "".join(call([*command, *scope], environment, timeout=timeout) for scope in scopes)
     return parse_accounts(output, fields)
 
 

@@ -21,8 +21,8 @@ from gpudeck.engine.model.stack import Stack
 from gpudeck.engine.probes import processes
 from gpudeck.engine.probes.gpus import WAKE_TIMEOUT, GpuProbe
 from gpudeck.engine.probes.processes import Process
-from gpudeck.engine.scheduling.inputs import Slot
 from gpudeck.engine.scheduling.occupancy import GpuHolder, Occupancy
+from gpudeck.engine.scheduling.visibility import allocated_gpus
 from gpudeck.engine.settings.config_file import Settings, read_settings, settings_path
 from gpudeck.engine.settings.targets import SlurmConfig, target_config
 from gpudeck.engine.supervisor.invocation import Invocation, prepare
@@ -54,8 +54,7 @@ class NodeGpus:
     def attempt(self, number: int, slurm_id: str) -> AttemptRecord:
         """Return the record of a new attempt on the allocation's GPUs."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if self._wanted else []
-        gpus = self._probe.sample().gpus if self._wanted else ()
-        ours = [gpu for gpu in gpus if Slot(gpu.uuid, gpu.index, "").named_by(visible)]
+        ours = allocated_gpus(visible, self._probe.sample().gpus if self._wanted else ())
         indices = [gpu.index for gpu in ours] or [int(name) for name in visible if name.isdecimal()]
         uuids, token = tuple(gpu.uuid for gpu in ours), os.urandom(12).hex()
         self._holder = GpuHolder(self._job, uuids, None, processes.read_process(os.getpid()), token)

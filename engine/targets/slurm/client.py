@@ -62,6 +62,7 @@ def call(
     if command[0] != "sbatch":  # which hands its variables on to the job
         variables = {k: v for k, v in variables.items() if not k.startswith(_FILTERS)}
         variables["SLURM_TIME_FORMAT"] = "%s"
+        variables["SLURM_BITSTR_LEN"] = "0"  # or a long list of an array's tasks is cut short
     try:
         done = subprocess.run(
             command,

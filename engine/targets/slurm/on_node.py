@@ -57,7 +57,7 @@ def _print_stacks(token: str) -> None:
 def _measure() -> dict[str, object]:
     """Return the job's memory, and its GPUs as a supervisor would report them."""
     from gpudeck.engine.probes.gpus import GpuProbe
-    from gpudeck.engine.scheduling.inputs import Slot
+    from gpudeck.engine.scheduling.visibility import allocated_gpus
 
     job, pids = int(os.environ["SLURM_JOB_ID"]), set(_job_processes())
     sizes = (read_counters(f"/proc/{pid}/smaps_rollup").get("Pss", 0) * 1024 for pid in pids)
@@ -65,7 +65,7 @@ def _measure() -> dict[str, object]:
     probe = GpuProbe()
     report = probe.sample()
     probe.close()
-    gpus = []
+    gpus, allocated = [], allocated_gpus(visible, report.gpus)
     for gpu in report.gpus:
         listed = tuple(
             each._replace(job=job, command=os.path.basename("".join(command[:1])))
@@ -74,7 +74,7 @@ def _measure() -> dict[str, object]:
             for each in gpu.processes
             for command in [processes.command_of(each.pid)]
         )
-        if Slot(gpu.uuid, gpu.index, "").named_by(visible) or any(each.job for each in listed):
+        if gpu in allocated or any(each.job for each in listed):
             gpus.append(gpu._replace(processes=listed, jobs=(job,)))
     return {
         "host": os.environ.get("SLURMD_NODENAME"),

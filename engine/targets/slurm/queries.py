@@ -20,6 +20,9 @@ FIELD, RECORD = "\x1f", "\x1e"
 OVER = frozenset(
     ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL")
 ) | {"PREEMPTED", "DEADLINE", "REVOKED", "LAUNCH_FAILED"}
+TO_RUN = frozenset(
+    ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+) | {"EXPEDITING"}  # from 25.11, after --requeue=expedite
 SQUEUE_FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "Reason", "exit_code", "SubmitTime"),
     *("StartTime", "EndTime", "NodeList", "Partition", "tres-per-node", "STDOUT", "WorkDir"),

@@ -20,7 +20,7 @@ from gpudeck.engine.store.endings import hold_failing_sweep
 from gpudeck.engine.store.store import on_network_file_system
 from gpudeck.engine.store.writes import Transaction
 from gpudeck.engine.targets.slurm.packing.tickets import BEGUN_NOTE
-from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.queries import TO_RUN, SlurmJob
 from gpudeck.engine.targets.slurm.script import DECLINED_NOTE, batch_output, output_path
 from gpudeck.engine.targets.slurm.verdicts import (
     has_ended,
@@ -31,7 +31,6 @@ from gpudeck.engine.targets.slurm.verdicts import (
 )
 from gpudeck.engine.targets.slurm.worker import QueueSample
 
-_AGAIN = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 _SUSPENDED = ("SUSPENDED", "STOPPED")
 NFS_LAG = 65.0  # a client may remember for a minute that a file was not there
 
@@ -67,7 +66,7 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
     if moved and AttemptFolder.latest(store.deck, record).result():
         seen = None  # a sibling in the federation has ended it, and only its output says why
     record = _follow_suspension(store, record, bool(seen and seen.state in _SUSPENDED))
-    if seen and not has_ended(seen) and not (record.state in STARTED and seen.state in _AGAIN):
+    if seen and not has_ended(seen) and not (record.state in STARTED and seen.state in TO_RUN):
         return record
     output = batch_output(store.deck, record)
     job = seen or SlurmJob(remote.id, state_from_output(output))
@@ -81,7 +80,7 @@ def apply_sample(store: Transaction, record: Record, sample: QueueSample) -> Rec
         lately = last is not None and not last.stopped and store.now - last.time < NFS_LAG + 30
         if job.state == "FORGOTTEN" and lately:
             return record
-        if job.state in _AGAIN and seen:
+        if job.state in TO_RUN and seen:
             if lately and on_network_file_system(store.deck.path):
                 return record
             return _end_attempt(store, record, requeued(output), detached=False)

@@ -16,6 +16,8 @@ _NODE_FAILED = "requeued by Slurm after its node failed"
 _UNASKED = ("PREEMPTED", "NODE_FAIL", "FORGOTTEN")  # reasons for a requeue
 _CANCEL_NOTICE = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Za-z ]+))?")
 _MEMORY_NOTICE = re.compile(r"error: .*(Exceeded job|exceeded( virtual)?) memory limit")
+# With cgroups. It also follows the loss of one worker, so it explains only what nothing else does.
+_CGROUP_NOTICE = re.compile(r"error: Detected \d+ oom.kill event\S* in \S+\.batch\b")
 _STATES = {
     "TIME LIMIT": "TIMEOUT",
     "PREEMPTION": "PREEMPTED",
@@ -54,8 +56,9 @@ def state_from_output(output: str) -> str:
     """Infer a job's last state from its batch output, when Slurm has forgotten the job."""
     if over_its_memory(output):
         return "OUT_OF_MEMORY"
-    notes = _CANCEL_NOTICE.findall(output)
-    return _STATES.get(notes[-1].strip(), "CANCELLED") if notes else "FORGOTTEN"
+    if notes := _CANCEL_NOTICE.findall(output):
+        return _STATES.get(notes[-1].strip(), "CANCELLED")
+    return "OUT_OF_MEMORY" if _CGROUP_NOTICE.search(output) else "FORGOTTEN"
 
 
 def requeued(output: str) -> SlurmJob:

@@ -14,11 +14,10 @@ from gpudeck.engine.jobs.tally import Tally
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import Diagnosis
 from gpudeck.engine.model.state import State
-from gpudeck.engine.targets.slurm.queries import OVER, SlurmJob
+from gpudeck.engine.targets.slurm.queries import OVER, TO_RUN, SlurmJob
 from gpudeck.engine.targets.slurm.reasons import pending_reason
 
 FORGOTTEN = "FORGOTTEN"  # our own state, for a job that left the queue while nobody looked
-_WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _AWAITED = re.compile(r"after(?:ok|notok|any):(\d+(?:_\d+)?)(?:_\*)?\(unfulfilled\)")
 _ENDINGS: dict[str, tuple[State, str | None]] = {
     "COMPLETED": ("done", None),
@@ -48,7 +47,7 @@ def record_of(job: SlurmJob, now: float) -> Record:
     submitted = job.submitted_at or now
     remote = ClusterSubmission("", submitted, "", int(task) if task else None, job.id)
     record = Record(job.number, spec, submitted, submitted, remote=remote)
-    if job.state in _WAITING:
+    if job.state in TO_RUN:
         return record._replace(state=_waiting_state(job), reason=pending_reason(job, now))
     attempt = AttemptRecord(1, "", "", job.started_at or submitted, remote_id=job.id)
     if not is_over(job):

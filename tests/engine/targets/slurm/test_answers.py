@@ -1,5 +1,7 @@
 """Slurm's answers in the forms that its manuals give for versions that we cannot run here."""
 
+from contextlib import closing
+
 import pytest
 
 from gpudeck.engine.jobs import transitions
@@ -7,8 +9,11 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import AttemptRecord, Record, Spec
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.run import RunSummary
+from gpudeck.engine.probes.gpus import GpuProbe
 from gpudeck.engine.settings.targets import SlurmConfig
-from gpudeck.engine.targets.slurm.queries import SlurmJob
+from gpudeck.engine.targets.slurm.allocation import NodeGpus
+from gpudeck.engine.targets.slurm.client import call
+from gpudeck.engine.targets.slurm.queries import SlurmJob, parse_sacct, sacct_command
 from gpudeck.engine.targets.slurm.reasons import pending_reason
 from gpudeck.engine.targets.slurm.script import resources
 from gpudeck.engine.targets.slurm.verdicts import state_from_output, verdict
@@ -66,6 +71,47 @@ def test_without_accounting_the_batch_output_says_why_a_forgotten_job_ended(endi
         state_from_output(f"error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T09:12:03{ending}")
         == state
     )
+
+
+@pytest.mark.parametrize("events", ["1 oom-kill event(s)", "2 oom_kill events"])
+def test_a_cgroups_kill_explains_a_forgotten_job_that_nothing_else_ended(events):
+    killed = f"slurmstepd: error: Detected {events} in StepId=7.batch. Some of the step tasks\n"
+    assert state_from_output(killed) == "OUT_OF_MEMORY"
+    assert state_from_output(killed.replace("7.batch", "7.0")) == "FORGOTTEN"
+    late = "error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T09:12:03 DUE TO TIME LIMIT ***\n"
+    assert state_from_output(late + killed) == "TIMEOUT"
+
+
+@pytest.mark.parametrize(
+    ("cards", "visible", "indices"),
+    [
+        (["gpu"] * 3, "1,2", (1, 2)),
+        (["gpu fail=NoPermission", "gpu", "gpu fail=NoPermission", "gpu"], "0,1", (1, 3)),
+        (["gpu bus=9", "gpu bus=3"], "0", (1,)),
+    ],
+)
+def test_slurm_counts_only_the_gpus_that_a_cgroup_leaves_open(
+    nvml, monkeypatch, cards, visible, indices
+):
+    nvml(*cards)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    record = Record(1, Spec("run", JobOptions(gpus=len(indices))), 0, 0)
+    with closing(GpuProbe()) as probe:
+        assert NodeGpus(record, probe).attempt(1, "7").gpus == indices
+
+
+def test_sacct_lists_every_task_of_an_array_that_never_started(tmp_path):
+    tasks = [n * n for n in range(40)]
+    (sacct := tmp_path / "sacct").write_text(
+        f"""#!/bin/sh
+        tasks={",".join(map(str, tasks))}
+        [ "$SLURM_BITSTR_LEN" = 0 ] || tasks=$(printf %.60s... $tasks)
+        echo "7_[$tasks]|CANCELLED by 0|0:0|5"
+        """
+    )
+    sacct.chmod(0o700)
+    jobs = parse_sacct(call(sacct_command(["7_1"]), {"PATH": str(tmp_path)}))
+    assert list(jobs) == [f"7_{task}" for task in tasks]
 
 
 def test_a_pending_reason_is_in_words_with_the_expected_start():

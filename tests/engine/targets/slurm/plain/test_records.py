@@ -14,6 +14,7 @@ RAN = {"nodes": "n1", "started_at": 10, "ended_at": 20}
         (SlurmJob("1", "PENDING", "DependencyNeverSatisfied"), "blocked", None),
         (SlurmJob("1", "REQUEUED", **RAN), "queued", None),
         (SlurmJob("1", "SUSPENDED", **RAN), "paused", None),
+        (SlurmJob("1", "EXPEDITING"), "queued", None),
         (SlurmJob("1", "COMPLETING", **RAN), "running", None),
         (SlurmJob("1", "TIMEOUT", exit_code=0, **RAN), "failed", "time_limit"),
         (SlurmJob("1", "OUT_OF_MEMORY", **RAN), "failed", "host_oom"),

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gpudeck.widgets.drawing.text import Line, inked, notice, spread
-from gpudeck.widgets.panel import Panel
+from gpudeck.widgets.drawing.text import Line, spread
+from gpudeck.widgets.narrowing_list import NarrowingList
 
 
 class Choice(NamedTuple):
@@ -22,19 +22,12 @@ class Choice(NamedTuple):
         return self.command.split(", ") if self.command else []
 
 
-class ChoicesPanel(Panel, can_focus=False):
+class ChoicesPanel(NarrowingList[Choice]):
     """Lists choices, with a cursor on one."""
 
-    MARGIN = 0
-
     def __init__(self, heading: str, choices: Sequence[Choice]) -> None:
-        super().__init__(heading)
-        self._all = self._shown = choices
-        self._cursor = 0
-
-    @property
-    def chosen(self) -> Choice | None:
-        return self._shown[self._cursor] if self._shown else None
+        super().__init__(heading, choices)
+        self._all = choices
 
     def offer(self, choices: Sequence[Choice]) -> None:
         """Replace the choices that `narrow` goes through."""
@@ -63,18 +56,6 @@ class ChoicesPanel(Panel, can_focus=False):
         self._shown = shown
         self.redraw()
 
-    def content(self, width: int, height: int) -> list[Line]:
-        self.top = max(min(self.top, self._cursor), self._cursor - height + 1)
-        lines: list[Line] = []
-        for choice in self._shown:
-            current = choice is self.chosen
-            name: Line = [("▌" if current else " ", "primary"), (choice.name, "")]
-            line = spread(
-                name, [(choice.command, "muted"), (f" {choice.key:>2} ", "primary")], width
-            )
-            lines.append(inked(line, "cursor") if current else line)
-        return lines or notice("Nothing matches.", width, height)
-
-    def action_move(self, rows: int) -> None:
-        self._cursor = max(0, min(self._cursor + rows, len(self._shown) - 1))
-        self.redraw()
+    def line(self, item: Choice, width: int) -> Line:
+        ways: Line = [(item.command, "muted"), (f" {item.key:>2} ", "primary")]
+        return spread([(item.name, "")], ways, width)

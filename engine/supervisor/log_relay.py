@@ -20,6 +20,19 @@ _PROGRAM = """trap '' HUP INT QUIT TERM USR1 USR2; exec 3<&0
 { until cat 2>/dev/null; do [ $? != 127 ] || exit; lost=yes; done; printf "$lost" >&2; } <&3 &"""
 
 
+def start_relay(program: str, source: int, output: int, error: int) -> subprocess.Popen[bytes]:
+    """Start a shell in a session of its own, under the name that keeps it out of every job."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", program, RELAY_NAME],
+        stdin=source,
+        stdout=output,
+        stderr=error,
+        cwd="/",
+        env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+        start_new_session=True,
+    )
+
+
 class LogRelay:
     """Copies what is written to `input` into the log."""
 
@@ -27,15 +40,7 @@ class LogRelay:
         source, self.input = os.pipe()
         self._report, report = os.pipe()
         with open(log, "ab") as file:
-            self._starter = subprocess.Popen(
-                ["/bin/sh", "-c", _PROGRAM, RELAY_NAME],
-                stdin=source,
-                stdout=file,
-                stderr=report,
-                cwd="/",
-                env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
-                start_new_session=True,
-            )
+            self._starter = start_relay(_PROGRAM, source, file.fileno(), report)
         os.close(source)
         os.close(report)
         self._group = self._starter.pid

@@ -6,10 +6,9 @@ The log is not read back from those files, since several jobs may share one, or 
 from __future__ import annotations
 
 import os
-import subprocess
 from typing import NamedTuple
 
-from gpudeck.engine.probes.processes import RELAY_NAME
+from gpudeck.engine.supervisor.log_relay import start_relay
 
 # Like the log's relay, it belongs to neither the job nor its supervisor, and ends with its input.
 _PROGRAM = """trap '' HUP INT QUIT TERM USR1 USR2 PIPE; exec 3<&0 4>&2
@@ -42,14 +41,6 @@ class Streams(NamedTuple):
 
 def _tee(file: int, log: int) -> int:
     source, sink = os.pipe()
-    subprocess.run(
-        ["/bin/sh", "-c", _PROGRAM, RELAY_NAME],
-        stdin=source,
-        stdout=file,
-        stderr=log,
-        cwd="/",
-        env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
-        start_new_session=True,
-    )
+    start_relay(_PROGRAM, source, file, log).wait()
     os.close(source)
     return sink

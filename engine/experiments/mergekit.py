@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from gpudeck.backends.protocol.documents import Section
-from gpudeck.common.errors import UserError
 from gpudeck.common.scalars import resolve_scalars
 from gpudeck.engine.experiments.discovery import folder_of, stem_of
-from gpudeck.engine.experiments.plan import PlannedJob, default_output, digest, job_key
+from gpudeck.engine.experiments.plan import PlannedJob, default_output, digest, job_key, placed_in
 from gpudeck.engine.model.draft import Draft
 
 
@@ -27,11 +26,6 @@ def merge_job(config: Section, overridden: Iterable[str]) -> PlannedJob:
         options={"name": name, "group": name, "output": output},
         kind="merge",
         backend={"config": f"{folder}/{os.path.basename(config.path)}", **changes},
-        locate=partial(_locate, config),
+        locate=partial(placed_in, config),
     )
     return PlannedJob(job_key(output, name), draft, digest(config))
-
-
-def _locate(config: Section, error: UserError) -> UserError:
-    placed = f"{os.path.basename(config.path)}:" in str(error).partition(": ")[0]
-    return error if placed else config.error(str(error), error.key)

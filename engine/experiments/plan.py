@@ -75,6 +75,12 @@ class PlannedJob(NamedTuple):
         return self.draft.locate(UserError(message, key=key))
 
 
+def placed_in(document: Section, error: UserError) -> UserError:
+    """Begin an error with its place in a backend's own file, unless the backend has done that."""
+    placed = os.path.basename(document.path) in str(error).partition(": ")[0]
+    return error if placed else document.error(str(error), error.key)
+
+
 def job_key(output: str, name: str) -> str:
     """Return what identifies a job from one submission to the next.
 

@@ -7,10 +7,9 @@ from collections.abc import Collection
 from functools import partial
 
 from gpudeck.backends.protocol.documents import Section
-from gpudeck.common.errors import UserError
 from gpudeck.common.scalars import resolve_scalars
 from gpudeck.engine.experiments.discovery import folder_of, stem_of
-from gpudeck.engine.experiments.plan import PlannedJob, default_output, digest, job_key
+from gpudeck.engine.experiments.plan import PlannedJob, default_output, digest, job_key, placed_in
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.submission.intake import output_path
 
@@ -31,11 +30,6 @@ def recipe_job(recipe: Section, overridden: Collection[str]) -> PlannedJob:
         options={"name": name, "group": name, "output": output},
         kind="train",
         backend={"config": f"{folder}/{os.path.basename(recipe.path)}", **changes},
-        locate=partial(_locate, recipe),
+        locate=partial(placed_in, recipe),
     )
     return PlannedJob(job_key(output, name), draft, digest(recipe))
-
-
-def _locate(recipe: Section, error: UserError) -> UserError:
-    placed = os.path.basename(recipe.path) in str(error).partition(" ")[0]
-    return error if placed else recipe.error(str(error), error.key)

@@ -172,14 +172,6 @@ def declared(cls: Any) -> dict[str, Option]:
     return {k: o for base in reversed(cls.__mro__) for k, o in _OWN.get(base, {}).items()}
 
 
-def by_section(cls: Any) -> dict[str, dict[str, Option]]:
-    """Group a class's options under their sections, both in the order of declaration."""
-    sections: dict[str, dict[str, Option]] = {}
-    for name, declaration in declared(cls).items():
-        sections.setdefault(declaration.section, {})[name] = declaration
-    return sections
-
-
 def spellings(cls: Any) -> dict[str, str]:
     """Map every accepted key to the field that it sets."""
     named = {name: o for name, o in declared(cls).items() if not o.rest}

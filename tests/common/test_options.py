@@ -1,13 +1,13 @@
-"""An option's declaration says how it is written, completed and grouped."""
+"""An option's declaration says how it is written and completed."""
 
 from gpudeck.common import options as o
 
 
 class Example(o.Values):
-    limit = o.option(o.at_least(1, o.size), "", section="Sizes")
-    mode = o.option(o.choice("fast", "exact"), "", section="Other")
-    waits = o.option(o.duration, "", repeat=True, section="Sizes")
-    folder = o.option(o.text, "", completer="folder", format=str.upper, section="Other")
+    limit = o.option(o.at_least(1, o.size), "")
+    mode = o.option(o.choice("fast", "exact"), "")
+    waits = o.option(o.duration, "", repeat=True)
+    folder = o.option(o.text, "", completer="folder", format=str.upper)
 
 
 def test_a_parser_brings_its_formatter_and_completer_unless_others_are_named():
@@ -16,8 +16,3 @@ def test_a_parser_brings_its_formatter_and_completer_unless_others_are_named():
     assert waits.to_text((7200, 90)) == "2h 90s"
     assert mode.completer == ("fast", "exact")
     assert (folder.completer, folder.to_text("a")) == ("folder", "A")
-
-
-def test_options_are_grouped_by_section_in_the_order_declared():
-    sections = [(title, list(options)) for title, options in o.by_section(Example).items()]
-    assert sections == [("Sizes", ["limit", "waits"]), ("Other", ["mode", "folder"])]

@@ -10,7 +10,6 @@ from gpudeck.engine.readers.text import holds_any
 TRAIN = "train"
 EVALUATING = "evaluating"
 SAVING = "saving"
-COMPILING = "compiling"
 LOADING = "loading"
 PREPARING = "preparing data"
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
 
 from gpudeck.common.errors import UserError, suggest
 from gpudeck.engine.model.report import RESULTS, Column, Row
 from gpudeck.engine.model.seed_report import SeedRow, Spread
 from gpudeck.engine.readers.metrics.names import find_name, words
+from gpudeck.engine.reports.repeats import repeated_params
 
 _BOOKKEEPING = frozenset(
     {"epoch", "lr", "learning", "norm", "runtime", "second", "speed", "num", "flos", "memory"}
@@ -176,24 +177,3 @@ def _is_informative(name: str, others: Container[str]) -> bool:
         return False
     kin = (name.removesuffix(end) + "loss" for end in _BESIDE_THE_LOSS if name.endswith(end))
     return not any(loss in others for loss in kin)
-
-
-def repeated_params(
-    rows: Iterable[Row | SeedRow], names: Iterable[str], *, keep_shortest: bool = False
-) -> set[str]:
-    """Find the parameters that repeat another, as a sweep's `lr` does `learning_rate`."""
-    first: dict[str, str] = {}
-    varying: set[str] = set()
-    same: dict[str, list[str]] = {}  # the others that have had its value wherever it has had one
-    for row in rows:
-        for name, own in row.params.items():
-            if own is not None:
-                if name not in varying and first.setdefault(name, repr(own)) != repr(own):
-                    varying.add(name)
-                others = same.get(name, row.params)
-                same[name] = [n for n in others if n != name and row.params.get(n) == own]
-    repeats: set[str] = set()
-    for name in sorted(names, key=len, reverse=keep_shortest):
-        if name in varying and not repeats.issuperset(same[name]):
-            repeats.add(name)
-    return repeats

@@ -12,7 +12,6 @@ from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.model.figures import LOSS, Figure, Ranking
 from gpudeck.engine.model.job import Job, Peak
 from gpudeck.engine.model.report import Row
-from gpudeck.engine.reports.columns import repeated_params
 from gpudeck.engine.reports.comparison import differing_params, measure_of, ranking_key, row_of
 from gpudeck.engine.reports.evaluations import (
     Basis,
@@ -23,6 +22,7 @@ from gpudeck.engine.reports.evaluations import (
     scored_runs,
     scores_of,
 )
+from gpudeck.engine.reports.repeats import repeated_params
 from gpudeck.engine.store.queries import NOT_REPLACED, Reader
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.job_source import FoundJob

@@ -9,15 +9,19 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import replace
 from itertools import islice
+from typing import TypeVar
 
 from gpudeck.backends.data.examples import LocatedExample, read_examples
 from gpudeck.backends.data.folders import describe_files
 from gpudeck.backends.data.source import DataSource
 from gpudeck.backends.train.preparation.data_report import DataReport
 from gpudeck.backends.train.preparation.row_maker import Outcome, Row, RowMaker
+from gpudeck.backends.train.preparation.text_setup import Encoding
 from gpudeck.common.errors import UserError
 
+_T = TypeVar("_T")
 _CHUNK = 256  # the examples that a process is given at a time
 _Made = tuple[str, Outcome | str]  # an example's place, and its outcome or its fault
 _forked: list[RowMaker] = []  # how forked processes get the maker, which cannot be pickled
@@ -27,8 +31,16 @@ _NEVER_STOPS = (
 )
 
 
-class HasWeights(Exception):
+class _HasWeights(Exception):
     """Raised at a chat that weighs its turns, whose file is meant for an assistant-only loss."""
+
+
+def with_fitting_loss(read: Callable[[Encoding], _T], encoding: Encoding) -> _T:
+    """Call a reader of `text_rows`, and again with an assistant-only loss if the data needs it."""
+    try:
+        return read(encoding)
+    except _HasWeights:
+        return read(replace(encoding, assistant_only=True))
 
 
 def text_rows(
@@ -51,7 +63,7 @@ def text_rows(
                 found.example.get("prompt"), list
             )
             if not maker.encoding.assistant_only and _has_weights(found):
-                raise HasWeights
+                raise _HasWeights
             yield found
             if enough(found):
                 return

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,9 @@ from gpudeck.backends.train.preparation.data_report import (
     DataReport,
     shown_examples,
 )
-from gpudeck.backends.train.preparation.making import HasWeights, speech_rows, text_rows
+from gpudeck.backends.train.preparation.making import speech_rows, text_rows, with_fitting_loss
 from gpudeck.backends.train.preparation.row_maker import Row, RowMaker
-from gpudeck.backends.train.preparation.text_setup import encoding_of, training_tokenizer
+from gpudeck.backends.train.preparation.text_setup import Encoding, encoding_of, training_tokenizer
 from gpudeck.common.errors import UserError
 
 # The sample ends at whichever of these it reaches first.
@@ -31,30 +32,24 @@ SAMPLE_TEXT = 1 << 19  # characters
 class _Sample:
     """The first rows of the data to train on, or to evaluate on."""
 
-    def __init__(self, options: Options, folders: list[Path], maker: RowMaker | None) -> None:
-        self._options, self._folders, self._maker = options, folders, maker
+    def __init__(
+        self, options: Options, folders: list[Path], tokenizer: Any, encoding: Encoding
+    ) -> None:
+        self._options, self._folders = options, folders
+        self._tokenizer, self._encoding = tokenizer, encoding
         self.report, self.is_partial = DataReport(), False
         self.rows: list[Row] = []
 
     def read(self, parts: list[Part], limit: int | None) -> dict[str, Any]:
         """Read an equal share of the sample from each part, and return the facts."""
         for part in parts:
-            try:
-                rows = list(self._rows(part, limit, own := DataReport(), len(parts), self._maker))
-            except HasWeights:
-                assert self._maker
-                encoding = replace(self._maker.encoding, assistant_only=True)
-                maker = RowMaker(self._maker.encoder.tokenizer, encoding)
-                rows = list(self._rows(part, limit, own := DataReport(), len(parts), maker))
-            self.rows += rows
-            self.report.add(own)
-        max_length = self._maker.encoding.max_length if self._maker else None
-        facts = self.report.facts((part.source.name for part in parts), max_length)
+            with_fitting_loss(partial(self._add, part, limit, len(parts)), self._encoding)
+        facts = self.report.facts((part.source.name for part in parts), self._encoding.max_length)
         return facts | {"sample": self.is_partial}
 
-    def _rows(
-        self, part: Part, limit: int | None, report: DataReport, among: int, maker: RowMaker | None
-    ) -> Iterator[Row]:
+    def _add(self, part: Part, limit: int | None, among: int, encoding: Encoding) -> None:
+        """Add a part's share, or nothing if reading it raises."""
+        report = DataReport()
         source, most, size = replace(part.source, streamed=True), SAMPLE_ROWS // among, 0
 
         def enough(found: LocatedExample) -> bool:
@@ -65,12 +60,15 @@ class _Sample:
             self.is_partial |= stops
             return stops
 
-        if maker:
-            yield from text_rows(source, limit, maker, report, enough=enough)
-            return
-        check = transcript_check(self._folders, self._options)
-        yield from speech_rows(read_clips(source, min(limit or most, most), check, report))
-        self.is_partial |= report.used == most
+        if encoding.method == "asr":
+            check = transcript_check(self._folders, self._options)
+            rows = list(speech_rows(read_clips(source, min(limit or most, most), check, report)))
+            self.is_partial |= report.used == most
+        else:
+            maker = RowMaker(self._tokenizer, encoding)
+            rows = list(text_rows(source, limit, maker, report, enough=enough))
+        self.rows += rows
+        self.report.add(report)
 
 
 def preview(options: Options) -> dict[str, Any]:
@@ -89,8 +87,7 @@ def _preview(options: Options, given: Mapping[str, Any], folders: list[Path]) ->
 
     def sample(*, held_out: bool) -> _Sample:
         encoding = encoding_of(options, given, folders, held_out=held_out)
-        maker = None if options.method == "asr" else RowMaker(tokenizer, encoding)
-        return _Sample(options, folders, maker)
+        return _Sample(options, folders, tokenizer, encoding)
 
     train = sample(held_out=False)
     about = train.read(options.train_parts(), options.max_train_samples)

@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from gpudeck.backends.train.preparation.data_report import (
     DataReport,
     shown_examples,
 )
-from gpudeck.backends.train.preparation.making import HasWeights, speech_rows, text_rows
+from gpudeck.backends.train.preparation.making import speech_rows, text_rows, with_fitting_loss
 from gpudeck.backends.train.preparation.row_maker import Row, RowMaker
 from gpudeck.backends.train.preparation.text_setup import Encoding, encoding_of, training_tokenizer
 from gpudeck.backends.train.preparation.token_cache import cached_table, shared_folder
@@ -94,8 +94,9 @@ class _TableBuilder:
         self, parts: list[Part], limit: int | None, encoding: Encoding, seed: int
     ) -> tuple[Any, DataReport, dict[str, Any]]:
         """Return the table that these parts make, its report, and that as facts."""
+        each = limit if len(parts) == 1 else None
         built = [
-            self._table(part.source, limit if len(parts) == 1 else None, encoding) for part in parts
+            with_fitting_loss(partial(self._table, part.source, each), encoding) for part in parts
         ]
         report, tables = DataReport(), []
         counts = rows_to_draw(parts, [len(table) for table, _, _ in built])
@@ -136,10 +137,7 @@ class _TableBuilder:
         key = _digest(source, limit, encoding, content, "" if is_speech else self._what_encodes())
         # Clips are not copied, so their table is cheap and would not notice that they changed.
         folder = self._scratch if is_speech else shared_folder() or self._scratch
-        try:
-            path, report, reused = cached_table(folder, key, rows)
-        except HasWeights:
-            return self._table(source, limit, replace(encoding, assistant_only=True))
+        path, report, reused = cached_table(folder, key, rows)
         # The library writes what it derives from a table beside it, which must not be the cache.
         with suppress(FileExistsError):
             (self._scratch / path.name).symlink_to(path)

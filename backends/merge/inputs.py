@@ -93,16 +93,13 @@ def fetch(name: str) -> tuple[Path, ConfiguredSource | None]:
     return folder, None if is_adapter(folder) else open_checkpoint(folder)
 
 
-def open_inputs(
-    models: Sequence[Model], opener: Opener, locate: Locator = fetch_model
-) -> dict[Model, Input]:
-    """Open the models, under the first one's tensor names.
+def side_by_side(opened: Sequence[Input]) -> dict[Model, Input]:
+    """Return copies of opened models, under the first one's tensor names and layout of experts.
 
     A head is stored for all, or for none if all are tied.
     """
-    primary = open_model(models[0], opener, locate)
-    others = (open_model(model, opener, locate, like=primary.weights) for model in models[1:])
-    inputs = [primary, *(_renamed(other, primary) for other in others)]
+    primary, *others = (replace(e, config={**e.config}, tensors={**e.tensors}) for e in opened)
+    inputs = [primary, *(_renamed(_with_experts_as(other, primary), primary) for other in others)]
     _settle_heads(inputs)
     _lend_embeddings(inputs[0], inputs[1:])
     return {entry.model: entry for entry in inputs}
@@ -113,13 +110,8 @@ def folders_of(inputs: Mapping[Model, Input]) -> list[Path]:
     return [folder for entry in inputs.values() for folder in entry.folders]
 
 
-def open_model(
-    model: Model,
-    opener: Opener,
-    locate: Locator = fetch_model,
-    like: ConfiguredSource | None = None,
-) -> Input:
-    """Open one model with its adapters folded in, and its experts stored `like` another's."""
+def open_model(model: Model, opener: Opener, locate: Locator = fetch_model) -> Input:
+    """Open one model with its adapters folded in."""
     folders = []
     if model.adapter:
         folders.append(opener(model.adapter)[0])
@@ -135,7 +127,6 @@ def open_model(
         from gpudeck.backends.weights.adapters.folded_model import FoldedModel
 
         weights = FoldedModel(weights, adapter)
-    weights = with_experts_as(weights, like) if like else weights
     tensors = _stored(weights, "")
     if home := modules_home([*folders, folder]):
         for _, path in read_modules(home):
@@ -152,6 +143,12 @@ def _stored(source: TensorSource, subfolder: str) -> dict[str, StoredTensor]:
         )
         for name, info in source.tensors.items()
     }
+
+
+def _with_experts_as(other: Input, primary: Input) -> Input:
+    weights = with_experts_as(other.weights, primary.weights)
+    modules = {name: t for name, t in other.tensors.items() if name not in other.weights.tensors}
+    return replace(other, tensors=_stored(weights, "") | modules, weights=weights)
 
 
 def _renamed(other: Input, primary: Input) -> Input:

@@ -13,8 +13,9 @@ from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.devices import open_device
 from gpudeck.backends.merge.execute import write_weights
 from gpudeck.backends.merge.fields import Context
-from gpudeck.backends.merge.inputs import fetch, folders_of, open_inputs, open_model
+from gpudeck.backends.merge.inputs import Input, fetch, folders_of, open_model, side_by_side
 from gpudeck.backends.merge.metadata import write_companions, write_record
+from gpudeck.backends.merge.recipe import Model
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import building, require_space
 from gpudeck.backends.outputs.upload import with_upload
@@ -40,12 +41,16 @@ def _merge(options: MergeOptions, request: Request, names: list[str]) -> dict[st
     def opener(name: str) -> tuple[Path, ConfiguredSource | None]:
         return fetch(str(made.get(name, name)))
 
+    @cache
+    def opened(model: Model) -> Input:
+        return open_model(model, opener)
+
     every = [*request.stages.values(), request]
     given = [m for each in every for m in each.recipe.models() if m.name not in request.stages]
-    sources = {model: open_model(model, opener) for model in given}
+    sources = {model: opened(model) for model in given}
     with building(options, "merge", inputs=[*names, *folders_of(sources)]) as folder:
         for name, each in [*request.stages.items(), ("", request)]:
-            inputs = open_inputs(each.recipe.models(), opener)
+            inputs = side_by_side([opened(model) for model in each.recipe.models()])
             plan = each.plan(inputs, _warn)
             require_space(str(options.output), plan.size)
             if options.learn:

@@ -12,7 +12,7 @@ from gpudeck.backends.data.examples import check_source
 from gpudeck.backends.merge.declared_options import MergeOptions
 from gpudeck.backends.merge.execute import describe, memory_needed
 from gpudeck.backends.merge.fields import Context, Warn
-from gpudeck.backends.merge.inputs import folders_of, open_inputs
+from gpudeck.backends.merge.inputs import folders_of, open_model, side_by_side
 from gpudeck.backends.merge.plan import Plan
 from gpudeck.backends.merge.request import Request, read_request
 from gpudeck.backends.outputs.destination import check_output, require_space
@@ -139,4 +139,5 @@ def _plan(request: Request, context: CheckContext, warn: Warn, *, thorough: bool
                 return fetch_model(name, weights=False)
         raise _HeadersUnavailable(f"{name} is not here yet")
 
-    return request.plan(open_inputs(request.recipe.models(), opener, locate), warn)
+    opened = [open_model(model, opener, locate) for model in request.recipe.models()]
+    return request.plan(side_by_side(opened), warn)

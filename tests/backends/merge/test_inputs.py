@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from gpudeck.backends.merge.inputs import fetch, open_model, side_by_side
+from gpudeck.backends.merge.recipe import Model
 from gpudeck.backends.merge.tensor_names import translate
 from gpudeck.common.errors import UserError
 from tests.support.merging import merge
@@ -51,6 +53,12 @@ def test_a_tied_model_lends_its_embedding_to_an_untied_head(tmp_path, family, ou
     result = merge(out, model=[save_model(tmp_path / "tied", weights), family.a])
     np.testing.assert_array_equal(result[HEAD], (weights[EMBEDDING] + family.weights.a[HEAD]) / 2)
     assert read_json(out / "config.json")["tie_word_embeddings"] is False
+
+
+def test_a_stage_that_unties_a_model_leaves_it_tied_for_the_next(tmp_path, family):
+    tied = open_model(Model(save_model(tmp_path / "tied", random_weights(tied=True))), fetch)
+    assert HEAD in side_by_side([tied, open_model(Model(family.a), fetch)])[tied.model].tensors
+    assert HEAD not in tied.tensors and tied.config["tie_word_embeddings"] is True
 
 
 def test_tied_models_stay_tied_though_one_stores_its_head(tmp_path, out):

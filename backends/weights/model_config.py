@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 DEPTH_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ChatModel")
 
 
 def language_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,5 +48,7 @@ def depth_of(config: Mapping[str, Any]) -> int | None:
     return next((settings[key] for key in DEPTH_KEYS if isinstance(settings.get(key), int)), None)
 
 
-def generates(config: Mapping[str, Any]) -> bool:
-    return any(str(name).endswith(_GENERATORS) for name in config.get("architectures") or ())
+def generates(config: Mapping[str, Any], *, if_unnamed: bool = False) -> bool:
+    """Say whether a model writes text. `if_unnamed` answers for a config that names no class."""
+    classes = config.get("architectures")
+    return any(str(name).endswith(_GENERATORS) for name in classes) if classes else if_unnamed

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gpudeck.backends.weights.families import is_known
+from gpudeck.backends.weights.model_config import with_language_settings
 from gpudeck.backends.weights.tensors import ConfiguredSource
-from gpudeck.backends.weights.tied_embeddings import find_token_tables, same_values, text_settings
+from gpudeck.backends.weights.tied_embeddings import find_token_tables, same_values
 from gpudeck.backends.weights.vocabulary import input_embedding
 
 # The head of an encoder that predicts tokens, and the other name of that head's bias.
@@ -81,4 +82,5 @@ def untying(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the config changes for a model whose token tables are all stored, and differ."""
     if config.get("model_type") in _ALWAYS_TIED:
         return {}
-    return text_settings(config, tie_word_embeddings=False)
+    untied = {"tie_word_embeddings": False}
+    return with_language_settings(config, untied) | untied  # a multimodal model may tie by default

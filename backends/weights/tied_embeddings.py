@@ -31,7 +31,7 @@ def find_token_tables(
 ) -> TokenTables | None:
     """Name a model's embedding and head. Return None for an encoder or a classifier."""
     embedding = input_embedding(tensors)
-    if embedding is None or (config.get("architectures") and not generates(config)):
+    if embedding is None or not generates(config, if_unnamed=True):
         return None
     usual = _HEADS.get(str(config.get("model_type")), "lm_head.weight")
     stored = next((name for name in tensors if name.endswith((usual, "lm_head.weight"))), None)
@@ -52,11 +52,3 @@ def same_values(source: TensorSource, first: str, second: str) -> bool:
         if not np.array_equal(a, b) and not np.abs(a - b).max() <= 1e-6 * np.abs(a).max():
             return False
     return True
-
-
-def text_settings(config: Mapping[str, Any], **settings: object) -> dict[str, Any]:
-    """Return the config changes that make these settings, in a multimodal model's text part too."""
-    if not isinstance(text := config.get("text_config"), dict):
-        return settings
-    outer = {key: v for key, v in settings.items() if key in config or key != "vocab_size"}
-    return {**outer, "text_config": {**text, **settings}}

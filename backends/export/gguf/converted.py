@@ -18,8 +18,9 @@ from gpudeck.backends.export.gguf.layer_order import check_layer_order
 from gpudeck.backends.export.gguf.vocabulary import wrapping_of
 from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.programs import run_converter
-from gpudeck.backends.export.verify.pooling import predicts_tokens, read_pooling
+from gpudeck.backends.export.verify.pooling import read_pooling
 from gpudeck.backends.weights.dtypes import is_float
+from gpudeck.backends.weights.model_config import generates
 from gpudeck.common.errors import UserError
 
 # The converter passes over tensors with such names in silence, unless it is given --mmproj.
@@ -113,14 +114,14 @@ class Converter:
             return
         kind = str(next(iter(self._model.config.get("architectures") or ()), ""))
         stored = sum(is_float(info.dtype) for info in self._model.tensors.values())
-        if re.search("For[A-Z]", kind) and not predicts_tokens(self._model.config):
+        if re.search("For[A-Z]", kind) and not generates(self._model.config, if_unnamed=True):
             if len(written) < stored:
                 raise UserError(
                     f"The converter kept {len(written)} of the {stored} tensors of this {kind}, so "
                     "the file lacks part of its head. Export safetensors instead.",
                     cause="exception",
                 )
-        elif not predicts_tokens(self._model.config):
+        elif not generates(self._model.config, if_unnamed=True):
             print(
                 "Warning: The model has no head and no modules.json, so the file does not say how "
                 "to pool its states. Tell llama.cpp with --pooling.",

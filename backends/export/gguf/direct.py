@@ -13,7 +13,7 @@ from gpudeck.backends.export.gguf.settings import read_settings
 from gpudeck.backends.export.gguf.vocabulary import read_tokenizer
 from gpudeck.backends.export.gguf.writer import choose_types, stored_size, write_gguf
 from gpudeck.backends.export.model import Model
-from gpudeck.backends.export.verify.pooling import predicts_tokens
+from gpudeck.backends.weights.model_config import generates
 from gpudeck.backends.weights.sentence_modules import modules_home
 
 
@@ -30,7 +30,7 @@ class DirectWriter:
             raise Unsupported(formats.unknown_family(config.get("model_type")))
         if modules_home(model.folders):
             raise Unsupported("This is an embedding model, whose pooling GGUF export cannot write.")
-        if not predicts_tokens(config):
+        if not generates(config, if_unnamed=True):
             raise Unsupported(
                 "GGUF export supports causal language models, not embedding models or other "
                 f"heads such as that of {config['architectures'][0]}."

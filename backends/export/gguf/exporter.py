@@ -21,9 +21,9 @@ from gpudeck.backends.export.verify.loading import (
     check_loads,
     working_program,
 )
-from gpudeck.backends.export.verify.pooling import predicts_tokens
 from gpudeck.backends.outputs.upload_files import projector_beside
 from gpudeck.backends.protocol.stages import stage
+from gpudeck.backends.weights.model_config import generates
 from gpudeck.common.errors import UserError
 
 
@@ -101,7 +101,7 @@ class GgufExporter:
         config = self._model.config
         if config.get("model_type") not in formats.GGUF_FAMILIES or self._options.verify:
             return
-        if not (embeds or predicts_tokens(config)):
+        if not (embeds or generates(config, if_unnamed=True)):
             return
         if not working_program("llama-server"):
             print(

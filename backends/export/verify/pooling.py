@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,12 +39,6 @@ class Pooling(NamedTuple):
             matrix = load_file(folder / "model.safetensors")["linear.weight"]
             vector = matrix.float().numpy() @ vector
         return np.asarray(vector / np.linalg.norm(vector))
-
-
-def predicts_tokens(config: Mapping[str, Any]) -> bool:
-    """Say whether a config is that of a model that writes text, as one that names no class is."""
-    kind = str(next(iter(config.get("architectures") or ()), "ForCausalLM"))
-    return kind.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ChatModel"))
 
 
 def read_pooling(model: Model) -> Pooling | None:

@@ -17,8 +17,9 @@ from gpudeck.backends.export.model import Model
 from gpudeck.backends.export.verify import in_transformers
 from gpudeck.backends.export.verify.agreement import compare, limit_for, top_predictions
 from gpudeck.backends.export.verify.in_llama_cpp import serving, serving_embeddings
-from gpudeck.backends.export.verify.pooling import predicts_tokens, read_pooling
+from gpudeck.backends.export.verify.pooling import read_pooling
 from gpudeck.backends.weights.companion_files import template_above
+from gpudeck.backends.weights.model_config import generates
 from gpudeck.common.errors import UserError
 
 PROMPTS = (
@@ -42,7 +43,9 @@ class Verifier:
         if model.tokenizer is None:
             raise UserError("--verify needs a tokenizer, and the model has none.", key="verify")
         self._pooling = read_pooling(model) if gguf else None
-        decodes = predicts_tokens(model.config) and not model.config.get("is_encoder_decoder")
+        decodes = generates(model.config, if_unnamed=True) and not model.config.get(
+            "is_encoder_decoder"
+        )
         if gguf and not (self._pooling or decodes):
             raise UserError(
                 "For GGUF, --verify supports causal language models, and embedding models with a "

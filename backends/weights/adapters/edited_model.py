@@ -19,9 +19,10 @@ from gpudeck.backends.weights.adapters.folded_tensor import (
 from gpudeck.backends.weights.adapters.names import NameMatcher
 from gpudeck.backends.weights.adapters.parameters import name_parameters
 from gpudeck.backends.weights.dtypes import is_float, main_dtype
+from gpudeck.backends.weights.model_config import with_language_settings
 from gpudeck.backends.weights.shared_tensors import SharedTensors, find_shared, untying
 from gpudeck.backends.weights.tensors import Array, ConfiguredSource, TensorInfo, TensorSource
-from gpudeck.backends.weights.tied_embeddings import same_values, text_settings
+from gpudeck.backends.weights.tied_embeddings import same_values
 from gpudeck.common.errors import UserError
 
 _CONV1D_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
@@ -136,7 +137,7 @@ class EditedModel:
             if (info := self.tensors[name]).shape[0] != size:
                 self.tensors[name] = info._replace(shape=(size, *info.shape[1:]))
                 self._fold(name, edits.get(name, Edit(name)), resized_rows(*self._copies[name]))
-        self.config.update(text_settings(self.config, vocab_size=size))
+        self.config.update(with_language_settings(self.config, {"vocab_size": size}))
 
     def _settle_ties(self, shared: SharedTensors, named: set[str]) -> None:
         """Store shared tensors once, as the base did, or untie them all if any now differ."""

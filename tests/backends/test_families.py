@@ -17,7 +17,6 @@ from tests.support.families import (
     PLAIN,
     TEXT,
     assert_same_outputs,
-    load_whole,
     outputs,
     save_random,
     with_layers,
@@ -30,6 +29,7 @@ from tests.support.llama_cpp import (  # noqa: F401
     save_convertible_tokenizer,
 )
 from tests.support.merging import merge
+from tests.support.random_models import load_whole
 from tests.support.weights import load_weights, read_json, write_json
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,8 @@
 """Tiny random models of architectures that transformers rearranges as it loads them."""
 
-import warnings
 from pathlib import Path
+
+from tests.support.random_models import load_whole, random_model, save_random_adapter
 
 TEXT = {
     "vocab_size": 96,
@@ -114,46 +115,19 @@ ARCHITECTURES = {
 
 def save_architecture(name, folder, *, as_loaded=False, **settings):
     """Save a model as it is published or, with `as_loaded`, with fused experts and new names."""
-    import torch
-    import transformers
-
     kind, sizes = ARCHITECTURES[name]
-    torch.manual_seed(0)
-    kind = getattr(transformers, kind)
-    model = kind(kind.config_class(**sizes | settings))
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight.add_(torch.randn_like(weight), alpha=0.1)
+    model = random_model(kind, sizes | settings, noise=0.1)
     model.save_pretrained(folder, save_original_format=not as_loaded)
     return Path(folder)
 
 
-def load_whole(folder):
-    """Load a model in transformers, and fail if it has a missing or an unused weight."""
-    import transformers
-
-    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
-    model, report = kind.from_pretrained(folder, output_loading_info=True)
-    assert not report["missing_keys"] and not report["unexpected_keys"], report
-    return model.eval()
-
-
 def adapt(base, folder, **settings):
     """Adapt a model as if by training, save the adapter, and return the live PEFT model."""
-    import peft
     import torch
 
     torch.manual_seed(1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        config = peft.LoraConfig(**{"r": 3, "lora_alpha": 5, **settings})
-        adapted = peft.get_peft_model(load_whole(base), config)
-        with torch.no_grad():
-            for weight in adapted.parameters():
-                if weight.requires_grad:
-                    weight.add_(torch.randn_like(weight), alpha=0.1)
-        adapted.save_pretrained(folder)
-    return adapted.eval()
+    lora = {"r": 3, "lora_alpha": 5, **settings}
+    return save_random_adapter(load_whole(base), folder, lora, noise=0.1)
 
 
 def answers(model):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import warnings
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import pytest
 from gpudeck.backends.export.options import Options
 from gpudeck.backends.protocol.backend import CheckContext
 from gpudeck.common.options import build
+from tests.support.random_models import save_random_adapter
 from tests.support.tiny import run_backend
 
 TOOLS = Path(__file__).parents[2] / ".tools"
@@ -137,7 +137,6 @@ def _trained(style):
 
 def save_adapter(base, folder, *, rows=None, head="CausalLM", load=None, **settings):
     """Adapt a model as if by training, save the adapter, and return the live PEFT model."""
-    import peft
     import torch
     import transformers
 
@@ -145,16 +144,7 @@ def save_adapter(base, folder, *, rows=None, head="CausalLM", load=None, **setti
     model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(base, **load or {})
     if rows:
         model.resize_token_embeddings(rows)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        config = peft.LoraConfig(**{"r": 4, "lora_alpha": 6, **settings})
-        adapted = peft.get_peft_model(model, config)
-        with torch.no_grad():
-            for weight in adapted.parameters():
-                if weight.requires_grad:
-                    weight.add_(torch.randn_like(weight), alpha=0.05)
-        adapted.save_pretrained(folder)
-    return adapted.eval()
+    return save_random_adapter(model, folder, {"r": 4, "lora_alpha": 6, **settings}, noise=0.05)
 
 
 def logits(model):

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from tests.support.exports import ROWS, new_tokenizer
-from tests.support.weights import read_json, write_json
+from tests.support.random_models import load_whole, random_model
+from tests.support.weights import write_json
 
 DEPTH = 4
 IMAGE = ROWS - 2  # the token that stands for a part of an image
@@ -70,19 +71,11 @@ FAMILIES = {
 
 def save_random(folder, kind, settings, seed=0):
     """Write a model in which every weight is random, with a tokenizer, and return the folder."""
-    import torch
-    import transformers
-
-    torch.manual_seed(seed)
-    kind = getattr(transformers, kind)
-    model = kind(kind.config_class(**settings))
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight.add_(torch.randn_like(weight), alpha=0.08)
+    model = random_model(kind, settings, seed=seed)
     model.save_pretrained(folder := Path(folder))
     if model.main_input_name != "pixel_values" and not (folder / "tokenizer.json").exists():
         new_tokenizer("qwen2").save_pretrained(folder)
-    if kind.__name__ == "Qwen3Model":
+    if kind == "Qwen3Model":
         steps = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
         listed = [
             {"type": f"sentence_transformers.models.{k}", "path": p} for k, p in steps.items()
@@ -91,16 +84,6 @@ def save_random(folder, kind, settings, seed=0):
         (folder / "1_Pooling").mkdir()
         write_json(folder / "1_Pooling/config.json", {"pooling_mode_lasttoken": True})
     return folder
-
-
-def load_whole(folder):
-    """Load a model in transformers, which must miss no weight and leave none unused."""
-    import transformers
-
-    kind = getattr(transformers, read_json(Path(folder, "config.json"))["architectures"][0])
-    model, report = kind.from_pretrained(folder, output_loading_info=True)
-    assert not any(report.values()), report
-    return model.eval()
 
 
 def outputs(model):

@@ -14,6 +14,7 @@ from gpudeck.backends.export.programs import CONVERTER_SCRIPT, converter_folder
 from gpudeck.backends.export.verify.agreement import compare
 from gpudeck.backends.export.verify.in_llama_cpp import serving, serving_embeddings
 from tests.support.exports import CHATML, PATH_WITH_TOOLS, ROWS, TOOLS, edit_json, new_tokenizer
+from tests.support.random_models import random_model
 
 CONVERTER = TOOLS / "converter" / CONVERTER_SCRIPT
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
@@ -89,20 +90,16 @@ def last_states(file, ids):
         return server.embed(list(map(int, ids)))
 
 
-def save_random(folder, kind, *, text=None, **settings):
+def save_convertible(folder, kind, *, text=None, **settings):
     """Save a random model of this class with a tokenizer that the converter takes, and return it.
 
     `text` is the `text_config` of a model that also reads images.
     """
-    import torch
     import transformers
 
-    kind = getattr(transformers, kind)
-    rows = {"vocab_size": save_convertible_tokenizer(folder, kind.config_class.model_type)}
-    torch.manual_seed(0)
-    model = kind(kind.config_class(**settings, **({"text_config": text | rows} if text else rows)))
-    for weight in model.parameters():
-        weight.data += 0.08 * torch.randn_like(weight)
+    family = getattr(transformers, kind).config_class.model_type
+    rows = {"vocab_size": save_convertible_tokenizer(folder, family)}
+    model = random_model(kind, settings | ({"text_config": text | rows} if text else rows))
     model.save_pretrained(folder)
     if text:
         colours = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -115,7 +112,7 @@ def save_gemma_with_eyes(folder):
     eyes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
     eyes |= {"num_attention_heads": 2, "image_size": 28, "patch_size": 14, "vision_use_head": False}
     more = {"vision_config": eyes, "mm_tokens_per_image": 4, "image_token_index": ROWS - 1}
-    return save_random(folder, "Gemma3ForConditionalGeneration", text=GEMMA3, **more)
+    return save_convertible(folder, "Gemma3ForConditionalGeneration", text=GEMMA3, **more)
 
 
 def read_gguf(path):

@@ -6,8 +6,9 @@ import pytest
 
 from gpudeck.backends.sources.unquantised_bases import foldable_base
 from gpudeck.common.errors import UserError
-from tests.support.architectures import adapt, assert_same_answers, load_whole, save_architecture
+from tests.support.architectures import adapt, assert_same_answers, save_architecture
 from tests.support.exports import edit_json, export
+from tests.support.random_models import load_whole
 from tests.support.weights import write_json
 
 

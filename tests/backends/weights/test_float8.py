@@ -13,10 +13,10 @@ from tests.support.architectures import (
     adapt,
     assert_same_answers,
     edit_weights,
-    load_whole,
     save_architecture,
 )
 from tests.support.exports import edit_json, export
+from tests.support.random_models import load_whole
 
 torch = pytest.importorskip("torch")
 

@@ -14,10 +14,10 @@ from tests.support.architectures import (
     adapt,
     assert_same_answers,
     edit_weights,
-    load_whole,
     save_architecture,
 )
 from tests.support.exports import check, edit_json, export, new_tokenizer
+from tests.support.random_models import load_whole
 
 torch = pytest.importorskip("torch")
 peft = pytest.importorskip("peft")

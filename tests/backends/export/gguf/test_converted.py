@@ -17,9 +17,9 @@ from tests.support.llama_cpp import (  # noqa: F401
     embedding,
     logit_error,
     read_gguf,
+    save_convertible,
     save_gemma_with_eyes,
     save_modules,
-    save_random,
 )
 from tests.support.weights import load_weights
 
@@ -196,7 +196,7 @@ def test_an_adapter_of_a_vision_model_keeps_its_encoder_and_its_new_tokens(tmp_p
     ("kind", "pooling"), [("Qwen3Model", "lasttoken"), ("LlamaModel", "mean_tokens")]
 )
 def test_an_embedding_model_pools_as_its_modules_say(kind, pooling, tmp_path, capfd):
-    model = save_random(tmp_path / "m", kind, **SIZES, head_dim=16, tie_word_embeddings=True)
+    model = save_convertible(tmp_path / "m", kind, **SIZES, head_dim=16, tie_word_embeddings=True)
     save_modules(tmp_path / "m", pooling, "Normalize", prompts={"query": "Find: "})
     file = export(tmp_path / "m", tmp_path / "m.gguf", quant="f32")["path"]
     with torch.no_grad():
@@ -209,7 +209,7 @@ def test_an_embedding_model_pools_as_its_modules_say(kind, pooling, tmp_path, ca
 
 @real
 def test_the_dense_modules_of_embedding_gemma_are_written(tmp_path):
-    save_random(tmp_path / "m", "Gemma3TextModel", **GEMMA3, use_bidirectional_attention=True)
+    save_convertible(tmp_path / "m", "Gemma3TextModel", **GEMMA3, use_bidirectional_attention=True)
     wider, back = np.random.default_rng(0).standard_normal((2, 128, 64), np.float32)
     save_modules(tmp_path / "m", "mean_tokens", wider, back.T.copy(), "Normalize")
     result = export(tmp_path / "m", tmp_path / "m.gguf", quant="f32", verify=True)
@@ -220,7 +220,7 @@ def test_the_dense_modules_of_embedding_gemma_are_written(tmp_path):
 def test_a_setting_that_the_converter_passes_over_fails_the_job(tmp_path):
     yarn = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
     rope = {**yarn, "rope_theta": 1e4, "truncate": False}
-    save_random(tmp_path / "m", "LlamaForCausalLM", **SIZES, rope_parameters=rope)
+    save_convertible(tmp_path / "m", "LlamaForCausalLM", **SIZES, rope_parameters=rope)
     with pytest.raises(UserError, match=r"(?s)logit error.*truncate=False"):
         export(tmp_path / "m", tmp_path / "m.gguf", quant="f32")
     edit_json(tmp_path / "m/config.json", rope_parameters=yarn | {"rope_theta": 1e4}, lab="ours")
@@ -230,7 +230,7 @@ def test_a_setting_that_the_converter_passes_over_fails_the_job(tmp_path):
 
 @real
 def test_verification_catches_a_token_that_strips_spaces(tmp_path):
-    save_random(tmp_path / "m", "MixtralForCausalLM", **SIZES, num_local_experts=4)
+    save_convertible(tmp_path / "m", "MixtralForCausalLM", **SIZES, num_local_experts=4)
     document = json.loads((tmp_path / "m/tokenizer.json").read_text())
     document["added_tokens"][-1]["lstrip"] = True
     (tmp_path / "m/tokenizer.json").write_text(json.dumps(document))
@@ -244,7 +244,7 @@ def test_deepseeks_experts_are_scored_as_in_transformers(tmp_path):
     sizes |= dict.fromkeys(("qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"), 16)
     sizes |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
     sizes |= {"n_group": 1, "topk_group": 1, "first_k_dense_replace": 1}
-    model = save_random(tmp_path / "m", "DeepseekV3ForCausalLM", **sizes)
+    model = save_convertible(tmp_path / "m", "DeepseekV3ForCausalLM", **sizes)
     file = export(tmp_path / "m", tmp_path / "m.gguf", quant="f32")["path"]
     assert logit_error(file, IDS, logits(model)) < 0.005
 
@@ -252,6 +252,8 @@ def test_deepseeks_experts_are_scored_as_in_transformers(tmp_path):
 @real
 def test_an_encoder_decoder_is_load_tested_too(tmp_path, capfd):
     sizes = {"d_model": 32, "d_ff": 32, "d_kv": 16, "num_layers": 1, "num_heads": 2}
-    save_random(tmp_path / "m", "T5ForConditionalGeneration", **sizes, decoder_start_token_id=0)
+    save_convertible(
+        tmp_path / "m", "T5ForConditionalGeneration", **sizes, decoder_start_token_id=0
+    )
     export(tmp_path / "m", tmp_path / "m.gguf")
     assert "llama.cpp loads the file" in capfd.readouterr().err

@@ -13,11 +13,11 @@ from tests.support.architectures import (
     adapt,
     assert_same_answers,
     edit_weights,
-    load_whole,
     save_architecture,
     transpose_experts,
 )
 from tests.support.exports import ROWS, edit_json, export, new_tokenizer
+from tests.support.random_models import load_whole
 from tests.support.tiny import run_backend, write_rows
 
 torch = pytest.importorskip("torch")

@@ -10,10 +10,12 @@ import gpudeck
 from gpudeck import Deck, Job
 from gpudeck.common.options import declared
 from gpudeck.console.cli.arguments import parse
-from gpudeck.console.cli.commands import load
+from gpudeck.console.cli.commands import COMMAND_NAMES, load
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.model.state import State
+from gpudeck.engine.model.warning import WARNING_WORDS
 from gpudeck.engine.settings.config_file import Settings
+from gpudeck.engine.settings.notifications import EVENTS, Notifications
 from gpudeck.engine.settings.targets import SlurmConfig
 from tests.support.decks import log_of
 
@@ -29,7 +31,7 @@ QUEUE = f"{JOB} {SEARCH} sweep= follow|f json"
 BACKEND = f"""{QUEUE} now dry-run overwrite dataset= dataset-config|dataset-config-name=
     text-column|dataset-text-field|text-column-name= prompt-column= completion-column=
     messages-column= chosen-column= rejected-column= audio-column|audio-column-name=
-    skip-bad-rows"""
+    label-column= ignore-columns= skip-bad-rows"""
 HUB = "push-to-hub hub-repo-id|hub-model-id= hub-revision|hub-model-revision= private"
 MODEL = """model|model-name|model-name-or-path= dtype|torch-dtype= attn-implementation=
     trust-remote-code language= normalizer|normaliser="""
@@ -44,7 +46,10 @@ FLAGS = {
         dataset-eval-split|dataset-test-split|eval-split-name= eval-fraction= max-train-samples=
         max-eval-samples= lora|use-peft qlora|load-in-4bit lora-r|lora-rank= lora-alpha=
         lora-dropout= lora-target-modules= lora-modules-to-save= use-rslora use-dora
-        processes|nproc-per-node=""",
+        processes|nproc-per-node= config= assumed-task eval-rows= datasets= eval-datasets=
+        mixture-seed= chat-template-path= chat-template= sample-prompts= sample-tokens=
+        reward|reward-funcs= reward-model|reward-model-name-or-path= lora-target-parameters=
+        bnb-4bit-quant-type= bnb-4bit-quant-storage= use-bnb-nested-quant""",
     "merge": f"""{BACKEND} {HUB} config= method|merge-method= base|base-model= model= weight=
         density= dtype= out-dtype= model-name= max-shard-size= device= threads= seed|random-seed=
         debug lambdas-path= model-config= learn= objective= epochs|num-train-epochs=
@@ -57,7 +62,7 @@ FLAGS = {
         max-length|max-seq-length=""",
     "ls": f"{PICK} all|a since=",
     "attach": "",
-    "logs": f"{PICK} follow|f lines|n= attempt=",
+    "logs": f"{PICK} follow|f lines|n|tail= attempt=",
     "stack": f"{PICK} attempt=",
     "metrics": f"{PICK} csv",
     "gpus": "cluster set-aside= reason= put-back= json",
@@ -78,12 +83,13 @@ FLAGS = {
     "gc": "older-than= dry-run json",
     **dict.fromkeys(["status", "daemon"], "json"),
     "doctor": "notify json",
-    "completion": "",
+    "completion": "next line=",
 }
 JOB_FIELDS = """id name group kind state reason priority attempt after request gpus target remote_id
     pid command cwd log output submitted_at started_at ended_at exit_code signal progress metrics
     best peak diagnosis params provenance host sweep command_line options attempts links result
-    simulated warnings managed script usage has_counter code stale tags note ref ended to_json"""
+    simulated warnings managed script usage has_counter code stale tags note origins ref ended
+    to_json"""
 
 
 class ReleasedDeck:
@@ -102,11 +108,31 @@ class ReleasedDeck:
     def import_runs(self, *paths, group=None): ...
     def intake(self, submitter=None, warn=None): ...
     def job(self, job): ...
-    def jobs(self, *jobs, state=None, group=None, recent=False, other_hosts=False): ...
+    def jobs(
+        self,
+        *jobs,
+        state=None,
+        group=None,
+        tag=None,
+        where=None,
+        recent=False,
+        other_hosts=False,
+        since=None,
+    ): ...
+    def iter_jobs(self, *jobs, state=None, group=None, tag=None, where=None, since=None): ...
+    def counts(self, within, *, state=None): ...
+    def digest(self, since="12h"): ...
+    def log(self, job, attempt=None): ...
+    def answers(self, job): ...
+    def attach(self, job, command=None): ...
+    def shell(self, command, **options): ...
+    def inspect(self, path, *, select=None): ...
     def rows(self, *jobs, state=None, group=None, recent=False, other_hosts=False): ...
     def watch(self): ...
     def metrics(self, job): ...
-    def report(self, *jobs, state=None, group=None, select=None, all=False, over=None): ...
+    def report(
+        self, *jobs, state=None, group=None, tag=None, where=None, select=None, all=False, over=None
+    ): ...
     def curves(self, *jobs, metric=None, over=None): ...
     def plot(self, *jobs, output, metric=None, over=None, log=False, title=None): ...
     def usage(self, job, attempt=None): ...
@@ -131,7 +157,15 @@ class ReleasedDeck:
     def memory(self): ...
     def problem(self): ...
     def check_store(self): ...
+    def gpu_activity(self, report=None, *, sensors=False, tree=False): ...
+    def signal_process(self, process, signal="TERM"): ...
+    def doctor(self, *, notify=False): ...
+    def send_test_notification(self): ...
+    def keep_group_open(self, group): ...
     def start_daemon(self): ...
+    def stop_daemon(self): ...
+    def daemon_pid(self): ...
+    def install_daemon(self): ...
     def catch_up(self): ...
     def wait(self, jobs=None, *, timeout=None): ...
     def wait_rows(self, jobs=None, *, timeout=None): ...
@@ -184,6 +218,12 @@ def test_a_command_keeps_its_flags(command):
         assert bool(flag.metavar) == entry.endswith("="), entry
 
 
+@pytest.mark.parametrize("command", COMMAND_NAMES)
+def test_a_new_flag_is_listed_here_too(command):
+    listed = FLAGS[command].replace("|", " ").replace("=", "").replace("-", "_").split()
+    assert {flag.name for flag in load(command).all_flags()} - {"help", *listed} == set()
+
+
 def test_a_long_flag_takes_underscores_and_a_switch_can_be_turned_off():
     flags = parse("run", load("run"), ["--gpu_memory", "20G", "--no-snapshot", "--", "x"]).flags
     assert flags == {"gpu_memory": "20G", "snapshot": False}
@@ -197,15 +237,36 @@ def test_the_settings_keep_their_keys():
     assert missing(keys, declared(Settings)) == []
     keys = "type partition account qos constraint gres time setup sbatch max_jobs poll warning"
     assert missing(f"{keys} prefetch", declared(SlurmConfig)) == []
+    assert missing("urls events", declared(Notifications)) == []
+    assert missing("failed hung group_ended done started warning", EVENTS) == []
 
 
 def test_states_and_causes_keep_their_names():
     states = "queued held blocked running paused done failed cancelled pruned lost"
     assert missing(states, get_args(State)) == []
     causes = """cuda_oom host_oom cuda_error nccl port_in_use disk_full missing_module missing_file
-        no_cuda
+        no_cuda left_running preempted
         bad_arguments auth diverged time_limit stalled signal exception"""
     assert missing(causes, CAUSE_WORDS) == []
+    kinds = "hung unused_gpu wrong_gpu gpu_fault starved slowdown loss_spike memory_growth disk"
+    assert missing(kinds, WARNING_WORDS) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "words"),
+    [
+        ("train", "task", "sft dpo kto reward grpo asr tldr"),
+        ("eval", "task", "lm asr"),
+        ("merge", "learn", "task layer parameter"),
+        ("export", "format", "safetensors gguf"),
+        ("export", "quant_method", "bnb gptq awq fp8"),
+        ("report", "format", "table md latex csv json"),
+        ("run", "search_method", "tpe random"),
+    ],
+)
+def test_a_flag_keeps_its_choices(command, name, words):
+    (flag,) = (flag for flag in load(command).all_flags() if flag.name == name)
+    assert missing(words, flag.metavar.split("|")) == []
 
 
 def test_the_python_api_takes_every_call_that_it_took():
@@ -256,3 +317,12 @@ def test_an_experiment_file_keeps_its_keys(deck, tmp_path):
         "c": (3,),
     }
     assert (jobs[2].output, jobs[2].command[1:3]) == (str(tmp_path / "results/g/b"), ("hi", "0"))
+
+
+def test_a_search_keeps_its_keys(deck, tmp_path):
+    space = {"lr": {"min": 1e-5, "max": 1e-2, "log": True}, "rank": [8, 16]}
+    search = {"trials": 3, "parallel": 2, "seed": 0, "method": "tpe", "target": 0.1, "space": space}
+    tune = {"run": "echo ${lr} ${rank}", "select": "loss:min", "hold": True, "search": search}
+    (tmp_path / "study.yaml").write_text(json.dumps({"jobs": {"tune": tune}}))
+    trials = [(job.name, job.sweep) for job in deck.submit("study.yaml")]
+    assert trials == [("tune-1", "tune"), ("tune-2", "tune"), ("tune-3", "tune")]

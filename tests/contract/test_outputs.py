@@ -101,6 +101,24 @@ REPORT_ROW = {
     **fields("time gpu_hours", NUMBER, None),
     "best": (BEST, None),
     "peak": PEAK,
+    "tags": [str],
+    **fields("note job_note", str, None),
+}
+DIGEST = {
+    **fields("since until", TIME),
+    **fields("counts unfinished", dict),
+    **fields("gpu_seconds idle_gpu_seconds failed_gpu_seconds", NUMBER),
+    "groups": [{"group": str, "counts": dict, "best": (REPORT_ROW, None)}],
+    "failures": [{**fields("cause advice", str, None), "reason": str, "jobs": [str]}],
+    "advice": [
+        {
+            **fields("name text", str),
+            "jobs": [str],
+            "time": (NUMBER, None),
+            **fields("memory cpus gpus", int, None),
+        }
+    ],
+    "warnings": [fields("job name kind text", str)],
 }
 SPREAD = {"mean": NUMBER, "std": (NUMBER, None), "n": int}
 SEED_ROW = {
@@ -178,6 +196,7 @@ def test_a_mean_over_seeds_is_described_by_the_same_fields(deck, printed):
         add_run(deck, f"train.py --seed {seed}", [seed], state=state)
     printed([SEED_ROW], "report --over seed")
     printed([{**fields("job step", int), "val_loss": NUMBER}], "metrics 1 2")
+    assert gpudeck("metrics", 1, 2, "--csv").stdout.splitlines()[0] == "job,step,val_loss"
 
 
 def test_a_run_is_described_by_the_same_fields(deck, gpus, printed):
@@ -201,6 +220,8 @@ def test_a_run_is_described_by_the_same_fields(deck, gpus, printed):
     printed([{**fields("ref name output", str), "bytes": int, "complete": bool}], "du")
     printed([{**fields("ref name output", str), "checkpoints": list, "reason": None}], "trim 1")
     printed([REPORT_ROW], "report")
+    digest = printed(DIGEST, "digest")
+    assert digest["counts"] == {"failed": 1} and digest["groups"] and digest["failures"]
     printed([JOB], "import", job["log"])
     printed([JOB], "ls")
 
@@ -215,6 +236,8 @@ def test_commands_that_change_jobs_print_them(deck, printed):
     for line in ("hold 2", "release 2", "priority 3 2", "edit 2 --name c", "cancel 2-3", "retry 2"):
         printed([JOB], line)
     printed([JOB], "rm 3")
+    Path("job.sbatch").write_text("#!/bin/sh\n#SBATCH --array=0-1\ntrue\n")
+    assert len(printed([{**JOB, "script": str}], "submit job.sbatch --hold")) == 2
     running = started(deck, deck.run(UNTIL_GO))
     printed([JOB], f"pause {running.id}")
     printed([JOB], f"resume {running.id}")
@@ -275,6 +298,8 @@ def test_a_backend_job_is_explained_and_reported_by_the_same_fields(printed, tmp
     ):
         last = gpudeck(*line.split(), "--now", "--json").stdout.splitlines()[-1]
         assert faults({**made, **shape}, json.loads(last)) == []
+    adapter = run_backend("export", model="a", base="b", extract_lora=True, rank=2, output="lora")
+    assert faults({"output": str, "rank": int, "kept": NUMBER}, adapter) == []
 
 
 @pytest.mark.slow
@@ -294,8 +319,22 @@ def test_exit_codes_keep_their_meanings(deck):
     gpudeck("wait", 1, code=0)
     gpudeck("run", "--follow", "--", "false", code=1)
     gpudeck("wait", code=1)
-    for mistake in (["run", "--gpus", "many", "--", "true"], ["show", 99], ["lls"]):
-        done = gpudeck(*mistake, code=2)
+    for mistake in ("run --gpus many -- true", "show 99", "lls", "attach 1", "ls --where lr<"):
+        done = gpudeck(*mistake.split(), code=2)
         assert (done.stdout, bool(done.stderr)) == ("", True)
     assert deck.run(["true"], hold=True).id == 3  # the mistake queued nothing
     gpudeck("wait", 3, "--timeout", "0.1s", code=124)
+    running = started(deck, deck.run(UNTIL_GO))
+    gpudeck("attach", running.id, "--", "sh", "-c", "exit 7", code=7)
+
+
+def test_a_closed_pipe_cuts_short_only_a_command_that_waits(deck):
+    def status(line):
+        script = f'"$0" -m gpudeck {line} | head -c 1; exit $PIPESTATUS'
+        return subprocess.run(
+            ["bash", "-c", script, sys.executable], capture_output=True
+        ).returncode
+
+    assert status("run --follow -- seq 100000") == 141
+    deck.wait()
+    assert status("logs 1") == 0

@@ -122,6 +122,7 @@ def with_upload(
     url = without_secrets(f"{api.endpoint}/{repo}")
     url += f"/tree/{quote(branch, safe='')}" if branch else ""
     emit(links={"Hub": url})
+    print(f"Uploaded to {url}", file=sys.stderr)
     return {**result, "hub_url": url}
 
 

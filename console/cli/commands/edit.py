@@ -24,7 +24,10 @@ def edit(arguments: Arguments) -> int:
     if variables := changes.get("env"):
         changes["env"] = build(JobOptions, {"env": variables}).variables()
     if not changes:
-        raise UserError("Say what to change, like: gpudeck edit 12 --gpus 2")
+        raise UserError(
+            "Say which option to change, like: gpudeck edit 12 --gpus 2. "
+            "For another command, queue a new job."
+        )
     return act_on_jobs(lambda deck, jobs: deck.edit(jobs, **changes), "Changed", arguments)
 
 

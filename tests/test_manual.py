@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from tests.support import hub_server
 from tests.support.decks import gpudeck, gpudeck_json, write_settings
 from tests.support.exports import QUANT_PYTHON, TOOLS, llama_cpp  # noqa: F401
 from tests.support.hub_server import hub  # noqa: F401
-from tests.support.manual import HUB_MODELS, PAGES, ROOT, blocks_of, save_project
+from tests.support.manual import HUB_MODELS, OTHER_PAGES, PAGES, ROOT, blocks_of, save_project
 from tests.support.tiny import QUIET
 
 # They install things or need another machine. scripts/check-wheel and other tests cover them.
@@ -99,7 +100,17 @@ def test_the_examples_work(project, page):
                 execute("bash", "-c", line + " --dry-run" * checked)
 
 
-@each_page(PAGES)
+@pytest.mark.parametrize("name", ["switching.md", "troubleshooting.md"])
+def test_the_commands_in_a_table_exist_with_their_flags(name):
+    flags = defaultdict(set)
+    for command, rest in re.findall(r"`gpudeck (\w+)([^`]*)`", (ROOT / "docs" / name).read_text()):
+        flags[command].update(re.findall(r"--[a-z-]+", rest.partition(" -- ")[0]))
+    assert flags
+    for command, used in flags.items():
+        assert used <= set(re.findall(r"--[a-z-]+", gpudeck(command, "--help").stdout)), command
+
+
+@each_page([*PAGES, *OTHER_PAGES])
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -11,6 +11,8 @@ from tests.support.tiny import TEST_ROWS, TRAIN_ROWS, write_rows
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+# tests/test_guides.py runs the guides, and a contributor's commands are not for a user's project.
+OTHER_PAGES = [ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/guides/*.md"))]
 HUB_MODELS = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 MODEL_FOLDERS = ["math", "code", "models/math", "models/code", "runs/sft", "runs/shell"]
 SCRIPT = """
@@ -39,8 +41,9 @@ class Block(NamedTuple):
 
 
 def blocks_of(page):
+    """The blocks that can be run or saved. Those marked `console` only illustrate output."""
     found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [Block(*each) for each in found if each[0]]
+    return [Block(*each) for each in found if each[0] not in ("", "console")]
 
 
 def save_project(folder, page):

@@ -9,10 +9,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from gpudeck.common.errors import UserError
 from gpudeck.engine.jobs.folder import AttemptFolder, read_json
 from gpudeck.engine.model.run import from_fields
 
-Role = Literal["batch script", "code", "config", "data"]
+Role = Literal["batch script", "code", "config", "data", "recipe"]
 
 LARGEST_READ = 16 << 20  # a larger file goes by its size and time
 _BLOCK = 1 << 16
@@ -34,6 +35,8 @@ class Source(NamedTuple):
                 return False
             if self.role == "batch script":
                 return self.digest != script_digest(path)
+            if self.role == "recipe":
+                return self.digest != _remembered_recipe(path, now.st_mtime_ns, now.st_ctime_ns)
             if self.digest is None or now.st_size != self.size:
                 return True
             return self.digest != _remembered_digest(path, now.st_mtime_ns, now.st_ctime_ns)
@@ -90,6 +93,21 @@ def script_digest(path: str) -> str:
         lines = file.read().removeprefix(b"\xef\xbb\xbf").splitlines()
     body = [line for line in lines if not line.startswith(b"#SBATCH") or b"--export" in line]
     return f"{zlib.crc32(b' '.join(body)):08x}"
+
+
+def recipe_digest(path: str) -> str:
+    """Return a digest of the values in a backend's config, as its comments decide no result."""
+    from gpudeck.backends.protocol.documents import load
+
+    try:
+        return digest_of_blocks([ascii(load(path, as_written=True)).encode()])
+    except UserError:
+        return digest_of(path)
+
+
+@lru_cache(maxsize=256)
+def _remembered_recipe(path: str, modified: int, changed: int) -> str:
+    return recipe_digest(path)
 
 
 @lru_cache(maxsize=4096)

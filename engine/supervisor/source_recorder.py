@@ -19,6 +19,7 @@ from gpudeck.engine.snapshots.sources import (
     RunSources,
     Source,
     digest_of,
+    recipe_digest,
     script_digest,
 )
 from gpudeck.engine.supervisor.invocation import Invocation
@@ -92,8 +93,16 @@ class SourceRecorder:
             place = f"{self._folder.scratch}/slurm_script"
             return Source("batch script", os.path.getsize(place), 0, script_digest(place))
         status = os.stat(place := self._copy_of(path) or path)
+        if role == "config" and self._is_recipe(path):
+            return Source("recipe", status.st_size, status.st_mtime_ns, recipe_digest(path))
         digest = digest_of(place) if status.st_size <= largest else None
         return Source(role, status.st_size, status.st_mtime_ns, digest)
+
+    def _is_recipe(self, path: str) -> bool:
+        named = (self._invocation.backend or {}).get("config")
+        return isinstance(named, str) and path == os.path.realpath(
+            os.path.join(self._invocation.cwd, named)
+        )
 
     def _copy_of(self, path: str) -> str | None:
         frozen = self._invocation.frozen

@@ -38,7 +38,9 @@ def test_a_config_that_an_experiment_uses_is_part_of_that_job(deck, tmp_path):
     assert run(deck, ".") == ["mix"]
     write(SOUP + "    # a comment\n", "soup.yml")
     assert run(deck, ".") == []
+    assert deck.job(1).stale is None
     write(SOUP.replace("3", "2"), "soup.yml")
+    assert deck.job(1).stale == "soup.yml changed"
     assert run(deck, ".") == ["mix"]
 
 

@@ -13,6 +13,7 @@ from gpudeck.engine.jobs.record import Spec
 
 LONGEST_ARGUMENT = (128 << 10) - 1  # in bytes, as Linux has it
 INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|torchrun|deepspeed")
+_WORD = re.compile(r"""(?:'[^']*\.(?:py|sh)'|"[^"]*\.(?:py|sh)"|\S)+""")
 
 
 def argv(spec: Spec) -> list[str]:
@@ -42,7 +43,7 @@ def command_line(spec: Spec) -> str:
 
 def default_name(command: Sequence[str], shell: bool) -> str:
     """Name a job after its script, module or program, like `train` for `python -u train.py`."""
-    words = command[-1].split()[:12] if shell else list(command[:12])
+    words = _first_words(command[-1]) if shell else list(command[:12])
     words = [word for word in words if "=" not in word] or ["job"]
     script = next((word for word in words if word.endswith((".py", ".sh"))), None)
     if "-m" in words[1:-1] and INTERPRETER.fullmatch(os.path.basename(words[0])):
@@ -50,6 +51,11 @@ def default_name(command: Sequence[str], shell: bool) -> str:
     name = os.path.basename(script or words[0]).removesuffix(".py").removesuffix(".sh")
     name = "".join(char for char in name if char.isalnum() or char in "._+-")[:40]
     return f"job{name}" if not name or name.isdecimal() else name
+
+
+def _first_words(text: str) -> list[str]:
+    """Split the start of a shell's text, keeping a quoted path whole."""
+    return [re.sub(r"""["']""", "", word) for word in _WORD.findall(text[:4096])[:12]]
 
 
 def which(program: str, cwd: str, environment: Mapping[str, str]) -> str | None:

@@ -149,7 +149,7 @@ class JobActionsScreen(DeckScreen):
             else:
                 self.app.tell("No result is stale.")
 
-        marked = self.chosen if list(self.chosen) != [self.job] else ()
+        marked = self.chosen if self.has_marks or list(self.chosen) != [self.job] else ()
         self.app.actions.run(partial(self.app.deck.stale, *marked), ask)
 
     def action_hold(self) -> None:

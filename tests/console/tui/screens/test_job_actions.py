@@ -103,3 +103,13 @@ async def test_a_result_runs_again_only_if_the_user_agrees(deck, console):
         await pilot.press("y")
         await until(lambda: deck.job(1).attempt == 2)
     assert deck.job(2).attempt == 1
+
+
+async def test_one_marked_job_is_the_only_stale_one_to_run_again(deck, console):
+    write("echo one", "train.sh")
+    deck.wait([deck.run("sh train.sh", name=name) for name in ("a", "b")])
+    write("echo other", "train.sh")
+    async with console((120, 40)) as pilot:
+        await shown(pilot.app, "2 done", "stale: train.sh")
+        await pilot.press("G", "space", "G", "O")
+        await shown(pilot.app, "Rerun #")

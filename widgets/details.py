@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import signal
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +72,7 @@ class DetailsPanel(Panel):
             "Scores": _scores(self._scored),
             "Metrics": _metrics(job),
             "Read from": ((name, each.text or each.source) for name, each in job.origins.items()),
-            "Result": _flattened({**(job.result or {}), **job.links}),
+            "Result": _flattened({**_with_units(job.result or {}, "size", "bytes"), **job.links}),
             "Parameters": _flattened(
                 {k: str(v) if v is None else v for k, v in job.params.items()}
             ),
@@ -175,7 +176,26 @@ def _provenance(facts: Mapping[str, Any]) -> Iterator[Field]:
     if isinstance(packages := facts.get("packages"), Mapping):  # a line each would fill pages
         facts = {name: value for name, value in facts.items() if name != "packages"}
         facts["packages"] = "  ".join(f"{name}=={version}" for name, version in packages.items())
+    facts = _with_units(facts, "memory")
+    if isinstance(disk := facts.get("disk"), Mapping):
+        facts["disk"] = _with_units(disk, *disk)
+    if gpus := facts.get("gpus"):
+        kinds = Counter(" ".join(_described(gpu)) for gpu in gpus)
+        facts["gpus"] = [f"{count} × {kind}" for kind, count in kinds.items()]
     return _flattened(facts)
+
+
+def _described(gpu: object) -> Iterator[str]:
+    values = _with_units(gpu, "memory_total").values() if isinstance(gpu, Mapping) else [gpu]
+    return (str(value) for value in values if value is not None)
+
+
+def _with_units(values: Mapping[str, Any], *sizes: str) -> dict[str, Any]:
+    """Return the values, with those of these names written as sizes."""
+    return {
+        name: format_size(value) if name in sizes and type(value) is int else value
+        for name, value in values.items()
+    }
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[Field]:

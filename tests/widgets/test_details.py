@@ -28,3 +28,13 @@ async def test_details_lead_with_the_diagnosis_and_leave_nothing_out():
     ]
     places = [text.index(fact) for fact in facts]
     assert places == sorted(places)
+
+
+async def test_sizes_have_units_and_like_gpus_are_counted():
+    card = {"name": "H100", "memory_total": 80 << 30}
+    machine = {"memory": 64 << 30, "disk": {"total": 2 << 40, "free": None}, "gpus": [card] * 2}
+    async with Stage(panel := DetailsPanel("Details")).run_test(size=(80, 40)):
+        panel.show(Details(job(provenance=machine, result={"size": 3 << 30, "steps": 4096}), NOW))
+        text = " ".join(text_of(panel).replace("│", "").split())
+    assert "size 3G steps 4096" in text
+    assert "memory 64G disk.total 2T gpus 2 × H100 80G" in text

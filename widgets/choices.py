@@ -36,7 +36,8 @@ class ChoicesPanel(NarrowingList[Choice]):
     def narrow(self, text: str) -> None:
         """Keep the choices that hold every word.
 
-        The one whose command is the text comes first, and then those that begin with it.
+        The one whose command is the text comes first, then those that begin with it, and last
+        those that hold it only inside a word.
         """
         text = text.strip().casefold().removeprefix("gpudeck ")
         words = text.split()
@@ -49,6 +50,7 @@ class ChoicesPanel(NarrowingList[Choice]):
                 text not in c.commands,
                 not any(each.startswith(f"{text} ") for each in c.commands),
                 not c.name.casefold().startswith(text),
+                not all(f" {w}" in f" {c.name} {c.command}".casefold() for w in words),
             ),
         )
         if [choice.name for choice in shown] != [choice.name for choice in self._shown]:

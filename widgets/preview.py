@@ -57,4 +57,6 @@ class PreviewPanel(Panel, can_focus=False):
         return [(many, "bold"), ("✓ ready", "success")] if jobs else []
 
     def footnote(self, width: int) -> Line:
-        return [("PgDn for more", "muted")] if self.extent else []
+        if not self.extent:
+            return []
+        return [("PgDn for more" if self.extent[1] < 1 else "PgUp for more", "muted")]

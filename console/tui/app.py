@@ -81,6 +81,7 @@ class ConsoleApp(BaseApp, inherit_bindings=False):
             return  # Textual would drop the focus, and the next key would go to another panel
         if isinstance(event, events.Key) and not event.is_forwarded:
             self._has_typed = True
+            self.drop_seen_toasts()
             self.absence.user_is_here(self._mention_digest)
         field = self.focused if isinstance(event, events.Key | events.Paste) else None
         if not (isinstance(field, Field) and not event.is_forwarded and field.take(event)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ from gpudeck.widgets.drawing.text import clean, clean_for_clipboard
 if TYPE_CHECKING:
     from gpudeck.engine.deck import Deck
 
+_BRIEF, _LONG = 2.5, 10  # seconds for which a toast shows
+
 
 class BaseApp(App[None]):
     """Gives screens the deck, the threads that talk to it, toasts and the clipboard."""
@@ -35,6 +38,7 @@ class BaseApp(App[None]):
         # What was typed in each form that was closed and not sent. It is never stored.
         self.unsent_forms: dict[object, dict[str, str]] = {}
         self.absence = Absence(deck, self.actions)
+        self._told_at: float | None = None
 
     def listeners(self) -> Sequence[Listener]:
         """Return the open screens that the monitor keeps up to date."""
@@ -47,8 +51,15 @@ class BaseApp(App[None]):
     def tell(self, message: str, title: str = "", severity: SeverityLevel = "information") -> None:
         """Show a toast, whose text may come from a job. Any thread may call this."""
         text = "\n".join(map(clean, message.splitlines()))
-        timeout = 2.5 if severity == "information" else 10
+        timeout = _BRIEF if severity == "information" else _LONG
+        self._told_at = time.monotonic()
         self.notify(text, title=clean(title), severity=severity, timeout=timeout, markup=False)
+
+    def drop_seen_toasts(self) -> None:
+        """Uncover the screen for a user who has had time to see the toasts, and goes on."""
+        if self._told_at is not None and time.monotonic() - self._told_at >= _BRIEF:
+            self._told_at = None
+            self.clear_notifications()
 
     def copy(self, text: str, what: str) -> None:
         """Put text on the clipboard, and tell the user `what` was copied."""

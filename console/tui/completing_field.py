@@ -7,10 +7,12 @@ chosen row is always what the field holds.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from textual.actions import SkipAction
 from textual.binding import Binding
+from textual.message import Message
 
 from gpudeck.common.options import Completer
 from gpudeck.console.tui.background import EXPECTED_ERRORS, Feed
@@ -44,6 +46,12 @@ class CompletingField(Field):
         Binding("escape", "undo", priority=True),
     ]
 
+    @dataclass
+    class Listing(Message):
+        """Says that the list below the field has opened or closed."""
+
+        shows: bool
+
     def __init__(
         self,
         text: str,
@@ -66,6 +74,7 @@ class CompletingField(Field):
         self._suggest: Suggest | None = None
         self._feed = Feed(self, self._find, self._found, None)
         self._list: SuggestionList | None = None
+        self._lists = False
 
     # Keys
 
@@ -80,7 +89,7 @@ class CompletingField(Field):
             "up": in_list or self.completer == "command",
             "down": in_list or self._mode == "recalling",
             "enter": searching or (in_list and self._chosen >= 0),
-            "escape": in_list,
+            "escape": searching or self._mode == "choosing",
         }.get(key, False)
 
     def action_cursor_right(self, select: bool = False) -> None:
@@ -241,7 +250,11 @@ class CompletingField(Field):
         mode, offers = self._mode, self._offers
         if mode == "showing" and offers is None:
             return  # the last list stays for the moment, and so does not flicker
-        if mode in ("closed", "recalling") or (mode == "showing" and not offers):
+        lists = mode in ("choosing", "searching") or (mode == "showing" and bool(offers))
+        if lists != self._lists:
+            self._lists = lists
+            self.post_message(self.Listing(lists))
+        if not lists:
             if self._list:
                 self._list.display = False
             return
@@ -252,9 +265,7 @@ class CompletingField(Field):
             self.screen.screen_layout_refresh_signal.subscribe(self, lambda _: self._show())
         if not offers:
             notice = Suggestion("Looking…" if offers is None else self._why_none)
-            self._list.show(
-                self.region, [notice], None, "Esc back" * self._takes("escape"), cuts_start=False
-            )
+            self._list.show(self.region, [notice], None, "Esc back", cuts_start=False)
             return
         hint = f"→ or {labels(_NEXT, self.app.keymap)[0]} take" if mode == "showing" else _HINT
         self._list.show(

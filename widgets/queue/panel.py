@@ -36,7 +36,8 @@ from gpudeck.widgets.queue.sheet import Sheet, Wanted
 
 _EMPTY: list[Line] = [
     [("No jobs yet", "bold")],
-    [("Press ", "muted"), *hint("n", "to queue one, or from a shell:")],
+    [*hint("n", "runs a command. "), *hint("N", "trains, merges, exports or evaluates.")],
+    [("Or, from a shell:", "muted")],
     [("gpudeck run -- python train.py", "secondary")],
     [("gpudeck submit experiment.yaml", "secondary")],
 ]

@@ -138,12 +138,11 @@ def _of_class(cls: Any, part: Part) -> Iterator[FormField]:
 def _of_option(name: str, option: Option, default: str, part: Part) -> FormField:
     has_commas = option.repeat or name in _WITH_COMMAS
     choices = option.completer if isinstance(option.completer, tuple) else ()
-    hint = "" if option.metavar in ("N", "NAME") else option.metavar.lower()
     return FormField(
         name,
         part,
         option.help,
-        default or "|".join(choices[:6]) + "|…" * (len(choices) > 6) or hint,
+        default or "|".join(choices[:6]) + "|…" * (len(choices) > 6) or _shape(option.metavar),
         default,
         option.completer,
         option.repeat,
@@ -152,10 +151,15 @@ def _of_option(name: str, option: Option, default: str, part: Part) -> FormField
     )
 
 
+def _shape(metavar: str) -> str:
+    """Return how a value is written. A mere word, such as `dir`, would pass for the default."""
+    return "" if metavar.isalpha() else metavar.lower()
+
+
 def _of_flag(given: Flag) -> FormField:
     switch = not given.metavar
     completer = ("true", "false") if switch else given.completer
-    example = "false" if switch else given.metavar.lower()
+    example = "false" if switch else _shape(given.metavar)
     return FormField(given.name, "flag", given.help, example, "", completer, given.repeat, switch)
 
 

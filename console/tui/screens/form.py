@@ -64,6 +64,7 @@ class FieldRow(Vertical):
     FieldRow Input:focus { background: $panel; }
     FieldRow .mistake { display: none; width: 1fr; padding-left: 18; color: $error; }
     FieldRow.faulty .mistake { display: block; }
+    FieldRow.listing .mistake { display: none; }
     FieldRow.faulty Horizontal Label { color: $error; }
     """
 
@@ -84,7 +85,12 @@ class FieldRow(Vertical):
         yield Horizontal(self._label, self.input)
         yield self._mistake
 
+    def on_completing_field_listing(self, event: CompletingField.Listing) -> None:
+        """Hold back the mistake while the list would cover a part of it."""
+        self.set_class(event.shows, "listing")
+
     def show_mistake(self, text: str) -> None:
+        text = text.removeprefix(f"{self.input.name}: ")  # the label says as much
         if text != self._said:
             self._said = text
             self._mistake.update(clean(f"✗ {text}"))
@@ -96,7 +102,6 @@ class JobForm(ModalScreen[None]):
 
     app: BaseApp
     DEFAULT_CSS = """
-    JobForm .dialog { height: 34; }
     JobForm #fields { height: auto; max-height: 55%; }
     JobForm #more { color: $text-muted; }
     JobForm #about { width: 1fr; height: 2; color: $primary; }

@@ -45,7 +45,7 @@ TOPICS = {
     "Checkpoints and differences": declared_by(CheckpointsScreen, DiffPanel),
     "Deleting checkpoints": declared_by(TrimScreen),
     "Kinds of job, for a new one or for using a run": declared_by(KindMenu),
-    "Forms": [binding for binding in declared_by(JobForm) if binding.id],
+    "Forms": declared_by(JobForm),
     "Fields of a form": declared_by(CompletingField),
     "Everywhere": declared_by(Panel, DeckScreen),
 }
@@ -62,7 +62,7 @@ class HelpScreen(DeckScreen):
     def panels(self) -> ComposeResult:
         keymap = self.app.keymap
         topics = {
-            title: [(" ".join(labels(each, keymap)), each.tooltip) for each in bindings]
+            title: [(" ".join(labels(each, keymap)), each.tooltip) for each in bindings if each.id]
             for title, bindings in TOPICS.items()
         }
         dashboard = self.app.screen_stack[0]

@@ -130,3 +130,12 @@ async def test_a_disk_that_hangs_holds_up_no_key_and_its_late_answer_is_dropped(
         await press(form, "backspace")
         await shown(form.app, "train.py", "tune.py")
         assert form.field.value == "t"
+
+
+async def test_escape_closes_a_list_in_which_nothing_fits_and_not_the_form(form):
+    async with form("path", "zzz") as form:
+        await press(form, "ctrl+n")
+        await shown(form.app, "Nothing fits")
+        await press(form, "escape")
+        await until(lambda: "Nothing fits" not in screen_text(form.app))
+        assert (form.field.value, form.keys) == ("zzz", [])

@@ -1,10 +1,11 @@
 import random
+import re
 import sys
 import threading
 
 import pytest
 
-from gpudeck.console.tui import background
+from gpudeck.console.tui import background, base_app
 from gpudeck.console.tui.forms.filled import Filled
 from gpudeck.console.tui.screens.help import binding_ids
 from tests.support.screens import screen_text, shown, until
@@ -146,3 +147,21 @@ async def test_no_run_of_keys_and_resizes_crashes_it(deck, gpus, console, monkey
 def test_every_key_has_an_id_of_its_own():
     ids = binding_ids()
     assert len(ids) == len(set(ids))
+
+
+async def test_a_key_clears_a_toast_only_once_there_was_time_to_see_it(console, monkeypatch):
+    async with console() as pilot:
+        monkeypatch.setattr(base_app, "_BRIEF", 600)
+        pilot.app.tell("It went wrong.", severity="error")
+        await pilot.press("j")
+        await shown(pilot.app, "It went wrong.")
+        monkeypatch.setattr(base_app, "_BRIEF", 0)
+        await pilot.press("j")
+        await until(lambda: "It went wrong." not in screen_text(pilot.app), timeout=5)
+
+
+async def test_every_key_in_the_help_has_its_meaning(console):
+    async with console((70, 220)) as pilot:
+        await pilot.press("?")
+        await shown(pilot.app, "Fields of a form", "Everywhere")
+        assert not re.search(r"│  (Esc|Enter|q|↓|↑) +[│┃]", screen_text(pilot.app))

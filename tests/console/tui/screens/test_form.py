@@ -3,6 +3,7 @@ import threading
 import pytest
 from textual.widgets import Input
 
+from gpudeck.console.tui.forms.fields import declared_fields
 from gpudeck.console.tui.screens.form import JobForm
 from tests.support.experiments import write
 from tests.support.screens import screen_text, shown, until
@@ -215,3 +216,21 @@ async def test_slurms_fields_show_only_for_slurm_with_its_partitions(slurm, deck
         await until(lambda: "partition" not in fields(pilot.app))
         await pilot.press("ctrl+o", *"nodes")
         await shown(pilot.app, "Nothing matches")
+
+
+async def test_a_mistake_waits_for_the_list_that_would_cover_it(console):
+    async with console((200, 50)) as pilot:
+        await pilot.press("N", "e")
+        await fill(pilot, model="some/model")
+        assert pilot.app.screen.query_one(".dialog").outer_size.height < 40
+        await pilot.press("tab", "g")
+        await until(lambda: pilot.app.screen.query(".faulty"))
+        await shown(pilot.app, "Ctrl+N take")
+        await until(lambda: not pilot.app.screen.query_one(".faulty .mistake").display)
+        await pilot.press("tab")
+        await shown(pilot.app, "✗ 'g'")
+
+
+def test_an_empty_field_shows_no_word_that_would_pass_for_its_default():
+    command = declared_fields("command")
+    assert (command["output"].example, command["sweep"].example) == ("", "key=a,b")

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from gpudeck.common.units import format_size, plural
 from gpudeck.engine.model.job import JobRow
 from gpudeck.engine.model.outputs import RunCheckpoint
-from gpudeck.widgets.disk import path_end
 from gpudeck.widgets.drawing.text import (
     Line,
+    ending,
     fit,
     format_clock,
     format_metric,
@@ -62,7 +62,7 @@ class CheckpointsPanel(Panel):
         return [(f"{plural(count, 'checkpoint')}, {format_size(size)}", "bold")] if count else []
 
     def footnote(self, width: int) -> Line:
-        return [(path_end(self.chosen.path, width), "muted")] if self.chosen else []
+        return [(ending(self.chosen.path, width), "muted")] if self.chosen else []
 
     def body(self, width: int, height: int) -> list[Line]:
         if not self._listed:
@@ -76,7 +76,7 @@ class CheckpointsPanel(Panel):
         def row(mark: str, ink: str, *cells: str) -> Line:
             return [
                 (mark, "warning"),
-                *fit([(path_end(cells[0], name), ink)], name),
+                *fit([(ending(cells[0], name), ink)], name),
                 *right([(cells[1], ink)], 9),
                 *right([(cells[2], ink)], score),
                 *right([(cells[3], ink)], 8),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+
 from gpudeck.common.units import format_size
 from gpudeck.engine.model.disk import DiskUse, Trim, amount, going, total_use
-from gpudeck.widgets.drawing.text import Line, clean, fit, notice, right
+from gpudeck.widgets.drawing.text import Line, clean, ending, fit, notice, right
 from gpudeck.widgets.panel import Panel
 
 
@@ -36,12 +38,12 @@ class DiskPanel(Panel):
             return notice(self._message, width, height)
         uses = self._uses[self.window(len(self._uses), height)]
         titles = [clean(f"#{use.ref} {use.name}") for use in uses]
-        column = min(width // 3, max(map(len, titles)))
+        column = min(width // 3, max(map(cell_len, titles)))
         return [
             [
                 *right([(use.size or "–", "bold")], 10),
                 *fit([(f"  {title}", "")], column + 2),
-                (f"  {path_end(use.output or 'no output', width - column - 14)}", "muted"),
+                (f"  {ending(use.output or 'no output', width - column - 14)}", "muted"),
             ]
             for use, title in zip(uses, titles, strict=True)
         ]
@@ -80,21 +82,15 @@ class TrimPanel(Panel):
 def _run_lines(run: Trim, width: int) -> list[Line]:
     title = clean(f"#{run.ref} {run.name}  ")
     lines: list[Line] = [
-        [(title, "bold"), (path_end(run.output or "", width - len(title)), "muted")]
+        [(title, "bold"), (ending(run.output or "", width - cell_len(title)), "muted")]
     ]
     if not run.checkpoints:
         why = f"left alone: {run.reason}" if run.reason else "no checkpoints"
         return [*lines, [(clean(f"  {why}"), "muted")]]
     names = [os.path.relpath(each.path, run.output) for each in run.checkpoints]
-    column = min(width // 2, max(map(len, names)))
+    column = min(width // 2, max(map(cell_len, names)))
     for each, name in zip(run.checkpoints, names, strict=True):
         verdict = (clean(f"  keep: {each.kept}"), "success") if each.kept else ("  delete", "error")
         size = right([(format_size(each.bytes), "")], 7)
-        lines.append([*size, *fit([(f"  {path_end(name, column)}", "")], column + 2), verdict])
+        lines.append([*size, *fit([(f"  {ending(name, column)}", "")], column + 2), verdict])
     return lines
-
-
-def path_end(path: str, room: int) -> str:
-    """Cut a path at its start, as its end says the most."""
-    path, room = clean(path), max(2, room)
-    return path if len(path) <= room else f"…{path[1 - room :]}"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpudeck.engine.model.stack import Frame, Stack, StackGroup, grouped
-from gpudeck.widgets.drawing.text import Line, clean, notice, paragraph
+from gpudeck.widgets.drawing.text import Line, clean, ending, notice, paragraph
 from gpudeck.widgets.panel import Panel
 
 
@@ -56,7 +56,7 @@ def _lines(group: StackGroup, width: int) -> list[Line]:
 def _frame(frame: Frame, width: int, *, is_own: bool) -> Line:
     function, place = clean(frame.function), clean(f"{frame.short_file}:{frame.line}")
     room = max(20, width - len(function) - 6)
-    place = place if len(place) <= room else f"…{place[1 - room :]}"  # its end says the most
+    place = ending(place, room)
     if is_own:
         return [(f"> {place} in ", ""), (function, "bold")]
     return [(f"  {place} in {function}", "muted")]

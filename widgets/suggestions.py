@@ -9,7 +9,7 @@ from textual.geometry import Offset, Region
 
 from gpudeck.engine.model.suggestion import Suggestion
 from gpudeck.widgets.drawing.canvas import Canvas
-from gpudeck.widgets.drawing.text import Line, fit, inked, right, with_control_symbols
+from gpudeck.widgets.drawing.text import Line, ending, fit, inked, right, with_control_symbols
 
 _ROWS = 7
 _FRAME = 4  # columns: the border and the margin on each side
@@ -65,7 +65,7 @@ class SuggestionList(Canvas):
         ink = "faint" if chosen is None else "primary"
         lines: list[Line] = [[("╭" + "─" * (width - 2) + "╮", ink)]]
         for at, (value, note) in list(enumerate(self._rows))[self._top : self._top + height - 2]:
-            value = _ending(value, values) if self._cuts_start else value
+            value = ending(value, values) if self._cuts_start else value
             cells = [*fit([(value, "")], values), *([("  " + note, "muted")] if note else [])]
             line = [("▌" if at == chosen else " ", "primary"), *fit(cells, room), (" ", "")]
             lines.append(
@@ -77,13 +77,3 @@ class SuggestionList(Canvas):
         rule = "─" * (width - 4 - cell_len(hint + more))
         edge = right([(more, "muted"), (rule, ink), (hint, "muted")], width - 4)
         return [*lines, [("╰─", ink), *edge, ("─╯", ink)]]
-
-
-def _ending(text: str, width: int) -> str:
-    """Return as much of the end of a text as fits."""
-    if cell_len(text) <= width:
-        return text
-    text = text[-width:]
-    while text and cell_len(text) >= width:
-        text = text[1:]
-    return f"…{text}"

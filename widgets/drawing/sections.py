@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from rich.cells import cell_len
+
 from gpudeck.widgets.drawing.text import Line, fit, paragraph
 
 Field = tuple[str, str | Line | None]  # text is wrapped; an empty value is left out
@@ -16,7 +18,7 @@ def draw_sections(
     lines: list[Line] = []
     for title, fields in sections:
         if given := [(name, value) for name, value in fields if value]:
-            margin = min(width // 3, max(10, *(len(name) for name, _ in given))) + 4
+            margin = min(width // 3, max(10, *(cell_len(name) for name, _ in given))) + 4
             lines += [[], [(title, f"{inks.get(title, 'primary')} bold")]]
             for name, value in given:
                 rows = paragraph(value, width - margin) if isinstance(value, str) else [value]

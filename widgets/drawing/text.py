@@ -109,6 +109,13 @@ def clip(line: Line, width: int) -> Line:
     return line if width_of(line) <= width else fit(line, width)
 
 
+def ending(text: str, width: int) -> str:
+    """Cut a text at its start to at most `width` cells, as the end of a path says the most."""
+    text, width = clean(text), max(2, width)
+    extra = cell_len(text) - width
+    return text if extra <= 0 else "…" + plain(skip([(text, "")], extra + 1))
+
+
 def right(line: Line, width: int) -> Line:
     """Align a line to the right of `width` cells."""
     return fit([(" " * (width - width_of(line)), ""), *line], width)

@@ -10,7 +10,7 @@ from gpudeck.engine.model.figures import Figure, Ranking, Values
 from gpudeck.engine.model.job import Job
 from gpudeck.engine.model.report import Column
 from gpudeck.engine.model.seed_report import SeedRow
-from gpudeck.widgets.drawing.text import UNKNOWN, Line, fit, format_metric, join, width_of
+from gpudeck.widgets.drawing.text import UNKNOWN, Line, ending, fit, format_metric, join, width_of
 from gpudeck.widgets.keys import Keys, key
 from gpudeck.widgets.metrics.panel import run_mark
 from gpudeck.widgets.panel import Panel
@@ -117,5 +117,4 @@ def _setting_columns(rows: Sequence[SeedRow], columns: Sequence[Column]) -> list
 
 def _text(value: object) -> str:
     """Format a parameter. A long one keeps its end, as most are paths, which differ there."""
-    text = UNKNOWN if value is None else str(value)
-    return text if len(text) <= _WIDEST_COLUMN else "…" + text[1 - _WIDEST_COLUMN :]
+    return ending(UNKNOWN if value is None else str(value), _WIDEST_COLUMN)

@@ -84,7 +84,7 @@ class PipelinePanel(Panel):
             mark = "▾ " if step.key in self._open else "▸ "
             name = [(mark, "muted"), (step.name, "bold"), (f" ×{len(step.jobs):,}", "muted")]
         waits: Line = [(", ".join(pipeline.waits_for(step.jobs)), "")]
-        return [[(step.branch, "faint"), *name], badge(step.state), waits, _now(pipeline, step)]
+        return [[(step.branch, "muted"), *name], badge(step.state), waits, _now(pipeline, step)]
 
     def _details(self, pipeline: Pipeline, step: Step, width: int) -> list[Line]:
         facts = {

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 from gpudeck.common.units import format_duration, plural
 from gpudeck.engine.model.arrays import array_of
 from gpudeck.engine.model.figures import Figure
@@ -118,7 +120,7 @@ class Columns(NamedTuple):
 
 
 def name_width(row: JobRow) -> int:
-    return len(row.name) + (len(_labels(row)) if row.tags or row.note else 0)
+    return cell_len(row.name) + (cell_len(_labels(row)) if row.tags or row.note else 0)
 
 
 def _labels(row: JobRow) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from gpudeck.common.units import format_duration, format_size
 from gpudeck.engine.model import figures
 from gpudeck.engine.model.figures import Figure
-from gpudeck.widgets.drawing.text import clean, format_metric
+from gpudeck.widgets.drawing.text import ending, format_metric
 
 _WIDEST = 20
 _BEFORE = {"best": "★", "score": "score "}
@@ -29,7 +29,7 @@ def figure_words(figure: Figure) -> str:
 
 def figure_title(figure: Figure) -> str:
     before = _BEFORE.get(figure.kind, "")
-    return before + _ending(figure.name, _WIDEST - len(before))
+    return before + ending(figure.name, _WIDEST - len(before))
 
 
 def figure_text(figure: Figure, value: Any) -> str:
@@ -41,10 +41,4 @@ def figure_text(figure: Figure, value: Any) -> str:
     text = as_word(value)
     if isinstance(value, float):
         return format_metric(value) if len(text) > 8 else text.replace("e-0", "e-")
-    return _ending(text, _WIDEST)
-
-
-def _ending(text: str, width: int) -> str:
-    """Keep the end of a long text, as paths and dotted names differ there."""
-    text = clean(text)
-    return text if len(text) <= width else "…" + text[1 - width :]
+    return ending(text, _WIDEST)

@@ -7,7 +7,16 @@ from rich.cells import cell_len
 
 from gpudeck.widgets.drawing.ascii import to_ascii
 from gpudeck.widgets.drawing.gauges import stacked_bar
-from gpudeck.widgets.drawing.text import clean, fit, fold, format_metric, paragraph, plain, width_of
+from gpudeck.widgets.drawing.text import (
+    clean,
+    ending,
+    fit,
+    fold,
+    format_metric,
+    paragraph,
+    plain,
+    width_of,
+)
 
 texts = st.text("ab 漢é█\x1b[]0;m\x07\n\x9b", max_size=20)
 lines = st.lists(st.tuples(texts, st.just("")), max_size=5)
@@ -71,3 +80,10 @@ def test_ascii_keeps_every_width(text):
 
 def test_a_small_share_of_a_full_bar_still_shows():
     assert plain(stacked_bar([(99, "#", ""), (1, "%", "")], 100, 10)) == "#########%"
+
+
+@given(texts, st.integers(2, 20))
+def test_an_ending_fits_its_cells_and_keeps_all_that_can_be_kept(text, width):
+    cut = ending(text, width)
+    assert min(width - 1, cell_len(clean(text))) <= cell_len(cut) <= width
+    assert clean(text).endswith(cut.removeprefix("…"))

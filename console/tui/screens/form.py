@@ -62,6 +62,7 @@ class FieldRow(Vertical):
     FieldRow Horizontal Label { min-width: 18; padding-right: 1; color: $text-muted; }
     FieldRow Input { width: 1fr; }
     FieldRow Input:focus { background: $panel; }
+    FieldRow:focus-within Horizontal Label { color: $primary; text-style: bold; }
     FieldRow .mistake { display: none; width: 1fr; padding-left: 18; color: $error; }
     FieldRow.faulty .mistake { display: block; }
     FieldRow.listing .mistake { display: none; }

@@ -234,3 +234,14 @@ async def test_a_mistake_waits_for_the_list_that_would_cover_it(console):
 def test_an_empty_field_shows_no_word_that_would_pass_for_its_default():
     command = declared_fields("command")
     assert (command["output"].example, command["sweep"].example) == ("", "key=a,b")
+
+
+async def test_the_cursor_and_the_defaults_stand_out_in_the_terminals_own_colours(console):
+    async with console() as pilot:
+        pilot.app.theme = "terminal"
+        await pilot.press("n")
+        await fill(pilot)
+        style = pilot.app.focused.get_component_rich_style
+        cursor = style("input--cursor")
+        assert cursor.reverse and cursor.color.is_default and cursor.bgcolor.is_default
+        assert style("input--placeholder").dim

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
+from rich.text import Text
 from textual import events
 from textual.binding import Binding
 from textual.filter import LineFilter
@@ -114,6 +116,10 @@ class ConsoleApp(BaseApp, inherit_bindings=False):
             for id in sorted(set(self.keymap) - set(known := binding_ids())):
                 message = f"The settings give a key to an unknown action '{id}'."
                 self.tell(message + suggest(id, known), severity="warning")
+
+    def _fatal_error(self) -> None:
+        """Leave with a plain traceback. Textual's shows local variables, which may hold secrets."""
+        self.panic(Text(traceback.format_exc()))
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), *self._last_filters]

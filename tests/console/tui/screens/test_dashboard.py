@@ -165,3 +165,15 @@ async def test_every_key_in_the_help_has_its_meaning(console):
         await pilot.press("?")
         await shown(pilot.app, "Fields of a form", "Everywhere")
         assert not re.search(r"│  (Esc|Enter|q|↓|↑) +[│┃]", screen_text(pilot.app))
+
+
+async def test_a_crash_shows_its_place_and_no_variables(console, capfd):
+    def crash(token="hf_" + "secret123"):
+        raise RuntimeError("a bug")
+
+    with pytest.raises(RuntimeError):
+        async with console() as pilot:
+            pilot.app.call_later(crash)
+            await until(lambda: pilot.app.return_code)
+    report = "".join(capfd.readouterr())
+    assert "a bug" in report and "hf_secret123" not in report

@@ -62,7 +62,7 @@ class FieldRow(Vertical):
     FieldRow Horizontal Label { min-width: 18; padding-right: 1; color: $text-muted; }
     FieldRow Input { width: 1fr; }
     FieldRow Input:focus { background: $panel; }
-    FieldRow:focus-within Horizontal Label { color: $primary; text-style: bold; }
+    FieldRow.present Horizontal Label { color: $primary; text-style: bold; }
     FieldRow .mistake { display: none; width: 1fr; padding-left: 18; color: $error; }
     FieldRow.faulty .mistake { display: block; }
     FieldRow.listing .mistake { display: none; }
@@ -231,6 +231,8 @@ class JobForm(ModalScreen[None]):
         self._show_fields()
 
     def on_descendant_focus(self, _event: events.DescendantFocus) -> None:
+        for row in self._rows.values():
+            row.set_class(row.input is self.focused, "present")
         self._show_about()
 
     def action_step(self, rows: int, around: bool = False) -> None:

@@ -245,3 +245,7 @@ async def test_the_cursor_and_the_defaults_stand_out_in_the_terminals_own_colour
         cursor = style("input--cursor")
         assert cursor.reverse and cursor.color.is_default and cursor.bgcolor.is_default
         assert style("input--placeholder").dim
+        await pilot.press("tab")
+        await until(
+            lambda: [row.input.name for row in pilot.app.screen.query(".present")] == ["name"]
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from textual.app import App
@@ -34,6 +34,7 @@ class QueueState(NamedTuple):
     finish_time: float | None = None
     notice: str | None = None
     complete: bool = False  # the first holds only recent jobs, so that it comes quickly
+    troubled: Sequence[JobRow] = ()  # the rows that failed or have warnings
 
 
 class Listener(Protocol):
@@ -96,7 +97,7 @@ class Monitor:
         """Read the GPUs now."""
         self._machine_feed.poke()
 
-    def passing(self, where: str) -> frozenset[str]:
+    def passing(self, where: str) -> Container[str]:
         """Return the refs of the jobs that pass a test. It may be slow, so a feed calls it."""
         return self._watch.passing(where)
 
@@ -125,12 +126,15 @@ class Monitor:
     def _fetch_queue(self) -> QueueState | None:
         before = self._fetched
         rows: Sequence[JobRow] | None = self._watch.poll() if before else self._watch.recent()
-        if rows is None:
-            rows, counts = (before or QueueState())[:2]
-        else:
-            counts = Counter([row.state for row in rows])
-        now = QueueState(rows, counts, self._watch.finish_time, self._watch.notice, bool(before))
-        if before and now.rows is before.rows and now[2:] == before[2:]:
+        now = before or QueueState()
+        if rows is not None:
+            troubled = [row for row in rows if row.state in _FAILED_STATES or row.warnings]
+            now = QueueState(rows, Counter([row.state for row in rows]), troubled=troubled)
+        watch = self._watch
+        now = now._replace(
+            finish_time=watch.finish_time, notice=watch.notice, complete=bool(before)
+        )
+        if before and rows is None and now == before:
             return None
         self._fetched = now
         return now
@@ -143,13 +147,13 @@ class Monitor:
         if not queue.complete:  # the rest is read once these are on the screen
             self._app.call_after_refresh(self._machine_feed.start)
             self._app.call_after_refresh(self._queue_feed.poke)
-        failed = {(row.ref, row.attempt): row for row in queue.rows if row.state in _FAILED_STATES}
+        failed = {(r.ref, r.attempt): r for r in queue.troubled if r.state in _FAILED_STATES}
         if before and before.complete:
             new = (row for key, row in failed.items() if key not in self._failures)
             # A cluster's answer comes late, and holds old failures too.
             self._announce([r for r in new if not r.host or (r.ended_at or 0) > self._opened_at])
         self._failures = set(failed)
-        self._announce_warnings(queue.rows, aloud=bool(before and before.complete))
+        self._announce_warnings(queue.troubled, aloud=bool(before and before.complete))
 
     def _announce_warnings(self, rows: Sequence[JobRow], *, aloud: bool) -> None:
         """Tell of each kind of warning once in an attempt, however often it comes and goes."""

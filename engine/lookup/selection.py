@@ -130,11 +130,11 @@ class JobFinder:
 
     def _having(
         self, having: Having, refs: list[JobRef] | None, only: JobFilter, elsewhere: list[FoundJob]
-    ) -> tuple[list[int], list[FoundJob]]:
+    ) -> tuple[Sequence[int], list[FoundJob]]:
         """Return the jobs that pass. A name means the newest of them, so all of it are tested."""
         pick = partial(select_ids, refs=refs or (), only=only)
-        ids = [] if refs is None else self._store.read(partial(pick, newest_only=False))
-        ids, elsewhere = self._sieve.passing(having, ids, elsewhere)
+        named = [] if refs is None else self._store.read(partial(pick, newest_only=False))
+        ids, elsewhere = self._sieve.passing(having, named, elsewhere)
         if having.tags and not (ids or elsewhere):
             self._sieve.warn_of_unused(having.tags)
         return self._store.read(partial(pick, among=set(ids))) if refs else ids, elsewhere

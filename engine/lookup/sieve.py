@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -14,6 +15,7 @@ from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.lookup.job_view import params_of, with_status
 from gpudeck.engine.lookup.other_logins import on_other_logins
 from gpudeck.engine.model.having import Condition, Having
+from gpudeck.engine.model.job_map import JobMap
 from gpudeck.engine.model.state import ENDED, WAITING
 from gpudeck.engine.readers.metrics.names import find_name, is_plain_score
 from gpudeck.engine.store.queries import Reader, in_ids
@@ -37,7 +39,7 @@ class Sieve:
 
     def __init__(self, store: Store, warn: Callable[[str], None] = lambda message: None) -> None:
         self._store, self._warn = store, warn
-        self._known: dict[_Field, dict[int, tuple[int, Any]]] = {}  # with each job's revision
+        self._known: dict[_Field, tuple[JobMap[int], JobMap[Any]]] = {}  # revisions and values
 
     def passing(
         self,
@@ -46,7 +48,7 @@ class Sieve:
         elsewhere: Sequence[FoundJob],
         *,
         quiet: bool = False,
-    ) -> tuple[list[int], list[FoundJob]]:
+    ) -> tuple[Sequence[int], list[FoundJob]]:
         """Return those that pass, of these jobs of this deck and of other sources."""
         fields = [self._field_of(condition, elsewhere) for condition in having.conditions]
         if wanted := set(having.tags):
@@ -54,13 +56,18 @@ class Sieve:
             ids = [job for job in ids if wanted.issubset(tags.get(job, ()))]
             elsewhere = [job for job in elsewhere if wanted.issubset(job.record.tags)]
         for condition, field in zip(having.conditions, fields, strict=True):
-            here = [(job, v) for job, v in self._values(field, ids) if v is not _ABSENT]
+            passed, is_had = array("q"), False
+            for job, value in self._values(field, ids):
+                if value is not _ABSENT:
+                    is_had = True
+                    if condition.holds_for(value):
+                        passed.append(job)
             there = [(job, v) for job in elsewhere if (v := _value(field, job)) is not _ABSENT]
-            if (ids or elsewhere) and not (here or there or quiet):
+            if (ids or elsewhere) and not (is_had or there or quiet):
                 self._warn(f"None of these jobs has the {_KINDS[field.kind]} '{field.name}'.")
-            ids = [job for job, value in here if condition.holds_for(value)]
+            ids = passed
             elsewhere = [job for job, value in there if condition.holds_for(value)]
-        return list(ids), list(elsewhere)
+        return ids, list(elsewhere)
 
     def warn_of_unused(self, wanted: Iterable[str]) -> None:
         """Warn of a tag that no job has. That is no error, as the last one may just have gone."""
@@ -79,7 +86,7 @@ class Sieve:
         kinds = ("metrics", "params") if is_plain_score(condition.name) else tuple(_KINDS)
         fields = [_Field(kind, rest)] if kind in _KINDS and rest else []
         fields += [_Field(each, condition.name) for each in kinds]
-        deck, newest = self._store.deck, self._store.read(Reader.ids)[::-1]
+        deck, newest = self._store.deck, self._store.read(every_id)[::-1]
 
         def values(field: _Field) -> Iterator[Any]:
             yield from (value for _, value in self._values(field, newest))
@@ -100,29 +107,35 @@ class Sieve:
 
     def _values(self, field: _Field, ids: Sequence[int]) -> Iterator[tuple[int, Any]]:
         """Yield each of these jobs with its value, holding no transaction open in between."""
-        known = self._known.pop(field, {})
+        revisions, values = known = self._known.pop(field, (JobMap(), JobMap()))
         self._known = {**dict(list(self._known.items())[1 - _REMEMBERED :]), field: known}
         for start in range(0, len(ids), _PAGE):
             columns, page = "id, revision, state, attempt", in_ids(ids[start : start + _PAGE])
             rows = self._store.read(lambda store: store.select(columns, page))  # noqa: B023
-            new = [row for row in rows if known.get(row[0], (None,))[0] != row[1]]
+            new = [row for row in rows if revisions.get(str(row[0])) != row[1]]
             if field.kind == "params":
                 where = in_ids(row[0] for row in new)
                 found = self._store.read(partial(self._params, field, where))
-                known.update({job: (at, found.get(job, _ABSENT)) for job, at, *_ in new})
+                for job, revision, *_ in new:
+                    revisions[str(job)], values[str(job)] = revision, found.get(job, _ABSENT)
             else:
                 for job, revision, state, attempt in new:
                     folder = JobFolder(self._store.deck, job).attempt(attempt)
                     status = None if state in WAITING else folder.status()
-                    value = _pick(field, _metrics(status or Status(0)))
-                    known[job] = revision if state in ENDED else -1, value
-            yield from ((row[0], known[row[0]][1]) for row in rows)
+                    values[str(job)] = _pick(field, _metrics(status or Status(0)))
+                    revisions[str(job)] = revision if state in ENDED else -1
+            yield from ((row[0], values.get(str(row[0]))) for row in rows)
 
     def _params(self, field: _Field, where: str, store: Reader) -> dict[int, Any]:
         """Read a parameter of those jobs whose stored text may hold its name."""
         word = max(re.findall(r"[A-Za-z0-9]*", field.name), key=len)
         records = store.records(f"{where} AND instr(record, ?)", word or "{")
         return {r.id: _value(field, FoundJob(self._store.deck, r)) for r in records}
+
+
+def every_id(store: Reader) -> Sequence[int]:
+    """Return the ids of all jobs, in a fifth of a list's memory."""
+    return array("q", store.each_id())
 
 
 def _value(field: _Field, job: FoundJob) -> Any:

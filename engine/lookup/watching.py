@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 
 from gpudeck.common.errors import UserError
 from gpudeck.engine import wake
@@ -14,11 +16,13 @@ from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_view import bare_row, live_row, remote_rows
-from gpudeck.engine.lookup.sieve import Sieve
+from gpudeck.engine.lookup.sieve import Sieve, every_id
 from gpudeck.engine.lookup.sources import FRESH, found_in, job_sources, looked_at
 from gpudeck.engine.lookup.staleness import WITH_A_RESULT, Staleness
 from gpudeck.engine.model.having import Having
 from gpudeck.engine.model.job import JobRow
+from gpudeck.engine.model.job_map import JobMap
+from gpudeck.engine.model.packed_rows import PAGE, packed
 from gpudeck.engine.model.state import STARTED
 from gpudeck.engine.probes.limits import usable_cpus
 from gpudeck.engine.scheduling.forecast import ForecastJob, finish_time
@@ -34,6 +38,8 @@ FORECAST_LIMIT = 2000
 FIRST_WAITING = 200
 MOST_JUDGED = 500  # results whose files are watched for changes
 
+_Likeness = tuple[str | None, str | None]  # a group, and a sweep or else a name
+
 
 class QueueWatch:
     """Keeps a row for every job, the queue's forecast finish, and any problem of the daemon's."""
@@ -42,7 +48,7 @@ class QueueWatch:
         self.finish_time: float | None = None
         self.notice: str | None = None
         self._store, self._problem = store, problem
-        self._rows: dict[int, JobRow] = {}
+        self._rows: list[JobRow] = []  # by id
         self._started: dict[int, JobRow] = {}  # as stored, without their live progress
         self._elsewhere: list[JobRow] = []
         self._found_elsewhere: list[FoundJob] = []
@@ -79,19 +85,20 @@ class QueueWatch:
         first = self._revision is None
         changed = self._store.read(self._read_changes)
         for job, stored in self._started.items():
-            if (row := live_row(self._store.deck, stored)) != self._rows[job]:
-                self._rows[job], changed = row, True
+            if (row := live_row(self._store.deck, stored)) != self._rows[at := self._place(job)]:
+                self._rows[at], changed = row, True
         if time.monotonic() >= self._slow_at:
             self._slow_at = time.monotonic() + SLOW_INTERVAL
             changed = self._poll_slow_sources(first) or changed
             changed = self._mark_stale() or changed
-        return [*self._rows.values(), *self._elsewhere] if changed or first else None
+        return self._rows + self._elsewhere if changed or first else None
 
-    def passing(self, where: str) -> frozenset[str]:
-        """Return the refs of the jobs that pass a test. One other thread than `poll`'s may call."""
-        having, ids = Having.of(None, where), self._store.read(Reader.ids)
+    def passing(self, where: str) -> Mapping[str, bool]:
+        """Find the jobs that pass a test, by ref. One other thread than `poll`'s may call."""
+        having, ids = Having.of(None, where), self._store.read(every_id)
         ids, elsewhere = self._sieve.passing(having, ids, self._found_elsewhere)
-        return frozenset((*map(str, ids), *(bare_row(job).ref for job in elsewhere)))
+        refs = chain(map(str, ids), (bare_row(job).ref for job in elsewhere))
+        return JobMap((ref, True) for ref in refs)
 
     def found(self, rows: Sequence[JobRow]) -> dict[str, FoundJob]:
         """Return the jobs of these rows that still exist, by ref. Any thread may call this."""
@@ -106,33 +113,39 @@ class QueueWatch:
     def _read_changes(self, store: Reader) -> bool:
         if (revision := store.revision) == self._revision:
             return False
-        if self._revision is None or store.fact("removed_at", 0) > self._revision:
-            rows, known = store.rows(), self._rows
-            self._rows, self._started = {}, {}
-            rows = [known[row.id] if known.get(row.id) == row else row for row in rows]
+        if self._revision is None:
+            self._rows = list(packed(store.each_row()))
         else:
-            rows = store.rows(in_ids(store.ids_changed_since(self._revision)))
-        for row in rows:
-            self._rows[row.id] = row
-            self._started.pop(row.id, None)
-            if row.state in STARTED:
-                self._started[row.id] = row
+            if store.fact("removed_at", 0) > self._revision:
+                kept = JobMap((str(job), True) for job in store.each_id())
+                self._rows = [row for row in self._rows if row.ref in kept]
+            changed = store.ids_changed_since(self._revision)
+            rows = store.each_row(in_ids(changed))
+            for row in packed(rows) if len(changed) >= PAGE else rows:
+                at = self._place(row.id)
+                is_known = at < len(self._rows) and self._rows[at].id == row.id
+                self._rows[at : at + is_known] = [row]
+        self._started = {row.id: row for row in store.each_row(in_states(STARTED))}
         self._revision = revision
         return True
+
+    def _place(self, job: int) -> int:
+        """Return where a job's row is, or belongs."""
+        return bisect_left(self._rows, job, key=attrgetter("id"))
 
     def _mark_stale(self) -> bool:
         """Look at the files of the newest results, and say whether any mark has changed."""
         deck, staleness, changed = self._store.deck, Staleness(self._sources), False
-        results = (row for row in reversed(self._rows.values()) if row.state in WITH_A_RESULT)
+        results = (row for row in reversed(self._rows) if row.state in WITH_A_RESULT)
         for row in list(islice(results, MOST_JUDGED)):
             if (marked := staleness.marked(deck, row)) is not row:
-                self._rows[row.id], changed = marked, True
+                self._rows[self._place(row.id)], changed = marked, True
         return changed
 
     def _poll_slow_sources(self, first: bool) -> bool:
         """Refresh the notice, the forecast and other hosts' jobs. Say whether those changed."""
         deck = self._store.deck
-        active = sum(row.state in ("queued", *STARTED) for row in self._rows.values())
+        active = self._store.read(lambda store: store.count(in_states(STARTED | {"queued"})))
         if active:
             with suppress(UserError):
                 wake.ensure_daemon(deck, unless_stopped=not first)
@@ -152,10 +165,12 @@ class QueueWatch:
 
     def _forecast(self, store: Reader) -> float | None:
         deck, now = self._store.deck, time.time()
-        lengths: dict[tuple[object, ...], list[float]] = {}
-        for row in self._rows.values():
-            if row.state == "done" and row.started_at and row.ended_at:
-                lengths.setdefault(_similarity_key(row), []).append(row.ended_at - row.started_at)
+        started, queued = store.records(in_states(STARTED)), store.records("state = 'queued'")
+        lengths: dict[_Likeness, list[float]] = {_likeness(r): [] for r in (*started, *queued)}
+        for row in self._rows:
+            alike = lengths.get((row.group, row.sweep or row.name))
+            if alike is not None and row.state == "done" and row.started_at and row.ended_at:
+                alike.append(row.ended_at - row.started_at)
         inventory = stored_inventory(store, however_old=True)
         slots = inventory.slots if inventory else ()
         largest = max((slot.total or 0 for slot in slots), default=0)
@@ -167,25 +182,22 @@ class QueueWatch:
             return ForecastJob(record.id, gpus, seconds, record.spec.parents)
 
         def typical(record: Record) -> float | None:
-            known = sorted(lengths.get(_similarity_key(self._rows[record.id]), ()))
+            known = sorted(lengths[_likeness(record)])
             return known[len(known) // 2] if known else record.spec.options.time or None
 
         running = []
-        for record in store.records(in_states(STARTED)):
+        for record in started:
             status = AttemptFolder.latest(deck, record).status() or Status(now)
             left, elapsed = status.seconds_left(record, now), now - record.attempt.started_at
-            if record.state == "paused" or record.id not in self._rows:
+            if record.state == "paused":
                 return None
             if left is not None:
-                lengths.setdefault(_similarity_key(self._rows[record.id]), []).append(
-                    elapsed + left
-                )
+                lengths[_likeness(record)].append(elapsed + left)
             elif (usual := typical(record)) and usual > elapsed:
                 left = usual - elapsed
             running.append(work(record, left))
         if any(job.seconds is None for job in running):
             return None
-        queued = [record for record in store.records("state = 'queued'") if record.id in self._rows]
         queued.sort(key=lambda r: (not r.ready, -r.spec.options.priority if r.ready else 0, r.id))
         settings = last_settings(deck)
         usable = sum(settings.gpus is None or slot.named_by(settings.gpus) for slot in slots)
@@ -194,6 +206,6 @@ class QueueWatch:
         return finish_time(running, queue, gpus, settings.cpu_job_limit(usable_cpus()), now)
 
 
-def _similarity_key(row: JobRow) -> tuple[object, ...]:
+def _likeness(record: Record) -> _Likeness:
     """Return what jobs share if they are alike enough for one's length to predict another's."""
-    return row.group, row.sweep or row.name
+    return record.spec.options.group, record.spec.sweep or record.spec.options.name

@@ -80,6 +80,21 @@ def _stems(data: str) -> str:
     return "+".join(PurePath(path).stem for path in data.split("+"))
 
 
+def scored_model(evaluation: Job) -> str | None:
+    """Return the full path of the model that a finished evaluation scored."""
+    model = (evaluation.result or {}).get("model")
+    if evaluation.state != "done" or not isinstance(model, str):
+        return None
+    return os.path.normpath(os.path.join(evaluation.cwd, model))
+
+
+def places_of(model: str) -> Iterator[str]:
+    """Yield a model's path, and then each folder above it. Any may be a run's output."""
+    yield model
+    while model != (model := os.path.dirname(model)):
+        yield model
+
+
 def scored_runs(
     producers: Sequence[ModelProducer], evaluations: Iterable[Job]
 ) -> Iterator[tuple[str, Job]]:
@@ -89,12 +104,9 @@ def scored_runs(
     for run in sorted(runs.values(), key=_start):
         by_output[run.output].append(run)
     for evaluation in evaluations:
-        model = (evaluation.result or {}).get("model")
-        if evaluation.state != "done" or not isinstance(model, str):
+        if not (model := scored_model(evaluation)):
             continue
-        path = PurePath(os.path.normpath(os.path.join(evaluation.cwd, model)))
-        places = (str(place) for place in (path, *path.parents))
-        inside = next((by_output[place] for place in places if place in by_output), [])
+        inside = next((by_output[place] for place in places_of(model) if place in by_output), [])
         # An ms-swift experiment may keep its model outside its job's output.
         parents = (runs[str(job)] for job in evaluation.after if str(job) in runs)
         named = (run for run in parents if f"{run.name}-eval" == evaluation.name)

@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from gpudeck.common.words import as_word
@@ -19,6 +20,7 @@ from gpudeck.engine.lookup.staleness import Staleness
 from gpudeck.engine.model import figures
 from gpudeck.engine.model.figures import Figure, Order, Ranking, Values
 from gpudeck.engine.model.job import Job, JobRow
+from gpudeck.engine.model.job_map import JobMap
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.state import STARTED, WAITING
 from gpudeck.engine.readers.metrics.names import usual_mode
@@ -31,10 +33,11 @@ from gpudeck.engine.targets.job_source import FoundJob
 
 T = TypeVar("T")
 _Read = Callable[[Sequence[JobRow]], Iterator[tuple[JobRow, T]]]
+_Cost = float | tuple[int, float | str] | None
 
 _PAGE = 100
 _MOST_LOGS = 200  # of jobs that gpudeck did not start, read at one time
-_SPARE_ENTRANTS = 3000  # kept of the sweeps that have left the view
+_SPARE_ENTRANTS = 1000  # kept of the sweeps that have left the view
 _SAMPLED = 300  # jobs, whose figures are offered
 
 
@@ -46,13 +49,17 @@ class _Kept(Generic[T]):
         self.unread = 0
         self._rows: Sequence[JobRow] = ()
         self._started: list[JobRow] = []
-        self._kept: dict[int | str, tuple[JobRow, T]] = {}
+        self._read_at: JobMap[JobRow] = JobMap()  # each job's row when it was read
+        self._kept: JobMap[T] = JobMap()
 
     def __len__(self) -> int:
         return len(self._kept)
 
+    def __getitem__(self, row: JobRow) -> T:
+        return self._kept[row.ref]
+
     def __iter__(self) -> Iterator[tuple[JobRow, T]]:
-        return iter(self._kept.values())
+        return zip(self._read_at.values(), self._kept.values(), strict=True)
 
     def update(self, rows: Sequence[JobRow], go_on: Callable[[], bool] = lambda: True) -> bool:
         """Read what may have changed, newest first, while `go_on` says so. Say if anything has."""
@@ -60,10 +67,10 @@ class _Kept(Generic[T]):
         if rows is not self._rows:
             due = [row for row in reversed(rows) if row.state in STARTED or not self._holds(row)]
         for count, (row, now) in enumerate(self._read(due), 1):
-            before = self._kept.get(_key(row))
-            self._kept[_key(row)] = row, now
+            ref = row.ref
             # NaN is not equal to itself, but is written the same.
-            changed = changed or before is None or repr(before[1]) != repr(now)
+            changed = changed or ref not in self._kept or repr(self._kept[ref]) != repr(now)
+            self._read_at[ref], self._kept[ref] = row, now
             if count < len(due) and not go_on():
                 self.unread = len(due) - count
                 return changed
@@ -71,13 +78,16 @@ class _Kept(Generic[T]):
         if rows is not self._rows:
             self._rows, self._started = rows, [row for row in due if row.state in STARTED]
             if len(self._kept) > len(rows):
-                keys = (key for key in map(_key, rows) if key in self._kept)
-                self._kept, changed = {key: self._kept[key] for key in keys}, True
+                self._read_at, self._kept = (
+                    _of_rows(self._read_at, rows),
+                    _of_rows(self._kept, rows),
+                )
+                changed = True
         return changed
 
     def _holds(self, row: JobRow) -> bool:
         """Say whether the job is as it was read. A watch makes a new row for each change of one."""
-        old, _ = self._kept.get(_key(row), (None, None))
+        old = self._read_at.get(row.ref)
         if old is row or old is None:
             return old is row
         # The scheduler rewrites the reasons of all waiting jobs at once.
@@ -165,12 +175,24 @@ class FigureReader:
         self._sorted = order, kept
         return order
 
-    def _places(self, figure: Figure, kept: _Kept[Any]) -> dict[str, int]:
-        runs = [value for _, value in kept if type(value) is ModelProducer]
-        scores = self._scorers.scores(runs).items()
-        costs = [(cost, -row.id, row.ref) for row, cost in kept if type(cost) is tuple]
-        costs += [(c, 0, ref) for ref, own in scores if (c := _cost(figure, own.get(figure.name)))]
-        return {ref: place for place, (_, _, ref) in enumerate(sorted(costs))}
+    def _places(self, figure: Figure, kept: _Kept[Any]) -> Mapping[str, int]:
+        """Number the jobs by their costs. Of those that tie, the newest comes first."""
+        scores = self._scorers.scores([value for _, value in kept if type(value) is ModelProducer])
+
+        def cost(row: JobRow) -> Any:
+            if type(own := kept[row]) is ModelProducer:
+                return _cost(figure, scores.get(row.ref, {}).get(figure.name))
+            return own
+
+        numbers: list[JobRow] = []
+        others: list[JobRow] = []
+        for row, _ in kept:
+            if (known := cost(row)) is not None:
+                (others if isinstance(known, tuple) else numbers).append(row)
+        for rows in (numbers, others):
+            rows.reverse()
+            rows.sort(key=cost)
+        return JobMap((row.ref, place) for place, row in enumerate(chain(numbers, others)))
 
     def _read(self, keep: Callable[[Job], T], rows: Sequence[JobRow]) -> Iterator[tuple[JobRow, T]]:
         """Yield each row whose job still exists, with what is kept of that job."""
@@ -199,8 +221,8 @@ class FigureReader:
         return self._store.read(lambda store: store.successors(in_ids(ids)))
 
 
-def _key(row: JobRow) -> int | str:
-    return row.ref if row.host else row.id
+def _of_rows(values: JobMap[T], rows: Sequence[JobRow]) -> JobMap[T]:
+    return JobMap((row.ref, values[row.ref]) for row in rows if row.ref in values)
 
 
 def _all_of(job: Job) -> tuple[Values, ModelProducer | None]:
@@ -237,7 +259,7 @@ def _sort_value(figure: Figure, job: Job) -> Any:
     return _cost(figure, values.get(figure), mode)
 
 
-def _metric_cost(figure: Figure, summary: RunSummary) -> tuple[Any, ...] | None:
+def _metric_cost(figure: Figure, summary: RunSummary) -> _Cost:
     best = (
         summary.best if summary.best and (summary.best.metric or "metric") == figure.name else None
     )
@@ -245,8 +267,12 @@ def _metric_cost(figure: Figure, summary: RunSummary) -> tuple[Any, ...] | None:
     return _cost(figure, value, best.mode if best else None)
 
 
-def _cost(figure: Figure, value: Any, mode: str | None = None) -> tuple[Any, ...] | None:
-    """Return a key that puts the better value first, and numbers before words. NaN has none."""
+def _cost(figure: Figure, value: Any, mode: str | None = None) -> _Cost:
+    """Return a key that puts the better value first. NaN has none.
+
+    Most are bare numbers, which take no memory. A pair sorts after them: it is for a run that
+    wants the figure to go the other way than is usual, and after those, for a word.
+    """
     if value is None:
         return None
     try:
@@ -256,7 +282,9 @@ def _cost(figure: Figure, value: Any, mode: str | None = None) -> tuple[Any, ...
     if isinstance(number, float) and not math.isfinite(number):
         return None
     if figure.kind == "param":
-        return 0, number
-    usual = "max" if figure.kind in ("score", "usage") else "min"
-    mode = usual if figure.kind == "usage" else mode or usual_mode(figure.name) or usual
-    return (1, -number) if mode == "max" else (0, number)
+        return number
+    if figure.kind == "usage":
+        return -number
+    usual = usual_mode(figure.name) or ("max" if figure.kind == "score" else "min")
+    cost = -number if (mode or usual) == "max" else number
+    return cost if mode in (None, usual) else (1, cost)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.model.figures import LOSS, Figure, Ranking
 from gpudeck.engine.model.job import Job, Peak
+from gpudeck.engine.model.job_map import JobMap
 from gpudeck.engine.model.report import Row
 from gpudeck.engine.reports.comparison import differing_params, measure_of, ranking_key, row_of
 from gpudeck.engine.reports.evaluations import (
@@ -19,6 +20,8 @@ from gpudeck.engine.reports.evaluations import (
     ModelProducer,
     ScoreNames,
     basis_of,
+    places_of,
+    scored_model,
     scored_runs,
     scores_of,
 )
@@ -27,7 +30,15 @@ from gpudeck.engine.store.queries import NOT_REPLACED, Reader
 from gpudeck.engine.store.store import Store
 from gpudeck.engine.targets.job_source import FoundJob
 
-_NO_PEAK = Peak()
+_NOTHING: Mapping[str, Any] = {}
+_UNRANKED: dict[str, Any] = {  # the fields of a row that have no part in its rank
+    **dict.fromkeys(("group", "time", "gpu_hours", "output", "code", "job_note")),
+    "name": "",
+    "params": _NOTHING,
+    "evaluated_by": _NOTHING,
+    "peak": Peak(),
+}
+_SPARE_EVALUATIONS = 300  # kept whole, of runs that are no longer asked about
 _EVALUATIONS = f"ended_at >= ? AND +state = 'done' AND kind = 'eval' AND {NOT_REPLACED}"
 
 
@@ -38,13 +49,22 @@ def producer_of(job: Job) -> ModelProducer | None:
     return ModelProducer(job.ref, job.name, job.output, job.started_at)
 
 
+class _Subject(NamedTuple):
+    """Holds enough of an evaluation to tell which runs it cannot have scored."""
+
+    attempt: int
+    model: str | None
+    after: tuple[int, ...]
+
+
 class Scorers:
-    """Finds the scores that evaluations gave to runs. It reads each evaluation once."""
+    """Finds the scores that evaluations gave to runs. Of other evaluations it keeps little."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._revision, self._since = -1, 0.0
-        self._known: dict[tuple[int, int], tuple[Job, Basis]] = {}  # by id and attempt
+        self._subjects: JobMap[_Subject] = JobMap()
+        self._whole: dict[tuple[str, int], tuple[Job, Basis] | None] = {}  # by ref and attempt
         self._version = 0
 
     def version(self) -> int:
@@ -60,11 +80,31 @@ class Scorers:
             return
         since = min(since, self._since or since)
         keys = self._store.read(lambda store: store.select("id, attempt", _EVALUATIONS, since))
-        if keys != list(self._known):
-            read = ((key, self._known.get(key) or self._read(key[0])) for key in keys)
-            self._known = {key: found for key, found in read if found}
+        subjects = JobMap((str(job), self._subject(str(job), attempt)) for job, attempt in keys)
+        if subjects != self._subjects:
+            self._subjects = subjects
             self._version += 1
         self._revision, self._since = revision, since
+
+    def _subject(self, ref: str, attempt: int) -> _Subject:
+        known: _Subject | None = self._subjects.get(ref)
+        if known and known.attempt == attempt:
+            return known
+        job = self._job(ref)
+        return _Subject(attempt, job and scored_model(job), job.after if job else ())
+
+    def _candidates(self, runs: Sequence[ModelProducer]) -> list[tuple[Job, Basis]]:
+        """Return the evaluations of a model in these runs' outputs, or that waited for them."""
+        outputs, refs = {run.output for run in runs}, {run.ref for run in runs}
+        keys = [
+            (ref, attempt)
+            for ref, (attempt, model, after) in self._subjects.items()
+            if model
+            and not (outputs.isdisjoint(places_of(model)) and refs.isdisjoint(map(str, after)))
+        ]
+        wanted = {key: self._whole.pop(key, None) or self._read(key[0]) for key in keys}
+        self._whole = dict(list(self._whole.items())[-_SPARE_EVALUATIONS:]) | wanted
+        return list(filter(None, wanted.values()))
 
     def scores(self, runs: Sequence[ModelProducer]) -> dict[str, dict[str, float]]:
         """Return the scores of those runs that have any, by ref, named as a report names them."""
@@ -72,8 +112,9 @@ class Scorers:
             return {}
         self._look(min(run.started_at or 0 for run in runs))
         names, found = ScoreNames(), defaultdict[str, list[Evaluation]](list)
-        bases = {job.id: basis for job, basis in self._known.values()}
-        for ref, job in scored_runs(runs, (job for job, _ in self._known.values())):
+        candidates = self._candidates(runs)
+        bases = {job.id: basis for job, basis in candidates}
+        for ref, job in scored_runs(runs, (job for job, _ in candidates)):
             found[ref].append(Evaluation(job.id, job.name, job.metrics, bases[job.id], job.stale))
             names.add(bases[job.id], job.metrics)
         return {
@@ -81,10 +122,13 @@ class Scorers:
             for ref, each in found.items()
         }
 
-    def _read(self, id: int) -> tuple[Job, Basis] | None:
-        if not (record := self._store.read(partial(Reader.record, job=id))):
+    def _job(self, ref: str) -> Job | None:
+        record = self._store.read(partial(Reader.record, job=int(ref)))
+        return record and job_view(FoundJob(self._store.deck, record), provenance=False)
+
+    def _read(self, ref: str) -> tuple[Job, Basis] | None:
+        if not (job := self._job(ref)):
             return None
-        job = job_view(FoundJob(self._store.deck, record), provenance=False)
         model = {"model": (job.result or {}).get("model")}
         bare = job._replace(command=(), command_line="", options={}, params={}, attempts=())
         return bare._replace(result=model), basis_of(job)
@@ -93,7 +137,7 @@ class Scorers:
 class Entrant(NamedTuple):
     """Holds what ranks one run."""
 
-    row: Row  # with no parameters, and of the metrics only the loss
+    row: Row  # with only what ranks it
     params: tuple[tuple[str, Any], ...]  # the pairs are shared between runs
     selects: bool  # it asked to be ranked by a metric, and so is not by its loss
     producer: ModelProducer | None  # if its evaluations would rank it
@@ -117,8 +161,9 @@ class Contest:
         row = row_of(job, time.time())
         pairs = (self._pairs.setdefault((k, repr(v)), (k, v)) for k, v in row.params.items())
         loss = {"loss": row.metrics["loss"]} if "loss" in row.metrics and not row.best else {}
+        best = row.best and row.best._replace(step=None, checkpoint=None)
         return Entrant(
-            row._replace(params={}, metrics=loss, time=None, gpu_hours=None, peak=_NO_PEAK),
+            row._replace(**_UNRANKED, best=best, metrics=loss or _NOTHING),
             tuple(pairs),
             "select" in job.options,
             None if job.best or job.state != "done" else producer_of(job),
@@ -156,7 +201,7 @@ class Contest:
         return Ranking(
             self._differing(entrants),
             tuple(figure for figure, _ in results.most_common()),
-            {rows[at].ref: place for place, at in enumerate(ranked)},
+            JobMap((rows[at].ref, place) for place, at in enumerate(ranked)),
         )
 
     def _differing(self, entrants: Sequence[Entrant]) -> tuple[Figure, ...]:

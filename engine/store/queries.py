@@ -6,7 +6,7 @@ import json
 import math
 import sqlite3
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gpudeck.engine.jobs.record import LABELS, Record, stored_priority
@@ -66,7 +66,12 @@ class Reader:
         return self._db.execute(query, args).fetchall()
 
     def ids(self, where: str = "1", *args: object) -> list[int]:
-        return [job for (job,) in self.select("id", where, *args)]
+        return list(self.each_id(where, *args))
+
+    def each_id(self, where: str = "1", *args: object) -> Iterator[int]:
+        """Yield what `ids` lists. All must be taken before the transaction ends."""
+        query = f"SELECT id FROM jobs WHERE {where} ORDER BY id"
+        return (job for (job,) in self._db.execute(query, args))
 
     def ids_changed_since(self, revision: int) -> list[int]:
         query = "SELECT id FROM jobs WHERE revision > ?"  # unordered, so that it uses the index
@@ -99,12 +104,16 @@ class Reader:
         return next(iter(self.records("id = ?", job)), None)
 
     def rows(self, where: str = "1", *args: object) -> list[JobRow]:
+        return list(self.each_row(where, *args))
+
+    def each_row(self, where: str = "1", *args: object) -> Iterator[JobRow]:
+        """Yield what `rows` lists. All must be taken before the transaction ends."""
         labelled = f"CASE WHEN {_LABELLED} THEN record END"
         query = f"SELECT {_ROW}, {labelled} FROM jobs WHERE {where} ORDER BY id"
-        return [
+        return (
             to_row(columns)._replace(**_labels(columns[-1])) if columns[-1] else to_row(columns)
             for columns in self._db.execute(query, args)
-        ]
+        )
 
     def tags(self) -> dict[int, tuple[str, ...]]:
         """Return the tags of each job that has any, or a note."""

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import time
+from functools import partial
 
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.outcome import Status
@@ -41,12 +42,22 @@ def add_runs(deck, count):
         _write(deck, lambda store, left=count - start: _add_sweep(store, min(SWEEP, left)))
 
 
-def _add_sweep(store, count):
+def add_runs_quickly(deck, count, *, swept):
+    """Fill an empty deck as `add_runs` does, but with links to the first sweep's folders."""
+
+    def add(store, size):
+        _add_sweep(store, size, swept=swept, linked=True)
+
+    for start in range(0, count, SWEEP):
+        _write(deck, partial(add, size=min(SWEEP, count - start)))
+
+
+def _add_sweep(store, count, *, swept=True, linked=False):
     submitter, provenance = ShellEnvironment.current().save(store.deck), None
     ids = store.new_ids(count)
-    sweep = f"sweep{ids[0]}"
+    sweep = f"sweep{ids[0]}" if swept else None
     for job in ids:
-        rng, name, evaluates = random.Random(job), f"{sweep}-{job}", job % 10 == 0
+        rng, name, evaluates = random.Random(job), f"{sweep or 'train'}-{job}", job % 10 == 0
         params = {"lr": rng.random() / 1000, "seed": job % 5, "batch": 8 << job % 3}
         flags = {**params, **{f"option_{n}": f"value{n}" for n in range(16)}}
         command = ("python", "train.py", *(f"--{key}={value}" for key, value in flags.items()))
@@ -58,7 +69,13 @@ def _add_sweep(store, count):
         result = {"model": f"/out/{job - 1}"} if evaluates else None
         summary = RunSummary(Progress(500, 500), metrics, best, result=result)
         record = _ended(job, spec, "done", time.time())
-        store.put(record._replace(progress=summary.progress, loss=metrics["loss"]))
+        record = record._replace(progress=summary.progress, loss=metrics["loss"])
+        if linked and job > SWEEP:
+            store.put(record, mirror=False)
+            os.rmdir(path := JobFolder(store.deck, job).path)
+            os.symlink(str((job - 1) % SWEEP + 1), path)
+            continue
+        store.put(record)
         folder = JobFolder(store.deck, job).attempt(1)
         folder.create()
         status = Status(record.ended_at, summary, command=list(command), peak_memory=job << 20)

@@ -6,7 +6,7 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from gpudeck.engine.model.job import JobRow, stale_words
 from gpudeck.engine.model.state import ENDED, WAITING, State
 
 Fold = tuple[str | None, str | None]  # a group, and a sweep in it
-Answer = frozenset[str] | str  # the refs that pass a test, or why it cannot be made
+Answer = Container[str] | str  # the refs that pass a test, or why it cannot be made
 
 _FIELDS = ("state:", "group:", "tag:", "since:")
 _RANK = {"running": 0, "paused": 0, "queued": 1, "held": 2, "blocked": 3}
@@ -112,10 +112,29 @@ def in_order(
 ) -> list[int]:
     """Sort rows. Those with no key come last in either direction, in the order of their states."""
     if key is _by_state:  # every row has one
-        return sorted(indices, key=lambda index: key(rows[index]), reverse=reverse)
-    keys = {index: found for index in indices if (found := key(rows[index])) is not None}
-    unknown = in_order(rows, [index for index in indices if index not in keys], _by_state, False)
-    return sorted(keys, key=keys.__getitem__, reverse=reverse) + unknown
+        ordered = _in_order_of_states(rows, indices)
+        if reverse:
+            ordered.reverse()
+        return ordered
+    known: list[int] = []
+    unknown: list[int] = []
+    for index in indices:
+        (unknown if key(rows[index]) is None else known).append(index)
+    known.sort(key=lambda index: key(rows[index]), reverse=reverse)
+    known += _in_order_of_states(rows, unknown)
+    return known
+
+
+def _in_order_of_states(rows: Sequence[JobRow], indices: Sequence[int]) -> list[int]:
+    """Sort as `_by_state` does, without making its key for each job of a long history."""
+    ended: list[int] = []
+    others: list[int] = []
+    for index in indices:
+        (ended if rows[index].state in ENDED else others).append(index)
+    ended.sort(reverse=True)  # rows come by id
+    ended.sort(key=lambda index: rows[index].ended_at or 0, reverse=True)
+    ended[:0] = sorted(others, key=lambda index: _by_state(rows[index]))
+    return ended
 
 
 def same_place(old: JobRow, new: JobRow, view: View) -> bool:
@@ -132,7 +151,7 @@ def folds_of(row: JobRow) -> list[Fold]:
 
 def array_folds(rows: Sequence[JobRow]) -> frozenset[Fold]:
     """Return the headings of the arrays that gpudeck did not submit, which start folded."""
-    return frozenset((None, row.sweep) for row in rows if row.sweep and not row.managed)
+    return frozenset((None, row.sweep) for row in rows if not row.managed and row.sweep)
 
 
 def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool) -> list[Entry]:
@@ -140,8 +159,8 @@ def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool)
     slots: list[int | Fold] = []
     members: dict[Fold, list[int]] = {}
     for index in shown:
-        row = rows[index]
-        fold = (row.group, row.sweep if sweeps or not row.group else None)
+        group = (row := rows[index]).group
+        fold = (group, row.sweep if sweeps or not group else None)
         if not (fold[1] if sweeps else fold[0] or fold[1]):
             slots.append(index)
         elif fold in members:

@@ -212,9 +212,10 @@ class QueuePanel(Panel):
     def _rearrange(self, rows: Sequence[JobRow]) -> None:
         """List the rows anew. The cursor stays on its job, or goes to the heading that hides it."""
         entry, job, height = self._entry, self.job, self._cursor - self.top
-        known, self._arrays = self._arrays, array_folds(rows)
-        self.view = self.view._replace(folded=self.view.folded | (self._arrays - known))
-        self._rows, self._entries = rows, arrange(rows, self.view)
+        if rows is not self._rows:
+            self._take_rows(rows)
+        self._entries = []  # so that a long history is not listed twice
+        self._entries = arrange(rows, self.view)
         self._sweeps = {
             each.fold: at
             for at, each in enumerate(self._entries)
@@ -235,8 +236,14 @@ class QueuePanel(Panel):
             self._cursor = next((place for place in places if place is not None), nearest)
         if self.top:
             self.top = self._cursor - height
-        refs = [row.ref for row in rows if row.host] + [str(max([0] + [row.id for row in rows]))]
-        self._longest = (max(map(len, refs)), max([0] + [name_width(row) for row in rows]) + 4)
+
+    def _take_rows(self, rows: Sequence[JobRow]) -> None:
+        """Note what depends on the rows alone, and not on how they are arranged."""
+        self._rows, known, self._arrays = rows, self._arrays, array_folds(rows)
+        self.view = self.view._replace(folded=self.view.folded | (self._arrays - known))
+        refs = [row.ref for row in rows if row.host]
+        refs.append(str(max((row.id for row in rows), default=0)))
+        self._longest = (max(map(len, refs)), max(map(name_width, rows), default=0) + 4)
 
     def _rank(self, sweeps: Iterable[Fold]) -> None:
         """Put these sweeps' points in the order of their results, and the cursor on its job."""

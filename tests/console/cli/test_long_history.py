@@ -122,3 +122,14 @@ def test_the_short_list_and_the_status_bar_read_none_of_the_earlier_successes(de
     before = steps()
     add_ended(deck, 500)
     assert steps() < before + 100
+
+
+def test_a_watch_follows_a_long_history_through_changes_and_removals(deck):
+    add_ended(deck, 300)
+    watch = deck.watch()
+    assert watch.poll() == deck.rows()
+    deck.remove([1, 150, 300])
+    add_ended(deck, 300, "failed")
+    assert watch.poll() == deck.rows()
+    deck.tag(2, 400, add="paper")
+    assert [row.id for row in watch.poll() if row.tags] == [2, 400]

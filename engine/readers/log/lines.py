@@ -26,6 +26,7 @@ _TELLING_WORD = re.compile(
     r"|update|round|acc(?:ura|(?![a-z]))|val(?![u])|eval|test|train|ppl|perplexity|bleu|f1|reward"
     r"|dice|psnr|prec|cost|score|nll|map|auc|err)|(?:acc|iou|mse|mae|wer|step|steps|batch)(?![a-z])"
 )
+_BARE_COUNT = re.compile(r"\W{0,40}\d{1,12} ?/ ?\d{1,12}\W{0,40}")
 _MOST_TEMPLATES = 1000
 _LONGEST_RUN_ON = 15_000  # a longer line has been cut, and its last report with it
 _MOST_WORDING = 300_000  # characters, in all templates
@@ -59,6 +60,7 @@ class _Kind:
         self.held: list[tuple[Numbers, Line]] = []
         self.believed = False
         self.decimals = 0  # how many its template's line had
+        self.losses_under = 0  # lines with a loss and no count, each just after one of these
         self.slots: dict[Roles, dict[str, int]] = {}
 
 
@@ -70,14 +72,16 @@ class Lines:
         self.followed = 0  # lines so far
         self.analysed = 0  # templates so far, each of which costs as much as many lines
         self._wording = 0
+        self._bare_count: _Kind | None = None  # the last line's, if it held only a count
         self._kinds: dict[str, _Kind] = {}
         self._families: dict[Hashable, Family] = {}
 
     def read(self, line: Line, lowered: str, *, training: bool) -> list[Report]:
         """Return the line's report, after those of earlier lines that it has borne out."""
         self.watching = False
-        if not holds_any(lowered, _WORTH_READING):
+        if not (holds_any(lowered, _WORTH_READING) or _BARE_COUNT.fullmatch(lowered)):
             return []
+        heading, self._bare_count = self._bare_count, None
         wording, numbers = cut(lowered)
         if not numbers:
             return []
@@ -89,6 +93,10 @@ class Lines:
         if not template.counters and not template.scored:
             return []
         self.watching, self.followed = True, self.followed + 1
+        if template.loss and heading and not template.counters:
+            heading.losses_under += 1
+        elif _BARE_COUNT.fullmatch(lowered):
+            self._bare_count = kind
         had_step = family.roles.step is not None
         family.see([_count(counter, numbers) for counter in template.counters])
         if kind.believed and had_step:
@@ -117,9 +125,9 @@ class Lines:
         key = template_key(wording)
         kind = self._kinds.get(key)
         # The first line's measurements may all have been round, and so have looked like counts.
-        if kind and (kind.template.measured or _decimals(numbers) <= kind.decimals):
+        if kind and (kind.family.seen > _PATIENCE or _decimals(numbers) <= kind.decimals):
             return kind
-        if not _TELLING_WORD.search(lowered):
+        if not (_TELLING_WORD.search(lowered) or _BARE_COUNT.fullmatch(lowered)):
             return None
         self.analysed += 1
         self._wording += len(key)
@@ -185,7 +193,7 @@ def _is_believed(
         return counter.sure and counter.total is not None
     first = template.counters[epoch if epoch is not None else step or 0]
     if not (first.counts or counter.counts):
-        return False
+        return rises > 1 and kind.losses_under > 1
     if template.measured:
         leads = all(first.slot < measure.slot for measure in template.measures)
         return rises > 0 or (first.sure and leads and first.counts != Counts.BATCH)

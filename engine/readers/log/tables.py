@@ -14,6 +14,7 @@ from gpudeck.engine.readers.text import holds_any
 _HEADER_WORDS = ("loss", "epoch", "step", "iter", "map", "reward")
 _SEPARATORS = (re.compile(r" *[|│┃\t,;][|│┃\t ]*| {2,}"), re.compile(r"[|│┃\s,;]+"))
 _VALUE = re.compile(r"[-+]?\.?\d[\d.:/e+-]{0,40}[a-z%]{0,3}\*?|nan|inf|-+|n/a|none|no_log")
+_LOOSE_UNIT = re.compile(r"(?<=\d) +(?=(?:%|m?s|sec|min|[kmg]i?b)(?![^\s|]))")
 _QUALIFIER = re.compile(r"\b(train|training|val|valid|validation|test|eval|dev|avg)\.? (?=[a-z])")
 _PAIR = re.compile(r"\| ( *)([^|\s][^|]{0,80}?) *\| *([^|\s]{0,40}) *\|")
 _MOST_PAIRS = 200
@@ -75,7 +76,8 @@ class Tables:
         return Line(", ".join(pairs), self._offset)
 
     def _row(self, lowered: str) -> str | None:
-        cells = _cells(_SEPARATORS[1], lowered.replace("no log", "no_log").replace("/ ", "/"))
+        text = _LOOSE_UNIT.sub("", lowered.replace("no log", "no_log").replace("/ ", "/"))
+        cells = _cells(_SEPARATORS[1], text)
         count = 0
         while count < len(cells) and _VALUE.fullmatch(cells[-1 - count]):
             count += 1

@@ -93,7 +93,7 @@ class Template:
         self.rank_slot: int | None = None
         self.split_first = False  # a held-out split is named before the counters end
         self.says_train = False
-        self.recurs: str | None = None  # the counter's label, if the line holds several reports
+        self.recurs: str | None = None  # what precedes each count, if it holds several reports
         self._again: str | None = None
         self._split = ""
         self._settings = 0
@@ -264,13 +264,22 @@ class Template:
         elif is_held_out(self._split) and _takes_a_split(name):
             name = f"{self._split} {name}"
         if any(measure.name == name for measure in self.measures):
-            self.recurs = self.recurs or (self._again if name == self.measures[0].name else None)
+            if name == self.measures[0].name:
+                self.recurs = self.recurs or self._again or self._bracket_again(slot)
             return
         if second is None or not whole:
             self.measures.append(Measure(slot, name))
         elif is_score(name) and not is_training_loss(name):
             percent = "".join(self._wording[second + 2 : second + 3]).startswith("%")
             self.measures.append(Measure(slot, name, out_of=second, scale=100 if percent else 1))
+
+    def _bracket_again(self, slot: int) -> str | None:
+        """Return the bracket of a lone count, if a repeated name follows another such count."""
+        if len(self.counters) != 1 or self.counters[0].slot > self.measures[0].slot:
+            return None
+        first = self.counters[0].slot
+        places = first, first + slot - self.measures[0].slot
+        return "[" if all(self._wording[n].rstrip().endswith("[") for n in places) else None
 
 
 def _takes_a_split(name: str) -> bool:

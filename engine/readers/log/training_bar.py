@@ -17,6 +17,7 @@ from gpudeck.engine.readers.progress.stages import (
 )
 
 _EPOCH = re.compile(r"\bep(?:och)?[ :=#\[]*(\d{1,9})(?: ?(?:/|of) ?(\d{1,9}))?", re.IGNORECASE)
+_VALUE = re.compile(r"[:=] *-?\d+\.\d")
 _QUICKEST_STEP = 1e-3  # seconds
 _EPOCHS = re.compile(r"\bepochs?(?: progress| loop)?$", re.IGNORECASE)
 
@@ -68,8 +69,10 @@ class TrainingBar:
         """Take a frame, and return its stage, which is `TRAIN` only for the training bar."""
         self.moved = False
         stage = self._stage_by_looks(bar, has_loss)
+        if stage is None and self._continues(bar) and (self.confirmed or _VALUE.search(bar.label)):
+            bar = bar._replace(label="")  # the script shows its latest results there
         if stage not in (None, TRAIN) or (bar.label and stage is None):
-            if self._main and not (self._main.n or self.confirmed) and self._is_main(bar):
+            if not self.confirmed and self._continues(bar):
                 self._main, self.position = None, Position()  # it got its label a frame late
             return stage
         # A bar's closing frame is drawn on row 0, wherever the bar was.
@@ -142,6 +145,13 @@ class TrainingBar:
 
     def _is_main(self, bar: Bar) -> bool:
         return self._main is not None and bar.total == self._main.total
+
+    def _continues(self, bar: Bar) -> bool:
+        """Return whether a frame is the main bar's next one, by its count and its clock."""
+        main = self._main
+        if main is None or not (self._is_main(bar) and self.running):
+            return False
+        return bar.n >= main.n and (bar.elapsed or 0) >= (main.elapsed or 0)
 
     def _is_reset(self, bar: Bar) -> bool:
         """Return whether Lightning has emptied its bar, but not yet numbered the next epoch."""

@@ -28,6 +28,12 @@ def read(tmp_path, text, **options):
     return read_past_run(str(tmp_path / "train.log"), **options)
 
 
+def labelled_later(label):
+    """A bar that gets its label only after its second frame."""
+    frame = "\r{} 5%|# | {n}/20 [00:0{n}<00:09,  1.00it/s]"
+    return "".join(frame.format(label.format(n=n) * (n > 1), n=n) for n in range(9))
+
+
 SHAPES = {
     "unnamed counters": (training("[{e}, {s}] loss: {l}", "val loss {v}"), 40, None, 80),
     "unnamed counters with totals": (
@@ -169,6 +175,27 @@ SHAPES = {
         *(120, None, None),
     ),
     "an epoch and a step with a slash": (training("Batch {e}/{s} loss {l}"), 40, None, None),
+    "a count with no words, above each loss": (
+        training(" -- {s} / 40 --\nmean loss: {l}", "eval mean loss: {v}", "** EPOCH {e} **"),
+        *(40, 40, 80),
+    ),
+    "a count with no words, and no loss under it": (
+        training("loss: {l}") + "".join(f"[{n}/9]\n" for n in range(9)),
+        *(None, None, None),
+    ),
+    "a count that outgrows its padding": (training("E{g:3}/120 | Loss:{l}"), 120, 120, None),
+    "a table with a unit apart from its number": (
+        training("", "{e}    {l}   {v}   0.4   s", start="Epoch  Train Loss  Val Loss  Time"),
+        *(3, None, 2),
+    ),
+    "a total that is round at first": (
+        training("iter {g} box 0.5 total {l}", start="iter 0 box 0.5 total 12"),
+        *(120, None, None),
+    ),
+    "unnamed counts with no line end": (
+        training("[{g}] train_loss: {l} | f1: 0.5").replace("\n", " ") + "\n",
+        *(120, None, None),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),
@@ -202,6 +229,8 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         ("loss: 0.5\n" + "higher score: 0.7 in batch: 25, save model\n", None),
         ("".join(f"Iterations completed: {n}\n" for n in (0, 50, 100, 150)), 150),
         ("".join(f"Época {n}/9\nPérdida: 0.5\n" for n in (1, 2, 3)), 3),
+        (labelled_later("d: 0.{n}; g: -0.5: "), 8),
+        (labelled_later("Encoding: "), None),
         ("Epoch 1/9\nloss: 0.5\nEpoch 2/9\nloss: 0.4\nEpoch 3/9\n", 2),
         ("step: 0 acc: 0.2\n" + "".join(f"\r{n}it [00:0{n},  1.00it/s]" for n in range(9)), 8),
         (training("Iter: {g} Dev Loss: {l}", heading="Epoch {e}/3") + "Epoch 1/3\n"

@@ -49,7 +49,8 @@ def read_dict(line: Line) -> Report | None:
     if not is_report or (not _has_a_measure(reading) and _PATH.search(text)):
         return None
     family = "dict", loss, held_out
-    return Report(reading, line, family, loss, Counts.STEP, held_out, settled=True)
+    ends = bool(names)
+    return Report(reading, line, family, loss, Counts.STEP, held_out, ends_epoch=ends, settled=True)
 
 
 def _has_a_measure(reading: Reading) -> bool:

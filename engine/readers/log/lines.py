@@ -10,7 +10,7 @@ from gpudeck.engine.readers.log.families import Family, Roles
 from gpudeck.engine.readers.log.labels import Counts
 from gpudeck.engine.readers.log.slots import Numbers, cut, template_key, value_of
 from gpudeck.engine.readers.log.templates import Counter, Template
-from gpudeck.engine.readers.metrics.names import is_held_out, is_plain_score, is_score
+from gpudeck.engine.readers.metrics.names import is_a_rate, is_held_out, is_plain_score, is_score
 from gpudeck.engine.readers.metrics.records import Reading
 from gpudeck.engine.readers.metrics.source_metrics import Line
 from gpudeck.engine.readers.text import holds_any
@@ -48,7 +48,7 @@ class Report(NamedTuple):
     says_train: bool = False
     means: Mapping[str, float] = {}
     rank: str | None = None
-    ends_epoch: bool = False
+    ends_epoch: bool = False  # as results do, unlike a heading
     settled: bool = False  # its family has been seen often enough to keep its roles
 
 
@@ -228,6 +228,8 @@ def _report(kind: _Kind, numbers: Numbers, line: Line) -> Report:
             slots = {**slots, "STEP": slots["TOTAL"], "EPOCH": slots["STEP"]}
     milliseconds = metrics.get(_MILLISECONDS_A_STEP, 0)
     step_time = milliseconds / 1000 if 0 < milliseconds < 1e9 else None
+    is_a_heading = template.bare or template.starts
+    has_results = template.scored or not all(map(is_a_rate, metrics))
     means = {}
     if template.held_out or total:
         for measure in template.measures:
@@ -244,7 +246,7 @@ def _report(kind: _Kind, numbers: Numbers, line: Line) -> Report:
         template.says_train,
         means,
         template.rank if template.rank_slot is None else numbers[template.rank_slot],
-        template.ends or not (template.bare or template.starts or total_epochs),
+        template.ends or (has_results if metrics else not (is_a_heading or total_epochs)),
         kind.family.seen > 8,
     )
 

@@ -287,8 +287,7 @@ class LogReader:
             if reading.total is None and is_training(metrics):
                 self._bars.saw_loss(self._now, redrawn=False)
         elif reading.epoch is not None and not from_trainer:
-            ended = bool(metrics) or report.ends_epoch
-            moved = counters.count_epoch(reading, self._now, ended=ended)
+            moved = counters.count_epoch(reading, self._now, ended=report.ends_epoch)
             _note_line(counters.epochs, reading, line)
         if moved:
             self._moved()

@@ -24,7 +24,7 @@ class _Header(NamedTuple):
     """The names of a table's columns, in each way that its line can be split."""
 
     splits: tuple[tuple[str, ...], ...]
-    counted: bool
+    whole: bool  # its rows are the run's reports, and not a detector's results by class
 
 
 class Tables:
@@ -87,10 +87,10 @@ class Tables:
             for names in header.splits:
                 # A logger's prefix may stand before both, so the columns are counted from the end.
                 more = count > len(names) and _is_time(cells[-len(names) - 1])
-                if header.counted and (count == len(names) or more):
+                if header.whole and (count == len(names) or more):
                     return _paired(names, cells)
                 # A detector's results over all classes.
-                if not header.counted and count == len(names) - 1 and "all" in cells[:1]:
+                if not header.whole and count == len(names) - 1 and "all" in cells[:1]:
                     return f"val: {_paired(names[1:], cells, scores_only=True)}"
         return None
 
@@ -122,7 +122,8 @@ def _header(lowered: str) -> _Header | None:
         splits.append(tuple("epoch" if name == "e" else name for name in cleaned))
     every = [name for names in splits for name in names]
     counted = any(counted_by([name]) != Counts.UNKNOWN for name in every)
+    whole = counted or any(len(names) > 1 and all(map(is_score, names)) for names in splits)
     is_wide = len(splits[0]) > 3 and bool(counted_by([splits[0][0]]))
-    if not (is_wide or any(map(is_score, every))) or not (counted or splits[1][0] == "class"):
+    if not (is_wide or any(map(is_score, every))) or not (whole or splits[1][0] == "class"):
         return None
-    return _Header(tuple(names for names in splits if len(names) > 1), counted)
+    return _Header(tuple(names for names in splits if len(names) > 1), whole)

@@ -73,6 +73,11 @@ def is_setting(name: str) -> bool:
     return bool(parts) and (parts[-1] in _SETTINGS or "thresh" in parts)
 
 
+def is_a_rate(name: str) -> bool:
+    """Return whether a name is the learning rate's, which is known before the work is done."""
+    return "lr" in words(name) or words(name)[-2:] == ("learning", "rate")
+
+
 def measure_of(text: str) -> str | None:
     """Return the last word of a text that names a score."""
     return next((word for word in reversed(words(text)) if word in _SCORES), None)

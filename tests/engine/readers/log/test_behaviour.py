@@ -109,6 +109,10 @@ SHAPES = {
         training("", "{e}    {l}   {v}   00:12 *", start="Epoch  Train Loss  Val Loss  Time"),
         *(3, None, 2),
     ),
+    "a table of scores, with no count": (
+        training("{l}\t0.{r}", start="total loss\tborder loss"),
+        *(None, None, None),
+    ),
     "a table of pairs": (
         training("---\n| time/ | |\n|    total_timesteps | {g} |\n| train/ | |\n|    loss | {l} |"),
         *(120, None, None),
@@ -230,6 +234,7 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         ("".join(f"Iterations completed: {n}\n" for n in (0, 50, 100, 150)), 150),
         ("".join(f"Época {n}/9\nPérdida: 0.5\n" for n in (1, 2, 3)), 3),
         (labelled_later("d: 0.{n}; g: -0.5: "), 8),
+        ("Epoch 1, lr 0.1\nEnd of epoch 1, loss 0.5\nEpoch 2, lr 0.1\n", 1),
         (labelled_later("Encoding: "), None),
         ("Epoch 1/9\nloss: 0.5\nEpoch 2/9\nloss: 0.4\nEpoch 3/9\n", 2),
         ("step: 0 acc: 0.2\n" + "".join(f"\r{n}it [00:0{n},  1.00it/s]" for n in range(9)), 8),

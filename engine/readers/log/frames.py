@@ -105,7 +105,7 @@ class Frames:
     def _frame(self, data: bytes, offset: int, redrawn: bool) -> Frame:
         self.spent += _FRAME_COST
         gap, self._gap = self._gap, False
-        return Frame(data, offset, redrawn, gap)
+        return tuple.__new__(Frame, (data, offset, redrawn, gap))  # twice as quick as `Frame(…)`
 
 
 def _lines_with(word: bytes, block: bytes) -> Iterator[tuple[int, int]]:

@@ -21,11 +21,12 @@ from gpudeck.engine.readers.log.origins import progress_origins
 from gpudeck.engine.readers.log.patterns import read_patterns
 from gpudeck.engine.readers.log.placement import Placement, is_training
 from gpudeck.engine.readers.log.redraws import Redraws
-from gpudeck.engine.readers.log.repeats import Repeats, Routine
+from gpudeck.engine.readers.log.repeats import Repeats
+from gpudeck.engine.readers.log.replay import Replay, Role, Routine
 from gpudeck.engine.readers.log.tables import Tables
 from gpudeck.engine.readers.metrics.names import is_held_out, is_training_loss
 from gpudeck.engine.readers.metrics.records import Reading
-from gpudeck.engine.readers.metrics.source_metrics import Line, Sink, SourceMetrics
+from gpudeck.engine.readers.metrics.source_metrics import MOST_NAMES, Line, Sink, SourceMetrics
 from gpudeck.engine.readers.progress.position import Position
 from gpudeck.engine.readers.progress.stages import (
     EVALUATING,
@@ -34,6 +35,7 @@ from gpudeck.engine.readers.progress.stages import (
     announced_stage,
     is_pause,
 )
+from gpudeck.engine.readers.tail import EVERYTHING
 from gpudeck.engine.readers.text import without_escapes
 
 _READ_IN_A_FLOOD = (b"oss", b"val")  # of a flood, the lines that hold these are still read
@@ -48,7 +50,7 @@ _TEMPLATE_COST = 1000  # bytes parsed in the time that a new template takes
 class LogReader:
     """Follows a log, and keeps its progress, stage, metrics and errors.
 
-    Without `history`, the sink gets only some of the rows, and a long log is read much sooner.
+    Without `history`, the sink gets only some of the rows, and a long log is read sooner.
     """
 
     def __init__(
@@ -67,6 +69,7 @@ class LogReader:
         self._lines = Lines()
         self._loops = Loops(self._counters)
         self._placement = Placement(self.metrics, self._counters, self._redraws)
+        self._history = history
         self._repeats = None if history or patterns else Repeats()
         self._now = 0.0
 
@@ -86,6 +89,8 @@ class LogReader:
             return 0
         frames.spent, analysed, followed = 0, self._lines.analysed, self._lines.followed
         new = frames.read(limit, (*_READ_IN_A_FLOOD, b"Error") if final else _READ_IN_A_FLOOD)
+        if limit >= EVERYTHING and self._history and not self._patterns:
+            self._repeats = Repeats(Replay(self._placement, self._counters))
         if self._repeats:
             self._take_unless_stale(new, self._repeats)
         else:
@@ -139,6 +144,7 @@ class LogReader:
         errors, tables, loops = self.errors, self._tables, self._loops
         for frame in repeats.filter(frames):
             before, in_error = (errors.count, tables.changes, loops.in_charge), errors.unfinished
+            self._placement.copied = self._history and repeats.is_stale
             routine = self._take(frame)
             if before != (errors.count, tables.changes, loops.in_charge):
                 repeats.forget()
@@ -148,6 +154,7 @@ class LogReader:
             busy = errors.unfinished or self._redraws.waiting or tables.gathering
             busy = busy or loops.under_heading
             repeats.learn(frame, routine, calm=not busy)
+        self._placement.copied = False
 
     def _take(self, frame: Frame) -> Routine | None:
         """Read a frame, and say if it is one that the next of its shape makes stale."""
@@ -226,16 +233,23 @@ class LogReader:
             return None
         if reading.step is not None:
             # Without a total, the length of each epoch must be seen.
-            return Routine(reading.step, least_rise=reading.epoch is not None and not reading.total)
+            least_rise = reading.epoch is not None and not reading.total
+            fixed = reading.total, reading.epoch if self._counters.lines.per_epoch else None
+            routine = Routine(Role.LINE, reading.step, least_rise, reading.metrics, fixed)
+            return routine if self._loops.leads or not self._history else None
         if report.reading.step is not None or self._counters.leading().step is None:
             return None
         if is_from_trainer(reading.metrics):
-            return _NOTHING if self._redraws.waiting else None
-        return _NOTHING if reading.epoch is None and self._placement.has_a_step else None
+            routine = Routine(Role.THROUGH_A_BAR, metrics=reading.metrics)
+            return routine if self._redraws.waiting else None
+        needs_no_row = reading.epoch is None and not self._history
+        return _NOTHING if needs_no_row and self._placement.has_a_step else None
 
     def _is_stale_soon(self, metrics: Mapping[str, float]) -> bool:
         """Return whether nothing is kept of these metrics but their latest values."""
         if self._repeats is None or any(map(self.metrics.keeps_points, metrics)):
+            return False
+        if self._history and len(self.metrics.latest) >= MOST_NAMES:
             return False
         return all(map(math.isfinite, metrics.values())) and not self.metrics.divergence
 
@@ -248,7 +262,7 @@ class LogReader:
                 metrics |= named_values(f" {label}")
         has_loss = any(map(is_training_loss, metrics))
         stage = self._bars.see(bar, row=row, has_loss=has_loss, now=self._now)
-        routine = Routine(bar.n, bar=True) if bar.n > 2 or bar.counts_data else None
+        routine = self._bar_routine(bar, stage, metrics)
         if stage != TRAIN:
             if stage or self.stage == TRAIN:
                 self._enter(stage if stage and bar.n != bar.total else self._working_stage())
@@ -272,9 +286,19 @@ class LogReader:
             if has_loss and bar.n:
                 self._loops.saw_bar_loss()
             self._placement.add_postfix(step, metrics, line, bar)
-            if not self._is_stale_soon({n: v for n, v in metrics.items() if not is_held_out(n)}):
+            if routine and not self._is_stale_soon(routine.metrics):
                 return None
         return routine
+
+    def _bar_routine(
+        self, bar: Bar, stage: str | None, metrics: Mapping[str, float]
+    ) -> Routine | None:
+        if self._repeats is None or not (bar.n > 2 or bar.counts_data):
+            return None
+        if stage != TRAIN:
+            return Routine(Role.OTHER_BAR, bar.n, fixed=(bar.total,))
+        own = {name: value for name, value in metrics.items() if not is_held_out(name)}
+        return Routine(Role.BAR, bar.n, 0, own, (bar.total, self._bars.position.epoch))
 
     def _take_reading(self, reading: Reading, report: Report) -> None:
         metrics, counters, line = reading.metrics, self._counters, report.line

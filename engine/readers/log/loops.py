@@ -107,6 +107,11 @@ class Loops:
         return bool(self._split)
 
     @property
+    def leads(self) -> bool:
+        """Whether the last report was of the family that the step comes from."""
+        return self._leads
+
+    @property
     def has_loss(self) -> bool:
         return self._owner is not None
 

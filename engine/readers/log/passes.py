@@ -32,6 +32,10 @@ class Passes:
             self._name = name
         return bool(found)
 
+    def place_ahead(self, step: int) -> int | None:
+        """Return where a step would go, or None if it may be the start of another pass."""
+        return self._before + step if step >= self._last else None
+
     def place(self, step: int, position: Position) -> int:
         """Return a step of the current pass, counted from the start of the first."""
         if step * 2 <= self._last and step < self._last:

@@ -21,6 +21,7 @@ class Placement:
 
     def __init__(self, metrics: SourceMetrics, counters: Counters, redraws: Redraws) -> None:
         self.metrics, self.passes = metrics, Passes()
+        self.copied = False  # the history already has the rows of the frame in hand
         self._counters, self._bars, self._redraws = counters, counters.bars, redraws
         self._by_step = False  # some row had a step, so epochs cannot be the axis
         self._bar_rows = self._last_bar_row = 0
@@ -63,20 +64,42 @@ class Placement:
         latest = self.metrics.latest
         fresh = {n for n in shown if is_held_out(n) and latest.get(n, (0, None))[1] != shown[n]}
         metrics = {n: v for n, v in shown.items() if n in fresh or (bar.n and not is_held_out(n))}
-        stride = 1 + self._bar_rows // _FULL_BAR_ROWS
-        due = bool(fresh) or bar.n == bar.total or not 0 < step - self._last_bar_row < stride
-        if due:
-            if step != self._last_bar_row:
-                self._bar_rows += 1
-            self._last_bar_row, self._by_step = step, True
+        due = not self.copied and self._claim_row(step, always=bool(fresh) or bar.n == bar.total)
         self._add(step, metrics, line, keep=due)
+
+    def copy_line(self, step: int, metrics: Mapping[str, float]) -> bool:
+        """Give only the history a line's row, or return False if the step needs judging."""
+        if (place := self.passes.place_ahead(step)) is not None and metrics:
+            self.metrics.copy(place, metrics)
+        return place is not None
+
+    def copy_bar(
+        self, count: int, base: int, printed: Mapping[str, float] | None, shown: Mapping[str, float]
+    ) -> bool:
+        """Do the same for a redraw, with what was printed through the bar and what it shows."""
+        place = self.passes.place_ahead(base + count)
+        if place is None or count == self._bars.position.total:
+            return False
+        if printed:
+            self.metrics.copy(place, printed)
+        if shown and self._claim_row(base + count, always=False):
+            self.metrics.copy(place, shown)
+        return True
+
+    def _claim_row(self, step: int, *, always: bool) -> bool:
+        """Return whether a bar's metrics at this step join the history, and count them if so."""
+        if not always and 0 < step - self._last_bar_row <= self._bar_rows // _FULL_BAR_ROWS:
+            return False
+        self._bar_rows += step != self._last_bar_row
+        self._last_bar_row, self._by_step = step, True
+        return True
 
     def _add(
         self, step: int | None, metrics: Mapping[str, float], line: Line, *, keep: bool = True
     ) -> None:
         if step is not None:
             step = self.passes.place(step, self._counters.leading())
-        self.metrics.add(step, metrics, line, keep=keep)
+        self.metrics.add(step, metrics, line, keep=keep and not self.copied)
 
 
 def is_training(metrics: Mapping[str, float]) -> bool:

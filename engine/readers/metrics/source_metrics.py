@@ -77,6 +77,10 @@ class SourceMetrics:
         if keep and step is not None:
             self._sink(self.source, step, metrics)
 
+    def copy(self, step: int, reported: Mapping[str, float]) -> None:
+        """Give the history a row whose names are known, and keep nothing of it here."""
+        self._sink(self.source, step, reported if "loss" in reported else self._with_loss(reported))
+
     def _is_always_kept(self, name: str) -> bool:
         return name in ("loss", "eval_loss") or words(name) == self._selected
 

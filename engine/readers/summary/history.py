@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 
 from gpudeck.common import strict_json
@@ -25,7 +26,12 @@ class HistoryWriter:
         self._lines: list[str] = []
 
     def add(self, source: str, step: int, metrics: Mapping[str, float]) -> None:
-        self._lines.append(strict_json.dumps({"step": step, **metrics, _SOURCE: source}) + "\n")
+        values = step, *metrics.values()
+        if math.isfinite(sum(values)):
+            line = _line_format(source, *metrics) % values
+        else:
+            line = strict_json.dumps({"step": step, **metrics, _SOURCE: source}) + "\n"
+        self._lines.append(line)
         if len(self._lines) >= 500:
             self.flush()
 
@@ -43,6 +49,13 @@ class HistoryWriter:
             with open(self._path) as old, open(kept, "w") as new:
                 new.writelines(line for line in old if not line.endswith(ending))
             os.replace(kept, self._path)
+
+
+@lru_cache(maxsize=64)
+def _line_format(source: str, *names: str) -> str:
+    """Return the JSON of a row, with a `%r` for each number. An encoder takes twice as long."""
+    keys = (strict_json.dumps(name).replace("%", "%%") for name in ("step", *names))
+    return f'{{{"".join(f"{key}: %r, " for key in keys)}"{_SOURCE}": "{source}"}}\n'
 
 
 class AttemptHistory:

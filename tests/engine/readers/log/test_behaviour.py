@@ -7,6 +7,7 @@ import pytest
 from gpudeck.engine.readers.past.reading import read_past_run
 from tests.support.runs import RECORDED, Run
 
+NOWHERE = "^(?P<step>x{99})"  # with a pattern to look for, every frame is read in full
 VALIDATION = {1: 0.7, 2: 0.5, 3: 0.6}
 
 
@@ -372,12 +373,39 @@ def long_log(chance):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_leaving_out_the_history_changes_nothing_else(tmp_path, seed):
+def test_passing_over_stale_frames_changes_nothing(tmp_path, seed):
     recorded = sorted(RECORDED.glob("*.txt"))
     chance = random.Random(seed)
     text = recorded[seed].read_text() if seed < len(recorded) else "".join(long_log(chance))
-    whole, quick = (read(tmp_path, text, history=each) for each in (True, False))
-    assert whole.history and not quick.history
-    assert repr((*quick.summary[1:4], quick.state)) == repr((*whole.summary[1:4], whole.state))
-    assert quick.summary.progress._replace(eta=0) == whole.summary.progress._replace(eta=0)
-    assert quick.origins == whole.origins
+    whole = read(tmp_path, text, patterns=[NOWHERE])
+    assert whole.history
+    for history in (True, False):
+        quick = read(tmp_path, text, history=history)
+        assert repr(quick.history) == repr(whole.history if history else [])
+        assert repr((*quick.summary[1:4], quick.state)) == repr((*whole.summary[1:4], whole.state))
+        assert quick.summary.progress._replace(eta=0) == whole.summary.progress._replace(eta=0)
+        assert quick.origins == whole.origins
+
+
+BAR = "5%|# | {s}/300 [00:01<00:02,  9.00it/s"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "epoch {e} step {s}/300 loss {l} acc: {a}/10\n",  # at first, the ratio is its first number
+        "epoch {e} step {g}/900 loss {l} mem {e},{a}00\n",
+        "step {g} loss {l} d rate 0.{e} g rate 0.{n}\n",  # at first, the two are equal
+        "epoch {e} step {g}/1000 loss -{l} lr {a}e-0{e}\n",
+        "epoch {n} step {s}/300 loss {l}\n",  # the epoch rises, and the step does not fall
+        "Epoch {n}: " + BAR + ", loss={l}]\r",
+        "Epoch {e}: " + BAR + ", loss={l}]\r{{'loss': 0.{a}, 'epoch': 0.5}}\n",
+    ],
+)
+def test_copied_rows_are_those_of_a_full_reading(tmp_path, line):
+    text = "".join(
+        line.format(e=g // 300 + 1, s=g % 300 + 1, g=g, l=1 + g / 1024, a=g // 100, n=g // 70)
+        for g in range(900)
+    )
+    whole = read(tmp_path, text, patterns=[NOWHERE]).history
+    assert len(whole) > 200 and read(tmp_path, text).history == whole

@@ -42,6 +42,7 @@ _ELSEWHERE = re.compile(
     r"|higher|better)\b"
 )
 _OF = re.compile(r"k?[\])]? *\(?(?:/|of|out of) *[\[(]? *")
+_END_OF_AN_ASIDE = re.compile(r"[a-z ]{0,20}\) ?[:=] *")
 _MEAN = re.compile(r"%? *\( *(?:avg[:=]? *)?")
 _UNIT = re.compile(r" ?(?:%|[mnu]?s\b|secs?\b|seconds|min\b|minutes|hours|[kmg]i?b\b|it/s|s/it)")
 _TIME_UNIT = re.compile(r" ?\(?(?:m?s|secs?|seconds|m|mins?|minutes|h|hours)\b")
@@ -147,6 +148,10 @@ class Template:
                 continue
             if self.recurs:
                 return
+            if name := self._name_before_an_aside(slot):
+                wording[slot + 1] = f"{name}: "
+                slot += 1
+                continue
             if not (self.counters or self.measures) and _ELSEWHERE.search(before):
                 return
             self._split = split_after(before, self._split)
@@ -156,6 +161,16 @@ class Template:
             if (number := numbers[slot]) is not None:
                 self._read_slot(slot, number, second)
             slot = (second or slot) + 1
+
+    def _name_before_an_aside(self, slot: int) -> str:
+        """Return the text up to a score that a number only describes: `loss (last 100): 0.3`."""
+        name, _, aside = self._wording[slot].rpartition("(")
+        if slot + 1 == len(self._numbers) or not _END_OF_AN_ASIDE.fullmatch(
+            self._wording[slot + 1]
+        ):
+            return ""
+        is_plain = ")" not in aside and not counted_by(phrase_before(aside))
+        return name if is_plain and is_score(name_in(phrase_before(name))) else ""
 
     def _read_slot(self, slot: int, number: str, second: int | None) -> None:
         before, after = self._wording[slot], self._wording[(second or slot) + 1]

@@ -114,6 +114,20 @@ SHAPES = {
         training("{l}\t0.{r}", start="total loss\tborder loss"),
         *(None, None, None),
     ),
+    "an aside between the name and the value": (
+        training("batch {g}, loss (mean of 100): {l}", "val loss (last 9 batches): {v}"),
+        *(120, None, 80),
+    ),
+    "steps of other work, after training": (
+        training("", "epoch {e} loss {l}")
+        + "Early stopping.\n"
+        + "".join(f"Done with step {n}00\n" for n in range(1, 9)),
+        *(3, None, None),
+    ),
+    "steps of more training, after training": (
+        "epoch 1 loss 0.9\nTraining complete\n" + training("step {g}\nloss {l}"),
+        *(120, None, None),
+    ),
     "a table of pairs": (
         training("---\n| time/ | |\n|    total_timesteps | {g} |\n| train/ | |\n|    loss | {l} |"),
         *(120, None, None),

@@ -57,7 +57,8 @@ class Installation:
         return done.stdout
 
     def jobs(self):
-        return {job["name"]: job for job in json.loads(self("ls", "--json"))}
+        listed = json.loads(self("ls", "--json"))  # with the plain Slurm jobs of other tests
+        return {job["name"]: job for job in listed if job.get("managed", True)}
 
 
 def released_source(folder):

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.common.errors import UserError
 from gpudeck.common.secrets import masked_code
 
@@ -89,7 +90,8 @@ def named_files(command: Sequence[str], cwd: str) -> set[str]:
 
 
 def _is_script(path: str) -> bool:
-    return "site-packages/" not in path and path.endswith((".py", *SHELL_SCRIPTS))
+    is_installed = "site-packages/" in path or path == os.path.realpath(LAUNCHER)
+    return not is_installed and path.endswith((".py", *SHELL_SCRIPTS))
 
 
 def without_credentials(url: str) -> str:

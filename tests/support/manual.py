@@ -18,6 +18,8 @@ MODEL_FOLDERS = ["math", "code", "models/math", "models/code", "runs/sft", "runs
 SCRIPT = """
 import shutil, sys
 print("step 1 loss 2.5")
+if "--seed" in sys.argv:
+    print("step 1 val_loss 2.6\\nstep 2 loss 2.3\\nstep 2 val_loss 2.4\\ntest_acc 0.7")
 if "--out" in sys.argv:
     shutil.copytree("base", sys.argv[sys.argv.index("--out") + 1], dirs_exist_ok=True)
 """

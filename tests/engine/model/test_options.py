@@ -14,7 +14,7 @@ from gpudeck.engine.model.options import JobOptions, option_text
         ({"gpus": "two"}, "gpus: 'two' is not a number"),
         ({"gpus": -1}, "0 or more"),
         ({"gpu_memory": 20}, "add a unit"),
-        ({"time": "10:30"}, "not a duration"),
+        ({"time": "10:30pm"}, "not a duration"),
         ({"name": "a\x1b[2J"}, "printable"),
         ({"env": "A"}, "not NAME=VALUE"),
         ({"output": "a", "output_dir": "b"}, "a second time"),

@@ -20,6 +20,7 @@ def edits(diff):
 
 
 def test_code_is_compared_as_it_ran_and_git_is_only_read(deck, project):  # noqa: F811
+    commit({".gitignore": "__pycache__"})
     commit({"train.py": "import net\nlr = 1\n", "net.py": "width = 1\n", "notes.md": "a\n"})
     write_files({"net.py": "width = 2\n"})
     ran(deck, "--lr", "1")

@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 from gpudeck import UserError
+from gpudeck.backends.protocol.paths import LAUNCHER
 from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.probes.git import named_files
+from gpudeck.engine.probes.git import state as git_state
 from gpudeck.engine.store.store import Store
 from tests.support.decks import (
     UNTIL_GO,
@@ -320,6 +323,11 @@ def test_a_commit_is_clean_only_if_git_tracks_the_script(deck, project, script):
     (job,) = deck.wait(deck.run([PYTHON, script]))
     expected = (False, None) if script == "main.py" else (True, [script])
     assert (job.provenance["git"]["dirty"], job.provenance["git"]["untracked"]) == expected
+
+
+def test_the_launcher_of_backends_is_not_the_users_untracked_code(project):
+    found = git_state(str(project), named_files([PYTHON, LAUNCHER, "merge"], str(project)))
+    assert (found["dirty"], found["untracked"]) == (False, None)
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,8 @@ def test_the_root_is_what_was_typed_at_the_prompt(by_hand, tmp_path, typed, root
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     variables = {**os.environ, "HOLD": "sleep 61", "PYTHON": sys.executable}
-    prompt = by_hand(["bash", "--norc", "-m"], stdin=subprocess.PIPE, env=variables)
+    shell = ["env", "--default-signal=HUP", "bash", "--norc", "-m"]  # the tests may be under nohup
+    prompt = by_hand(shell, stdin=subprocess.PIPE, env=variables)
     with prompt.stdin:
         prompt.stdin.write(f"{typed}\n".encode())
         prompt.stdin.flush()

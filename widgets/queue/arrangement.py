@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 import time
+from array import array
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, overload
 
 from gpudeck.common.units import parse_duration
 from gpudeck.engine.model.arrays import array_of
@@ -89,7 +91,7 @@ class Heading(NamedTuple):
     """Stands for a group or a sweep in the list."""
 
     fold: Fold
-    members: list[int]  # indices of rows, the folded ones too
+    members: Sequence[int]  # indices of rows, the folded ones too
     counts: Counter[State]
     array: JobRow | None = None  # a task that speaks for an array that gpudeck did not submit
 
@@ -97,32 +99,66 @@ class Heading(NamedTuple):
 Entry = int | Heading  # a job is the index of its row
 
 
-def arrange(rows: Sequence[JobRow], view: View) -> list[Entry]:
+class Entries(Sequence[Entry]):
+    """Lists jobs and headings, in four bytes for each job."""
+
+    def __init__(self) -> None:
+        self.headings: dict[int, Heading] = {}  # by place
+        self._jobs = array("i")  # with a filler in each heading's place
+
+    def add_heading(self, heading: Heading) -> None:
+        self.headings[len(self)] = heading
+        self._jobs.append(0)
+
+    def add_jobs(self, jobs: Sequence[int]) -> None:
+        self._jobs.extend(jobs)
+
+    def replace_jobs(self, start: int, jobs: Sequence[int]) -> None:
+        self._jobs[start : start + len(jobs)] = array("i", jobs)
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return map(self.headings.get, range(len(self)), self._jobs)
+
+    @overload
+    def __getitem__(self, place: int) -> Entry: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Entry]: ...
+    def __getitem__(self, place: int | slice) -> Entry | list[Entry]:
+        at = range(len(self))[place]
+        if isinstance(at, range):
+            return [self[each] for each in at]
+        return self.headings.get(at, self._jobs[at])
+
+
+def arrange(rows: Sequence[JobRow], view: View) -> Entries:
     """Filter, sort and group the rows. A group or sweep stands where its first job would."""
     shown: Sequence[int] = range(len(rows))
     for term in view.terms:
         test = _where_test(term, view) if _is_test(term) else _filter_test(term.casefold())
-        shown = [index for index in shown if test(rows[index])]
-    shown = in_order(rows, shown, view.key, view.reverse)
-    return _nest(rows, shown, view, sweeps=False) if view.grouped else list(shown)
+        shown = array("i", (index for index in shown if test(rows[index])))
+    shown, entries = in_order(rows, shown, view.key, view.reverse), Entries()
+    if view.grouped:
+        _nest(entries, rows, shown, view, sweeps=False)
+    else:
+        entries.add_jobs(shown)
+    return entries
 
 
 def in_order(
     rows: Sequence[JobRow], indices: Sequence[int], key: Callable[[JobRow], Any], reverse: bool
-) -> list[int]:
+) -> Sequence[int]:
     """Sort rows. Those with no key come last in either direction, in the order of their states."""
     if key is _by_state:  # every row has one
-        ordered = _in_order_of_states(rows, indices)
-        if reverse:
-            ordered.reverse()
-        return ordered
-    known: list[int] = []
-    unknown: list[int] = []
-    for index in indices:
-        (unknown if key(rows[index]) is None else known).append(index)
-    known.sort(key=lambda index: key(rows[index]), reverse=reverse)
-    known += _in_order_of_states(rows, unknown)
-    return known
+        return array("i", _in_order_of_states(rows, indices))[:: -1 if reverse else 1]
+    keys = [key(rows[index]) for index in indices]
+    order = [at for at, found in enumerate(keys) if found is not None]
+    order.sort(key=keys.__getitem__, reverse=reverse)
+    unknown = [index for index, found in zip(indices, keys, strict=True) if found is None]
+    keys.clear()
+    return array("i", chain(map(indices.__getitem__, order), _in_order_of_states(rows, unknown)))
 
 
 def _in_order_of_states(rows: Sequence[JobRow], indices: Sequence[int]) -> list[int]:
@@ -154,34 +190,39 @@ def array_folds(rows: Sequence[JobRow]) -> frozenset[Fold]:
     return frozenset((None, row.sweep) for row in rows if not row.managed and row.sweep)
 
 
-def _nest(rows: Sequence[JobRow], shown: list[int], view: View, *, sweeps: bool) -> list[Entry]:
+def _nest(
+    entries: Entries, rows: Sequence[JobRow], shown: Sequence[int], view: View, *, sweeps: bool
+) -> None:
     """Put jobs under headings for their groups, or with `sweeps`, for the sweeps of one group."""
-    slots: list[int | Fold] = []
-    members: dict[Fold, list[int]] = {}
+    loose = array("i")  # the jobs under no heading
+    members: dict[Fold, array[int]] = {}
+    loose_before: list[int] = []  # each heading
     for index in shown:
         group = (row := rows[index]).group
         fold = (group, row.sweep if sweeps or not group else None)
         if not (fold[1] if sweeps else fold[0] or fold[1]):
-            slots.append(index)
+            loose.append(index)
         elif fold in members:
             members[fold].append(index)
         else:
-            members[fold] = [index]
-            slots.append(fold)
-    entries: list[Entry] = []
-    for slot in slots:
-        if isinstance(slot, int):
-            entries.append(slot)
-            continue
-        inside = members[slot]
-        counts, array = Counter([rows[index].state for index in inside]), None
+            members[fold] = array("i", [index])
+            loose_before.append(len(loose))
+    listed = 0
+    for (fold, inside), before in zip(members.items(), loose_before, strict=True):
+        entries.add_jobs(loose[listed:before])
+        listed = before
+        counts, leader = Counter([rows[index].state for index in inside]), None
         if array_of(rows[inside[0]]):
             tasks = [rows[index] for index in inside]
-            array = next((task for task in tasks if task.state in WAITING), tasks[0])
-        entries.append(Heading(slot, inside, counts, array))
-        if slot not in view.folded:
-            entries += inside if slot[1] else _nest(rows, inside, view, sweeps=True)
-    return entries
+            leader = next((task for task in tasks if task.state in WAITING), tasks[0])
+        entries.add_heading(Heading(fold, inside, counts, leader))
+        if fold in view.folded:
+            continue
+        if fold[1]:
+            entries.add_jobs(inside)
+        else:
+            _nest(entries, rows, inside, view, sweeps=True)
+    entries.add_jobs(loose[listed:])
 
 
 def _is_test(term: str) -> bool:

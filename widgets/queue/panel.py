@@ -19,6 +19,7 @@ from gpudeck.widgets.panel import Panel
 from gpudeck.widgets.queue.arrangement import (
     ORDERS,
     OWN_COLUMNS,
+    Entries,
     Entry,
     Fold,
     Heading,
@@ -79,7 +80,7 @@ class QueuePanel(Panel):
         self._skipped = self._cut = 0  # how many of them are left out, before and after the others
         self._has_moved = False
         self._rows: Sequence[JobRow] = ()
-        self._entries: list[Entry] = []
+        self._entries = Entries()
         self._arrays: frozenset[Fold] = frozenset()
         self._cursor = 0
         self._longest = (0, 0)
@@ -207,19 +208,18 @@ class QueuePanel(Panel):
                 (at, rows[e]) for at, e in listed if isinstance(e, int) and rows[e].id == wanted.id
             )
             return next((at for at, row in same_id if row.ref == wanted.ref), None)
-        return next((at for at, e in listed if isinstance(e, Heading) and e.fold == wanted), None)
+        return next((at for at, e in self._entries.headings.items() if e.fold == wanted), None)
 
     def _rearrange(self, rows: Sequence[JobRow]) -> None:
         """List the rows anew. The cursor stays on its job, or goes to the heading that hides it."""
         entry, job, height = self._entry, self.job, self._cursor - self.top
         if rows is not self._rows:
             self._take_rows(rows)
-        self._entries = []  # so that a long history is not listed twice
         self._entries = arrange(rows, self.view)
         self._sweeps = {
             each.fold: at
-            for at, each in enumerate(self._entries)
-            if type(each) is Heading and each.fold[1] and each.fold not in self.view.folded
+            for at, each in self._entries.headings.items()
+            if each.fold[1] and each.fold not in self.view.folded
         }
         cursor = self._cursor
         self._rank(self._sheet.rankings)
@@ -255,7 +255,7 @@ class QueuePanel(Panel):
             points = in_order(self._rows, heading.members, by_place(places), self.view.reverse)
             if at < self._cursor <= at + len(points):
                 self._cursor = at + 1 + points.index(cast(int, self._entries[self._cursor]))
-            self._entries[at + 1 : at + 1 + len(points)] = points
+            self._entries.replace_jobs(at + 1, points)
 
     @property
     def _ranks_sweeps(self) -> bool:
@@ -397,7 +397,7 @@ class QueuePanel(Panel):
         self.adjust(folded=self.view.folded ^ set(folds[-1:]))
 
     def action_fold_all(self) -> None:
-        every = {entry.fold for entry in self._entries if isinstance(entry, Heading)}
+        every = {entry.fold for entry in self._entries.headings.values()}
         self.adjust(folded=frozenset() if every <= self.view.folded else frozenset(every))
 
     def action_flatten(self) -> None:

@@ -13,11 +13,13 @@ from benchmarks.support.probe import Probe, peak_memory
 from benchmarks.support.scratch import scratch_deck
 from benchmarks.table import Row
 from tests.support.decks import GPUDECK, build_nvml
+from tests.support.history import add_runs_quickly
 from tests.support.terminal import Tmux
 
 ROOT = Path(__file__).parents[1]
 SIZE = (200, 50)
 JOBS = 10_000
+HISTORY = 100_000
 WATCHED_SECONDS = 30
 PAGERS = {"Toolong": ROOT / ".tools/toolong/bin/tl", "lnav": ROOT / ".tools/lnav/bin/lnav"}
 MINIMAL_APP = """
@@ -91,6 +93,35 @@ def many_jobs() -> list[Row]:
             "50 ms at the 95th percentile",
             slow <= 0.05,
         ),
+    ]
+
+
+def long_history(*, swept: bool) -> list[Row]:
+    """Take the peak memory after looking through a history, and after reading a figure of all."""
+
+    def peak_after(*keys: str) -> int:
+        for each in keys:
+            console.press(each)
+            before = -1.0
+            while console.cpu_seconds - before > 0.1:  # until it has read all that it wants
+                before = console.cpu_seconds
+                console.bytes_during(1)
+        return peak_memory(console.process.pid)
+
+    with scratch_deck() as (deck, _):
+        add_runs_quickly(deck, HISTORY, swept=swept)
+        deck.note_presence()  # or else the console would open on a digest of them all
+        with Probe(GPUDECK, SIZE) as console:
+            console.seconds_until(f"/{HISTORY // 1000},")
+            looked = peak_after("", "G", "g", "s", "s", "s", "/", "99\r", "\x1b", "|", "lr\r")
+            read = peak_after(">", "grad_norm\r", "/", "loss<0.5\r")
+    measure = f"Peak memory, {HISTORY:,} ended jobs {'in sweeps' if swept else 'in no sweep'}"
+    return [
+        Row(what, f"{memory / 1e6:.0f} MB", "", "Under 80 MB", memory < 80e6)
+        for what, memory in (
+            (f"{measure}: scrolled, sorted and filtered", looked),
+            ("The same, then sorted by one metric and filtered by another", read),
+        )
     ]
 
 
@@ -202,4 +233,5 @@ def one_run() -> list[Row]:
 
 
 def measure() -> list[Row]:
-    return [*many_jobs(), *huge_log(), *eight_gpus(), *one_run()]
+    histories = [*long_history(swept=False), *long_history(swept=True)]
+    return [*many_jobs(), *histories, *huge_log(), *eight_gpus(), *one_run()]

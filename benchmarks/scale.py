@@ -21,6 +21,7 @@ READINGS = (
     "ls --where eval_loss<0.001",
     "wait --json",
     "report",
+    "report --select loss:max",
     "report --format md",
     "report --format csv",
     "report --json",

@@ -1,16 +1,13 @@
 """Lists and reports of a deck in which many jobs have ended."""
 
 import json
-import os
 import sqlite3
 import sys
-import tracemalloc
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 
 import pytest
 
 from gpudeck.console.cli import output
-from gpudeck.console.main import main
 from gpudeck.engine.model.state import STATES
 from gpudeck.engine.store.queries import Reader
 from tests.support.decks import gpudeck, gpudeck_json
@@ -61,29 +58,6 @@ def test_diverged_runs_are_found_in_a_store_that_has_no_note_of_them(deck):
     assert deck.failures() == [1]
     add_ended(deck, 1, "done", "diverged")
     assert deck.failures() == [1, 2]
-
-
-def test_each_further_job_takes_little_memory_in_any_list_or_report(deck, monkeypatch):
-    def peak(line):
-        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
-            tracemalloc.start()
-            try:
-                assert main(line.split()) == 0
-                return tracemalloc.get_traced_memory()[1]
-            finally:
-                tracemalloc.stop()
-
-    forms = (f"report --format {form}" for form in ("table", "md", "csv", "json"))
-    lines = ["ls --json", "wait --json", "report --select loss:max", *forms]
-    monkeypatch.setattr("gpudeck.engine.lookup.selection._PAGE", 5)
-    add_runs(deck, 10)
-    for line in lines:  # so that their modules are imported
-        peak(line)
-    add_runs(deck, 20)
-    before = list(map(peak, lines))
-    add_runs(deck, 60)
-    for line, less in zip(lines, before, strict=True):
-        assert peak(line) - less < 60 * 2500, line
 
 
 def test_a_report_on_many_runs_is_ranked_and_has_their_scores(deck):

@@ -7,8 +7,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
+
+_MACHINE_COUNTERS = ("MemTotal", "MemAvailable", "SwapTotal", "SwapFree")
+_CGROUP_COUNTERS = (
+    *("hierarchical_memory_limit", "total_inactive_file", "total_active_file"),  # of v1 alone
+    *("inactive_file", "active_file"),
+)
 
 
 class SystemMemory(NamedTuple):
@@ -27,10 +32,11 @@ class SystemMemory(NamedTuple):
 
 def system_memory(root: str = "") -> SystemMemory:
     """Return the machine's memory, or its cgroup's. `root` is where /proc and /sys are found."""
-    info = {key: size * 1024 for key, size in read_counters(f"{root}/proc/meminfo").items()}
+    kilobytes = read_counters(f"{root}/proc/meminfo", *_MACHINE_COUNTERS)
+    info = {name: size * 1024 for name, size in kilobytes.items()}
     total, available = info["MemTotal"], info["MemAvailable"]
     for folder in cgroup_folders("memory", root):
-        stat = read_counters(f"{folder}/memory.stat")
+        stat = read_counters(f"{folder}/memory.stat", *_CGROUP_COUNTERS)
         limit = _read_int(f"{folder}/memory.max") or stat.get("hierarchical_memory_limit")
         if limit and limit < total:
             charged = _read_int(f"{folder}/memory.current")
@@ -45,36 +51,38 @@ def system_memory(root: str = "") -> SystemMemory:
 
 def process_memory() -> int:
     """Return this process's resident bytes."""
-    return read_counters("/proc/self/status").get("VmRSS", 0) * 1024
+    return read_counters("/proc/self/status", "VmRSS").get("VmRSS", 0) * 1024
 
 
 def cgroup_folders(controller: str, root: str = "") -> Iterator[str]:
     """Yield this process's cgroup for a controller, v1 or v2, and then each of its ancestors."""
-    with suppress(OSError), open(f"{root}/proc/self/cgroup") as file:
-        for line in file.read().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers and controller not in controllers.split(","):
-                continue
-            parts = [part for part in path.split("/") if part]
-            for depth in range(len(parts), -1, -1):
-                folder = os.path.join(f"{root}/sys/fs/cgroup", controllers, *parts[:depth])
-                if os.path.isdir(folder):
-                    yield folder
+    for line in read_kernel_file(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        parts = [part for part in path.split("/") if part]
+        for depth in range(len(parts), -1, -1):
+            folder = os.path.join(f"{root}/sys/fs/cgroup", controllers, *parts[:depth])
+            if os.path.isdir(folder):
+                yield folder
 
 
-def read_counters(path: str) -> dict[str, int]:
-    """Return the `name number` lines of a kernel file, or none if it cannot be read."""
+def read_counters(path: str, *names: str) -> dict[str, int]:
+    """Return those of these counters that a kernel file has as `name number` or `name: number`."""
+    text = "\n" + read_kernel_file(path).replace(":", " ")
+    after = {name: text.partition(f"\n{name} ")[2].split(maxsplit=1) for name in names}
+    return {name: int(words[0]) for name, words in after.items() if words and words[0].isdecimal()}
+
+
+def read_kernel_file(path: str) -> str:
+    """Return the text of a file in /proc or /sys, which is empty if it cannot be read."""
     try:
-        with open(path, errors="replace") as file:
-            rows = [line.split() for line in file]
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.readall())
     except OSError:
-        return {}
-    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
+        return ""
 
 
 def _read_int(path: str) -> int | None:
-    try:
-        with open(path) as file:
-            return int(file.read())
-    except (OSError, ValueError):  # v2 writes "max" for no limit
-        return None
+    text = read_kernel_file(path).strip()
+    return int(text) if text.isdecimal() else None  # v2 writes "max" for no limit

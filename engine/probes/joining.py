@@ -50,6 +50,6 @@ def visit(pids: Sequence[int], command: Sequence[str], overrides: Mapping[str, s
 
 def _weight(pid: int) -> tuple[bool, int]:
     with suppress(OSError), open(f"/proc/{pid}/comm", errors="replace") as name:
-        memory = read_counters(f"/proc/{pid}/status").get("VmRSS", 0)
+        memory = read_counters(f"/proc/{pid}/status", "VmRSS").get("VmRSS", 0)
         return name.read().strip() not in _SHELLS, memory
     return False, 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 
-from gpudeck.common.memory import cgroup_folders, read_counters
+from gpudeck.common.memory import cgroup_folders, read_counters, read_kernel_file
 
 
 def usable_cpus(root: str = "") -> int:
@@ -27,14 +27,10 @@ def oom_kills(root: str = "") -> int:
     """
     for folder in cgroup_folders("memory", root):
         for name in ("memory.events", "memory.oom_control"):
-            if (count := read_counters(f"{folder}/{name}").get("oom_kill")) is not None:
-                return count
-    return read_counters(f"{root}/proc/vmstat").get("oom_kill", 0)
+            if counters := read_counters(f"{folder}/{name}", "oom_kill"):
+                return counters["oom_kill"]
+    return read_counters(f"{root}/proc/vmstat", "oom_kill").get("oom_kill", 0)
 
 
 def _words(path: str) -> list[str]:
-    try:
-        with open(path) as file:
-            return file.read().split()
-    except OSError:
-        return []
+    return read_kernel_file(path).split()

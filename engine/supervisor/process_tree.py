@@ -121,7 +121,8 @@ class MemoryMeter:
         """Return the bytes in use now, and the most since the last call."""
         resident, spike, peaks = {}, 0, {}
         for process in members:
-            status = read_counters(f"/proc/{process.pid}/status")  # psutil has no peak
+            # psutil has no peak.
+            status = read_counters(f"/proc/{process.pid}/status", "VmRSS", "VmHWM")
             resident[process.pid] = status.get("VmRSS", 0) * 1024
             peaks[process.pid] = status.get("VmHWM", 0) * 1024
             if peaks[process.pid] > self._peaks.get(process.pid, 0):

@@ -60,7 +60,8 @@ def _measure() -> dict[str, object]:
     from gpudeck.engine.scheduling.visibility import allocated_gpus
 
     job, pids = int(os.environ["SLURM_JOB_ID"]), set(_job_processes())
-    sizes = (read_counters(f"/proc/{pid}/smaps_rollup").get("Pss", 0) * 1024 for pid in pids)
+    files = (f"/proc/{pid}/smaps_rollup" for pid in pids)
+    sizes = (read_counters(file, "Pss").get("Pss", 0) * 1024 for file in files)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     probe = GpuProbe()
     report = probe.sample()

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from gpudeck.common.scalars import COMMIT, NAME_KEY
 from gpudeck.common.secrets import is_secret_variable
 
-_NAME = r"[A-Za-z_][\w./@-]*"
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NAME = re.compile(r"[A-Za-z_][\w./@-]*")
+_SHORT_FLAG = re.compile(r"-[A-Za-z]\w{0,30}")
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_NO_NUMBER = re.compile(rf"0\d|{COMMIT}$")  # `007` and a commit such as `1234e567` are names
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _SCRIPTS = (".py", ".sh")
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish", "ksh")
@@ -34,18 +37,18 @@ def command_params(argv: Sequence[str]) -> dict[str, Any]:
     for previous, word in zip(("", *words), words, strict=False):
         is_own = word not in _OPERATORS and (is_own or word.endswith(_SCRIPTS) or previous == "-m")
         name, assigned, value = word.partition("=")
-        if word.startswith("--") and re.fullmatch(_NAME, name[2:]):
+        if word.startswith("--") and _NAME.fullmatch(name[2:]):
             key = name[2:].replace("-", "_")
             params[key] = _typed(value, key) if assigned else True
             flag, values = None if assigned else key, []
         elif assigned and name.lstrip("+").startswith(("hydra.", "hydra/")):
             flag = None  # Hydra's own settings say where and how it runs
-        elif assigned and re.fullmatch(_NAME, name.lstrip("+")):  # Hydra adds with + and ++
+        elif assigned and _NAME.fullmatch(name.lstrip("+")):  # Hydra adds with + and ++
             params[name.lstrip("+")] = _typed(value, name.lstrip("+"))
             flag = None
-        elif is_own and re.fullmatch(r"-[A-Za-z]\w{0,30}", word):
+        elif is_own and _SHORT_FLAG.fullmatch(word):
             flag, values = word[1:], []
-        elif word in _OPERATORS or (word.startswith("-") and not re.fullmatch(_NUMBER, word)):
+        elif word in _OPERATORS or (word.startswith("-") and not _NUMBER.fullmatch(word)):
             flag = None
         elif flag and word.endswith(_SCRIPTS) and (values or flag == "standalone"):
             flag = None  # the script, after a launcher's own flags
@@ -69,10 +72,15 @@ def _words(argv: Sequence[str]) -> Sequence[str]:
         return argv
     if argv[0].rpartition("/")[2] not in _SHELLS:
         return argv[3:]  # the string is a program, or the name of a file
+    return _split(argv[2])
+
+
+@lru_cache(maxsize=1)  # a supervisor asks five times
+def _split(line: str) -> Sequence[str]:
     import shlex
 
     try:
-        return shlex.split(argv[2].replace("\\\n", " ").replace(";", " ; "), comments=True)
+        return shlex.split(line.replace("\\\n", " ").replace(";", " ; "), comments=True)
     except ValueError:
         return ()
 
@@ -80,8 +88,7 @@ def _words(argv: Sequence[str]) -> Sequence[str]:
 def _typed(text: str, key: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    # `007` and a commit such as `1234e567` are names.
-    if len(text) > 30 or not re.fullmatch(_NUMBER, text) or re.match(rf"0\d|{COMMIT}$", text):
+    if len(text) > 30 or not _NUMBER.fullmatch(text) or _NO_NUMBER.match(text):
         return text
     number = int(text) if text.lstrip("+-").isdigit() else float(text)
     is_a_name = str(number) != text and re.fullmatch(NAME_KEY, key)  # revision 1.10 is not 1.1

@@ -22,11 +22,14 @@ _OTHER_CODE = (".cu", ".cuh", ".cpp", ".c", ".h", ".jl", ".R", ".lua", ".ipynb")
 _NEVER_INPUTS = (".log", ".out", ".err", ".pyc", ".lock", ".pid", ".md", ".db", ".sqlite")
 _SYSTEM = re.compile(r"^/(dev|proc|sys|bin|sbin|etc|usr/s?bin)/|/(site|dist)-packages/")
 _WORD = re.compile(r">+|[\w./+@~${}-]+")
+_BETWEEN_COMMANDS = re.compile(r"[;&|\n]")
 _LITERAL = re.compile(r"""["']([\w./+@~-]{2,200})["']""")
 _BETWEEN_PARTS = re.compile(r"""["'](?:, ?|\)? / )["']""")
 _IMPORT = re.compile(
     r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|.*)|import[ \t]+(.+))"
 )
+_IMPORTED_NAME = re.compile(r"(?:^|,)[\s(]*([\w.*]+)")
+_COMMENT = re.compile(r"#.*")
 _IMPORTS_BY_NAME = ("import_module(", "__import__(", "iter_modules(", "walk_packages(")
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
 _WRITTEN = re.compile(
@@ -104,7 +107,7 @@ class SourceSearch:
 
     def _add_words(self, text: str, folders: list[str]) -> None:
         self._changes_code |= bool(_CHANGES_CODE.search(text))
-        for command in re.split(r"[;&|\n]", text.replace("\\\n", " "))[:_MOST_NAMES]:
+        for command in _BETWEEN_COMMANDS.split(text.replace("\\\n", " "))[:_MOST_NAMES]:
             if words := _WORD.findall(command)[:_MOST_NAMES]:
                 if words[0] in ("cp", "mv", "ln") or (words[0] == "sed" and "-i" in words):
                     words.insert(-1, ">")
@@ -148,7 +151,7 @@ class SourceSearch:
         for module, names, plain in _IMPORT.findall(f"\n{text}"):
             dots = len(module) - len(module.lstrip("."))
             bases = [os.path.normpath(folder + "/.." * (dots - 1))] if dots else None
-            listed = re.findall(r"(?:^|,)[\s(]*([\w.*]+)", re.sub(r"#.*", "", names or plain))
+            listed = _IMPORTED_NAME.findall(_COMMENT.sub("", names or plain))
             for name in listed:
                 self._add_module(f"{module}.{name}".strip("."), bases or [folder, *self._bases])
         if any(call in text for call in _IMPORTS_BY_NAME):  # any module near it may be meant

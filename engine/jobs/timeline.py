@@ -27,7 +27,13 @@ def register(deck: DeckFolder, record: Record) -> None:
     with suppress(OSError):
         os.makedirs(folder := f"{timeline}/open", 0o700, exist_ok=True)
         os.symlink(AttemptFolder.latest(deck, record).path, f"{folder}/{name}")
-        for name in os.listdir(folder):
+
+
+def move_ended(deck: DeckFolder) -> None:
+    """Move the attempts that have ended, with all their saves judged, to the present period."""
+    timeline = _timeline(deck)
+    with suppress(OSError):
+        for name in os.listdir(folder := f"{timeline}/open"):
             attempt = AttemptFolder(f"{folder}/{name}")
             if os.path.exists(attempt.file("result")) and CheckpointLedger(attempt).is_complete:
                 ended = f"{timeline}/{int(time.time() // _PERIOD)}"

@@ -33,7 +33,7 @@ from gpudeck.engine.supervisor.old_checkpoints import set_old_checkpoints_aside
 from gpudeck.engine.supervisor.process_tree import ProcessTree
 from gpudeck.engine.supervisor.signal_relay import SignalRelay, signals_to_relay
 from gpudeck.engine.supervisor.site import Site
-from gpudeck.engine.supervisor.sleeper import Sleeper, reset_signals
+from gpudeck.engine.supervisor.sleeper import Sleeper
 from gpudeck.engine.supervisor.source_recorder import SourceRecorder
 from gpudeck.engine.supervisor.stack_taker import StackTaker
 from gpudeck.engine.supervisor.stalls import Stall
@@ -58,7 +58,6 @@ def name_process(name: str) -> None:
 def run_detached(deck: DeckFolder, job: int, attempt: int) -> None:
     """Supervise an attempt in a process that the launcher has forked."""
     name_process(f"gpudeck#{job}")
-    reset_signals()
     record = JobFolder(deck, job).read()
     if record is None or len(record.attempts) != attempt:
         return
@@ -144,12 +143,13 @@ class Supervisor:
 
     def _start(self) -> tuple[Observer, subprocess.Popen[bytes]]:
         self._relay = None if self._on_terminal else LogRelay(self._folder.log)
-        record, owners = self._record, CheckpointOwners(self._deck, self._record)
+        record = self._record
         job = JobFolder(self._deck, record.id)
         job.retire_histories(before=record.first_attempt)
         earlier = job.summary_before(len(record.attempts), record.first_attempt)
         if earlier and self._options.resume_args:
-            earlier = earlier._replace(checkpoint=owners.to_resume_from(earlier))
+            checkpoint = CheckpointOwners(self._deck, record).to_resume_from(earlier)
+            earlier = earlier._replace(checkpoint=checkpoint)
         invocation = self._site.invocation(earlier)
         secrets = note_secrets(
             self._folder,
@@ -166,6 +166,7 @@ class Supervisor:
         set_old_checkpoints_aside(self._deck, record, self._folder)
         timeline.register(self._deck, record)
         child = self._spawn(invocation)
+        owners = CheckpointOwners(self._deck, record)
         owners.begin()
         if frozen := invocation.frozen:
             frozen.keep_spare()
@@ -184,6 +185,7 @@ class Supervisor:
         )
         observer.begin(child.pid, invocation.command)
         observer.record_provenance(invocation, self._report if record.attempt.uuids else None)
+        timeline.move_ended(self._deck)
         return observer, child
 
     def _true_exit_code(self, code: int) -> tuple[int, str | None]:
@@ -239,8 +241,9 @@ class Supervisor:
             source, output, error = own
         if self._relay:
             self._relay.wait_until_apart()
+        else:
+            open(self._folder.log, "ab").close()
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        open(self._folder.log, "ab").close()
         with own or nullcontext():
             return subprocess.Popen(
                 venvs.with_activation_scripts(invocation.adapted, self._options.venv),

@@ -68,6 +68,7 @@ def _serve(deck: DeckFolder, reader: int) -> None:
     def supervise(job: int, attempt: int) -> None:
         os.close(reader)
         os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the daemon has reset all the others
         run_detached(deck, job, attempt)
 
     with open(reader, "rb", closefd=False) as requests:

@@ -15,9 +15,10 @@ from gpudeck.engine.readers.files.folder_scan import scan_folder
 
 def set_old_checkpoints_aside(deck: DeckFolder, record: Record, folder: AttemptFolder) -> None:
     """Move them into the output's `.previous`, if this attempt starts afresh. Raise OSError."""
-    spec, number, output = record.spec, len(record.attempts), output_of(record)
+    spec, number = record.spec, len(record.attempts)
     afresh = record.first_attempt == number if number > 1 else spec.experiment.afresh
-    if not (afresh and output and spec.backend is None):  # a backend sees to its own
+    # A backend sees to its own.
+    if not (afresh and spec.backend is None and (output := output_of(record))):
         return
     scan = scan_folder(output)
     paths = {each.path for each in (*scan.checkpoints, *scan.named_best)}

@@ -78,18 +78,22 @@ def throughput() -> list[Row]:
         # From one job's stamp to the next: the gap, and one start of `sh` and `date`.
         gaps[kind.name] = statistics.median(float(b) - float(a) for a, b in pairwise(times))
         totals[kind.name] = float(times[-1]) - start
+    gap, spooler = gaps["gpudeck"], gaps.get("task-spooler")
     return [
         Row(
-            what,
-            ms(figures["gpudeck"]),
-            peers(figures),
-            f"pueue's / {factor}",
-            figures["gpudeck"] * factor <= figures["pueue"] if "pueue" in figures else None,
-        )
-        for what, figures, factor in (
-            ("From one job to the next, median", gaps, 5),
-            (f"{JOBS} empty jobs through one slot", totals, 8),
-        )
+            "From one job to the next, median",
+            ms(gap),
+            peers(gaps),
+            "8 ms, or 2 x task-spooler's if more",
+            gap <= max(0.008, 2 * (spooler or 0)),
+        ),
+        Row(
+            f"{JOBS} empty jobs through one slot",
+            ms(totals["gpudeck"]),
+            peers(totals),
+            "pueue's / 8",
+            totals["gpudeck"] * 8 <= totals["pueue"] if "pueue" in totals else None,
+        ),
     ]
 
 

@@ -257,7 +257,8 @@ class CheckpointOwners:
         if job == self._job or (record := job.read()) is None:
             return None
         other = _OtherAttempt(job, record, number)
-        return other if other.ran_between(self._record.attempts[0].started_at, math.inf) else None
+        since = self._record.attempts[0].started_at - CLOCK_TICK  # as for the saves that are judged
+        return other if other.ran_between(since, math.inf) else None
 
 
 class _OtherAttempt:

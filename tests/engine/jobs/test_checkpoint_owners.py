@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
+from gpudeck.engine.jobs.folder import JobFolder
+from gpudeck.engine.readers.files.checkpoints import Checkpoint
 from tests.support.decks import UNTIL_GO, gpudeck, in_state, log_of, logged, started
 from tests.support.projects import printed, write_files
 
@@ -189,3 +192,13 @@ def test_a_checkpoint_that_was_replaced_by_a_copy_as_old_as_the_job_is_not_resum
 def test_removing_jobs_leaves_no_links_to_them(deck):
     deck.remove(deck.wait(job(deck, ":")))
     assert not Path(deck.folder.path, "timeline").exists()
+
+
+def test_a_save_from_the_last_moment_of_the_job_before_is_not_the_next_ones(deck):
+    for _ in range(2):
+        deck.wait(deck.run("true", output="out"))
+    first, second = (JobFolder(deck.folder, job).read() for job in (1, 2))
+    ended, path = first.attempt.ended_at, os.path.abspath("out/step_1.pt")
+    owners = CheckpointOwners(deck.folder, second.with_attempt(started_at=ended + 0.001))
+    assert not owners.wrote(Checkpoint(path, 1, ended - 0.001))
+    assert owners.wrote(Checkpoint(path, 1, ended + 0.002))

@@ -48,6 +48,7 @@ _ENDS = frozenset((signal.SIGTERM, signal.SIGHUP))
 # On a terminal, Ctrl+C, Ctrl+\ and Ctrl+Z are meant for the job: we wake, and do nothing.
 _SIGNALS = (signal.SIGCHLD, NUDGE, *_ENDS, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which dates files, and lags by up to a tick
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -165,6 +166,8 @@ class Supervisor:
             changes.tell()
         set_old_checkpoints_aside(self._deck, record, self._folder)
         timeline.register(self._deck, record)
+        # A wider margin would take in the last files of the job before it.
+        since = min(record.attempt.started_at, time.clock_gettime(_FILE_CLOCK))
         child = self._spawn(invocation)
         owners = CheckpointOwners(self._deck, record)
         owners.begin()
@@ -178,6 +181,7 @@ class Supervisor:
             self._settings,
             earlier,
             secrets,
+            since=since,
             owners=owners,
             changes=changes,
             sources=SourceRecorder(self._deck, record, invocation),

@@ -68,6 +68,7 @@ class Observer:
         earlier: RunSummary | None,
         secrets: Secrets,
         *,
+        since: float,
         owners: CheckpointOwners | None = None,
         changes: ChangeTracker | None = None,
         sources: SourceRecorder | None = None,
@@ -83,7 +84,7 @@ class Observer:
         self._mark: str | None = None
         self._facts: dict[str, Any] = {}
         self._thread = WorkerThread()
-        self._files = RunFiles(record, owners)
+        self._files = RunFiles(record, owners, since)
         self._meter = MemoryMeter()
         self._use = UsageMeter(started)
         self._watches = watches_for(record, settings)
@@ -109,6 +110,7 @@ class Observer:
                 select=options.select,
                 patterns=settings.patterns,
                 started_at=started,
+                since=since,
                 earlier=earlier,
                 histories=histories,
                 wrote=owners.wrote if owners else lambda checkpoint: True,

@@ -17,7 +17,7 @@ from gpudeck.engine.jobs.path_claims import output_of
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.probes.open_files import files_being_written, scripts_running_in
 from gpudeck.engine.probes.processes import Process
-from gpudeck.engine.readers.files.checkpoints import CLOCK_TICK, Checkpoint
+from gpudeck.engine.readers.files.checkpoints import Checkpoint
 from gpudeck.engine.readers.files.folder_scan import FolderScan, FoundFile, Scanner, scan_folder
 from gpudeck.engine.readers.files.metric_files import kind_of, possible_kind_of
 from gpudeck.engine.readers.files.named_paths import NamedPaths
@@ -29,10 +29,10 @@ _MOST_PROCESSES, _MOST_OPEN, _MOST_ENTRIES = 32, 100, 1000
 class RunFiles:
     """Scans an attempt's output and the other places where it may write. Its calls may block."""
 
-    def __init__(self, record: Record, owners: CheckpointOwners | None) -> None:
+    def __init__(self, record: Record, owners: CheckpointOwners | None, since: float) -> None:
         self._output, self._owners = output_of(record), owners
         self._cwd = record.spec.options.cwd or "/"
-        self._since = record.attempt.started_at - CLOCK_TICK
+        self._since = since
         self._searches = record.spec.backend is None  # a backend reports everything itself
         self._named: NamedPaths | None = None
         self._open: set[str] = set()

@@ -54,6 +54,7 @@ class RunReader:
 
     `earlier` is the previous attempt's summary, and `wrote` says whether a checkpoint that was
     saved during this attempt is the job's own. Without `may_skim` it always reads everything.
+    `since` is the earliest time that a file of this attempt can have, if that is known exactly.
     `histories` are the files of all the job's attempts, this one's last.
     `scanner` and `sink` stand in for `output` and `history` where a past run is read.
     """
@@ -69,6 +70,7 @@ class RunReader:
         select: str | None,
         patterns: Sequence[str] = (),
         started_at: float | None = None,
+        since: float | None = None,
         earlier: RunSummary | None = None,
         histories: Sequence[str] = (),
         wrote: Callable[[Checkpoint], bool] = lambda checkpoint: True,
@@ -81,7 +83,8 @@ class RunReader:
             scanner = partial(scan_folder, os.path.normpath(os.path.join(cwd, output)))
         self._history = HistoryWriter(history) if history else None
         self._sink = self._history.add if self._history else sink
-        since = (started_at or 0) - CLOCK_TICK
+        if since is None:
+            since = (started_at or 0) - CLOCK_TICK
         self.events = EventReader(events, cwd, self._record)
         self.folder = FolderReader(scanner, since, self._record)
         self._select = parse_select(select) if select else None

@@ -21,7 +21,7 @@ def test_time_spent_paused_counts_towards_neither_the_eta_nor_the_time_run(
     monkeypatch.setattr(stopwatch, "time", SimpleNamespace(monotonic=lambda: now))
     watch, folder = stopwatch.Stopwatch(), AttemptFolder(str(tmp_path))
     record = Record(1, Spec("run", JobOptions()), 0, 0, attempts=(AttemptRecord(1, "", "", now),))
-    observer = Observer(record, folder, Settings(), None, Secrets())
+    observer = Observer(record, folder, Settings(), None, Secrets(), since=0)
     for step in range(1, 21):
         if step == 10:
             watch.toggle()

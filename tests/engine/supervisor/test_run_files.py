@@ -79,3 +79,16 @@ def test_best_weights_that_a_later_job_saved_over_are_not_handed_on(deck, train)
     assert (first.best.value, first.best.checkpoint) == (0.1, None)
     assert second.best.value == 0.2 and second.best.checkpoint.endswith("same/best.pth")
     assert last.state == "failed" and "saved over" in last.diagnosis.evidence
+
+
+def test_metrics_from_the_last_moment_of_the_job_before_are_not_the_next_ones(deck):
+    Path("left").write_text('{"step": 1, "loss": 2}\n')
+    script = """if True:
+        import json, os
+        with open(os.path.dirname(os.environ["GPUDECK_EVENTS"]) + "/../job.json") as file:
+            written = json.load(file)["attempts"][0]["started_at"] - 0.008
+        os.utime("left", (written, written))
+        os.rename("left", "out/metrics.jsonl")
+    """
+    (job,) = deck.wait(deck.run([sys.executable, "-c", script], output="out"))
+    assert (job.exit_code, list(deck.metrics(job.id))) == (0, [])

@@ -167,7 +167,7 @@ def _in_order_of_states(rows: Sequence[JobRow], indices: Sequence[int]) -> list[
     others: list[int] = []
     for index in indices:
         (ended if rows[index].state in ENDED else others).append(index)
-    ended.sort(reverse=True)  # rows come by id
+    ended.sort(key=lambda index: rows[index].id, reverse=True)
     ended.sort(key=lambda index: rows[index].ended_at or 0, reverse=True)
     ended[:0] = sorted(others, key=lambda index: _by_state(rows[index]))
     return ended

@@ -39,22 +39,51 @@ def add_ended(deck, count, state="done", reason=None, *, key=None, ago=0):
 def add_runs(deck, count):
     """Add sweeps of training runs. Every tenth job is an evaluation of the one before it."""
     for start in range(0, count, SWEEP):
-        _write(deck, lambda store, left=count - start: _add_sweep(store, min(SWEEP, left)))
+        _write(deck, partial(_add_sweep, count=min(SWEEP, count - start)))
 
 
 def add_runs_quickly(deck, count, *, swept):
-    """Fill an empty deck as `add_runs` does, but with links to the first sweep's folders."""
+    """Fill an empty deck as `add_runs` does, but most runs link to the first ones' folders."""
 
-    def add(store, size):
-        _add_sweep(store, size, swept=swept, linked=True)
+    def add(store):
+        _add_sweep(store, SWEEP, swept=swept)
+        for start in range(SWEEP + 1, count + 1, SWEEP):
+            for record, summary in _runs(store, range(start, min(start + SWEEP, count + 1)), swept):
+                store.put(record, mirror=False)
+                path = JobFolder(store.deck, record.id).path
+                if summary.result:  # which names the model of its own run
+                    os.mkdir(path)
+                    _write_result(store, record, summary)
+                else:
+                    os.symlink(str(record.id % SWEEP), path)
+        store.set_fact("last_id", count)
 
-    for start in range(0, count, SWEEP):
-        _write(deck, partial(add, size=min(SWEEP, count - start)))
+    _write(deck, add)
 
 
-def _add_sweep(store, count, *, swept=True, linked=False):
-    submitter, provenance = ShellEnvironment.current().save(store.deck), None
-    ids = store.new_ids(count)
+def _add_sweep(store, count, *, swept=True):
+    provenance = None
+    for record, summary in _runs(store, store.new_ids(count), swept):
+        store.put(record)
+        folder = _write_result(store, record, summary)
+        if provenance:  # a link reads as a copy would, and spares the disk
+            os.link(provenance, folder.file("provenance"))
+        else:
+            with open(provenance := folder.file("provenance"), "w") as file:
+                json.dump(PROVENANCE, file)
+
+
+def _write_result(store, record, summary):
+    folder = JobFolder(store.deck, record.id).attempt(1)
+    folder.create()
+    command, memory = list(record.spec.command), record.id << 20
+    status = Status(record.ended_at, summary, command=command, peak_memory=memory)
+    folder.write("result", status._replace(exit_code=0).to_json())
+    return folder
+
+
+def _runs(store, ids, swept):
+    submitter = ShellEnvironment.current().save(store.deck)
     sweep = f"sweep{ids[0]}" if swept else None
     for job in ids:
         rng, name, evaluates = random.Random(job), f"{sweep or 'train'}-{job}", job % 10 == 0
@@ -69,22 +98,7 @@ def _add_sweep(store, count, *, swept=True, linked=False):
         result = {"model": f"/out/{job - 1}"} if evaluates else None
         summary = RunSummary(Progress(500, 500), metrics, best, result=result)
         record = _ended(job, spec, "done", time.time())
-        record = record._replace(progress=summary.progress, loss=metrics["loss"])
-        if linked and job > SWEEP:
-            store.put(record, mirror=False)
-            os.rmdir(path := JobFolder(store.deck, job).path)
-            os.symlink(str((job - 1) % SWEEP + 1), path)
-            continue
-        store.put(record)
-        folder = JobFolder(store.deck, job).attempt(1)
-        folder.create()
-        status = Status(record.ended_at, summary, command=list(command), peak_memory=job << 20)
-        folder.write("result", status._replace(exit_code=0).to_json())
-        if provenance:  # a link reads as a copy would, and spares the disk
-            os.link(provenance, folder.file("provenance"))
-        else:
-            with open(provenance := folder.file("provenance"), "w") as file:
-                json.dump(PROVENANCE, file)
+        yield record._replace(progress=summary.progress, loss=metrics["loss"]), summary
 
 
 def _ended(job, spec, state, at):

@@ -41,6 +41,12 @@ class Start(NamedTuple):
         return self.original is not None and self.original.state in WAITING
 
     @property
+    def first_fields(self) -> tuple[str, ...]:
+        """The fields that are not folded away. A waiting job has a turn, and makes no sweep."""
+        first = FIRST[self.kind]
+        return (*(name for name in first if name != "sweep"), "priority") if self.edits else first
+
+    @property
     def identity(self) -> tuple[object, ...]:
         """What is the same when this form is opened again."""
         return self.kind, self.original and self.original.ref, self.runs

@@ -124,7 +124,7 @@ class JobForm(ModalScreen[None]):
         self._fields = declared_fields(start.kind)
         self._partitions: tuple[str, ...] = ()
         texts = {**start.texts, **self.app.unsent_forms.get(start.identity, {})}
-        names = dict.fromkeys([*FIRST[start.kind], *(name for name in texts if texts[name])])
+        names = dict.fromkeys([*start.first_fields, *(name for name in texts if texts[name])])
         self._rows = {n: FieldRow(self._fields[n], texts.get(n, ""), self._texts) for n in names}
         self._list = VerticalScroll(*self._rows.values(), id="fields", can_focus=False)
         self._more, self._about = Label(id="more"), Label(id="about", markup=False)
@@ -143,7 +143,7 @@ class JobForm(ModalScreen[None]):
             yield from (self._list, self._more, self._about, self._preview)
 
     def on_mount(self) -> None:
-        first = FIRST[self._start.kind]
+        first = self._start.first_fields
         empty = [name for name in first if self._start.runs and not self._texts()[name]]
         self.set_focus(self._rows[(empty or first)[0]].input)
         self._show_fields()

@@ -48,6 +48,8 @@ async def test_an_edit_changes_only_what_was_touched(deck, console):
     deck.run(check, hold=True, env=["HF_TOKEN=hf_secret1"], time="1h")
     async with console() as pilot:
         await pilot.press("e")
+        await shown(pilot.app, "priority")
+        assert "sweep" not in screen_text(pilot.app)
         await fill(pilot, env="HF_TOKEN=*** B=1")
         await pilot.press("enter")
         await shown(pilot.app, "Type the secret again")

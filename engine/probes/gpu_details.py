@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gpudeck.engine.model.gpu_activity import GpuSensors
-from gpudeck.engine.probes.interpreter import module_command
+from gpudeck.engine.probes.worker import end_worker, start_worker
 
 WORKER_MODULE = "gpudeck.engine.probes.nvml_details"
 START_TIMEOUT = 15.0
@@ -58,9 +58,7 @@ class DetailsProbe:
         """End the worker. The next reading starts another."""
         if worker := self._worker:
             self._worker = None
-            worker.kill()
-            with suppress(subprocess.TimeoutExpired, OSError):  # stuck in the driver, it cannot die
-                worker.communicate(timeout=0.5)
+            end_worker(worker)
 
     def _ask(self, question: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Yield the worker's answers, until one is late."""
@@ -68,15 +66,7 @@ class DetailsProbe:
         if self._worker is None or self._worker.poll() is not None:
             self.close()
             timeout = START_TIMEOUT
-            self._worker = subprocess.Popen(
-                module_command(WORKER_MODULE),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                cwd="/",
-                start_new_session=True,
-            )
+            self._worker = start_worker(WORKER_MODULE)
         assert self._worker.stdin and self._worker.stdout
         with suppress(BrokenPipeError):
             self._worker.stdin.write(json.dumps(question).encode() + b"\n")

@@ -16,9 +16,9 @@ from gpudeck.common.memory import system_memory
 from gpudeck.common.units import parse_size
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.probes.cuda_order import with_cuda_names
-from gpudeck.engine.probes.interpreter import module_command
 from gpudeck.engine.probes.nvml_driver import SILENT, new_process_problem
 from gpudeck.engine.probes.processes import PROBE_MODULE
+from gpudeck.engine.probes.worker import end_worker, start_worker
 
 START_TIMEOUT = 15.0  # while someone waits at a prompt
 WAKE_TIMEOUT = 90.0  # without persistence mode, eight GPUs can take half a minute to wake
@@ -95,9 +95,7 @@ class GpuProbe:
         """End the worker. The next sample starts another."""
         if worker := self._worker:
             self._worker, self._buffer = None, b""
-            worker.kill()
-            with suppress(subprocess.TimeoutExpired, OSError):  # stuck in the driver, it cannot die
-                worker.communicate(timeout=0.5)
+            end_worker(worker)
 
     def _ask_worker(self, now: float) -> GpuReport | None:
         """Return a report, or None after marking a GPU that did not answer as hung."""
@@ -107,15 +105,7 @@ class GpuProbe:
         skipped = [index for index, hang in self._hung.items() if hang.lasts(now)]
         if self._worker is None:
             self._checked, self._refusal = now, None
-            self._worker = subprocess.Popen(
-                module_command(PROBE_MODULE),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                cwd="/",
-                start_new_session=True,
-            )
+            self._worker = start_worker(PROBE_MODULE)
         assert self._worker.stdin
         with suppress(BrokenPipeError):
             self._worker.stdin.write(json.dumps(skipped).encode() + b"\n")

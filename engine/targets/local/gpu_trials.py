@@ -45,7 +45,9 @@ def try_elsewhere(store: Transaction, record: Record, result: Status, report: Gp
     strikes = [*stored_strikes(store), new]
     theirs = [s for s in strikes if s.symptom == new.symptom and uuid in s.uuids]
     since = theirs[0].time - theirs[0].seconds  # the program may have been broken after a success
-    sound = blame.suspect(new, strikes, ()) and sound_gpus(store, new, since) & labels.keys()
+    latest = [s for s in strikes if s.program == new.program and uuid in s.uuids][-blame.IN_A_ROW :]
+    is_suspect = all(s.symptom == new.symptom for s in latest) and blame.suspect(new, strikes, ())
+    sound = is_suspect and sound_gpus(store, new, since) & labels.keys()
     if not (sound and blame.is_guilty(uuid, new, strikes, sound, len(slots))):
         keep_strikes(store, strikes)
         return False

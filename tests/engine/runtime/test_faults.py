@@ -74,6 +74,8 @@ def test_each_job_runs_once_on_its_own_gpu_while_the_daemon_is_killed(deck, gpus
         'echo $GPUDECK_JOB_ID >> ran; for g in $(echo $CUDA_VISIBLE_DEVICES | tr , " "); do'
         " mkdir gpu$g || echo $g >> clashes; done; sleep 0.2;"
         ' for g in $(echo $CUDA_VISIBLE_DEVICES | tr , " "); do rmdir gpu$g; done;'
+        # A failure with a cause of its own is not tried on another GPU.
+        " [ $((GPUDECK_JOB_ID % 5)) = 0 ] || echo \"ModuleNotFoundError: No module named 'x'\";"
         " exit $((GPUDECK_JOB_ID % 5))"
     )
     deck.queue([Draft(["sh", "-c", script], {"gpus": 1 + (n % 7 == 0)}) for n in range(count)])

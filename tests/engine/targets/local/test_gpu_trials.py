@@ -1,5 +1,6 @@
 """Jobs that fail on one GPU without a word are tried on another, which shows whose fault it is."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,14 @@ def test_a_program_that_was_broken_after_it_worked_is_not_run_again(gpus, deck):
         *[("failed", 1, 0)] * 3,
         ("failed", 1, 1),
     ]
+
+
+def test_failures_that_differ_from_one_job_to_the_next_are_not_run_again(gpus, deck):
+    gpus("2x24GiB")
+    Path("train.sh").write_text(f"[ $1 = 0 ] || exit $1; {UNTIL_GO}\n")
+    started(deck, deck.run(["sh", "train.sh", "0"], gpu_ids=[1]))
+    time.sleep(2)  # so that it has come much further than those that fail
+    jobs = [deck.wait(deck.run(["sh", "train.sh", code]), timeout=20)[0] for code in "121212"]
+    Path("go").touch()
+    deck.wait()
+    assert {(job.state, len(job.attempts)) for job in map(deck.job, jobs)} == {("failed", 1)}

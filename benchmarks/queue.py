@@ -1,13 +1,18 @@
-"""The queue, beside pueue (scripts/tools/pueue) and task-spooler (Debian's package)."""
+"""The queue, beside pueue (scripts/tools/pueue) and task-spooler (Debian's package).
 
+gpudeck is installed as users install it, since an editable install slows and swells every Python.
+"""
+
+import atexit
 import random
+import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +21,7 @@ from benchmarks.table import Row
 from gpudeck.engine.scheduling.inputs import Demand, Machine, RunningJob, Slot, WaitingJob
 from gpudeck.engine.scheduling.scheduler import schedule
 from tests.support.decks import build_nvml
+from tests.test_upgrade import Installation, present_source
 
 QUEUES = [Gpudeck, *(peer for peer in (Pueue, TaskSpooler) if peer.program)]
 GATE = "while [ ! -e go ]; do sleep 0.01; done"
@@ -23,8 +29,19 @@ JOBS = 200
 REST = 30.0
 
 
+@cache
+def installed() -> Installation:
+    scratch = Path(tempfile.mkdtemp(prefix="gpudeck-bench-"))
+    atexit.register(shutil.rmtree, scratch)
+    installation = Installation(scratch / "venv")
+    installation.install(present_source(scratch / "source"))
+    return installation
+
+
 @contextmanager
 def opened(kind: type, **variables: str) -> Iterator[Queue]:
+    if kind is Gpudeck:
+        variables["program"] = str(installed().folder / "bin/gpudeck")
     with tempfile.TemporaryDirectory(prefix="gpudeck-bench-") as folder:
         queue = kind(Path(folder), **variables)
         try:
@@ -47,7 +64,7 @@ def timed(work: Callable[[], object], times: int = 1) -> float:
 
 def beside_python(work: Callable[[], object]) -> tuple[float, float]:
     """Medians, taken in turn so that both see the same load."""
-    bare = [sys.executable, "-c", "pass"]
+    bare = [installed().python, "-c", "pass"]
     pairs = [
         (timed(work), timed(lambda: subprocess.run(bare, capture_output=True))) for _ in range(40)
     ]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from gpudeck.common.options import at_least, number, option
+from gpudeck.common.options import Values, at_least, number, option
 from gpudeck.engine.model.options import metric_choice
 
 Curve = Mapping[int, float]  # by step; lower is better
@@ -18,8 +17,7 @@ def _share(value: object) -> float:
     return share
 
 
-@dataclass(frozen=True, kw_only=True)
-class PruneRule:
+class PruneRule(Values):
     """Holds the options of `prune`, and judges a run by them."""
 
     metric: str | None = option(metric_choice, "What to compare, as METRIC:min|max")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
-import tempfile
 import time
 from contextlib import suppress
 from functools import partial
@@ -55,6 +54,8 @@ class Notifier(DaemonStep):
     def _notify(self, command: str, record: Record) -> None:
         if record.spec.submitter is None:
             return
+        import tempfile  # most daemons never need it
+
         try:
             submitter = ShellEnvironment.load(self._deck, record.spec.submitter)
             # A file, as a command that does not read a pipe could block us.

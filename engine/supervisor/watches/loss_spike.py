@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterator
-from statistics import median
 
 from gpudeck.engine.model.warning import JobWarning
+from gpudeck.engine.supervisor.watches.median import median
 from gpudeck.engine.supervisor.watches.watch import Moment
 
 _FEWEST, _MOST = 10, 100  # readings that set the usual level

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from statistics import median
 
 from gpudeck.common.memory import system_memory
 from gpudeck.common.units import format_duration, format_size
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.warning import JobWarning
+from gpudeck.engine.supervisor.watches.median import median
 from gpudeck.engine.supervisor.watches.watch import Moment
 
 WINDOW = 10.0  # seconds; only the least use in each counts, as peaks come and go

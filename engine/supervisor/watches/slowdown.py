@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from gpudeck.engine.model.gpu import Gpu
 from gpudeck.engine.model.run import Progress
 from gpudeck.engine.model.warning import JobWarning
+from gpudeck.engine.supervisor.watches.median import median
 from gpudeck.engine.supervisor.watches.watch import Moment
 
 # A stretch is at least this long, and has at least this many readings.

@@ -54,6 +54,14 @@ class BaseApp(App[None]):
         timeout = _BRIEF if severity == "information" else _LONG
         self._told_at = time.monotonic()
         self.notify(text, title=clean(title), severity=severity, timeout=timeout, markup=False)
+        self.call_later(self._drop_empty_holders)
+
+    def _drop_empty_holders(self) -> None:
+        """Textual keeps the container of each toast that it clears, and the toast with it."""
+        for screen in self.screen_stack:
+            for holder in screen.query("ToastHolder"):
+                if holder.is_mounted and not holder.children:
+                    holder.remove()
 
     def drop_seen_toasts(self) -> None:
         """Uncover the screen for a user who has had time to see the toasts, and goes on."""

@@ -177,3 +177,13 @@ async def test_a_crash_shows_its_place_and_no_variables(console, capfd):
             await until(lambda: pilot.app.return_code)
     report = "".join(capfd.readouterr())
     assert "a bug" in report and "hf_secret123" not in report
+
+
+async def test_toasts_that_are_gone_leave_nothing_behind(deck, console):
+    async with console() as pilot:
+        for number in range(6):
+            pilot.app.clear_notifications()
+            await until(lambda: not pilot.app.screen.query("Toast"))
+            pilot.app.tell(f"news {number}", severity="error")
+            await shown(pilot.app, f"news {number}")
+        await until(lambda: len(pilot.app.screen.query("ToastHolder")) == 1)

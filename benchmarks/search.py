@@ -55,7 +55,8 @@ def _steps_to_the_best() -> Row:
 
 def _share(shares: list[float]) -> str:
     worst = f"{max(shares):.2f}" if max(shares) < float("inf") else "not reached"
-    return f"{worst} (median {statistics.median(shares):.2f})"
+    median = statistics.median(shares)
+    return f"{worst} (median {median:.2f})" if median < float("inf") else worst
 
 
 def _ours(target: float, seed: int) -> float:

@@ -1,5 +1,6 @@
 """Exported files, run by the real llama.cpp."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -94,11 +95,12 @@ def test_verification_catches_the_wrong_way_of_splitting_text(tmp_path, monkeypa
 
 def test_a_file_that_llama_cpp_cannot_load_gives_its_reason(tmp_path):
     (tmp_path / "m.gguf").write_bytes(b"GGUF")
-    with (  # a busy llama-server can exit with its reason unwritten
-        pytest.raises(UserError, match=r"cannot run the file.*(error|failed|did not start)"),
-        serving(tmp_path / "m.gguf"),
-    ):
-        pass
+    messages = []
+    for _ in range(3):  # on a busy machine, llama-server's log can lack the reason
+        with pytest.raises(UserError) as refusal, serving(tmp_path / "m.gguf"):
+            pass
+        messages.append(str(refusal.value))
+    assert any(re.search(r"cannot run the file.*(error|failed)", each) for each in messages)
 
 
 def test_llama_cpp_stops_at_every_stop_and_samples_as_the_model_does(tmp_path):

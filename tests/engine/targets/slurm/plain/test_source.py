@@ -102,14 +102,11 @@ def test_jobs_that_the_queue_has_forgotten_come_from_the_accounts(slurm, deck):
     number = slurm.call("sbatch", "--parsable", "--gres=gpu:2", "job.sh", "now")
     deck.wait(deck.run("true", name="gone"))
     (slurm.shims / "squeue.hook").write_text(HIDE.format(name="gone"))
-    wait_until(lambda: slurm.call("sacct", "-nXj", number, "-o", "State") == "FAILED", interval=0.3)
-
-    def both():
-        Path(deck.folder.path, "slurm/plain.json").unlink(missing_ok=True)
-        jobs = [job for job in gpudeck_json("ls", "--since", "1h") if job["name"] == "gone"]
-        return len(jobs) > 1 and jobs
-
-    own_and_plain = wait_until(both, interval=1)
+    # A short job's end reaches the accounts seconds before its start, which brings its name.
+    account = ("sacct", "-nXPj", number, "-o", "JobName,State")
+    wait_until(lambda: slurm.call(*account) == "gone|FAILED", interval=0.3)
+    Path(deck.folder.path, "slurm/plain.json").unlink(missing_ok=True)
+    own_and_plain = [job for job in gpudeck_json("ls", "--since", "1h") if job["name"] == "gone"]
     assert [job["managed"] for job in own_and_plain] == [True, False]
     job = own_and_plain[1]
     assert (job["state"], job["exit_code"], job["command_line"]) == ("failed", 3, "job.sh now")

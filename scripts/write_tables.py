@@ -1,7 +1,7 @@
 """Writes the manual's tables of options, keys and settings from their declarations.
 
 Run it with the project's Python after changing a declaration. In each page it replaces what
-follows the line `MARK`, and leaves the introduction above that line as it is.
+follows the line `MARK`, or the one table under `TABLE_MARK`, and leaves the rest as it is.
 """
 
 import re
@@ -17,8 +17,11 @@ from gpudeck.common.options import declared
 from gpudeck.console.cli.arguments import FILTERS, HELP, JSON, Flag, flags_of
 from gpudeck.console.cli.commands import COMMAND_NAMES, load
 from gpudeck.console.cli.queuing import JOB_FLAGS, QUEUE_FLAGS
+from gpudeck.console.cli.search_flags import SEARCH_FLAGS
 from gpudeck.console.tui.screens.help import TOPICS
+from gpudeck.engine.experiments.prune_rule import PruneRule
 from gpudeck.engine.model.options import JobOptions
+from gpudeck.engine.search.settings import SearchOptions
 from gpudeck.engine.settings.config_file import Settings
 from gpudeck.engine.settings.notifications import Notifications
 from gpudeck.engine.settings.targets import SlurmConfig
@@ -26,6 +29,7 @@ from gpudeck.widgets.keys import labels
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/write_tables.py writes the rest of this page. Edit the declarations. -->\n"
+TABLE_MARK = "<!-- scripts/write_tables.py writes this table. Edit the declarations. -->\n"
 # A default that depends on something else is told at the end of the option's help.
 _TOLD_DEFAULT = re.compile(r" \(default: (.*)\)$|; default:? (.*)$")
 
@@ -122,27 +126,46 @@ def keys() -> Iterator[str]:
         yield from (f"## {title}", table(("Key", "Action", "Id"), rows))
 
 
+def key_rows(owner: type) -> list[tuple[str, str, str]]:
+    return [(f"`{key}`", *explained(key, o.help, owner)) for key, o in declared(owner).items()]
+
+
 def settings() -> Iterator[str]:
     for title, owner in (
         ("All settings", Settings),
         ("Slurm targets", SlurmConfig),
         ("Notifications", Notifications),
     ):
-        rows = [(f"`{key}`", *explained(key, o.help, owner)) for key, o in declared(owner).items()]
-        yield from (f"## {title}", table(("Key", "Meaning", "Default"), rows))
+        yield from (f"## {title}", table(("Key", "Meaning", "Default"), key_rows(owner)))
 
 
-PAGES: dict[str, Callable[[], Iterator[str]]] = {
+def prune_keys() -> str:
+    return table(("Key under `prune`", "Meaning", "Default"), key_rows(PruneRule))
+
+
+def search_keys() -> str:
+    flags = {f"`{f.name.removeprefix('search_')}`": f"`{f.spelling}`" for f in SEARCH_FLAGS}
+    rows = [(*row, flags.get(row[0], "")) for row in key_rows(SearchOptions)]
+    return table(("Key under `search`", "Meaning", "Default", "Flag"), rows)
+
+
+ENDINGS: dict[str, Callable[[], Iterator[str]]] = {
     "options.md": options,
     "keys.md": keys,
     "settings.md": settings,
 }
+TABLES: dict[str, Callable[[], str]] = {"experiments.md": prune_keys, "search.md": search_keys}
+PAGES = (*ENDINGS, *TABLES)
 
 
 def current_text(name: str) -> str:
-    """Return a page as it should be: its own introduction, and then today's tables."""
-    introduction = (DOCS / name).read_text(encoding="utf-8").partition(MARK)[0]
-    return introduction + MARK + "".join(f"\n{part}\n" for part in PAGES[name]())
+    """Return a page as it should be: its own prose, with today's tables."""
+    written = (DOCS / name).read_text(encoding="utf-8")
+    if name in ENDINGS:
+        return written.partition(MARK)[0] + MARK + "".join(f"\n{p}\n" for p in ENDINGS[name]())
+    before, after = written.split(TABLE_MARK)
+    after = re.sub(r"\A\n(\|.*\n)*", "", after)
+    return f"{before}{TABLE_MARK}\n{TABLES[name]()}\n{after}"
 
 
 if __name__ == "__main__":

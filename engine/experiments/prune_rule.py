@@ -20,12 +20,18 @@ def _share(value: object) -> float:
 class PruneRule(Values):
     """Holds the options of `prune`, and judges a run by them."""
 
-    metric: str | None = option(metric_choice, "What to compare, as METRIC:min|max")
-    warmup: float = option(
-        at_least(0, number), "Steps before a run is judged; below 1, a share of its steps", 0.2
+    metric: str | None = option(
+        metric_choice,
+        "What to compare, as METRIC:min or METRIC:max"
+        " (default: `select`, else the metric of the run's `best`, else the training loss)",
     )
-    keep: float = option(_share, "A run goes on while it is within this best share", 0.5)
-    peers: int = option(at_least(1), "How many other runs must have reached the step", 2)
+    warmup: float = option(
+        at_least(0, number), "The steps before a run is judged; below 1, a share of its steps", 0.2
+    )
+    keep: float = option(_share, "A run goes on while it is within this best share of the runs", 0.5)
+    peers: int = option(
+        at_least(1), "How many other runs must have reached the step, or all in a smaller sweep", 2
+    )
     reports: int = option(at_least(1), "How often a run must have reported the metric", 1)
 
     def ahead(self, run: Curve, total: int | None, others: Mapping[int, Curve]) -> list[int]:

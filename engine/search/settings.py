@@ -24,9 +24,11 @@ class SearchOptions:
     trials: int | None = option(at_least(1), "How many trials to run in all")
     parallel: int | None = option(at_least(1), "The most trials at a time; default as many as fit")
     seed: int = option(at_least(0), "The seed of the search's own random choices", 0)
-    method: str = option(choice("tpe", "random"), "How values are chosen", "tpe")
+    method: str = option(choice("tpe", "random"), "How values are chosen: tpe or random", "tpe")
     score: str | None = option(text, "The job that follows each trial, and reports its score")
-    target: float | None = option(number, "Start no more trials once a score is this good")
+    target: float | None = option(
+        number, "Once a score is this good, the trials that have not started end as `pruned`"
+    )
 
 
 class Search(NamedTuple):

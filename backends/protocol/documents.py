@@ -117,12 +117,17 @@ def _syntax_error(error: yaml.YAMLError, text: str, path: str) -> UserError:
     return UserError(f"{path}:{number + 1}: {error.problem}. {fix}")
 
 
-def _is_merge(document: Any) -> bool:
-    return isinstance(document, Section) and "merge_method" in document
+def _is_stage(document: Any) -> bool:
+    """Say whether a document is meant as a merge, though it may lack its method."""
+    keys = ("merge_method", "models", "slices", "modules")
+    return isinstance(document, Section) and any(key in document for key in keys)
 
 
 def _with_stages(merges: list[Section]) -> Section:
     """Return the final merge of mergekit's multi-stage file, with the others as its `stages`."""
+    for merge in merges:
+        if "merge_method" not in merge:
+            raise merge.error("the key 'merge_method' is missing from this stage. Add it.")
     final = next((merge for merge in reversed(merges) if "name" not in merge), merges[-1])
     final["stages"] = [merge for merge in merges if merge is not final]
     return final
@@ -157,7 +162,7 @@ class _Builder:
             if isinstance(event, yaml.NodeEvent):
                 if parsed_value(value := self._value(event, 0)) is None:
                     continue
-                if found and not (_is_merge(found[0]) and _is_merge(value)):
+                if found and not (_is_stage(found[0]) and _is_stage(value)):
                     raise self._error(event, "a second document starts here; keep one per file.")
                 found.append(value)
         return _with_stages(found) if len(found) > 1 else next(iter(found), None)

@@ -28,7 +28,9 @@ class PruneRule(Values):
     warmup: float = option(
         at_least(0, number), "The steps before a run is judged; below 1, a share of its steps", 0.2
     )
-    keep: float = option(_share, "A run goes on while it is within this best share of the runs", 0.5)
+    keep: float = option(
+        _share, "A run goes on while it is within this best share of the runs", 0.5
+    )
     peers: int = option(
         at_least(1), "How many other runs must have reached the step, or all in a smaller sweep", 2
     )

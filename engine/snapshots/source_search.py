@@ -15,6 +15,7 @@ from typing import Any
 
 from gpudeck.engine.probes import git
 from gpudeck.engine.snapshots.copies import CONFIGS, looks_like_results
+from gpudeck.engine.snapshots.rewrites import rewrites_tree
 from gpudeck.engine.snapshots.sources import Role
 
 _MOST_FILES, _MOST_IN_A_FOLDER, _MOST_NAMES, _MOST_TEXT = 1000, 100, 400, 512 << 10
@@ -38,9 +39,6 @@ _WRITTEN = re.compile(
     re.I,
 )
 _NOT_READING = frozenset(("touch", "rm", "mkdir", "test", "flock", "ls", "echo"))
-_CHANGES_CODE = re.compile(
-    r"\bgit (-C \S+ )?(checkout|switch|apply|pull|reset)\b|(^|[;&|] *)patch "
-)
 _WRITES = re.compile(r"""["'][wax]b?\+?["']|save|dump|write|to_\w+\(|output|cache|exists""", re.I)
 _REMARK = re.compile(r" #|help ?=")
 _READING_CALL = re.compile(r"((read|load)\w*\(|data_files ?= ?)\[?r?$")
@@ -106,7 +104,7 @@ class SourceSearch:
         return {path: role for path, role in self.found.items() if path not in self._written}
 
     def _add_words(self, text: str, folders: list[str]) -> None:
-        self._changes_code |= bool(_CHANGES_CODE.search(text))
+        self._changes_code |= rewrites_tree(text)
         for command in _BETWEEN_COMMANDS.split(text.replace("\\\n", " "))[:_MOST_NAMES]:
             if words := _WORD.findall(command)[:_MOST_NAMES]:
                 if words[0] in ("cp", "mv", "ln") or (words[0] == "sed" and "-i" in words):

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from gpudeck.common.files import open_regular
 from gpudeck.engine.probes import git, programs
+from gpudeck.engine.snapshots.rewrites import rewrites_tree
 
 _UNKNOWN = "*"
 _DEEPEST = 4
@@ -20,10 +21,6 @@ _SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
 _KEYWORDS = ("if", "then", "else", "elif", "do", "while", "until", "!", "{", "export", "local")
 _REDIRECTION = re.compile(r"&?[<>]+[&|]?")
 _WRITING = (">", ">>", ">|", "&>", "&>>")
-_REWRITES_TREE = re.compile(
-    r"\bgit\s+(checkout|switch|pull|reset|restore|apply|cherry-pick|merge|rebase)\b|\bpatch\s+-p"
-    r"|\bfind\b.*\.py\b.*\b(sed|perl)\s+-\w*i\b"
-)
 
 
 class ShellFiles:
@@ -40,7 +37,7 @@ class ShellFiles:
         return self._command(words, cwd, variables, 0)
 
     def _text(self, text: str, cwd: str, variables: Mapping[str, str], depth: int) -> bool:
-        known, rewrites = dict(variables), bool(_REWRITES_TREE.search(_without_comments(text)))
+        known, rewrites = dict(variables), rewrites_tree(_without_comments(text))
         for command in _commands(text):
             words: list[str] = []
             redirection = None
@@ -91,7 +88,7 @@ class ShellFiles:
         for index, word in enumerate(words):
             if word.endswith(git.SHELL_SCRIPTS) or (index == start and "/" in word):
                 return self._script(words[index:], cwd, variables, depth)
-        return bool(_REWRITES_TREE.search(" ".join(words)))
+        return rewrites_tree(" ".join(words))
 
     def _script(
         self, words: Sequence[str], cwd: str, variables: Mapping[str, str], depth: int

@@ -229,7 +229,12 @@ def test_changes_are_found_past_the_files_that_are_looked_at_before_the_start(de
 
 @pytest.mark.parametrize(
     "edit",
-    ["sed -i s/queued/${n}/ main.py", "echo 'print(${n})' > main.py", "git checkout -q v${n}"],
+    [
+        "sed -i s/queued/${n}/ main.py",
+        "echo 'print(${n})' > main.py",
+        "git checkout -q v${n}",
+        "git -C . checkout -q v${n}",
+    ],
 )
 def test_a_sweep_that_changes_the_code_itself_runs_what_it_wrote(deck, project, edit):
     git("checkout", "-qb", "v7")

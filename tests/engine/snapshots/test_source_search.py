@@ -68,6 +68,8 @@ def names(search):
         ("fit --save-to notes.txt >>data/rows.csv", ""),
         ("sed -i s/1/2/ base.yaml; fit base.yaml", "data/rows.csv"),
         ("git checkout old && python train.py", ""),
+        ("git restore --source old . && python train.py", ""),
+        ("git merge-base a b && python joined.py", "joined.py data/rows.csv"),
     ],
 )
 def test_a_command_leads_to_what_it_reads_and_not_to_what_it_writes(search, command, expected):

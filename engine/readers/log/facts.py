@@ -48,7 +48,6 @@ class LogFacts:
         self.links: dict[str, str] = {}
         self.stages: dict[str, StagePeak] = {}
         self.closed = False  # it has said that training is over, and has not moved since
-        self.closed_at = 0  # the offset of the line that said so
         self.noted = False  # the last line may have said something
         self._stage: str | None = None
         self._recent = {kind: deque[int](maxlen=3) for kind in _TOTALS}
@@ -69,7 +68,7 @@ class LogFacts:
         if "epoch" in lowered:
             self._read_total("epochs", line, lowered)
         if ("training" in lowered or "early" in lowered) and _closes(lowered):
-            self.closed, self.closed_at, self.noted = True, line.offset or 0, True
+            self.closed = self.noted = True
         if "view run" in lowered and (match := _WANDB.search(text)):
             self.links["W&B"], self.noted = printable(match[1], 500), True
         if "memory usage" in lowered or "process" in lowered or "reserved" in lowered:

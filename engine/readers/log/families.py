@@ -29,7 +29,8 @@ class Track:
     def __init__(self) -> None:
         self.last: float | None = None
         self.rises = 0
-        self.falls = 0  # apart from those at which another slot rose to carry it
+        self.rose_alone = False  # while the slots before it stood still, as an inner count does
+        self.falls = 0  # apart from an inner count's, when another slot rose to carry it
         self.stride = 0.0
         self.even = 0  # rises that were as long as the one before
         self.carries = 0  # times that it rose as a later slot fell, as an epoch does
@@ -76,10 +77,12 @@ class Family:
             if value > last:
                 track.rises += 1
                 track.even += value - last == track.stride
+                track.rose_alone |= risen is None
                 track.stride, risen = value - last, track
-            elif risen:
+                continue
+            if risen:
                 risen.carries += 1
-            else:
+            if not (risen and track.rose_alone):
                 track.falls += 1
                 fell = True
         if fell or self.seen <= _ALWAYS_JUDGED or self.roles.step is None:
@@ -102,7 +105,9 @@ class Family:
         if counter.counts == Counts.EPOCH:
             return False
         if counter.sure and counter.total is not None:
-            return True
+            # A count of right answers comes once an epoch, and moves by any amount.
+            wanders = not track.rose_alone and (track.falls > 1 or not track.steady)
+            return bool(counter.counts) or not wanders
         others_rose = max(each.rises for each in self.tracks) >= _STILL - 1
         if counter.sure:
             lone = len(self.tracks) == 1  # then its falls are those of ranks out of step

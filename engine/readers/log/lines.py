@@ -50,6 +50,8 @@ class Report(NamedTuple):
     rank: str | None = None
     ends_epoch: bool = False  # as results do, unlike a heading
     settled: bool = False  # its family has been seen often enough to keep its roles
+    retracts: bool = False  # what was taken for its family's step has proved to be none
+    restarts: bool = False  # its step has gone back, with no epoch beside it to carry it
 
 
 class _Kind:
@@ -100,7 +102,8 @@ class Lines:
         had_step = family.roles.step is not None
         family.see([_count(counter, numbers) for counter in template.counters])
         if kind.believed and had_step:
-            return [_report(kind, numbers, line)]
+            report = _report(kind, numbers, line)
+            return [report._replace(retracts=True) if family.roles.step is None else report]
         earlier, kind.held = kind.held, [*kind.held[1 - _MOST_HELD :], (numbers, line)]
         was_believed = kind.believed
         kind.believed = was_believed or _is_believed(kind, numbers, earlier, training)
@@ -248,6 +251,8 @@ def _report(kind: _Kind, numbers: Numbers, line: Line) -> Report:
         template.rank if template.rank_slot is None else numbers[template.rank_slot],
         template.ends or (has_results if metrics else not (is_a_heading or total_epochs)),
         kind.family.seen > 8,
+        False,
+        roles.step is not None and kind.family.tracks[roles.step].falls > 0,
     )
 
 

@@ -223,8 +223,6 @@ class LogReader:
         return routines[-1]
 
     def _take_report(self, report: Report) -> Routine | None:
-        if self._counts_other_work(report.reading):
-            return None
         reading = self._loops.place(report)
         if self._loops.evaluating:
             self._enter(EVALUATING)
@@ -246,14 +244,6 @@ class LogReader:
             return routine if self._redraws.waiting else None
         needs_no_row = reading.epoch is None and not self._history
         return _NOTHING if needs_no_row and self._placement.has_a_step else None
-
-    def _counts_other_work(self, reading: Reading) -> bool:
-        """Return whether a first step comes after training is over, with no result or new loss."""
-        if not self.facts.closed or reading.metrics or reading.epoch is not None:
-            return False
-        loss = self.metrics.lines.get("loss")
-        is_last = loss is not None and (loss.offset or 0) < self.facts.closed_at
-        return is_last and self._counters.lines.step is None
 
     def _is_stale_soon(self, metrics: Mapping[str, float]) -> bool:
         """Return whether nothing is kept of these metrics but their latest values."""

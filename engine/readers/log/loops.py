@@ -18,9 +18,11 @@ from gpudeck.engine.readers.metrics.records import Reading
 _BAR = "bar"
 _MEAN = frozenset(("average", "avg", "mean"))
 _LONG_STREAK = 4
-_SILENT_EPOCHS = 3  # after which the lines that had the loss were an earlier run's
+_SILENT_PLACES = 3  # steps or epochs, after which the lines that had the loss give it up
 _UNNAMED_STREAK = 20  # longer than a numbered list of losses
 _BY_STEP, _BY_EPOCH, _BY_NOTHING = 6, 4, 2  # a family's claim to the loss, by how finely it counts
+
+_Place = tuple[float | None, int | None]  # an epoch and a step
 
 
 class _Leader(NamedTuple):
@@ -75,6 +77,10 @@ class Loops:
         self._challenger: Hashable = None  # it has counted, or had a loss, since the leader did
         self._streak = self._epochs_alone = 0
         self._step_then: int | None = None  # at the last new epoch
+        self._epoch_then: float | None = None
+        self._restarts = False  # the leader's step has gone back
+        self._latecomer: Hashable = None  # it began to count after the epochs, with no loss
+        self._vouched_for: Hashable = None  # a latecomer that has had a loss under it
         self._evaluation = _Evaluation()
         self._side_total: int | None = None
         self._earlier_total: int | None = None
@@ -86,8 +92,8 @@ class Loops:
         self._owner_claim = self._owner_lines = 0
         self._owner_epoch: float | None = None
         self._rival: Hashable = None
-        self._rival_epochs: set[float | None] = set()  # in which it has had the only loss
-        self._owner_place: tuple[float | None, int | None] = (None, None)  # its epoch and step
+        self._rival_places: set[_Place] = set()  # at which it has had the only loss
+        self._owner_place: _Place = (None, None)
         self._in_parts = False  # the steps have several losses, and no total
         self.best_follows = False  # the next report repeats an earlier one
 
@@ -134,7 +140,13 @@ class Loops:
             return None
         if not report.loss and self.has_loss and self._owner_name in reading.metrics:
             report = report._replace(loss=self._owner_name)  # it has gained other losses beside it
-        if reading.step is not None:
+        if report.retracts and self._leader and report.family == self._leader.family:
+            self._drop_leader()
+        if reading.step is None:
+            if report.loss and reading.epoch is None:
+                self._vouched_for = self._latecomer
+            self._latecomer = self._latecomer if reading.epoch is None else None
+        else:
             if self._is_evaluation(report):
                 self.evaluating = True
                 self.heading("val")
@@ -156,8 +168,8 @@ class Loops:
         is_a_remark = not report.loss and (self.has_loss if reading.metrics else report.ends_epoch)
         if reading.step is None and goes_back and is_a_remark:
             return None  # only training goes back, and other lines speak of an earlier epoch
-        if reading.step is None and reading.epoch not in (None, epoch) and reading.metrics:
-            self._note_new_epoch()
+        if reading.step is None and reading.metrics:
+            self._note_results(epoch if reading.epoch is None else reading.epoch)
         if self._split and (named := self._under_heading(report, reading)):
             return reading._replace(metrics=named)
         if report.loss and (not self._in_parts or self._leads or is_training_loss(report.loss)):
@@ -205,8 +217,18 @@ class Loops:
         if leader and report.family == leader.family:
             if total and lines.total and total != lines.total:
                 self._note_turns(total)
-            self._challenger, self._leads = None, True
+            self._challenger, self._leads, self._restarts = None, True, report.restarts
             return True
+        if not leader and self._counts_other_work(report):
+            self._latecomer = report.family
+            return False
+        # Steps that start again belong to an episode, and the episodes are the run's progress.
+        if leader and (leader.counts == Counts.EPISODE) != (report.counts == Counts.EPISODE):
+            if leader.counts == Counts.EPISODE and report.restarts:
+                return False
+            if report.counts == Counts.EPISODE and self._restarts and not report.held_out:
+                self._drop_leader()
+                leader = None
         self._streak = self._streak + 1 if self._challenger == report.family else 1
         self._challenger = report.family
         strength = 2 if report.loss else 1 if reading.metrics and not report.held_out else 0
@@ -229,22 +251,32 @@ class Loops:
         if leader and not fits:
             self._counters.restart_lines()
         self._leader, self._leads = _Leader(report.family, strength, report.counts), True
-        self._challenger = None
+        self._challenger, self._restarts = None, report.restarts
         return True
 
-    def _note_new_epoch(self) -> None:
+    def _counts_other_work(self, report: Report) -> bool:
+        """Return whether a first step comes after epochs have gone by, with no sign of training."""
+        if not self._counters.epochs.rose or report.family == self._vouched_for:
+            return False
+        if report.loss or report.reading.epoch is not None:
+            return False
+        has_results = report.counts == Counts.EPISODE or (report.counts and report.reading.metrics)
+        return report.held_out or not has_results
+
+    def _note_results(self, epoch: float | None) -> None:
         """Drop a counter that had no loss beside it, once the epochs have left it behind."""
+        if epoch == self._epoch_then:
+            return
         lines = self._counters.lines
         self._epochs_alone = self._epochs_alone + 1 if lines.step == self._step_then else 0
-        self._step_then = lines.step
-        if (
-            self._leader
-            and self._leader.strength < 2
-            and self._epochs_alone
-            and not lines.per_epoch
-        ):
-            self._leader = None
-            self._counters.restart_lines()
+        self._step_then, self._epoch_then = lines.step, epoch
+        is_weak = self._leader is not None and self._leader.strength < 2
+        if is_weak and self._epochs_alone and not lines.per_epoch:
+            self._drop_leader()
+
+    def _drop_leader(self) -> None:
+        self._leader = None
+        self._counters.restart_lines()
 
     def _note_turns(self, total: int) -> None:
         """Learn of a shorter loop that takes turns with training, where no epoch shows it."""
@@ -289,9 +321,9 @@ class Loops:
         claim -= reading.step is not None and any(map(is_held_out, reading.metrics))
         claim -= not is_training_loss(name)
         again, self._rival = self._rival == report.family, report.family
-        epochs = self._rival_epochs = self._rival_epochs if again else set()
-        if len(epochs) < _SILENT_EPOCHS:
-            epochs.add(self._counters.lines.epoch)
+        places = self._rival_places = self._rival_places if again else set()
+        if len(places) < _SILENT_PLACES:
+            places.add((self._counters.lines.epoch, self._counters.lines.step))
         later = (
             None not in (reading.epoch, self._owner_epoch) and reading.epoch != self._owner_epoch
         )
@@ -299,7 +331,9 @@ class Loops:
         takes |= claim == self._owner_claim and (again or later or self._leads)
         takes |= self._leads and again
         by_epoch = self._owner != _BAR and self._owner_claim < _BY_STEP - 2 + report.says_train
-        takes |= by_epoch and len(epochs) == _SILENT_EPOCHS and is_training_loss(name)
+        if by_epoch and len(places) == _SILENT_PLACES and is_training_loss(name):
+            is_under_steps = len({step for _, step in places}) == _SILENT_PLACES
+            takes, claim = True, max(claim, _BY_STEP - 1) if is_under_steps else claim
         takes |= reading.step is not None and name == self._owner_name
         if self._owner == _BAR and not again and not _MEAN.isdisjoint(words(name)):
             return False  # the mean of the whole run, unless it recurs

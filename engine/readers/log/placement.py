@@ -23,7 +23,8 @@ class Placement:
         self.metrics, self.passes = metrics, Passes()
         self.copied = False  # the history already has the rows of the frame in hand
         self._counters, self._bars, self._redraws = counters, counters.bars, redraws
-        self._by_step = False  # some row had a step, so epochs cannot be the axis
+        # Some row had a step, so epochs cannot be the axis. The lines' steps may yet be dropped.
+        self._by_step = False
         self._bar_rows = self._last_bar_row = 0
 
     @property
@@ -34,8 +35,9 @@ class Placement:
 
     def add_all(self, step: int | None, reports: list[Printed]) -> None:
         """Record reports at a step."""
+        counters = self._counters
         for metrics, line in reports:
-            self._by_step |= step is not None
+            self._by_step |= step is not None and counters.leading() is not counters.lines
             self._add(step, metrics, line)
 
     def add_stepless(self, metrics: Mapping[str, float], line: Line, now: float) -> bool:

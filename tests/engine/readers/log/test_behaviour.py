@@ -9,6 +9,7 @@ from tests.support.runs import RECORDED, Run
 
 NOWHERE = "^(?P<step>x{99})"  # with a pattern to look for, every frame is read in full
 VALIDATION = {1: 0.7, 2: 0.5, 3: 0.6}
+RIGHT = (410, 432, 471, 455, 440, 438)
 
 
 def training(step_line, epoch_end="", heading="", start=""):
@@ -215,6 +216,26 @@ SHAPES = {
         training("[{g}] train_loss: {l} | f1: 0.5").replace("\n", " ") + "\n",
         *(120, None, None),
     ),
+    "steps of other work, before training": (
+        training(
+            "", "loss: {l}\nval loss: {v}", "Epoch {e}", "stack step 1\nstack step 2\nstack step 3"
+        ),
+        *(3, None, 2),
+    ),
+    "a test's episodes, after training": (
+        training("", "epoch {e} loss {l}")
+        + "".join(f"Test episode {n}: reward {n}.5\n" for n in range(1, 9)),
+        *(3, None, None),
+    ),
+    "numbered examples, after training": (
+        training("", "epoch {e} loss {l}")
+        + "".join(f"Picture {n}: error 0.{n}\n" for n in range(1, 9)),
+        *(3, None, None),
+    ),
+    "steps of more training, after epochs": (
+        "epoch 1 loss 0.9\nepoch 2 loss 0.9\n" + training("step {g}\nloss {l}"),
+        *(120, None, None),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),
@@ -251,6 +272,10 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         (labelled_later("d: 0.{n}; g: -0.5: "), 8),
         ("Epoch 1, lr 0.1\nEnd of epoch 1, loss 0.5\nEpoch 2, lr 0.1\n", 1),
         (labelled_later("Encoding: "), None),
+        (training("Episode {g} was over in {r} timesteps"), 120),
+        ("".join(f"Epoch {n}: {right} / 500\n" for n, right in enumerate(RIGHT, 1)), 6),
+        ("".join(f"Epoch {n}\nTotal steps: {steps}\n" for n, steps in enumerate(RIGHT, 1)), 6),
+        (training("step {s} reward 0.{r}", "Episode {e}/3 reward {v}") + "step 10 reward 0.5\n", 3),
         ("Epoch 1/9\nloss: 0.5\nEpoch 2/9\nloss: 0.4\nEpoch 3/9\n", 2),
         ("step: 0 acc: 0.2\n" + "".join(f"\r{n}it [00:0{n},  1.00it/s]" for n in range(9)), 8),
         (training("Iter: {g} Dev Loss: {l}", heading="Epoch {e}/3") + "Epoch 1/3\n"

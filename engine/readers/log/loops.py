@@ -78,6 +78,7 @@ class Loops:
         self._streak = self._epochs_alone = 0
         self._step_then: int | None = None  # at the last new epoch
         self._epoch_then: float | None = None
+        self._dropped: Hashable = None  # the last leader that was left behind
         self._restarts = False  # the leader's step has gone back
         self._latecomer: Hashable = None  # it began to count after the epochs, with no loss
         self._vouched_for: Hashable = None  # a latecomer that has had a loss under it
@@ -94,6 +95,7 @@ class Loops:
         self._rival: Hashable = None
         self._rival_places: set[_Place] = set()  # at which it has had the only loss
         self._owner_place: _Place = (None, None)
+        self._looked_back: Hashable = None  # the last to give a loss for an earlier epoch
         self._in_parts = False  # the steps have several losses, and no total
         self.best_follows = False  # the next report repeats an earlier one
 
@@ -165,8 +167,7 @@ class Loops:
                 )
         epoch = self._counters.lines.epoch
         goes_back = reading.epoch is not None and epoch is not None and reading.epoch < epoch
-        is_a_remark = not report.loss and (self.has_loss if reading.metrics else report.ends_epoch)
-        if reading.step is None and goes_back and is_a_remark:
+        if reading.step is None and goes_back and self._is_a_remark(report):
             return None  # only training goes back, and other lines speak of an earlier epoch
         if reading.step is None and reading.metrics:
             self._note_results(epoch if reading.epoch is None else reading.epoch)
@@ -175,6 +176,15 @@ class Loops:
         if report.loss and (not self._in_parts or self._leads or is_training_loss(report.loss)):
             return reading._replace(metrics=self._with_loss(report, report.loss, reading))
         return reading
+
+    def _is_a_remark(self, report: Report) -> bool:
+        """Return whether a line that names an earlier epoch only looks back on it."""
+        if not report.loss:
+            return self.has_loss if report.reading.metrics else report.ends_epoch
+        # Training that resumes does so in the same words, or else goes on to show itself.
+        is_new = report.family not in (self._owner, self._looked_back)
+        self._looked_back = report.family
+        return is_new and self.has_loss and (report.reading.epoch or 0) > 1
 
     def _is_evaluation(self, report: Report) -> bool:
         """Return whether a line's counter is that of an evaluation's own loop."""
@@ -264,18 +274,21 @@ class Loops:
         return report.held_out or not has_results
 
     def _note_results(self, epoch: float | None) -> None:
-        """Drop a counter that had no loss beside it, once the epochs have left it behind."""
+        """Drop a counter that had no loss or never rose, once the epochs have left it behind."""
         if epoch == self._epoch_then:
             return
         lines = self._counters.lines
         self._epochs_alone = self._epochs_alone + 1 if lines.step == self._step_then else 0
         self._step_then, self._epoch_then = lines.step, epoch
-        is_weak = self._leader is not None and self._leader.strength < 2
-        if is_weak and self._epochs_alone and not lines.per_epoch:
-            self._drop_leader()
+        if (leader := self._leader) and self._epochs_alone and not lines.per_epoch:
+            is_lone = not lines.rose and leader.family != self._dropped
+            if leader.strength < 2 or is_lone:
+                self._drop_leader()
 
     def _drop_leader(self) -> None:
-        self._leader = None
+        self._dropped, self._leader = self._leader and self._leader.family, None
+        if self._dropped == self._owner:
+            self._owner_claim = 0
         self._counters.restart_lines()
 
     def _note_turns(self, total: int) -> None:

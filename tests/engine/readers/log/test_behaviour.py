@@ -236,6 +236,20 @@ SHAPES = {
         "epoch 1 loss 0.9\nepoch 2 loss 0.9\n" + training("step {g}\nloss {l}"),
         *(120, None, None),
     ),
+    "an earlier epoch, recalled at the end": (
+        training("", "epoch {e} loss {l}") + "Smallest was loss 0.1 at epoch 2\n",
+        *(3, None, None),
+    ),
+    "the step of a checkpoint, before the epochs": (
+        training("", "epoch {e} loss {l}", start="state: {'step': 77, 'loss': 0.1}"),
+        *(3, None, None),
+    ),
+    "steps that are printed less often than epochs": (
+        "".join(
+            f"step {n}00 loss 0.88\n" * (n % 4 == 0) + f"epoch {n} acc 0.5\n" for n in range(12)
+        ),
+        *(800, None, None),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),

@@ -27,6 +27,8 @@ _ITEM = re.compile(
 )
 _PATH = re.compile(r"""['"]: *['"][\w:.~]{0,20}/[\w/.]""")
 _BEST = re.compile(r"\bbest\b")
+_SECTION = re.compile(r"""['"]([^'"]{1,40})['"]: *(\{[^{}]*\})""")
+_SPLIT_KEYS = ("split", "mode", "phase", "stage", "set", "type", "event")
 
 
 def read_dict(line: Line) -> Report | None:
@@ -36,7 +38,12 @@ def read_dict(line: Line) -> Report | None:
     if not 0 <= start < end:
         return None
     items = _ITEM.findall(text, start, end + 1)
-    reading = read_record({name: quoted or bare for name, quoted, bare in items})
+    record = {name: quoted or bare for name, quoted, bare in items}
+    if text.find("{", start + 1) > 0:
+        record = _with_sections(text[start : end + 1]) or record
+    reading = read_record(record)
+    if split := next(filter(None, map(record.get, _SPLIT_KEYS)), None):
+        reading = _of_split(reading, split_after(split.lower(), ""))
     before = text[:start].lower()
     if before and not is_from_trainer(reading.metrics):
         if _BEST.search(before):
@@ -51,6 +58,16 @@ def read_dict(line: Line) -> Report | None:
     family = "dict", loss, held_out
     ends = bool(names)
     return Report(reading, line, family, loss, Counts.STEP, held_out, ends_epoch=ends, settled=True)
+
+
+def _with_sections(text: str) -> dict[str, str]:
+    """Return the items of a dict that has an inner one for a held-out split, or else none."""
+    inner = {}
+    for section in _SECTION.finditer(text):
+        if is_held_out(section[1]):
+            text = text.replace(section[0], "")
+            inner |= {f"{section[1]} {n}": q or bare for n, q, bare in _ITEM.findall(section[2])}
+    return {n: q or bare for n, q, bare in _ITEM.findall(text)} | inner if inner else {}
 
 
 def _has_a_measure(reading: Reading) -> bool:
@@ -88,6 +105,11 @@ def _with_heading(reading: Reading, before: str) -> Reading:
             reading = reading._replace(epoch=count, total_epochs=total or None)
         elif not is_epoch and reading.step is None:
             reading = reading._replace(step=count, total=total or None)
+    return _of_split(reading, split)
+
+
+def _of_split(reading: Reading, split: str) -> Reading:
+    """Return a reading with its metrics named as a held-out split's, if that is what they are."""
     if is_held_out(split) and not any(map(is_held_out, reading.metrics)):
         named = {n if n == "epoch" else f"{split} {n}": v for n, v in reading.metrics.items()}
         reading = reading._replace(metrics=named)

@@ -250,6 +250,17 @@ SHAPES = {
         ),
         *(800, None, None),
     ),
+    "dicts that give their split as a value": (
+        training(
+            "{{'phase': 'train', 'step': {g}, 'loss': {l}}}",
+            "{{'phase': 'val', 'step': {g}, 'loss': {v}}}",
+        ),
+        *(120, None, 80),
+    ),
+    "a dict with an inner one for each split": (
+        training("", "{{'epoch': {e}, 'train': {{'loss': {l}}}, 'val': {{'loss': {v}}}}}"),
+        *(3, None, 2),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),

@@ -24,6 +24,7 @@ from gpudeck.engine.readers.log.redraws import Redraws
 from gpudeck.engine.readers.log.repeats import Repeats
 from gpudeck.engine.readers.log.replay import Replay, Role, Routine
 from gpudeck.engine.readers.log.tables import Tables
+from gpudeck.engine.readers.log.wrapped import Wrapped
 from gpudeck.engine.readers.metrics.names import is_held_out, is_training_loss
 from gpudeck.engine.readers.metrics.records import Reading
 from gpudeck.engine.readers.metrics.source_metrics import MOST_NAMES, Line, Sink, SourceMetrics
@@ -66,6 +67,7 @@ class LogReader:
         self._bars = self._counters.bars
         self._redraws = Redraws()
         self._tables = Tables()
+        self._wrapped = Wrapped()
         self._lines = Lines()
         self._loops = Loops(self._counters)
         self._placement = Placement(self.metrics, self._counters, self._redraws)
@@ -104,6 +106,8 @@ class LogReader:
             self._take(last)
         if final and self._tables.gathering:
             self._take_text(self._tables.gathered())
+        if final:
+            self._take_wrapped()
         # A redraw follows at once. If none did, the bar was erased because it had closed.
         if self._redraws.waiting and (final or (limit and not frames.spent)):
             self._placement.add_all(self._counters.current_step(), self._redraws.lose_track())
@@ -152,13 +156,14 @@ class LogReader:
             elif in_error or (routine and routine.step is not None and errors.pending):
                 routine = None
             busy = errors.unfinished or self._redraws.waiting or tables.gathering
-            busy = busy or loops.under_heading
+            busy = busy or loops.under_heading or self._wrapped.waiting
             repeats.learn(frame, routine, calm=not busy)
         self._placement.copied = False
 
     def _take(self, frame: Frame) -> Routine | None:
         """Read a frame, and say if it is one that the next of its shape makes stale."""
         if frame.after_gap:
+            self._take_wrapped()
             self._placement.add_all(None, self._redraws.lose_track())
             self._counters.missed_frames = True
         raw = frame.data.decode(errors="replace").removeprefix("\ufeff")
@@ -188,11 +193,26 @@ class LogReader:
         return routine
 
     def _take_text(self, line: Line) -> Routine | None:
+        wrapped, lowered = self._wrapped, line.text.lower()
+        if wrapped.waiting:
+            if wrapped.keep(line, lowered):
+                return None
+            self._take_wrapped()
+        routine = self._take_whole_line(line, lowered)
+        if lowered[-1:].isdigit():
+            return routine
+        wrapped.see(line, lowered)
+        return None if wrapped.waiting else routine
+
+    def _take_wrapped(self) -> None:
+        if joined := self._wrapped.release():
+            self._take_text(joined)
+
+    def _take_whole_line(self, line: Line, lowered: str) -> Routine | None:
         if self._tables.gather(line):
             return None
         if self._tables.gathering:
             self._take_text(self._tables.gathered())
-        lowered = line.text.lower()
         if self.errors.see(line, lowered):
             return None
         names_a_pass = self._placement.passes.see(lowered)

@@ -261,6 +261,18 @@ SHAPES = {
         training("", "{{'epoch': {e}, 'train': {{'loss': {l}}}, 'val': {{'loss': {v}}}}}"),
         *(3, None, 2),
     ),
+    "each value on the line after its name": (
+        training("Step\n{g}\nTrain loss:\n {l}", "val_loss =\n{v}"),
+        *(120, None, 80),
+    ),
+    "a tensor on the line after its name": (
+        training("iter {g}, loss:\ntensor({l}, grad_fn=<MeanBackward0>)"),
+        *(120, None, None),
+    ),
+    "a list of values under a name": (
+        training("step {g} loss {l}") + "loss\n0.5\n0.4\n0.3\n",
+        *(120, None, None),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),
@@ -297,6 +309,7 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         (labelled_later("d: 0.{n}; g: -0.5: "), 8),
         ("Epoch 1, lr 0.1\nEnd of epoch 1, loss 0.5\nEpoch 2, lr 0.1\n", 1),
         (labelled_later("Encoding: "), None),
+        (training("End of the epoch\n0.{g:03}"), None),
         (training("Episode {g} was over in {r} timesteps"), 120),
         ("".join(f"Epoch {n}: {right} / 500\n" for n, right in enumerate(RIGHT, 1)), 6),
         ("".join(f"Epoch {n}\nTotal steps: {steps}\n" for n, steps in enumerate(RIGHT, 1)), 6),
@@ -422,6 +435,7 @@ def long_log(chance):
             "Epoch {e} [{s}/200] loss {l:.4f}\n",
             "[{e}, {s}] loss: {l:.3f}\n",
             "step {g} loss {l:.3f}\n",
+            "step {g}\nloss:\n{l:.3f}\n",
             "\rEpoch {e}: 5%|# | {s}/200 [00:01<00:02,  9.00it/s, loss={l:.3f}]",
             "\r 5%|# | {g}/900 [00:01<00:02,  9.00it/s]\r    \r{{'loss': {l}, 'epoch': 0.5}}\n"
             "\r 5%|# | {g}/900 [00:01<00:02,  9.00it/s]",

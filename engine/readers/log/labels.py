@@ -27,7 +27,7 @@ _COUNTERS = {
     for counts, spellings in (
         (Counts.EPOCH, "epoch epochs ep epo eph epch epoc epoca época époque epoche 轮 轮次"),
         (Counts.BATCH, "batch batches minibatch 批次"),
-        (Counts.ITERATION, "iter iters iteration iterations it itr 迭代"),
+        (Counts.ITERATION, "iter iters iteration iterations it itr generation 迭代"),
         (Counts.STEP, "step steps update updates globalstep upd"),
         (Counts.EPISODE, "episode episodes"),
         (Counts.OVERALL, "timestep timesteps"),

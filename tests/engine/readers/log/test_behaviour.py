@@ -273,6 +273,22 @@ SHAPES = {
         training("step {g} loss {l}") + "loss\n0.5\n0.4\n0.3\n",
         *(120, None, None),
     ),
+    "a table whose counter has a name of the script's own": (
+        training("{g}    {l}    0.{r}", start="Tick   Loss   Acc"),
+        *(120, None, None),
+    ),
+    "a table with words in its cells": (
+        training(
+            "",
+            "| {e} | train | {l} | 3 ± 1 |\n| {e} | val | {v} | - |",
+            start="| Epoch | Split | Loss | 90% range |",
+        ),
+        *(3, None, 2),
+    ),
+    "prose that looks like a header": (
+        training("Mean loss at step {g}: {l}", start="Epoch loss"),
+        *(120, None, None),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),
@@ -309,6 +325,8 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         (labelled_later("d: 0.{n}; g: -0.5: "), 8),
         ("Epoch 1, lr 0.1\nEnd of epoch 1, loss 0.5\nEpoch 2, lr 0.1\n", 1),
         (labelled_later("Encoding: "), None),
+        (training("{g} | 1.{r} | 0.{r}", start="Gen | Best | Mean"), 120),
+        (training("Generation {g}: fittest 0.{r}"), 120),
         (training("End of the epoch\n0.{g:03}"), None),
         (training("Episode {g} was over in {r} timesteps"), 120),
         ("".join(f"Epoch {n}: {right} / 500\n" for n, right in enumerate(RIGHT, 1)), 6),

@@ -20,6 +20,8 @@ from gpudeck.engine.readers.metrics.names import words
 _ONLY_NUMBERS = bytes(byte if byte in b"0123456789.+-e" else ord(" ") for byte in range(256))
 _TOKEN = re.compile(rb"[\d.+\-e]+")
 _LAST_WORD = re.compile(rb"([a-z0-9]+)[^a-z0-9]*$")
+# These give no metric, but the same place in a frame of the same shape may: `0,000`, `: -`, `0/0`.
+_UNREADABLE = re.compile(rb"(?<![\d.,])(?<!\d:)(?:0\d*|\d{4,}),\d|[:=] *-+(?![\d.])|/ ?0(?![\d.])")
 _OUT_OF = re.compile(rb"\W{0,3}(?:/|of\b|out of)")
 
 
@@ -75,6 +77,9 @@ class Model:
         counts = {b"%d" % count for count in self._routine.fixed if count is not None}
         digits = ((token[0].strip(b"e+-.").lstrip(b"0") or b"0", token[0]) for token in tokens)
         fixed = [(n, text) for n, (count, text) in enumerate(digits) if count in counts]
+        for odd in _UNREADABLE.finditer(data):
+            touched = (t.start() < odd.end() and odd.start() < t.end() for t in tokens)
+            fixed += [(n, tokens[n][0]) for n, is_part in enumerate(touched) if is_part]
         return _Places(len(tokens), list(places.items()), fixed)
 
 

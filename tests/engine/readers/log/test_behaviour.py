@@ -491,6 +491,9 @@ BAR = "5%|# | {s}/300 [00:01<00:02,  9.00it/s"
     [
         "epoch {e} step {s}/300 loss {l} acc: {a}/10\n",  # at first, the ratio is its first number
         "epoch {e} step {g}/900 loss {l} mem {e},{a}00\n",
+        "step {g} loss {l} mem {a},000\n",  # at first, it is no number
+        "step {g} loss {l} acc: {a}/{a}\n",
+        "step {g} loss {l} lr: {d}\n",
         "step {g} loss {l} d rate 0.{e} g rate 0.{n}\n",  # at first, the two are equal
         "epoch {e} step {g}/1000 loss -{l} lr {a}e-0{e}\n",
         "epoch {n} step {s}/300 loss {l}\n",  # the epoch rises, and the step does not fall
@@ -500,7 +503,15 @@ BAR = "5%|# | {s}/300 [00:01<00:02,  9.00it/s"
 )
 def test_copied_rows_are_those_of_a_full_reading(tmp_path, line):
     text = "".join(
-        line.format(e=g // 300 + 1, s=g % 300 + 1, g=g, l=1 + g / 1024, a=g // 100, n=g // 70)
+        line.format(
+            e=g // 300 + 1,
+            s=g % 300 + 1,
+            g=g,
+            l=1 + g / 1024,
+            a=g // 100,
+            n=g // 70,
+            d=g // 100 or "-",
+        )
         for g in range(900)
     )
     whole = read(tmp_path, text, patterns=[NOWHERE]).history

@@ -47,7 +47,9 @@ _SPLIT = re.compile(
     r"(?<![\w/.-])(train(?:ing|ed)?|eval(?:uat(?:ion|e|ed|ing))?"
     r"|val(?:i|id(?:at(?:ion|e|ed|ing))?)?|test(?:ing|ed)?|dev)(?![\w/]|[.-]\w|\.?: *n/a)"
 )
-_JOINT = re.compile(rf"(?:[\s:=#\[({{'\"*~：]|->|\b(?:is|was|of)\b)*{WRAPPER}$")
+_JOINT = re.compile(
+    rf"(?:[\s:=#\[({{'\"*~：]|[-=]>|(?<= )-(?= )|(?<='),|\b(?:is|was|of)\b)*{WRAPPER}$"
+)
 _BREAK = re.compile(r"[|,;\[\]{}\t<>=，]| -+ | {2,}|:|\. ")
 _WORD = re.compile(r"[^\W\d_][\w/@.-]{0,80}(?: ?\([\w/%]{1,12}\))?")
 # A name reaches back no further than one of these.
@@ -56,10 +58,10 @@ _PROSE = frozenset(
     "debug epoch iter iteration v_num eta line cuda pid rank gpu done finished completed "
     "complete results result summary metrics stats set trained evaluated validated tested "
     "decreased increased improved save saved saving over "
-    "evaluating validating s ms sec secs seconds min it/s s/it mb gb".split()
+    "轮 轮次 evaluating validating s ms sec secs seconds min it/s s/it mb gb".split()
 )
 _RATE = re.compile(r"/(?:s|sec|second|it|iter|step|batch)$")  # the unit of the number before
-_AFTER_A_COUNTER = frozenset("no number num id idx index completed done".split())  # noqa: SIM905
+_AFTER_A_COUNTER = frozenset("no number num i id idx index completed done".split())  # noqa: SIM905
 _AFTER_A_NAME = frozenset(("on", "for", "in", "of", "at", "over", "so", "this", "after"))
 _SPELLINGS = {
     "grad norm": "grad_norm",

@@ -231,7 +231,7 @@ class Template:
             if self.measures and _ELSEWHERE.search(f"{self.measures[-1].name} {before}"):
                 return True
             if any(counter.label == label for counter in self.counters):
-                self._again = self._again or (label if self.measures else None)
+                self._again = self._again or (self._opening(label) if self.measures else None)
                 return True
             sure = total is not None or not label.endswith("s") or label == "num_updates"
             sure |= label == "iters" and bool(self.counters)
@@ -239,9 +239,8 @@ class Template:
                 self.counters = [c._replace(sure=c.sure and bool(c.counts)) for c in self.counters]
             self.counters.append(Counter(slot, label, counts, total, sure, thousands))
             self.split_first |= is_held_out(self._split) and not self.measures
-            self._waiting_name = next(
-                (name for end in (-2, -3) if is_score(name := name_in(phrase[:end]))), ""
-            )
+            names = (name_in(phrase[:end]) for end in (-2, -3))
+            self._waiting_name = next((n for n in names if is_score(n) or n == "cost"), "")
             return True
         name = name_in(phrase)
         if whole and total and self._measured and before.rstrip().endswith("[") and not name:
@@ -287,6 +286,12 @@ class Template:
         elif is_score(name) and not is_training_loss(name):
             percent = "".join(self._wording[second + 2 : second + 3]).startswith("%")
             self.measures.append(Measure(slot, name, out_of=second, scale=100 if percent else 1))
+
+    def _opening(self, label: str) -> str:
+        """Return the label that opens each report, in a line where a counter's comes again."""
+        first = self.counters[0].label
+        recurs = first and sum(first in text for text in self._wording) > 1
+        return first if recurs else label
 
     def _bracket_again(self, slot: int) -> str | None:
         """Return the bracket of a lone count, if a repeated name follows another such count."""

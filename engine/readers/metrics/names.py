@@ -39,7 +39,7 @@ _OTHER_WORDS_FOR_LOSS = frozenset(
 _OWN_SECTION = re.compile(r"^(?:train|loss)|/loss$")  # unlike `actor/pg_loss`
 # `valloss` is two words.
 _WORD = re.compile(
-    r"(?:train|valid|val|eval|test|avg|total)(?=loss|acc)|[a-z0-9]+?(?=loss\b)|[a-z0-9]+"
+    r"(?:train|valid|val|eval|test|avg|total)(?=loss|acc|cost)|[a-z0-9]+?(?=loss\b)|[a-z0-9]+"
 )
 
 
@@ -115,7 +115,9 @@ def training_loss(names: Sequence[str], *, counted: bool) -> str | None:
 
 def _is_another_word_for_loss(name: str) -> bool:
     own = set(words(name)) - _TRAINING - {"avg", "average", "mean"}
-    return own == {"cross", "entropy"} or (bool(own) and own <= _OTHER_WORDS_FOR_LOSS)
+    return own in ({"cross", "entropy"}, {"cross", "ent"}) or (
+        bool(own) and own <= _OTHER_WORDS_FOR_LOSS
+    )
 
 
 def evaluation_loss(names: Iterable[str]) -> str | None:

@@ -289,6 +289,22 @@ SHAPES = {
         training("Mean loss at step {g}: {l}", start="Epoch loss"),
         *(120, None, None),
     ),
+    "dashes and arrows before the values": (
+        training("step - {g} | loss => {l}", "val loss - {v}"),
+        *(120, None, 80),
+    ),
+    "a printed tuple": (training("('iter', {g}, 'loss', {l})"), 120, None, None),
+    "a counter with its variable's name": (training("batch i: {g}\nloss: {l}"), 120, None, None),
+    "a cost before the step": (training("Cost at iteration {g}: {l}"), 120, None, None),
+    "a cost in one word": (training("Batch={g} AvgCost={l}"), 120, None, None),
+    "a Chinese label between the epoch and a name": (
+        training("", "第{e}轮 训练损失: {l} 验证损失: {v}"),
+        *(3, None, 2),
+    ),
+    "reports with no line end, which open with an unnamed count": (
+        training("seen: {g} epoch: {e} loss: {l}").replace("\n", " ") + "\n",
+        *(120, None, None),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),

@@ -45,7 +45,8 @@ _NO_COUNTER_AFTER = frozenset(
 )
 _SPLIT = re.compile(
     r"(?<![\w/.-])(train(?:ing|ed)?|eval(?:uat(?:ion|e|ed|ing))?"
-    r"|val(?:i|id(?:at(?:ion|e|ed|ing))?)?|test(?:ing|ed)?|dev)(?![\w/]|[.-]\w|\.?: *n/a)"
+    r"|val(?:i|id(?:at(?:ion|e|ed|ing))?)?|test(?:ing|ed)?|dev)"
+    r"(?:[_/-]?(?:epoch|step|iter|batch|set|data)|_\d)?(?![\w/]|[.-]\w|\.?: *n/a)"
 )
 _JOINT = re.compile(
     rf"(?:[\s:=#\[({{'\"*~：]|[-=]>|(?<= )-(?= )|(?<='),|\b(?:is|was|of)\b)*{WRAPPER}$"
@@ -80,6 +81,7 @@ _HEADING = re.compile(
     r"|(?:^\W*|(?:info|[\]:|-])\W+)(?:evaluating|validating|testing) (?:in|on|with) [a-z ]+\W*$"
 )
 _BEST_HEADING = re.compile(r"\bbest [a-z ]+:$")
+_AFTERWARDS = re.compile(r"sav|skip|done|finish|complet|\bend|best|took|time|improv|load|\bnot?\b")
 _LONGEST_NAME = 4  # words
 
 
@@ -143,12 +145,19 @@ def split_after(text: str, split: str) -> str:
 
 
 def names_only_a_split(name: str) -> bool:
-    return len(words(name)) == 1 and bool(_SPLIT.fullmatch(name))
+    return len(words(name)) == 1 and _SPLIT.findall(name) == [name]
 
 
 def heads_the_best(lowered: str) -> bool:
     """Return whether a line says that the next one repeats the best, as `Best iteration:` does."""
     return lowered.endswith(":") and bool(_BEST_HEADING.search(lowered[-60:]))
+
+
+def mentions_held_out(lowered: str) -> bool:
+    """Return whether a short line names a held-out split, and not as something that is over."""
+    if len(lowered) > 120 or not holds_any(lowered, ("val", "test")):
+        return False
+    return is_held_out(split_after(lowered, "")) and not _AFTERWARDS.search(lowered)
 
 
 def heads_results(lowered: str) -> bool:

@@ -52,6 +52,7 @@ class Report(NamedTuple):
     rank: str | None = None
     ends_epoch: bool = False  # as results do, unlike a heading
     settled: bool = False  # its family has been seen often enough to keep its roles
+    opening: str = ""  # the words before its counters, in which lines of one family may differ
     retracts: bool = False  # what was taken for its family's step has proved to be none
     restarts: bool = False  # its step has gone back, with no epoch beside it to carry it
 
@@ -253,6 +254,7 @@ def _report(kind: _Kind, numbers: Numbers, line: Line) -> Report:
         template.rank if template.rank_slot is None else numbers[template.rank_slot],
         template.ends or (has_results if metrics else not (is_a_heading or total_epochs)),
         kind.family.seen > 8,
+        template.opening,
         False,
         roles.step is not None and kind.family.tracks[roles.step].falls > 0,
     )

@@ -14,7 +14,12 @@ from gpudeck.engine.readers.log.counters import Counters
 from gpudeck.engine.readers.log.dicts import is_from_trainer, read_dict
 from gpudeck.engine.readers.log.facts import LogFacts
 from gpudeck.engine.readers.log.frames import Frame, Frames
-from gpudeck.engine.readers.log.labels import heads_results, heads_the_best, split_after
+from gpudeck.engine.readers.log.labels import (
+    heads_results,
+    heads_the_best,
+    mentions_held_out,
+    split_after,
+)
 from gpudeck.engine.readers.log.lines import Lines, Report, named_values
 from gpudeck.engine.readers.log.loops import Loops
 from gpudeck.engine.readers.log.origins import progress_origins
@@ -232,14 +237,20 @@ class LogReader:
             stage = None if reports else self.facts.see(line, lowered)
             if stage := stage or announced_stage(lowered):
                 self._enter(self._working_stage() if stage == OVER else stage)
-            if not reports and (heading := heads_results(lowered)):
-                self._loops.heading(split_after(lowered, ""))
             if not reports:
+                mention = mentions_held_out(lowered)
+                if heading := heads_results(lowered) or (mention and self._loops.had_its_say):
+                    self._loops.heading(split_after(lowered, ""))
+                watching |= mention and self._loops.has_loss
                 matters = watching or stage or heading or names_a_pass or self.facts.noted
                 return None if matters else _NOTHING
             if stage and reports[-1].reading.epoch is None:
                 return None
         routines = [self._take_report(report) for report in reports]
+        reading = reports[-1].reading
+        is_heading = reading.step is None and not reading.metrics and mentions_held_out(lowered)
+        if is_heading and self._loops.had_its_say:
+            self._loops.heading(split_after(lowered, ""))
         return routines[-1]
 
     def _take_report(self, report: Report) -> Routine | None:

@@ -92,10 +92,13 @@ class Loops:
         self._owner_name = "loss"
         self._owner_claim = self._owner_lines = 0
         self._owner_epoch: float | None = None
+        self._owner_opening = ""
+        self._said_at: _Place | None = None  # where the run was, at the owner's last line
+        self._says_more = False  # it was there at the one before too
         self._rival: Hashable = None
         self._rival_places: set[_Place] = set()  # at which it has had the only loss
         self._owner_place: _Place = (None, None)
-        self._looked_back: Hashable = None  # the last to give a loss for an earlier epoch
+        self._looked_back: Hashable = None  # the last to give a loss for an earlier step or epoch
         self._in_parts = False  # the steps have several losses, and no total
         self.best_follows = False  # the next report repeats an earlier one
 
@@ -122,6 +125,12 @@ class Loops:
     @property
     def has_loss(self) -> bool:
         return self._owner is not None
+
+    @property
+    def had_its_say(self) -> bool:
+        """Whether training gives one loss at each step or epoch, and has given this one's."""
+        lines = self._counters.lines
+        return self._said_at == (lines.epoch, lines.step) != (None, None) and not self._says_more
 
     def saw_bar_loss(self) -> None:
         self._owner, self._owner_claim, self._owner_lines = _BAR, _BY_STEP - 2, 2
@@ -153,7 +162,7 @@ class Loops:
                 self.evaluating = True
                 self.heading("val")
                 return Reading(_as_held_out(self._evaluation.result(report), "val"))
-            if self._is_behind(report):
+            if self._is_behind(report) or self._recalls_a_step(report):
                 return None
             if not self._is_on_the_axis(report):
                 reading = reading._replace(step=None, total=None)
@@ -185,6 +194,21 @@ class Loops:
         is_new = report.family not in (self._owner, self._looked_back)
         self._looked_back = report.family
         return is_new and self.has_loss and (report.reading.epoch or 0) > 1
+
+    def _recalls_a_step(self, report: Report) -> bool:
+        """Return whether a lone line gives the loss of an earlier step, in other words."""
+        lines, reading = self._counters.lines, report.reading
+        if (reading.step or 0) >= (lines.step or 0):
+            return False
+        epoch = lines.epoch if reading.epoch is None else reading.epoch
+        return epoch == lines.step_epoch and self._is_stray(report)
+
+    def _is_stray(self, report: Report) -> bool:
+        """Return whether a line is like the training's but for its opening, and is the first so."""
+        if report.family != self._owner or report.opening == self._owner_opening:
+            return False
+        is_new, self._looked_back = self._looked_back != report.opening, report.opening
+        return is_new
 
     def _is_evaluation(self, report: Report) -> bool:
         """Return whether a line's counter is that of an evaluation's own loop."""
@@ -313,8 +337,18 @@ class Loops:
 
     def _with_loss(self, report: Report, name: str, reading: Reading) -> Mapping[str, float]:
         """Call a line's loss `loss` if it is the training's own, and never otherwise."""
-        metrics, owner = reading.metrics, self._owner
-        if report.family == owner or self._takes_the_loss(report, name, reading):
+        metrics, owner, lines = reading.metrics, self._owner, self._counters.lines
+        # A second loss at one step, in other words, is of something else, such as a checkpoint.
+        is_second = (reading.epoch, reading.step) == self._owner_place and self._is_stray(report)
+        if not is_second and (
+            report.family == owner or self._takes_the_loss(report, name, reading)
+        ):
+            place = (
+                lines.epoch if reading.epoch is None else reading.epoch,
+                lines.step if reading.step is None else reading.step,
+            )
+            self._says_more, self._said_at = place == self._said_at, place
+            self._owner_opening, self._looked_back = report.opening, None
             self._owner_lines += 1
             self._owner_epoch, self._rival = reading.epoch, None
             self._owner_place = reading.epoch, reading.step

@@ -110,6 +110,8 @@ class Template:
             self._read_slots(start)
         if not any(counter.counts for counter in self.counters) and _TIMED_STEP.search(whole):
             self.measures = []  # a summary of a whole run
+        opening = self._wording[start : self.counters[0].slot + 1] if self.counters else []
+        self.opening = "".join(filter(str.isalpha, "".join(opening)))
         names = [measure.name for measure in self.measures]
         scores = [name for name in names if is_score(name)]
         self.scored = bool(scores)

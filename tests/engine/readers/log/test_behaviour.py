@@ -305,6 +305,30 @@ SHAPES = {
         training("seen: {g} epoch: {e} loss: {l}").replace("\n", " ") + "\n",
         *(120, None, None),
     ),
+    "a split that is joined to the counter's label": (
+        training("train/step {g} loss {l}", "eval/step {g} loss {v}"),
+        *(120, None, 80),
+    ),
+    "a heading in the script's own words": (
+        training("", "loss {l}\nNow for the validation data:\nloss {v}", "Epoch {e}"),
+        *(3, None, 2),
+    ),
+    "headings that count the epochs": (
+        training("", "Training epoch {e}\nloss {l}\nEpoch {e} validating...\nloss {v}"),
+        *(3, None, 2),
+    ),
+    "a mention of validation among the losses of an epoch": (
+        training("loss {l}\nloss {l}\nvalidation is due\nloss {l}", heading="Epoch {e}"),
+        *(3, None, None),
+    ),
+    "a checkpoint's loss at the same step": (
+        training("step {g} loss {l}", "Kept the weights of step {g} with loss {v}"),
+        *(120, None, None),
+    ),
+    "a checkpoint's loss at an earlier step": (
+        training("step {g} loss {l}", "Removed the weights of step 10 with loss 0.99"),
+        *(120, None, None),
+    ),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),

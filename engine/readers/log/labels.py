@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from enum import IntEnum
+from itertools import takewhile
 
 from gpudeck.engine.readers.log.slots import WRAPPER
-from gpudeck.engine.readers.metrics.names import is_held_out, is_score, words
+from gpudeck.engine.readers.metrics.names import is_a_rate, is_held_out, is_score, words
 from gpudeck.engine.readers.text import holds_any
 
 
@@ -82,6 +83,7 @@ _HEADING = re.compile(
 )
 _BEST_HEADING = re.compile(r"\bbest [a-z ]+:$")
 _AFTERWARDS = re.compile(r"sav|skip|done|finish|complet|\bend|best|took|time|improv|load|\bnot?\b")
+_LIST = re.compile(r"((?:[a-z_][a-z_ ]{0,20}(?:, ?|/)){1,6}[a-z_][a-z_ ]{0,20}?)\)? ?[:= ] *\(?$")
 _LONGEST_NAME = 4  # words
 
 
@@ -116,6 +118,21 @@ def name_in(phrase: list[str], before: str = "") -> str:
         first -= 1
     name = " ".join(phrase[first:]).rstrip(".-")
     return _SPELLINGS.get(name, name)
+
+
+def listed_names(text: str) -> tuple[str, list[str]]:
+    """Split off the scores and counters that end a text as a list: `acc, loss:` or `acc/loss:`."""
+    found = _LIST.search(text[-100:])
+    names = re.split(r", ?|/", found[1]) if found else []
+    known = [*takewhile(_is_well_known, reversed(names))]
+    are_epochs = [counts == Counts.EPOCH for n in known if (counts := counted_by(n.split()))]
+    if not found or len(known) < 2 or len(set(are_epochs)) < len(are_epochs):  # `step/steps`
+        return text, []
+    return text[: text.rindex(found[1])], known[::-1]
+
+
+def _is_well_known(name: str) -> bool:
+    return is_score(name) or is_a_rate(name) or bool(counted_by(name.split()))
 
 
 def counted_by(phrase: list[str]) -> Counts:

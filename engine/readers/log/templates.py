@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from gpudeck.engine.readers.log.labels import (
     Counts,
     counted_by,
+    listed_names,
     name_in,
     names_only_a_split,
     phrase_before,
@@ -43,6 +45,7 @@ _ELSEWHERE = re.compile(
 )
 _OF = re.compile(r"k?[\])]? *\(?(?:/|of|out of) *[\[(]? *")
 _END_OF_AN_ASIDE = re.compile(r"[a-z ]{0,20}\) ?[:=] *")
+_ARROWS = ("->", "-->", "→")
 _MEAN = re.compile(r"%? *\( *(?:avg[:=]? *)?")
 _UNIT = re.compile(r" ?(?:%|[mnu]?s\b|secs?\b|seconds|min\b|minutes|hours|[kmg]i?b\b|it/s|s/it)")
 _TIME_UNIT = re.compile(r" ?\(?(?:m?s|secs?|seconds|m|mins?|minutes|h|hours)\b")
@@ -150,6 +153,8 @@ class Template:
                 continue
             if self.recurs:
                 return
+            self._deal_out_names(slot)
+            before = wording[slot]
             if name := self._name_before_an_aside(slot):
                 wording[slot + 1] = f"{name}: "
                 slot += 1
@@ -164,12 +169,33 @@ class Template:
                 self._read_slot(slot, number, second)
             slot = (second or slot) + 1
 
+    def _deal_out_names(self, slot: int) -> None:
+        """Put each name of a list before its own value, as in `acc, loss: 0.9, 0.3`."""
+        wording = self._wording
+        gaps = [gap.strip() for gap in wording[slot + 1 : min(slot + 9, len(self._numbers))]]
+        if not gaps or gaps[0] not in ("", ",", "/"):
+            return
+        rest, names = listed_names(wording[slot])
+        if len(names) == 1 + len([*takewhile(gaps[0].__eq__, gaps)]):
+            wording[slot : slot + len(names)] = [f", {name}: " for name in names]
+            wording[slot] = rest + wording[slot]
+
     def _name_before_an_aside(self, slot: int) -> str:
-        """Return the text up to a score that a number only describes: `loss (last 100): 0.3`."""
+        """Return the text up to a score whose value is not the next number, but the one after.
+
+        So it is in `loss (last 100): 0.3`, `loss: 0.4 -> 0.3` and, after a counter, `loss 2: 0.3`.
+        """
+        if slot + 1 == len(self._numbers):
+            return ""
+        before, after = self._wording[slot], self._wording[slot + 1].strip()
+        if (self._numbers[slot] or "").isdigit():
+            is_passed = after == ":" and before[-2:-1].isalpha() and bool(self.counters)
+        else:
+            is_passed = after in _ARROWS and "." in (self._numbers[slot + 1] or "")
+        if is_passed and is_score(name_in(phrase_before(before))):
+            return before
         name, _, aside = self._wording[slot].rpartition("(")
-        if slot + 1 == len(self._numbers) or not _END_OF_AN_ASIDE.fullmatch(
-            self._wording[slot + 1]
-        ):
+        if not _END_OF_AN_ASIDE.fullmatch(self._wording[slot + 1]):
             return ""
         is_plain = ")" not in aside and not counted_by(phrase_before(aside))
         return name if is_plain and is_score(name_in(phrase_before(name))) else ""

@@ -329,6 +329,15 @@ SHAPES = {
         training("step {g} loss {l}", "Removed the weights of step 10 with loss 0.99"),
         *(120, None, None),
     ),
+    "a list of names, and then their values": (
+        training("step, acc, loss: {g} 0.{r} {l}", "val acc/val loss: 0.9/{v}"),
+        *(120, None, 80),
+    ),
+    "a loss that went from one value to another": (
+        training("step {g} loss: 0.99 -> {l}"),
+        *(120, None, None),
+    ),
+    "a numbered loss": (training("step {g} loss 1: {l}"), 120, None, None),
     "reports with no line end": (
         training("iter {g} || Loss: {l} ||").replace("\n", " ") + "\n",
         *(120, None, None),
@@ -365,6 +374,7 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         (labelled_later("d: 0.{n}; g: -0.5: "), 8),
         ("Epoch 1, lr 0.1\nEnd of epoch 1, loss 0.5\nEpoch 2, lr 0.1\n", 1),
         (labelled_later("Encoding: "), None),
+        (training("step/total_steps: {g}/900 loss {l}"), None),
         (training("{g} | 1.{r} | 0.{r}", start="Gen | Best | Mean"), 120),
         (training("Generation {g}: fittest 0.{r}"), 120),
         (training("End of the epoch\n0.{g:03}"), None),

@@ -204,8 +204,6 @@ class LogReader:
                 return None
             self._take_wrapped()
         routine = self._take_whole_line(line, lowered)
-        if lowered[-1:].isdigit():
-            return routine
         wrapped.see(line, lowered)
         return None if wrapped.waiting else routine
 

@@ -12,6 +12,7 @@ from gpudeck.engine.readers.text import holds_any
 
 _LONGEST = 120
 _CUES = ("loss", "acc", "epoch", "step", "iter", "episode", "reward", "score", "ppl", "perplexity")
+_ONLY_A_NAME = re.compile(r"\s{0,20}(?:[a-z_]{1,30} ){0,2}[a-z_]{1,30}")
 _VALUE = re.compile(rf"\s*(?:\[?{FLOAT}\]? ?%?|(?:tf\.)?tensor\(\[?{FLOAT}\]?(?:,[^\n]*)?\))")
 
 
@@ -43,6 +44,8 @@ class Wrapped:
 
     def see(self, line: Line, lowered: str) -> None:
         """Take any other line, and note whether it ends in the name of a score or a counter."""
+        if not (lowered.endswith((":", "=")) or _ONLY_A_NAME.fullmatch(lowered)):
+            return
         word = lowered.rstrip(" :=").rpartition(" ")[2]
         if len(lowered) > _LONGEST or not word.isidentifier() or not holds_any(word, _CUES):
             return

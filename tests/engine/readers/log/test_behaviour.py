@@ -377,7 +377,7 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         (training("step/total_steps: {g}/900 loss {l}"), None),
         (training("{g} | 1.{r} | 0.{r}", start="Gen | Best | Mean"), 120),
         (training("Generation {g}: fittest 0.{r}"), 120),
-        (training("End of the epoch\n0.{g:03}"), None),
+        (training("End of epoch\n0.{g:03}"), None),
         (training("Episode {g} was over in {r} timesteps"), 120),
         ("".join(f"Epoch {n}: {right} / 500\n" for n, right in enumerate(RIGHT, 1)), 6),
         ("".join(f"Epoch {n}\nTotal steps: {steps}\n" for n, steps in enumerate(RIGHT, 1)), 6),

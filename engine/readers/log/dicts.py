@@ -62,7 +62,7 @@ def read_dict(line: Line) -> Report | None:
 
 def _with_sections(text: str) -> dict[str, str]:
     """Return the items of a dict that has an inner one for a held-out split, or else none."""
-    inner = {}
+    inner: dict[str, str] = {}
     for section in _SECTION.finditer(text):
         if is_held_out(section[1]):
             text = text.replace(section[0], "")

@@ -54,7 +54,7 @@ class Report(NamedTuple):
     settled: bool = False  # its family has been seen often enough to keep its roles
     opening: str = ""  # the words before its counters, in which lines of one family may differ
     retracts: bool = False  # what was taken for its family's step has proved to be none
-    restarts: bool = False  # its step has gone back, with no epoch beside it to carry it
+    restarts: bool = False  # its step keeps going back, with no epoch beside it to carry it
 
 
 class _Kind:
@@ -256,7 +256,7 @@ def _report(kind: _Kind, numbers: Numbers, line: Line) -> Report:
         kind.family.seen > 8,
         template.opening,
         False,
-        roles.step is not None and kind.family.tracks[roles.step].falls > 0,
+        roles.step is not None and kind.family.tracks[roles.step].falls > 1,
     )
 
 

@@ -237,7 +237,7 @@ class LogReader:
                 self._enter(self._working_stage() if stage == OVER else stage)
             if not reports:
                 mention = mentions_held_out(lowered)
-                if heading := heads_results(lowered) or (mention and self._loops.had_its_say):
+                if heading := heads_results(lowered) or (mention and self._loops.loss.had_its_say):
                     self._loops.heading(split_after(lowered, ""))
                 watching |= mention and self._loops.has_loss
                 matters = watching or stage or heading or names_a_pass or self.facts.noted
@@ -247,7 +247,7 @@ class LogReader:
         routines = [self._take_report(report) for report in reports]
         reading = reports[-1].reading
         is_heading = reading.step is None and not reading.metrics and mentions_held_out(lowered)
-        if is_heading and self._loops.had_its_say:
+        if is_heading and self._loops.loss.had_its_say:
             self._loops.heading(split_after(lowered, ""))
         return routines[-1]
 

@@ -12,17 +12,12 @@ from typing import NamedTuple
 from gpudeck.engine.readers.log.counters import Counters
 from gpudeck.engine.readers.log.labels import Counts
 from gpudeck.engine.readers.log.lines import Report
-from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss, words
+from gpudeck.engine.readers.log.loss_owner import LossOwner
+from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss
 from gpudeck.engine.readers.metrics.records import Reading
 
-_BAR = "bar"
-_MEAN = frozenset(("average", "avg", "mean"))
 _LONG_STREAK = 4
-_SILENT_PLACES = 3  # steps or epochs, after which the lines that had the loss give it up
 _UNNAMED_STREAK = 20  # longer than a numbered list of losses
-_BY_STEP, _BY_EPOCH, _BY_NOTHING = 6, 4, 2  # a family's claim to the loss, by how finely it counts
-
-_Place = tuple[float | None, int | None]  # an epoch and a step
 
 
 class _Leader(NamedTuple):
@@ -79,7 +74,7 @@ class Loops:
         self._step_then: int | None = None  # at the last new epoch
         self._epoch_then: float | None = None
         self._dropped: Hashable = None  # the last leader that was left behind
-        self._restarts = False  # the leader's step has gone back
+        self._restarts = False  # the leader's step keeps going back
         self._latecomer: Hashable = None  # it began to count after the epochs, with no loss
         self._vouched_for: Hashable = None  # a latecomer that has had a loss under it
         self._evaluation = _Evaluation()
@@ -87,18 +82,7 @@ class Loops:
         self._earlier_total: int | None = None
         self._split = ""  # of the results that follow a heading or an evaluation's loop
         self._under_split: set[Hashable] = set()
-        self._owner: Hashable = None  # of the name `loss`
-        self._former_owner: Hashable = None
-        self._owner_name = "loss"
-        self._owner_claim = self._owner_lines = 0
-        self._owner_epoch: float | None = None
-        self._owner_opening = ""
-        self._said_at: _Place | None = None  # where the run was, at the owner's last line
-        self._says_more = False  # it was there at the one before too
-        self._rival: Hashable = None
-        self._rival_places: set[_Place] = set()  # at which it has had the only loss
-        self._owner_place: _Place = (None, None)
-        self._looked_back: Hashable = None  # the last to give a loss for an earlier step or epoch
+        self.loss = LossOwner(counters)
         self._in_parts = False  # the steps have several losses, and no total
         self.best_follows = False  # the next report repeats an earlier one
 
@@ -110,7 +94,7 @@ class Loops:
     @property
     def in_charge(self) -> Hashable:
         """The families that the step and the loss now come from."""
-        return self._leader, self._owner
+        return self._leader, self.loss.family
 
     @property
     def under_heading(self) -> bool:
@@ -124,17 +108,11 @@ class Loops:
 
     @property
     def has_loss(self) -> bool:
-        return self._owner is not None
-
-    @property
-    def had_its_say(self) -> bool:
-        """Whether training gives one loss at each step or epoch, and has given this one's."""
-        lines = self._counters.lines
-        return self._said_at == (lines.epoch, lines.step) != (None, None) and not self._says_more
+        return self.loss.family is not None
 
     def saw_bar_loss(self) -> None:
-        self._owner, self._owner_claim, self._owner_lines = _BAR, _BY_STEP - 2, 2
-        self._split, self._rival, self._owner_epoch = "", None, None
+        self.loss.saw_bar_loss()
+        self._split = ""
 
     def heading(self, split: str) -> None:
         """Note a line such as `Validation results`, which names the split of the next ones."""
@@ -149,8 +127,8 @@ class Loops:
         if self.best_follows:
             self.best_follows = False
             return None
-        if not report.loss and self.has_loss and self._owner_name in reading.metrics:
-            report = report._replace(loss=self._owner_name)  # it has gained other losses beside it
+        if not report.loss and self.has_loss and self.loss.name in reading.metrics:
+            report = report._replace(loss=self.loss.name)  # it has gained other losses beside it
         if report.retracts and self._leader and report.family == self._leader.family:
             self._drop_leader()
         if reading.step is None:
@@ -162,7 +140,7 @@ class Loops:
                 self.evaluating = True
                 self.heading("val")
                 return Reading(_as_held_out(self._evaluation.result(report), "val"))
-            if self._is_behind(report) or self._recalls_a_step(report):
+            if self._is_behind(report) or self.loss.recalls_a_step(report):
                 return None
             if not self._is_on_the_axis(report):
                 reading = reading._replace(step=None, total=None)
@@ -176,39 +154,17 @@ class Loops:
                 )
         epoch = self._counters.lines.epoch
         goes_back = reading.epoch is not None and epoch is not None and reading.epoch < epoch
-        if reading.step is None and goes_back and self._is_a_remark(report):
+        if reading.step is None and goes_back and self.loss.is_a_remark(report):
             return None  # only training goes back, and other lines speak of an earlier epoch
         if reading.step is None and reading.metrics:
             self._note_results(epoch if reading.epoch is None else reading.epoch)
         if self._split and (named := self._under_heading(report, reading)):
             return reading._replace(metrics=named)
         if report.loss and (not self._in_parts or self._leads or is_training_loss(report.loss)):
-            return reading._replace(metrics=self._with_loss(report, report.loss, reading))
+            return reading._replace(
+                metrics=self.loss.named(report, report.loss, reading, leads=self._leads)
+            )
         return reading
-
-    def _is_a_remark(self, report: Report) -> bool:
-        """Return whether a line that names an earlier epoch only looks back on it."""
-        if not report.loss:
-            return self.has_loss if report.reading.metrics else report.ends_epoch
-        # Training that resumes does so in the same words, or else goes on to show itself.
-        is_new = report.family not in (self._owner, self._looked_back)
-        self._looked_back = report.family
-        return is_new and self.has_loss and (report.reading.epoch or 0) > 1
-
-    def _recalls_a_step(self, report: Report) -> bool:
-        """Return whether a lone line gives the loss of an earlier step, in other words."""
-        lines, reading = self._counters.lines, report.reading
-        if (reading.step or 0) >= (lines.step or 0):
-            return False
-        epoch = lines.epoch if reading.epoch is None else reading.epoch
-        return epoch == lines.step_epoch and self._is_stray(report)
-
-    def _is_stray(self, report: Report) -> bool:
-        """Return whether a line is like the training's but for its opening, and is the first so."""
-        if report.family != self._owner or report.opening == self._owner_opening:
-            return False
-        is_new, self._looked_back = self._looked_back != report.opening, report.opening
-        return is_new
 
     def _is_evaluation(self, report: Report) -> bool:
         """Return whether a line's counter is that of an evaluation's own loop."""
@@ -311,8 +267,7 @@ class Loops:
 
     def _drop_leader(self) -> None:
         self._dropped, self._leader = self._leader and self._leader.family, None
-        if self._dropped == self._owner:
-            self._owner_claim = 0
+        self.loss.weaken(self._dropped)
         self._counters.restart_lines()
 
     def _note_turns(self, total: int) -> None:
@@ -326,69 +281,14 @@ class Loops:
         """Return a line's metrics as an evaluation's, if it follows one and names no split."""
         counted = reading.step is not None or reading.epoch is not None
         # Training has had its say at this step, so a second loss there is the evaluation's.
-        if (reading.epoch, reading.step) == self._owner_place and report.loss:
-            counted &= reading.step is None and report.family != self._owner
+        if (reading.epoch, reading.step) == self.loss.place and report.loss:
+            counted &= reading.step is None and report.family != self.loss.family
         if counted or report.says_train or report.family in self._under_split:
             self._split = ""
         self._under_split.add(report.family)
         if not self._split or any(map(is_held_out, reading.metrics)):
             return None
         return _as_held_out(reading.metrics, self._split)
-
-    def _with_loss(self, report: Report, name: str, reading: Reading) -> Mapping[str, float]:
-        """Call a line's loss `loss` if it is the training's own, and never otherwise."""
-        metrics, owner, lines = reading.metrics, self._owner, self._counters.lines
-        # A second loss at one step, in other words, is of something else, such as a checkpoint.
-        is_second = (reading.epoch, reading.step) == self._owner_place and self._is_stray(report)
-        if not is_second and (
-            report.family == owner or self._takes_the_loss(report, name, reading)
-        ):
-            place = (
-                lines.epoch if reading.epoch is None else reading.epoch,
-                lines.step if reading.step is None else reading.step,
-            )
-            self._says_more, self._said_at = place == self._said_at, place
-            self._owner_opening, self._looked_back = report.opening, None
-            self._owner_lines += 1
-            self._owner_epoch, self._rival = reading.epoch, None
-            self._owner_place = reading.epoch, reading.step
-            if name == "loss":
-                return metrics
-            renamed = {"loss" if each == name else each: v for each, v in metrics.items()}
-            return renamed if is_training_loss(name) else {**renamed, name: metrics[name]}
-        if name != "loss" and owner != _BAR:
-            return metrics
-        other = f"{'other' if reading.epoch is None else 'epoch'} {name}"
-        return {other if each == name else each: v for each, v in metrics.items()}
-
-    def _takes_the_loss(self, report: Report, name: str, reading: Reading) -> bool:
-        counted = _BY_NOTHING if reading.epoch is None else _BY_EPOCH - 1
-        claim = counted if reading.step is None else _BY_STEP
-        claim += report.says_train and reading.step is None and self._owner != _BAR
-        claim -= reading.step is not None and any(map(is_held_out, reading.metrics))
-        claim -= not is_training_loss(name)
-        again, self._rival = self._rival == report.family, report.family
-        places = self._rival_places = self._rival_places if again else set()
-        if len(places) < _SILENT_PLACES:
-            places.add((self._counters.lines.epoch, self._counters.lines.step))
-        later = (
-            None not in (reading.epoch, self._owner_epoch) and reading.epoch != self._owner_epoch
-        )
-        takes = claim > self._owner_claim or (again and self._owner_lines < 2)
-        takes |= claim == self._owner_claim and (again or later or self._leads)
-        takes |= self._leads and again
-        by_epoch = self._owner != _BAR and self._owner_claim < _BY_STEP - 2 + report.says_train
-        if by_epoch and len(places) == _SILENT_PLACES and is_training_loss(name):
-            is_under_steps = len({step for _, step in places}) == _SILENT_PLACES
-            takes, claim = True, max(claim, _BY_STEP - 1) if is_under_steps else claim
-        takes |= reading.step is not None and name == self._owner_name
-        if self._owner == _BAR and not again and not _MEAN.isdisjoint(words(name)):
-            return False  # the mean of the whole run, unless it recurs
-        if takes:
-            self._owner_lines = int(report.family == self._former_owner)
-            self._former_owner, self._owner, self._owner_claim = self._owner, report.family, claim
-            self._owner_name = name
-        return takes
 
 
 def _as_held_out(metrics: Mapping[str, float], split: str) -> dict[str, float]:

@@ -7,19 +7,40 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from gpudeck.backends.sources.checkpoints import is_weights_file
+
 Kind = Literal["models", "datasets"]
 
 
 def cached_ids(kind: Kind) -> list[str]:
-    """List the repositories of one kind that have any files here, the newest first."""
-    saved = {}
+    """List the names that lead to a model's weights or a data set's files here, the newest first.
+
+    A name has its revision unless that is `main`.
+    """
+    saved: dict[str, float] = {}
     with suppress(OSError):
         for folder in _root().glob(f"{kind}--*"):
             repo = folder.name.removeprefix(f"{kind}--").replace("--", "/")
-            with suppress(OSError):
-                if files := snapshot(kind, repo):
-                    saved[repo] = files.stat().st_mtime
-    return sorted(saved, key=lambda repo: (-saved[repo], repo))
+            with suppress(OSError, ValueError):
+                for revision, copy in _revisions(folder, kind).items():
+                    name = repo if revision == "main" else f"{repo}@{revision}"
+                    saved[name] = copy.stat().st_mtime
+    return sorted(saved, key=lambda name: (-saved[name], name))
+
+
+def _revisions(folder: Path, kind: Kind) -> dict[str, Path]:
+    """Return a repository's usable copies by branch or tag, or by commit if none has a name."""
+    copies = {c.name: c for c in folder.glob("snapshots/*") if c.is_dir() and _is_usable(c, kind)}
+    refs = folder / "refs"
+    commits = {ref: ref.read_text().strip() for ref in refs.rglob("*") if ref.is_file()}
+    named = {str(ref.relative_to(refs)): copies[c] for ref, c in commits.items() if c in copies}
+    return named or copies
+
+
+def _is_usable(copy: Path, kind: Kind) -> bool:
+    """Say whether a copy has more than a model's tokenizer, or than links to deleted files."""
+    wanted = (path for path in copy.iterdir() if kind == "datasets" or is_weights_file(path.name))
+    return any(path.exists() for path in wanted)
 
 
 def snapshot(kind: Kind, name: str) -> Path | None:

@@ -61,6 +61,7 @@ def test_models_are_the_runs_weights_newest_first_and_then_the_hubs(deck, offere
         folder.write("result", Status(0, RunSummary(best=best), exit_code=0).to_json())
     for kept in ("run1/checkpoint-4", "run3/checkpoint-4", "../hub/models--org--tiny/snapshots/a"):
         write(work / kept / "model.safetensors")
+    write(work / "../hub/models--org--tiny/refs/main", "a")
     write(work / "../hub/models--org--never-fetched/refs/main", "b")
     assert offered("model")[:3] == ["run3/checkpoint-4", "run1/checkpoint-4", "org/tiny"]
     assert (offered("model", "org"), offered("model", "TINY")) == (["org/tiny"],) * 2
@@ -70,12 +71,29 @@ def test_models_are_the_runs_weights_newest_first_and_then_the_hubs(deck, offere
     assert offered("model", "later") == ["${4.best}"]
 
 
+def test_a_cached_model_is_offered_by_a_name_that_leads_to_its_weights(offered, work):
+    for repo, ref, file in (
+        ("whole", "main", "model.safetensors"),
+        ("tokenizer", "main", "tokenizer.json"),
+        ("branch", "refs/pr/1", "pytorch_model.bin"),
+        ("pinned", None, "model.safetensors"),
+        ("cleared", "main", "config.json"),
+    ):
+        write(work / f"../hub/models--org--{repo}/snapshots/abc/{file}")
+        if ref:
+            write(work / f"../hub/models--org--{repo}/refs/{ref}", "abc")
+    write(work / "../hub/models--org--whole/snapshots/older/model.safetensors")
+    (work / "../hub/models--org--cleared/snapshots/abc/model.safetensors").symlink_to("gone")
+    assert sorted(offered("model")) == ["org/branch@refs/pr/1", "org/pinned@abc", "org/whole"]
+
+
 def test_data_sets_and_their_columns_come_from_files_and_the_hubs_cache(offered, work):
     rows = '{"ask": "a"}\n{"ask": "b", "reply": "c"}\n' + "{}\n" * 30 + '{"too late": 1}\n'
     (work / "chat.jsonl.gz").write_bytes(gzip.compress(rows.encode()))
     write(work / "notes.md")
     write(work / "tables/train.csv", "post,summary\na,b\n")
     write(work / "../hub/datasets--org--qa/snapshots/a/en/test.json", json.dumps([{"q": 1}]))
+    write(work / "../hub/datasets--org--qa/refs/main", "a")
     assert offered("dataset") == ["chat.jsonl.gz", "tables/", "org/qa"]
     assert offered("column", datasets=("chat.jsonl.gz",)) == ["ask", "reply"]
     assert offered("column", "s", datasets=("tables",)) == ["summary", "post"]

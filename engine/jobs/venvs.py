@@ -16,8 +16,14 @@ def locate(name: str, cwd: str, named: Mapping[str, str], environment: Mapping[s
     """Return an environment's folder, from a name in the settings, a path, or a conda name."""
     wanted = named.get(name, name)
     path = os.path.normpath(os.path.join(cwd, os.path.expanduser(wanted)))
-    if _is_environment(path):
+    if is_environment(path):
         return path
+    if os.path.exists(f"{path}/pyvenv.cfg"):
+        raise UserError(
+            f"The venv {path} has no working bin/python. Its Python may have been removed or "
+            "upgraded, so make it again.",
+            key="venv",
+        )
     if "/" in wanted:
         raise UserError(f"{path} is not a venv or a conda environment.", key="venv")
     known = conda_environments(environment)
@@ -64,7 +70,8 @@ def with_activation_scripts(command: list[str], venv: str | None) -> list[str]:
     return [shell, "-c", program, scripts, *command]
 
 
-def _is_environment(path: str) -> bool:
+def is_environment(path: str) -> bool:
+    """Say whether a job could run in this folder's venv or conda environment."""
     return any(os.path.exists(f"{path}/{sign}") for sign in ("bin/python", "conda-meta"))
 
 
@@ -77,5 +84,5 @@ def conda_environments(environment: Mapping[str, str]) -> dict[str, str]:
     paths = [f"{f}/{name}" for f in folders if os.path.isdir(f) for name in sorted(os.listdir(f))]
     with suppress(OSError), open(os.path.expanduser("~/.conda/environments.txt")) as listed:
         paths += listed.read().splitlines()
-    found = {os.path.basename(path): path for path in reversed(paths) if _is_environment(path)}
+    found = {os.path.basename(path): path for path in reversed(paths) if is_environment(path)}
     return {**found, "base": base} if base else found

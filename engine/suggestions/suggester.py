@@ -9,7 +9,7 @@ from glob import escape, glob
 from itertools import chain
 
 from gpudeck.engine.context import DeckContext
-from gpudeck.engine.jobs.venvs import conda_environments
+from gpudeck.engine.jobs.venvs import conda_environments, is_environment
 from gpudeck.engine.lookup.places import targets
 from gpudeck.engine.model.suggestion import MOST, Query, Suggestion
 from gpudeck.engine.suggestions import hub_cache, past_jobs, paths
@@ -54,9 +54,11 @@ class Suggester:
                 each = ((name, query.dataset_config, cwd) for name in query.datasets)
                 found = (self._keep(data, partial(columns_of, *data)) for data in each)
                 return _fitting(typed, chain.from_iterable(found))
-            case "venv":
-                known = self._keep(("venv", cwd), partial(self._environments, cwd))
-                return _mixed(typed, known, folders() if "/" in typed else [])
+            case "venv":  # its path starts where the job is queued, and not where it runs
+                here = os.getcwd()
+                known = self._keep(("venv", cwd), partial(self._environments, cwd, here))
+                on_disk = paths.entries(typed, here, lambda _: False) if "/" in typed else []
+                return _mixed(typed, known, on_disk)
             case "command":
                 earlier = self._keep("command", partial(past_jobs.commands, store))
                 return (each for each in earlier if _holds(each, typed))
@@ -88,14 +90,15 @@ class Suggester:
             kind, lambda: (Suggestion(repo, "Hub cache") for repo in hub_cache.cached_ids(kind))
         )
 
-    def _environments(self, cwd: str) -> list[Suggestion]:
+    def _environments(self, cwd: str, here: str) -> list[Suggestion]:
         places = (f"{escape(cwd)}/*", f"{escape(cwd)}/.*", "~/.virtualenvs/*", "~/venvs/*")
-        marks = (sorted(glob(f"{os.path.expanduser(place)}/pyvenv.cfg")) for place in places)
-        venvs = [*map(os.path.dirname, chain.from_iterable(marks)), os.environ.get("VIRTUAL_ENV")]
+        bins = (sorted(glob(f"{os.path.expanduser(place)}/bin")) for place in places)
+        folders = [*map(os.path.dirname, chain.from_iterable(bins)), os.environ.get("VIRTUAL_ENV")]
+        venvs = [folder for folder in folders if folder and is_environment(folder)]
         named = self._context.settings.venvs
         return [
             *(Suggestion(name, f"settings: {place}") for name, place in named.items()),
-            *(Suggestion(paths.shortened(venv, cwd), "venv") for venv in venvs if venv),
+            *(Suggestion(paths.shortened(venv, here), "venv") for venv in venvs),
             *(Suggestion(name, "conda") for name in conda_environments(os.environ)),
         ]
 

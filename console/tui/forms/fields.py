@@ -57,6 +57,11 @@ class FormField(NamedTuple):
     switch: bool = False
     separator: Literal[",", "|", ""] = ""  # what stands between the values of a sweep
 
+    @property
+    def starts_in_cwd(self) -> bool:
+        """Whether a path in it starts in the job's folder, and not in the console's."""
+        return (self.part, self.name) not in (("job", "cwd"), ("command", "path"))
+
     def about(self, room: int) -> str:
         """Return the help, cut to leave room for the default and how to give several values."""
         sweep = {",": "a,b makes a sweep", "|": "a | b makes a sweep", "": ""}[self.separator]

@@ -77,7 +77,7 @@ class FieldRow(Vertical):
             name=field.name,
             completer=field.completer,
             repeat=field.repeat,
-            texts=texts,
+            texts=texts if field.starts_in_cwd else dict,
         )
         self._label = Label(clean(field.name.replace("_", " ")), markup=False)
         self._mistake, self._said = Label(classes="mistake", markup=False), ""

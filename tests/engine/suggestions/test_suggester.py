@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from gpudeck import UserError
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.outcome import Status
 from gpudeck.engine.jobs.record import Record, Spec
@@ -112,10 +113,35 @@ def test_a_parquet_files_columns_are_read_from_its_schema(offered, work):
 
 
 def test_environments_are_the_folders_venvs_and_condas(offered, work, monkeypatch):
-    write(work / ".venv/pyvenv.cfg")
+    monkeypatch.chdir(work)
+    write(work / ".venv/bin/python")
     write(work / "../envs/torch-env/conda-meta/history")
     monkeypatch.setenv("CONDA_ENVS_PATH", str(work.parent / "envs"))
     assert {".venv", "torch-env"} <= set(offered("venv"))
+
+
+def test_an_offered_environment_is_the_one_that_a_job_in_another_folder_gets(
+    deck, offered, work, monkeypatch
+):
+    monkeypatch.chdir(work.parent)
+    for folder in (work, work.parent):
+        write(folder / "mine/bin/python")
+    (venv,) = offered("venv", "mine")
+    job = deck.run("true", cwd=str(work), venv=venv, hold=True)
+    assert job.options["venv"] == str(work / "mine")
+    assert offered("venv", "work/m") == ["work/mine", "work/mine/"]
+
+
+def test_a_venv_that_has_lost_its_python_is_not_offered_and_is_told_apart(
+    deck, offered, work, monkeypatch
+):
+    monkeypatch.chdir(work)
+    write(work / "stranded/pyvenv.cfg")
+    (work / "stranded/bin").mkdir()
+    (work / "stranded/bin/python").symlink_to(work / "python3.8")
+    assert "stranded" not in offered("venv")
+    with pytest.raises(UserError, match="stranded has no working bin/python"):
+        deck.run("true", venv="stranded")
 
 
 def test_jobs_groups_and_commands_come_from_the_deck(deck, offered):

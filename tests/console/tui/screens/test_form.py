@@ -43,6 +43,20 @@ async def test_a_new_job_is_checked_as_it_is_typed_and_then_queued(deck, console
     assert (deck.job("1").name, deck.job("1").cwd) == ("hi", str(tmp_path))
 
 
+@pytest.mark.parametrize(("kind", "name"), [("c", "cwd"), ("f", "path")])
+async def test_the_folder_and_the_file_are_completed_from_the_consoles_folder(
+    console, tmp_path, monkeypatch, kind, name
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "project/inner").mkdir(parents=True)
+    async with console() as pilot:
+        await pilot.press("N", kind)
+        await fill(pilot, cwd="project" * (name != "cwd"))
+        pilot.app.screen.set_focus(fields(pilot.app)[name])
+        await pilot.press(*"project/i")
+        await shown(pilot.app, "project/inner/")
+
+
 async def test_an_edit_changes_only_what_was_touched(deck, console):
     check = 'test "$HF_TOKEN" = hf_secret1'
     deck.run(check, hold=True, env=["HF_TOKEN=hf_secret1"], time="1h")

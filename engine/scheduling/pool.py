@@ -107,13 +107,13 @@ class ResourcePool:
             if slot not in free and slot.uuid not in self.whole
             if (obstacle := self._obstacle(slot, demand))
         ]
-        notes = [note for note, _ in obstacles[:2]]
-        if len(obstacles) > 2:
-            notes.append(
-                f"{len(obstacles) - 2} more are not ours to use, as `gpudeck gpus` explains"
-            )
-        ways_out = dict.fromkeys(way_out for _, way_out in obstacles[:2] if way_out)
-        return "; ".join([f"{needs}, {len(free)} free", *notes, *ways_out])
+        causes: dict[str | None, list[str]] = {}  # by their way out
+        for cause, way in obstacles[:2]:
+            causes.setdefault(way, []).append(cause)
+        notes = [note for way, each in causes.items() for note in (*each, way) if note]
+        if others := len(obstacles[2:]):
+            notes.append(f"`gpudeck gpus` explains {others} more")
+        return "; ".join([f"{needs}, {len(free)} free", *notes])
 
     def _obstacle(self, slot: Slot, demand: Demand) -> tuple[str, str | None] | None:
         """Return what keeps a job off a GPU and the way out, or None if it is only our jobs."""

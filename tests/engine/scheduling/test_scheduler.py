@@ -65,6 +65,20 @@ def test_nothing_is_kept_for_a_job_that_waits_on_other_people():
     assert plan.reasons[1] == "needs 2 GPUs, 0 free; GPU 0 is used by u1's process 9"
 
 
+@pytest.mark.parametrize(
+    ("ways_out", "words"),
+    [
+        (("reboot", "put it back"), "GPU 0 is shut; reboot; GPU 1 is shut; put it back"),
+        (("reboot", "reboot"), "GPU 0 is shut; GPU 1 is shut; reboot"),
+    ],
+)
+def test_each_way_out_follows_the_gpus_that_it_is_for(ways_out, words):
+    slots = zip(machine(3).slots, (*ways_out, "wait"), strict=True)
+    shut = machine(3, slots=tuple(s._replace(closed="is shut", way_out=way) for s, way in slots))
+    reason = schedule([waiting(1)], [], shut, NOW).reasons[1]
+    assert reason == f"needs 1 GPU, 0 free; {words}; `gpudeck gpus` explains 1 more"
+
+
 def test_a_job_that_waits_for_a_lock_does_not_use_up_the_large_jobs_protection():
     holder = RunningJob(1, 0, Demand(locks=("db",)), (), ends_at=NOW + 36000)
     queue = [waiting(2, gpus=0, locks=("db",)), waiting(3, gpus=2), waiting(5)]

@@ -21,6 +21,7 @@ from gpudeck.engine.wake import running_daemon
 from gpudeck.engine.watchers import mark_watched
 
 FRESH = 6.0  # a daemon at rest samples every five seconds, and quickens once it is watched
+REMEMBERED = 300.0  # a hung driver makes its samples late; an older one may be of other hardware
 
 
 class GpuView:
@@ -40,19 +41,21 @@ class GpuView:
         if not fresh:
             mark_watched(deck, "gpus")
         published = read_json(deck.runtime("gpus.json")) or {}
+        theirs = GpuReport(0)
+        if published and published.get("simulate", "") == simulate and running_daemon(deck):
+            theirs = GpuReport.from_json(published["report"])
+        age = time.time() - theirs.time
         with self._lock:
-            if published and not fresh and running_daemon(deck):
-                report = GpuReport.from_json(published["report"])
-                same = published.get("simulate", "") == simulate and published.get(FACT) == aside
-                if same and time.time() - report.time < FRESH:
-                    self._close()
-                    return report._replace(
-                        gpus=tuple(with_holders(g, holders) for g in report.gpus)
-                    )
+            if not fresh and age < FRESH and published.get(FACT) == aside:
+                self._close()
+                return theirs._replace(gpus=tuple(with_holders(g, holders) for g in theirs.gpus))
             if self._own is None or self._own[0] != simulate:
                 self._close()
-                self._own = simulate, GpuProbe(simulate), Occupancy(published.get("memory"))
+                probe = GpuProbe(simulate, known=theirs.gpus if age < REMEMBERED else ())
+                self._own = simulate, probe, Occupancy(published.get("memory"))
             _, probe, occupancy = self._own
+            # A job that was given no GPU may use one all the same.
+            holders += [holder_of(deck, record) for record in records if not record.attempt.uuids]
             sample, standings = probe.sample(), standings_from(aside)
             report, _ = occupancy.assess(sample, holders, settings, time.time(), standings)
         if report.gpus:

@@ -8,6 +8,7 @@ import re
 import select
 import subprocess
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -42,11 +43,18 @@ class _Hang(NamedTuple):
 class GpuProbe:
     """Samples the GPUs through a worker process, which is killed if the driver hangs.
 
-    `patience` is the time allowed for a new worker's first sample. Use it from one thread at a
-    time.
+    `patience` is the time allowed for a new worker's first sample. `known` are the GPUs that
+    another probe has seen, which are then listed by name if they are lost. Use it from one thread
+    at a time.
     """
 
-    def __init__(self, simulate: str | None = None, *, patience: float = START_TIMEOUT) -> None:
+    def __init__(
+        self,
+        simulate: str | None = None,
+        *,
+        patience: float = START_TIMEOUT,
+        known: Iterable[Gpu] = (),
+    ) -> None:
         self._patience = patience
         self._simulated = simulated_gpus(simulate) if simulate else None
         self._worker: subprocess.Popen[bytes] | None = None
@@ -54,7 +62,8 @@ class GpuProbe:
         self._hung: dict[int, _Hang] = {}  # by index, until it answers
         self._silenced: subprocess.Popen[bytes] | None = None  # by a driver that hung as a whole
         self._silent_tries = 0
-        self._known: dict[str, Gpu] = {}  # by UUID, as each was when it last worked
+        # By UUID, as each was when it last worked.
+        self._known = {gpu.uuid: gpu for gpu in known if not gpu.uuid.startswith("unknown-")}
         self._failure: GpuReport | None = None
         self._checked = 0.0
         self._refusal: str | None = None  # what a new process was told then

@@ -150,3 +150,21 @@ def test_the_command_prints_the_processes(deck, nvml, by_hand):
     (gpu,) = gpudeck_json("gpus")
     assert [(p["sm"], p["own"]) for p in gpu["processes"]] == [(71, True), (0, False)]
     assert gpu["sensors"]["fan"] == 55
+
+
+def test_the_command_names_the_job_of_a_process_that_was_given_no_gpu(deck, nvml):
+    nvml("gpu")
+    job = started(deck, deck.run(UNTIL_GO, gpus=0))
+    nvml("gpu", f"proc pid={job.pid} mem=900")
+    (gpu,) = gpudeck_json("gpus")
+    assert [process["job"] for process in gpu["processes"]] == [1]
+    assert gpu["reason"] == "is used by #1, which was not given it"
+
+
+@pytest.mark.parametrize("lost", [(), ("gpu fail=GpuIsLost",)])
+def test_the_command_lists_a_lost_gpu_with_its_name_and_its_job(deck, nvml, lost):
+    nvml("gpu", "gpu name=Second")
+    started(deck, deck.run(UNTIL_GO, gpu_ids=[1]))
+    nvml("gpu", *lost)
+    _, gpu = gpudeck_json("gpus")
+    assert (gpu["name"], gpu["jobs"], gpu["error"]) == ("Second", [1], "has fallen off the bus")

@@ -13,12 +13,14 @@ class GpuFaultWatch:
     """Compares each of the job's GPUs with how it was when the job began."""
 
     def __init__(self) -> None:
-        self._first: dict[str, Gpu] = {}  # by UUID, as is the next
+        self._first: dict[str, Gpu] = {}  # by UUID, as are the next
+        self._xids: dict[str, str | None] = {}  # a probe that starts anew has not heard them
         self._trouble: dict[str, str] = {}  # kept while there is no sample
 
     def look(self, moment: Moment) -> Iterator[JobWarning]:
         for gpu in moment.gpus:
-            trouble = _trouble(self._first.setdefault(gpu.uuid, gpu), gpu)
+            xid = self._xids[gpu.uuid] = gpu.xid or self._xids.get(gpu.uuid)
+            trouble = _trouble(self._first.setdefault(gpu.uuid, gpu), gpu._replace(xid=xid))
             self._trouble[gpu.uuid] = f"GPU {gpu.label} {trouble}." if trouble else ""
         if found := " ".join(filter(None, self._trouble.values())):
             advice = "The job may hang or give wrong results. Cancel it and retry it to move it."

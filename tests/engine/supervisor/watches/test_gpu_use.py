@@ -31,6 +31,13 @@ def test_a_job_with_no_loss_gets_ten_minutes_to_open_its_gpu():
     assert run.play(1, loss=None, gpus=[gpu(0)]) == {}
 
 
+def test_the_warning_of_an_xid_outlasts_the_probe_that_heard_it():
+    run, xid = PlayedRun(), "had a double-bit memory error"
+    assert run.play(5, gpus=[gpu(90)]) == {}
+    assert xid in run.play(5, gpus=[gpu(90, xid=xid, fault=xid)])["gpu_fault"]
+    assert xid in run.play(5, gpus=[gpu(90)])["gpu_fault"]
+
+
 def test_a_neighbours_work_is_not_taken_for_the_jobs():
     theirs = (GpuProcess(99, GIB, "me", job=2),)
     assert "unused_gpu" in PlayedRun().play(70, gpus=[gpu(99, jobs=(1, 2), processes=theirs)])

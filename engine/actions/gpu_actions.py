@@ -11,7 +11,7 @@ from gpudeck.engine import wake
 from gpudeck.engine.context import DeckContext
 from gpudeck.engine.jobs import api_values
 from gpudeck.engine.jobs.transitions import job_list
-from gpudeck.engine.model.gpu import Gpu, GpuReport, names_gpu
+from gpudeck.engine.model.gpu import Gpu, GpuReport
 from gpudeck.engine.model.options import gpu_ids
 from gpudeck.engine.scheduling.set_aside import FACT, Standing, standings_from, standings_to
 from gpudeck.engine.store.writes import Transaction
@@ -51,17 +51,7 @@ def put_back(context: DeckContext, report: Reporter, gpu: object) -> list[Gpu]:
 
 
 def _named(report: GpuReport, gpu: object) -> list[Gpu]:
-    if not report.gpus:
-        raise UserError(report.problem or "This machine has no GPUs.", key="gpu")
-    chosen: dict[str, Gpu] = {}
-    for name in api_values.parsed("gpu", gpu_ids, gpu):
-        found = [one for one in report.gpus if names_gpu(name, one.label, one.uuid)]
-        if len({one.index for one in found}) != 1:
-            labels = ", ".join(one.label for one in report.gpus)
-            what = f"'{name}' begins several UUIDs" if found else f"There is no GPU {name}"
-            raise UserError(f"{what}. This machine has {labels}.", key="gpu")
-        chosen.update({one.uuid: one for one in found})
-    return list(chosen.values())
+    return report.named(api_values.parsed("gpu", gpu_ids, gpu))
 
 
 def _change(

@@ -1,7 +1,9 @@
 """GPUs and who holds them. Sizes are bytes; what the driver does not say is None."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from gpudeck.common.errors import UserError
 from gpudeck.engine.model.run import from_fields
 
 
@@ -89,6 +91,20 @@ class GpuReport(NamedTuple):
     problem: str | None = None  # a sentence that says why no GPU can be used
     broken: bool = False  # there is a driver, and it does not work
     checked: float = 0.0  # when a new process last tried the driver
+
+    def named(self, names: Iterable[str]) -> list[Gpu]:
+        """Return the GPUs that these names stand for. Raise if one stands for none, or for two."""
+        if not self.gpus:
+            raise UserError(self.problem or "This machine has no GPUs.", key="gpu")
+        chosen: dict[str, Gpu] = {}
+        for name in names:
+            found = [gpu for gpu in self.gpus if names_gpu(name, gpu.label, gpu.uuid)]
+            if len({gpu.index for gpu in found}) != 1:
+                labels = ", ".join(gpu.label for gpu in self.gpus)
+                what = f"'{name}' begins several UUIDs" if found else f"There is no GPU {name}"
+                raise UserError(f"{what}. This machine has {labels}.", key="gpu")
+            chosen.update({gpu.uuid: gpu for gpu in found})
+        return list(chosen.values())
 
     def to_json(self) -> dict[str, Any]:
         return {**self._asdict(), "gpus": [gpu.to_json() for gpu in self.gpus]}

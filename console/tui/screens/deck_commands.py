@@ -12,19 +12,17 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from gpudeck.common.errors import UserError
-from gpudeck.common.options import Completer, duration
+from gpudeck.common.options import duration
 from gpudeck.common.units import format_size, plural
 from gpudeck.common.words import split
 from gpudeck.console.cli.commands.gc import USUAL_AGE, parse_age
 from gpudeck.console.cli.commands.limit import parse_cap
 from gpudeck.console.tui.background import ActionQueue
-from gpudeck.console.tui.completing_field import CompletingField
 from gpudeck.console.tui.screens import findings
 from gpudeck.console.tui.screens.confirm import Confirm
 from gpudeck.console.tui.screens.findings import FindingsScreen
 from gpudeck.console.tui.screens.metrics import MetricsScreen
-from gpudeck.console.tui.screens.prompt import Prompt
+from gpudeck.console.tui.screens.question import ask
 from gpudeck.widgets.choices import Choice
 
 if TYPE_CHECKING:
@@ -73,27 +71,6 @@ class DeckCommands:
         ):
             yield Choice(name, run, command=command)
 
-    def _ask(
-        self,
-        label: str,
-        then: Callable[[str], object],
-        usual: str = "",
-        completer: Completer = (),
-        text: str = "",
-    ) -> None:
-        """Ask for a line, where none means the usual one. After a mistake, ask again with it."""
-
-        def accept(typed: str) -> None:
-            try:
-                if answer := typed.strip() or usual:
-                    then(answer)
-            except (ValueError, UserError) as error:
-                self._app.tell(f"{str(error).rstrip('.')}.", severity="error")
-                self._ask(label, then, usual, completer, typed)
-
-        field = CompletingField(text, usual, completer=completer, repeat=True)
-        self._app.push_screen(Prompt(f"{label}: ", accept=accept, field=field))
-
     def _apart(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
         """Do slow work on a thread of its own, where it holds up no cancel."""
         queue = ActionQueue(self._app, lambda error: self._app.tell(str(error), severity="error"))
@@ -128,7 +105,7 @@ class DeckCommands:
                 signal.signal(signal.SIGINT, handler)
 
         has_gpus = self._app.monitor.cluster or getattr(self._app.monitor.gpus, "gpus", None)
-        self._ask("A shell with the job options", run, f"--gpus {1 if has_gpus else 0}")
+        ask(self._app, "A shell with the job options", run, f"--gpus {1 if has_gpus else 0}")
 
     def _look_back(self) -> None:
         def look(text: str) -> None:
@@ -136,7 +113,7 @@ class DeckCommands:
             self._narrow(f"since:{duration.format(seconds)}")
             self._apart(partial(monitor.look_back, seconds), lambda _: monitor.refresh_soon())
 
-        self._ask("List the unfinished, and what ended within", look, "7d")
+        ask(self._app, "List the unfinished, and what ended within", look, "7d")
 
     def _wait(self) -> None:
         def ring(ended: list[JobRow]) -> None:
@@ -166,14 +143,14 @@ class DeckCommands:
         def start(text: str) -> None:
             self._apart(partial(read, split(text, key="paths")), done)
 
-        self._ask("Import the logs or folders", start, completer="path")
+        ask(self._app, "Import the logs or folders", start, completer="path")
 
     def _inspect(self) -> None:
         def show(text: str) -> None:
             path = os.path.expanduser(" ".join(split(text, key="path")))
             self._show("Inspect", partial(findings.past_run, path))
 
-        self._ask("Read the log or folder", show, completer="path")
+        ask(self._app, "Read the log or folder", show, completer="path")
 
     def _limit_group(self) -> None:
         def limit(text: str) -> None:
@@ -184,7 +161,7 @@ class DeckCommands:
 
         groups = {job.group for job in self._screen.chosen}
         if len(groups) == 1 and (group := groups.pop()):
-            self._ask(f"Most GPUs for {group}, or none", limit)
+            ask(self._app, f"Most GPUs for {group}, or none", limit)
         else:
             self._app.tell("Go to a group in the queue first, or to one of its jobs.")
 
@@ -211,7 +188,7 @@ class DeckCommands:
             age = parse_age(text)
             app.deletions.run(partial(collect, age, True), partial(confirm, age))
 
-        self._ask("Free the logs of jobs older than", plan, duration.format(USUAL_AGE))
+        ask(self._app, "Free the logs of jobs older than", plan, duration.format(USUAL_AGE))
 
     def _control_daemon(self, act: Callable[[], None]) -> None:
         def control() -> str:

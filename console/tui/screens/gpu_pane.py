@@ -10,6 +10,7 @@ from gpudeck.console.tui.base_app import BaseApp
 from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.model.gpu import GpuReport
 from gpudeck.engine.model.gpu_activity import GpuActivity, ListedProcess
+from gpudeck.engine.model.options import gpu_ids
 from gpudeck.widgets.drawing.text import paragraph
 from gpudeck.widgets.gpus.panel import GpuPanel
 from gpudeck.widgets.keys import Keys, key
@@ -115,31 +116,31 @@ class GpuPane(GpuPanel):
         send = partial(self.app.deck.signal_process, process, signal)
         self.app.actions.run(send, lambda _: self._done(f"Sent SIG{signal} to {process.pid}."))
 
-    async def action_set_aside(self) -> None:
-        from gpudeck.console.tui.screens.prompt import Prompt
+    def action_set_aside(self) -> None:
+        from gpudeck.console.tui.screens.question import ask
 
-        gpus = self._report.gpus if self._report and not self._node else ()
-        if not gpus:
+        if self._node or not (self._report and self._report.gpus):
             self.app.tell("Only this machine's GPUs can be set aside.")
             return
         chosen = self.cursor.process and self.cursor.process.gpu
-        offered = next((gpu.label for gpu in gpus if gpu.set_aside), chosen or "")
-        label, example = "Set aside, or put back, GPU: ", "its number, and perhaps a reason"
-        await self.app.push_screen(Prompt(label, offered, example=example, accept=self._toggle))
+        offered = next((gpu.label for gpu in self._report.gpus if gpu.set_aside), chosen or "")
+        label, example = "Set aside, or put back, GPU", "its number, and perhaps a reason"
+        ask(self.app, label, partial(self._toggle, self._report), example=example, offered=offered)
 
-    def _toggle(self, text: str) -> None:
-        deck, (name, _, reason) = self.app.deck, text.strip().partition(" ")
+    def _toggle(self, report: GpuReport, text: str) -> None:
+        """Set GPUs aside, or put them back if they all are and no reason is given."""
+        deck, (name, _, reason) = self.app.deck, text.partition(" ")
+        names = gpu_ids(name)
+        which = f"GPU {', '.join(gpu.label for gpu in report.named(names))}"
 
         def toggle() -> str:
-            gpus = deck.gpu_report(fresh=True).gpus
-            if any(gpu.set_aside for gpu in gpus if name in (gpu.label, str(gpu.index), gpu.uuid)):
+            if not reason and all(gpu.set_aside for gpu in deck.gpu_report().named(names)):
                 deck.put_gpu_back(name)
-                return f"Put GPU {name} back."
+                return f"Put {which} back."
             deck.set_gpu_aside(name, reason.strip() or None)
-            return f"Set GPU {name} aside. No job will start on it."
+            return f"Set {which} aside. No job will start there."
 
-        if name:
-            self.app.actions.run(toggle, self._done)
+        self.app.actions.run(toggle, self._done)
 
     def _done(self, message: str) -> None:
         self.app.tell(message)

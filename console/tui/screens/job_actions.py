@@ -292,6 +292,7 @@ class JobActionsScreen(DeckScreen):
     def commands(self) -> Iterator[Choice]:
         yield from super().commands()
         from gpudeck.console.tui.screens.kind_menu import NEW, NEXT
+        from gpudeck.console.tui.screens.question import ask
 
         for kind, name in NEW.items():
             command = {"command": "run", "file": "submit"}.get(kind, kind)
@@ -300,11 +301,13 @@ class JobActionsScreen(DeckScreen):
             yield Choice(f"Use this run: {name.lower()}", partial(self.action_use, kind))
         yield Choice(
             "Set the priority",
-            partial(self._ask, "Priority", self._set_priority),
+            partial(ask, self.app, "Priority", self._set_priority),
             command="priority",
         )
         question = "Most GPUs to hold at once, or none"
-        yield Choice("Limit our GPUs", partial(self._ask, question, self._limit), command="limit")
+        yield Choice(
+            "Limit our GPUs", partial(ask, self.app, question, self._limit), command="limit"
+        )
         fresh = "Retry from the present code and environment"
         yield Choice(fresh, partial(self.action_retry, fresh=True), command="retry --fresh")
         frozen = "Retry with the frozen code, though it was edited"
@@ -321,23 +324,14 @@ class JobActionsScreen(DeckScreen):
         else:
             self.app.tell(f"#{job.ref} has no {what}.")
 
-    def _ask(self, question: str, then: Callable[[str], None]) -> None:
-        from gpudeck.console.tui.screens.prompt import Prompt
-
-        def answered(text: str) -> None:
-            try:
-                then(text.strip())
-            except ValueError as error:
-                self.app.tell(f"{error}.", severity="error")
-
-        self.app.push_screen(Prompt(f"{question}: ", accept=answered))
-
     def _set_priority(self, text: str) -> None:
         change = partial(self.app.deck.set_priority, integer(text))
         self._apply(change, self._chosen_in(_UNFINISHED, "change the priority of"), "Changed")
 
     def _limit(self, text: str) -> None:
-        gpus = None if text.lower() == "none" else integer(text)
+        from gpudeck.console.cli.commands.limit import parse_cap
+
+        gpus = parse_cap(text)
         said = "Lifted the limit." if gpus is None else f"Limited to {plural(gpus, 'GPU')}."
         self.app.actions.run(partial(self.app.deck.limit, gpus), lambda _: self.app.tell(said))
 

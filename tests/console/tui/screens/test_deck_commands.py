@@ -99,3 +99,14 @@ def test_a_shell_is_a_job_and_the_console_comes_back_after_it(deck):
         tmux.wait_for("1 done", "mine")
         tmux.press(":", "doctor", "Enter")
         tmux.wait_for("In order", "settings")
+
+
+@pytest.mark.parametrize(("command", "typed"), [("priority", "12o"), ("limit", "-1")])
+async def test_a_mistaken_number_is_asked_for_again_as_it_was_typed(deck, console, command, typed):
+    deck.run("true", hold=True)
+    async with console() as pilot:
+        await shown(pilot.app, "1 held")
+        await run(pilot, command, typed)
+        await until(lambda: getattr(pilot.app.focused, "value", None) == typed)
+        await answer(pilot, "2")
+        await until(lambda: deck.job("1").priority == 2 or deck.limits())

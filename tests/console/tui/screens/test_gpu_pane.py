@@ -91,3 +91,17 @@ async def test_a_gpu_is_set_aside_and_put_back(deck, console, nvml):
         await pilot.press("b", "enter")
         await until(lambda: "noisy" not in screen_text(pilot.app))
         assert [gpu.available for gpu in deck.gpus()] == [True, True]
+
+
+async def test_several_gpus_are_put_back_as_they_were_set_aside(deck, console, nvml):
+    nvml("gpu", "gpu")
+    async with console() as pilot:
+        await shown(pilot.app, "2 of 2 free")
+        await pilot.press("2", "b", *"0-7 hot", "enter")
+        await shown(pilot.app, "There is no GPU 2", "GPU: 0-7 hot")
+        await pilot.press("home", "right", "right", "delete", "1", "enter")
+        await shown(pilot.app, "GPU 1 is set aside: hot")
+        await pilot.press("b", *"1 loud", "enter")
+        await shown(pilot.app, "GPU 1 is set aside: loud")
+        await pilot.press("b", *"0,1", "enter")
+        await shown(pilot.app, "2 of 2 free")

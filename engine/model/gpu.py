@@ -62,6 +62,7 @@ class Gpu(NamedTuple):
     reason: str | None = None  # why it could not, unless our own jobs are the reason
     set_aside: str | None = None  # why it gets no jobs until it is put back
     left_out: bool = False  # by `gpus` in the settings
+    for_the_screen: bool = False  # a small display card, which a job gets only by asking for it
     crowded: bool = False  # someone who was not given it uses it, so its readings are theirs too
     way_out: str | None = None  # what the user can do about `reason`
 

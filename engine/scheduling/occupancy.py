@@ -10,7 +10,8 @@ from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.model.gpu import Gpu, GpuProcess, GpuReport
 from gpudeck.engine.probes import processes
-from gpudeck.engine.scheduling.inputs import Slot
+from gpudeck.engine.scheduling.choice import only_for_the_screen
+from gpudeck.engine.scheduling.inputs import Demand, Slot
 from gpudeck.engine.scheduling.set_aside import Standings, with_standing
 from gpudeck.engine.scheduling.strangers import is_exclusive, strangers_on
 from gpudeck.engine.settings.config_file import Settings
@@ -78,7 +79,9 @@ class Occupancy:
             else:
                 gpu = gpu._replace(reason="is left out by `gpus` in the settings", left_out=True)
             gpus.append(with_holders(gpu, here))
-        return report._replace(gpus=tuple(gpus)), tuple(slots)
+        small = {s.uuid for s in slots if only_for_the_screen(s, Demand(gpus=1), slots)}
+        marked = (gpu._replace(for_the_screen=gpu.uuid in small) for gpu in gpus)
+        return report._replace(gpus=tuple(marked)), tuple(slots)
 
     def _assess(
         self,

@@ -151,4 +151,5 @@ def _holder(gpu: Gpu) -> Line:
     holders += [[(user, "warning")] for user in users]
     if gpu.set_aside:
         holders.insert(0, [("aside", "error")])
-    return join(holders, " ") or [("free", "success") if gpu.available else ("off", "muted")]
+    free = ("screen", "muted") if gpu.for_the_screen else ("free", "success")
+    return join(holders, " ") or [free if gpu.available else ("off", "muted")]

@@ -78,7 +78,9 @@ def _cluster(deck: Deck, arguments: Arguments) -> int:
 
 def _cells(gpu: Gpu) -> list[Cell]:
     used = "?" if gpu.memory_used is None else format_size(gpu.memory_used)
-    holders = [" ".join(f"#{job}" for job in gpu.jobs), gpu.reason, gpu.way_out]
+    reason = (gpu.reason or "").removeprefix("is ")
+    holders = [" ".join(f"#{job}" for job in gpu.jobs), reason, gpu.way_out]
+    free = f"kept for the screen; --gpu-ids {gpu.label} uses it" if gpu.for_the_screen else "free"
     style = "red" if gpu.error else "green" if gpu.available else None
     return [
         gpu.label,
@@ -87,7 +89,7 @@ def _cells(gpu: Gpu) -> list[Cell]:
         "" if gpu.utilization is None else f"{gpu.utilization}%",
         "" if gpu.temperature is None else f"{gpu.temperature}C",
         "" if gpu.power is None else f"{gpu.power:.0f}W",
-        ("; ".join(filter(None, holders)).removeprefix("is ") or "free", style),
+        ("; ".join(filter(None, holders)) or free, style),
     ]
 
 

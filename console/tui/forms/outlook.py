@@ -11,7 +11,7 @@ from gpudeck.common.units import format_size, plural
 from gpudeck.common.words import as_word
 from gpudeck.engine.model.cluster import Cluster
 from gpudeck.engine.model.draft import Draft
-from gpudeck.engine.model.gpu import Gpu
+from gpudeck.engine.model.gpu import Gpu, names_gpu
 from gpudeck.engine.model.job import JobRow, Preview
 from gpudeck.engine.model.options import JobOptions
 from gpudeck.engine.model.state import STARTED
@@ -54,7 +54,10 @@ def when_and_where(
         return f"here on {on}, with {plural(ahead, 'waiting job')} ahead of it"
     if (not wanted or options.lock or options.gpu_memory) and any(r.state in STARTED for r in own):
         return f"as soon as there is room, here on {on}"
-    free_now = sum(gpu.available and _suits(gpu, options) for gpu in gpus)
+    suitable = [gpu for gpu in gpus if _suits(gpu, options)]
+    large = [gpu for gpu in suitable if not gpu.for_the_screen]
+    takes_small = options.gpu_memory or len(large) < wanted
+    free_now = sum(gpu.available for gpu in (suitable if takes_small else large))
     if free_now < wanted:
         return f"when {on} {'are' if wanted > 1 else 'is'} free here; {free_now} now"
     return f"now, here on {on}"
@@ -65,7 +68,8 @@ def _is_in(partition: str, options: JobOptions) -> bool:
 
 
 def _suits(gpu: Gpu, options: JobOptions) -> bool:
-    is_named = not options.gpu_ids or bool({str(gpu.index), gpu.uuid} & set(options.gpu_ids))
+    names = options.gpu_ids or (gpu.label,)
+    is_named = any(names_gpu(name, gpu.label, gpu.uuid) for name in names)
     return is_named and fnmatch(gpu.name.lower(), f"*{options.gpu_type or ''}*".lower())
 
 

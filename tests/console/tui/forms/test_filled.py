@@ -258,3 +258,14 @@ def test_the_dry_runs_give_sizes(deck, models):
 def test_the_start_is_told_from_the_queue_and_the_gpus(gpus, options, after, rows, said):
     preview = Preview("/", gpus, {}, (), ("x",), JobOptions(**options), after)
     assert when_and_where(preview, rows, [gpu(n) for n in range(3)], None) == said
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [({}, "when 1 GPU is free"), ({"gpu_ids": ("GPU-sm",)}, "now"), ({"gpu_memory": 1}, "now")],
+)
+def test_a_card_for_the_screen_counts_only_for_a_job_that_would_get_it(options, said):
+    small = gpu(0)._replace(uuid="GPU-small", available=True, for_the_screen=True)
+    preview = Preview("/", 1, {}, (), ("x",), JobOptions(**options), ())
+    gpus = [small, gpu(1)._replace(available=False)]
+    assert when_and_where(preview, [], gpus, None).startswith(said)

@@ -48,6 +48,7 @@ def test_a_small_display_card_gets_only_the_jobs_that_ask_for_it(nvml, deck):
     nvml("gpu mem_total=2048 display=1", "gpu mem_total=49140")
     assert started(deck, deck.run(UNTIL_GO)).gpus == (1,)
     reason_with(deck, deck.run(["true"]), "--gpu-ids 0 uses it")
+    assert "kept for the screen" in gpudeck("gpus").stdout
     assert sees(deck, gpu_ids=[0]) == ((0,), "0")
 
 

@@ -96,8 +96,8 @@ class LogPane(LogView):
             self.want_page()
             self.redraw()
             if found is None:
-                sought = f"'{request.search.text}'" if request.search else "An error"
-                self.app.tell(f"{sought} is not in this log.")
+                sought = f"'{request.search.text}' is not" if request.search else "No error shows"
+                self.app.tell(f"{sought} in this log.")
 
     def caption(self) -> Line:
         parts = [job_title(self.job)]

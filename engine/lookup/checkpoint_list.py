@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from gpudeck.engine.jobs.checkpoint_ledger import CheckpointLedger
-from gpudeck.engine.jobs.checkpoint_owners import CheckpointOwners
 from gpudeck.engine.jobs.folder import JobFolder
 from gpudeck.engine.jobs.path_claims import output_of
 from gpudeck.engine.lookup.job_ref import Ref
 from gpudeck.engine.lookup.job_view import job_view
 from gpudeck.engine.lookup.listing import Listing
+from gpudeck.engine.lookup.ownership import ownership
 from gpudeck.engine.model.outputs import RunCheckpoint
 from gpudeck.engine.model.run import RunSummary
 from gpudeck.engine.model.state import WAITING
@@ -26,7 +25,6 @@ from gpudeck.engine.targets.job_source import FoundJob
 _MODEL_FILES = ("config.json", "adapter_config.json")
 _WEIGHTS = (".safetensors", ".bin")
 _FOREIGN = "may be another run's"
-_CLOCK_SKEW = 2.0  # seconds
 
 
 def checkpoints(listing: Listing, ref: Ref) -> list[RunCheckpoint]:
@@ -50,7 +48,7 @@ def checkpoints(listing: Listing, ref: Ref) -> list[RunCheckpoint]:
     metric = (best.metric if best else "loss") or None
     rows = listing.metrics(job.ref) if saves else []
     scores = {int(row["step"]): row[metric] for row in rows if metric in row and metric}
-    is_own, index = _ownership(found), CheckpointIndex({}, lambda each: True, None)
+    is_own, index = ownership(found), CheckpointIndex({}, lambda each: True, None)
     index.update(scan)
 
     def described(real: str, each: Checkpoint) -> RunCheckpoint:
@@ -91,27 +89,6 @@ def _noted(found: FoundJob) -> Iterator[str]:
     for attempt in found.record.attempts if found.managed else ():
         saves = CheckpointLedger(folder.attempt(attempt.number)).saves.values()
         yield from (save.path for save in saves if save.is_own)
-
-
-def _ownership(found: FoundJob) -> Callable[[Checkpoint], bool]:
-    """Return what tells a run's own saves, as only those may be given its scores."""
-    record = found.record
-    if not found.managed or record.spec.submitter is None:
-        return lambda each: True
-    owners, folder = CheckpointOwners(found.deck, record), JobFolder(found.deck, record.id)
-    attempts = record.attempts[record.first_attempt - 1 :]
-    ledgers = [CheckpointLedger(folder.attempt(each.number)).saves for each in attempts]
-
-    def is_own(each: Checkpoint) -> bool:
-        saves = [ledger[each.path] for ledger in ledgers if each.path in ledger]
-        if saves and record.attempt.ended_at:
-            return owners.saver(each) is not None
-        # A supervisor may have yet to see this save, and takes no note of one such as `best.pth`.
-        spans = ((a.started_at, a.ended_at or math.inf) for a in attempts)
-        in_time = any(a - _CLOCK_SKEW <= each.modified <= b + _CLOCK_SKEW for a, b in spans)
-        return in_time and all(save.is_own for save in saves[-1:])
-
-    return is_own
 
 
 def _is_link(checkpoint: Checkpoint) -> bool:

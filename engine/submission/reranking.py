@@ -6,9 +6,9 @@ from gpudeck.engine.home import DeckFolder
 from gpudeck.engine.jobs.folder import AttemptFolder
 from gpudeck.engine.jobs.record import Record
 from gpudeck.engine.lookup.job_view import job_view
+from gpudeck.engine.lookup.ownership import ownership
 from gpudeck.engine.lookup.selected_best import best_by
 from gpudeck.engine.model.run import Best
-from gpudeck.engine.readers.files.checkpoints import Checkpoint
 from gpudeck.engine.readers.files.folder_scan import scan_folder
 from gpudeck.engine.readers.metrics.best import Select, parse_select
 from gpudeck.engine.readers.metrics.names import evaluation_loss
@@ -25,7 +25,7 @@ def reranked(deck: DeckFolder, record: Record, select: str | None, over: str | N
         found = FoundJob(deck, record)
         best = best_by(chosen, job_view(found), found) if chosen else None
         if best and not best.checkpoint:
-            best = best._replace(checkpoint=_weights(record, best, result.summary.best))
+            best = best._replace(checkpoint=_weights(found, best, result.summary.best))
         folder.write(
             "result", result._replace(summary=result.summary._replace(best=best)).to_json()
         )
@@ -38,17 +38,12 @@ def reranked(deck: DeckFolder, record: Record, select: str | None, over: str | N
     )
 
 
-def _weights(record: Record, best: Best, before: Best | None) -> str | None:
+def _weights(found: FoundJob, best: Best, before: Best | None) -> str | None:
     if before and before.step == best.step and before.checkpoint:
         return before.checkpoint
-    if not record.spec.options.output:
+    if not (output := found.record.spec.options.output):
         return None
-
-    def is_own(checkpoint: Checkpoint) -> bool:
-        began = record.attempts[record.first_attempt - 1].started_at
-        return began - 1 <= checkpoint.modified <= (record.ended_at or 0) + 1
-
-    index = CheckpointIndex({}, is_own, None)
-    index.update(scan_folder(record.spec.options.output))
+    index = CheckpointIndex({}, ownership(found), None)
+    index.update(scan_folder(output))
     path = index.holding(best)
     return path if path and index.is_whole(path) else None

@@ -8,7 +8,7 @@ import pytest
 
 from gpudeck import Deck, UserError
 from gpudeck.engine.experiments import submitting
-from tests.support.decks import GPUDECK, UNTIL_GO, gpudeck, in_state, log_of, started
+from tests.support.decks import GPUDECK, UNTIL_GO, gpudeck, in_state, log_of, started, wait_until
 from tests.support.experiments import run, write
 from tests.support.projects import finish, printed
 
@@ -246,6 +246,28 @@ def test_another_select_ranks_the_finished_points_anew_and_trains_none(deck):
     assert deck.job("fit-n2").best[:3] == ("val_acc", 0.25, 2)
     assert "fit-n2" in log_of(deck, "ship") and deck.report()[0].name == "fit-n2"
     assert run(deck, "study.yaml") == []
+
+
+@pytest.mark.parametrize("overwritten", [False, True])
+def test_another_select_takes_no_weights_that_a_rival_saved_meanwhile(deck, overwritten):
+    def save(step):
+        return f"echo w >out/step_{step}.pt; echo saved out/step_{step}.pt"
+
+    os.mkdir("out")
+    scores = "echo step {0}/2 loss 1 val_loss 0.{0} val_acc 0.{0}".format
+    script = "; ".join([scores(1), save(1), scores(2), save(2), "touch saved", UNTIL_GO])
+    fit = deck.run(script, output="out", select="val_loss:min")
+    wait_until(Path("saved").exists)
+    if overwritten:
+        deck.wait(deck.run(f"sleep 0.2; {save(2)}", output="out"))
+    Path("go").touch()
+    deck.wait(fit)
+    deck.edit(fit, select="val_acc:max")
+    best = deck.job(fit).best
+    assert (best.step, best.checkpoint) == (
+        2,
+        None if overwritten else os.path.abspath("out/step_2.pt"),
+    )
 
 
 def test_runs_are_ranked_by_one_select_or_not_at_all(deck):

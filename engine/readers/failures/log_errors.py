@@ -30,6 +30,11 @@ _NOT_FATAL = ("exception ignored", "--- logging error ---")
 _VAGUE = ("exception", "missing_file")
 _MOST_FINDINGS = 64
 _STEPS_TO_RECOVER = 3  # other ranks may log a step or two after one has failed
+# After so many lines of ordinary output, a new error is no consequence of an old one. It takes
+# more where the old one is another process's or a stop from outside, as the rest may work on.
+_LINES_TO_MOVE_ON = 20
+_LINES_TO_OUTLIVE = 100
+_AFTERMATH = (" ", "\t", "frame #", "wandb:")  # how lines start that a dying process prints
 
 
 class Finding(NamedTuple):
@@ -38,7 +43,8 @@ class Finding(NamedTuple):
     cause: str
     weight: Weight
     line: Line
-    ranked: bool = False  # from one process of several
+    rank: str = ""  # the label of its process, if that is one of several
+    output: int = 0  # the ordinary lines that had been counted before it
 
 
 class LogErrors:
@@ -51,6 +57,7 @@ class LogErrors:
         self._chained = False
         self._ignoring = False
         self._steps_since = 0
+        self._output = self._count_until = 0  # ordinary lines, which matter only after an error
         self.count = 0  # of all the errors so far
 
     @property
@@ -63,11 +70,19 @@ class LogErrors:
         """Whether the next line may be part of an error, whatever it says."""
         return self._in_traceback or self._message_follows
 
+    @property
+    def counting(self) -> bool:
+        """Whether each ordinary line still adds to the evidence that the run has moved on."""
+        return self._output < self._count_until
+
     def see(self, line: Line, lowered: str) -> bool:
         """Take a line. Return True if it is part of an error, and so reports no metric."""
         if self._message_follows:
             self._finish_message(line.text)
         if not self._in_traceback and not holds_any(lowered, _ERROR_WORDS):
+            if self._output < self._count_until:
+                label = RANK.match(lowered)
+                self._output += not lowered.startswith(_AFTERMATH, label.end() if label else 0)
             return False
         rank = RANK.match(lowered)
         start = rank.end() if rank else 0
@@ -92,18 +107,18 @@ class LogErrors:
         if raised and self._ignoring:
             self._ignoring = self._chained = False
             return True
-        return self._classify(Line(text.strip(), line.offset), bare, raised, bool(rank))
+        return self._classify(Line(text.strip(), line.offset), bare, raised, lowered[:start].strip())
 
-    def _classify(self, line: Line, bare: str, raised: bool, ranked: bool) -> bool:
+    def _classify(self, line: Line, bare: str, raised: bool, rank: str) -> bool:
         sign = sign_in(bare, raised=raised)
         if sign and (raised or sign.weight in (Weight.VERDICT, Weight.KILLED)):
-            finding = Finding(sign.cause, sign.weight, line, ranked)
+            finding = Finding(sign.cause, sign.weight, line, rank)
         elif raised:
-            finding = Finding("exception", Weight.ERROR, line, ranked)
+            finding = Finding("exception", Weight.ERROR, line, rank)
         elif _HARMLESS.search(bare) and not (sign and sign.cause == "bad_arguments"):
             return False
         elif sign:
-            finding = Finding(sign.cause, sign.weight, line, ranked)
+            finding = Finding(sign.cause, sign.weight, line, rank)
         else:
             if _CALLS_ITSELF_AN_ERROR.search(bare):
                 sign = sign_in(bare, raised=True)
@@ -111,6 +126,8 @@ class LogErrors:
             return False
         if raised and self._chained and self._findings:
             finding = _end_of_chain(self._findings.pop(), finding)
+        elif finding.weight >= Weight.ERROR:
+            self._forget_what_is_behind(finding)
         self._chained &= not raised
         self._add(finding)
         self._message_follows = finding.weight == Weight.ERROR and finding.line.text.endswith(":")
@@ -125,9 +142,23 @@ class LogErrors:
                 line = last.line._replace(text=f"{last.line.text} {text}")
                 self._findings[-1] = last._replace(line=line)
 
+    def _forget_what_is_behind(self, new: Finding) -> None:
+        """Drop the errors of an earlier run in the same log, and those that this run survived."""
+        kept: list[Finding] = []
+        relaunched = False
+        for old in reversed(self._findings):
+            relaunched |= old.weight == Weight.SUMMARY
+            is_own = old.rank == new.rank and old.weight not in (Weight.KILLED, Weight.VERDICT)
+            needed = _LINES_TO_MOVE_ON if is_own or relaunched else _LINES_TO_OUTLIVE
+            if self._output - old.output < needed:
+                kept.append(old)
+        self._findings = kept[::-1]
+
     def _add(self, finding: Finding) -> None:
         self._steps_since, self.count = 0, self.count + 1
-        self._findings.append(finding)
+        self._findings.append(finding._replace(output=self._output))
+        if finding.weight != Weight.HINT:
+            self._count_until = self._output + _LINES_TO_OUTLIVE
         if len(self._findings) > _MOST_FINDINGS:
             # Of each weight only the first few and the last few can ever be picked.
             groups = [[f for f in self._findings if f.weight == weight] for weight in Weight]
@@ -139,6 +170,7 @@ class LogErrors:
         self._steps_since += 1
         if self._steps_since == _STEPS_TO_RECOVER:
             self._findings.clear()
+            self._count_until = 0
             self._ignoring = self._chained = False
 
     def root(self) -> Finding | None:
@@ -157,7 +189,7 @@ class LogErrors:
         if weight == Weight.ERROR:
             # Of several processes, the first to fail took the rest down. A single process
             # survived every error but its last.
-            return next((finding for finding in heaviest if finding.ranked), heaviest[-1])
+            return next((finding for finding in heaviest if finding.rank), heaviest[-1])
         if weight == Weight.HINT:
             return next((f for f in reversed(heaviest) if f.cause != "exception"), heaviest[-1])
         if heaviest[0].cause == "cuda_oom":  # DataParallel's wrapper comes before the real message

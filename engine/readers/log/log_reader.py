@@ -152,7 +152,8 @@ class LogReader:
     def _take_unless_stale(self, frames: Iterable[Frame], repeats: Repeats) -> None:
         errors, tables, loops = self.errors, self._tables, self._loops
         for frame in repeats.filter(frames):
-            before, in_error = (errors.count, tables.changes, loops.in_charge), errors.unfinished
+            before = errors.count, tables.changes, loops.in_charge
+            in_error = errors.unfinished or errors.counting
             self._placement.copied = self._history and repeats.is_stale
             routine = self._take(frame)
             if before != (errors.count, tables.changes, loops.in_charge):

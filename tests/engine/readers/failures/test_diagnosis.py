@@ -9,6 +9,7 @@ import pytest
 
 from gpudeck.engine.model.run import CAUSE_WORDS
 from gpudeck.engine.readers.failures.advice import advice_for
+from gpudeck.engine.readers.past.reading import read_past_run
 from tests.support.runs import Run
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -182,6 +183,37 @@ def test_the_root_cause_is_found_among_what_follows_from_it(tmp_path, log, cause
 def test_an_error_that_the_run_survived_is_not_why_it_failed(tmp_path):
     steps = "".join(f"step {step} loss 1.0\n" for step in range(5))
     assert diagnose(tmp_path, raised(OOM) + steps, None, signal.SIGTERM).cause == "signal"
+
+
+def output(lines, prefix=""):
+    return "".join(f"{prefix}Opened shard {number}\n" for number in range(lines))
+
+
+@pytest.mark.parametrize(
+    ("earlier", "rank", "cause"),
+    [
+        (raised(OOM) + output(30), "", "exception"),
+        (raised(OOM, "[rank0]: ") + output(30), "[rank0]: ", "exception"),
+        (raised(OOM, "[rank1]: ") + SUMMARY + output(30), "[rank0]: ", "exception"),
+        (raised("KeyboardInterrupt") + output(500), "", "exception"),
+        (raised(OOM) + output(5), "", "cuda_oom"),
+        (raised(OOM, "[rank1]: ") + output(30), "[rank0]: ", "cuda_oom"),
+        (raised(OOM) + output(200, "wandb: ") + output(200, "frame #1: "), "", "cuda_oom"),
+        (raised(OOM) + output(30) + "During handling of the above exception\n", "", "cuda_oom"),
+    ],
+    ids=range(8),
+)
+def test_an_error_gives_way_to_a_later_one_once_the_log_has_moved_on(
+    tmp_path, earlier, rank, cause
+):
+    (tmp_path / "past.log").write_text(log := earlier + raised("ValueError: last", rank))
+    assert read_past_run(str(tmp_path / "past.log")).summary.diagnosis.cause == cause
+    assert diagnose(tmp_path, log).cause == cause
+
+
+def test_a_ranks_error_outranks_what_the_others_say_however_late(tmp_path):
+    log = raised(OOM, "[rank1]: ") + output(500) + WATCHDOG + SUMMARY
+    assert diagnose(tmp_path, log).cause == "cuda_oom"
 
 
 def test_a_run_that_exits_0_has_not_failed_whatever_it_printed(tmp_path):

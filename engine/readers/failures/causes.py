@@ -213,6 +213,7 @@ SIGNS = (
         "signal",
         Weight.FOLLOW_ON,
         r"^fatal python error: (?:segm|abort|bus|illegal)"
+        r"|` is detected by the operating system|\*\*\* sig[a-z]+ (?:\(@\w+\) )?received "
         r"|(?:^|\d )(?:segmentation fault|bus error|illegal instruction|aborted"
         r"|killed|terminated)(?: \(core dumped\)|$| {2})",
     ),

@@ -11,7 +11,7 @@ from gpudeck.engine.readers.metrics.source_metrics import Line
 from gpudeck.engine.readers.text import holds_any, printable
 
 _IS = r"""['"]?(?: *[=:] *| \.+ | +)(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15})(?![\w/]|\.\d| *[x*/])"""
-_NOT_OF_A_PART = r"(?<![\w./-])(?<!up )(?<!eval )(?<!val )(?<!decay )(?<!per )"
+_NOT_OF_A_PART = r"(?<![\w./?&-])(?<!up )(?<!eval )(?<!val )(?<!decay )(?<!per )"
 _TOTALS = {
     "steps": re.compile(
         rf"{_NOT_OF_A_PART}(?:--)?(?:total (?:optimization |training |train )?steps|train_iters"

@@ -258,6 +258,8 @@ class Template:
         if counts and (whole or thousands or counts == Counts.EPOCH):
             if self.measures and _ELSEWHERE.search(f"{self.measures[-1].name} {before}"):
                 return True
+            if after == " to " and slot + 1 < len(self._numbers):
+                return True  # the start of a range
             if any(counter.label == label for counter in self.counters):
                 self._again = self._again or (self._opening(label) if self.measures else None)
                 return True

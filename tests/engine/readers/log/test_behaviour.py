@@ -84,6 +84,10 @@ SHAPES = {
         training("loss = {l}, step = {g}", "Evaluation [2/2]\nglobal_step = {g}, loss = {v}"),
         *(120, None, 80),
     ),
+    "a setting in the query of a URL": (
+        training("step {g} loss {l}", start='"GET /fit?max_steps=500&num_steps=500 HTTP/1.1" 200'),
+        *(120, None, None),
+    ),
     "the best line, repeated at the end": (
         training("[{g}] train loss: {l}") + "Best iteration is:\n[70] train loss: 0.93\n",
         *(120, None, None),
@@ -374,6 +378,7 @@ def test_nor_is_one_of_them_when_it_has_a_line_to_itself(tmp_path):
         (labelled_later("d: 0.{n}; g: -0.5: "), 8),
         ("Epoch 1, lr 0.1\nEnd of epoch 1, loss 0.5\nEpoch 2, lr 0.1\n", 1),
         (labelled_later("Encoding: "), None),
+        (training("Training on the next window (steps: {g} to 1{g})"), None),
         (training("step/total_steps: {g}/900 loss {l}"), None),
         (training("{g} | 1.{r} | 0.{r}", start="Gen | Best | Mean"), 120),
         (training("Generation {g}: fittest 0.{r}"), 120),

@@ -29,7 +29,7 @@ _COUNTERS = {
         (Counts.EPOCH, "epoch epochs ep epo eph epch epoc epoca época époque epoche 轮 轮次"),
         (Counts.BATCH, "batch batches minibatch 批次"),
         (Counts.ITERATION, "iter iters iteration iterations it itr generation 迭代"),
-        (Counts.STEP, "step steps update updates globalstep upd"),
+        (Counts.STEP, "step steps update updates globalstep upd 步数"),
         (Counts.EPISODE, "episode episodes"),
         (Counts.OVERALL, "timestep timesteps"),
     )

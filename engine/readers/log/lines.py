@@ -19,11 +19,11 @@ _WORTH_READING = (
     *("loss", "step", "iter", "ep", "it ", "it:", "it=", "itr", "batch", "update", "acc", "val"),
     *("test", "train", "ppl", "perplexity", "wer", "bleu", "f1", "reward", "mse", "mae", "auc"),
     *("iou", "dice", "psnr", "prec", "err", "cost", "score", "map", "nll", "poca", "round", "损失"),
-    *("generation", "fitness"),
+    *("generation", "fitness", "l_tot", "\tlearn:"),
 )
 # Prose is full of those letters too. It is spared the analysis unless they begin or end a word.
 _TELLING_WORD = re.compile(
-    r"loss|损失|poca|(?<![a-z])(?:step|iter|epo|ep(?![a-z])|episode|eph|epch|it[ :=]+\d|itr|batch"
+    r"loss|损失|poca|l_tot|\tlearn:|(?<![a-z])(?:step|iter|epo|ep(?![a-z])|episode|eph|epch|it[ :=]+\d|itr|batch"
     r"|update|round|acc(?:ura|(?![a-z]))|val(?![u])|eval|test|train|ppl|perplexity|bleu|f1|reward"
     r"|dice|psnr|prec|cost|score|nll|map|auc|err|generation|fitness)"
     r"|(?:acc|iou|mse|mae|wer|step|steps|batch)(?![a-z])"

@@ -104,6 +104,8 @@ class Template:
         self._measured = False  # a measurement has come, after which an unnamed count is none
         self._waiting_name = ""  # as in `loss at step 10: 0.3`
         self._wording, self._numbers = list(wording), numbers
+        if list(wording[:2]) == ["", ":\tlearn: "]:  # CatBoost does not label its count
+            self._wording[0] = "iteration "
         whole = "0".join(wording)
         named_rank = _NAMED_RANK.search(" ".join(wording))
         self.rank = named_rank[1] if named_rank else None

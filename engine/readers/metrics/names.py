@@ -37,6 +37,7 @@ _OTHER_WORDS_FOR_LOSS = frozenset(
     ("cost", "total", "overall", "nll", "ce", "xent", "crossentropy", "objective", "l")
 )
 _OWN_SECTION = re.compile(r"^(?:train|loss)|/loss$")  # unlike `actor/pg_loss`
+_SHORT_LOSS = re.compile(r"(?<![a-z0-9])l(?=_tot)")  # as in `L_total`
 # `valloss` is two words.
 _WORD = re.compile(
     r"(?:train|valid|val|eval|test|avg|total)(?=loss|acc|cost)|[a-z0-9]+?(?=loss\b)|[a-z0-9]+"
@@ -46,7 +47,7 @@ _WORD = re.compile(
 @lru_cache(maxsize=1024)
 def words(name: str) -> tuple[str, ...]:
     """Split a name into its words, in lower case."""
-    return tuple(_WORD.findall(name.lower()))
+    return tuple(_WORD.findall(_SHORT_LOSS.sub("loss", name.lower())))
 
 
 @lru_cache(maxsize=1024)
@@ -106,6 +107,8 @@ def training_loss(names: Sequence[str], *, counted: bool) -> str | None:
     if not counted:
         own = [name for name in own if name.startswith("train") and "loss" in name]
     losses = [name for name in own if "loss" in name and "best" not in name]
+    if any("mse" in words(name) for name in losses):  # its root is not a second loss
+        losses = [name for name in losses if "rmse" not in words(name)]
     other = [name for name in own if _is_another_word_for_loss(name)]
     whole = [name for name in other if not _WHOLE.isdisjoint(words(name))]
     found = whole or losses or other

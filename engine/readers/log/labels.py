@@ -84,6 +84,8 @@ _HEADING = re.compile(
 _BEST_HEADING = re.compile(r"\bbest [a-z ]+:$")
 _AFTERWARDS = re.compile(r"sav|skip|done|finish|complet|\bend|best|took|time|improv|load|\bnot?\b")
 _LIST = re.compile(r"((?:[a-z_][a-z_ ]{0,20}(?:, ?|/)){1,6}[a-z_][a-z_ ]{0,20}?)\)? ?[:= ] *\(?$")
+_A_SPLIT = r"(train(?:ing)?|val(?:id(?:ation)?)?|eval|test|dev)"
+_OF_TWO_SPLITS = re.compile(rf"\b{_A_SPLIT}(?: and | & |, ?| ?/ ?){_A_SPLIT} (\w+) ?[:= ] *[(\[]?$")
 _LONGEST_NAME = 4  # words
 
 
@@ -121,7 +123,13 @@ def name_in(phrase: list[str], before: str = "") -> str:
 
 
 def listed_names(text: str) -> tuple[str, list[str]]:
-    """Split off the scores and counters that end a text as a list: `acc, loss:` or `acc/loss:`."""
+    """Split off the scores and counters that end a text as a list: `acc, loss:` or `acc/loss:`.
+
+    One score of two splits is a list too, as in `train and test loss:`.
+    """
+    if both := _OF_TWO_SPLITS.search(text, max(0, len(text) - 100)):
+        names = [f"{split} {both[3]}" for split in both.group(1, 2)]
+        return text[: both.start()], names if is_score(both[3]) else []
     found = _LIST.search(text[-100:])
     names = re.split(r", ?|/", found[1]) if found else []
     known = [*takewhile(_is_well_known, reversed(names))]

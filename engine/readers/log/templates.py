@@ -53,6 +53,7 @@ _MAY_BE_TIMES = frozenset(("cost", "total", "overall"))
 _GLUED = re.compile(r"(?!(?:ms|s|sec|[gm]i?b|g|db|epoch|step|iter)\b)[a-z_]|\.[a-z]{2}|/[a-z]")
 _ORDINAL = re.compile(r"^ ?(?:th|st|nd|rd)\b")
 _SUFFIX = re.compile(r"(?: ?(?:th|st|nd|rd)\b)? ?([a-z]+(?: [a-z]+)?)(?:$|[,:;.|()\]]| [^\s:=])")
+_NAME_AFTER = re.compile(r"%? ([a-z][\w/@-]*(?: [a-z][\w/@-]*)?)[ ,;|.]*")
 _WORD_VALUE = re.compile(r"\w(?:=|['\"]?: )(?:true|false|none)\b|\w=['\"]?[a-z/]{3}[\w/.-]*['\"]?,")
 _RANK = re.compile(r"(?:\b(?:rank|gpu|worker|process|proc|device|cuda|node)|^\[default)[ _:=]*$")
 _NAMED_RANK = re.compile(r"\b(?:rank|gpu|default)_?(\d+)")
@@ -156,6 +157,7 @@ class Template:
             if self.recurs:
                 return
             self._deal_out_names(slot)
+            self._put_names_first(slot)
             before = wording[slot]
             if name := self._name_before_an_aside(slot):
                 wording[slot + 1] = f"{name}: "
@@ -175,12 +177,23 @@ class Template:
         """Put each name of a list before its own value, as in `acc, loss: 0.9, 0.3`."""
         wording = self._wording
         gaps = [gap.strip() for gap in wording[slot + 1 : min(slot + 9, len(self._numbers))]]
-        if not gaps or gaps[0] not in ("", ",", "/"):
+        if not gaps or gaps[0] not in ("", ",", "/", "and"):
             return
         rest, names = listed_names(wording[slot])
         if len(names) == 1 + len([*takewhile(gaps[0].__eq__, gaps)]):
             wording[slot : slot + len(names)] = [f", {name}: " for name in names]
             wording[slot] = rest + wording[slot]
+
+    def _put_names_first(self, slot: int) -> None:
+        """Move each name before its value, if the rest of a line is like `0.3 loss 0.9 acc`."""
+        wording = self._wording
+        if "." not in (self._numbers[slot] or "") or not 1 < len(self._numbers) - slot < 9:
+            return
+        names = [found[1] for text in wording[slot + 1 :] if (found := _NAME_AFTER.fullmatch(text))]
+        if len(names) < len(self._numbers) - slot or not is_score(names[0]):
+            return
+        if not (self._waiting_name or phrase_before(wording[slot])):
+            wording[slot:] = [*(f", {name}: " for name in names), ""]
 
     def _name_before_an_aside(self, slot: int) -> str:
         """Return the text up to a score whose value is not the next number, but the one after.

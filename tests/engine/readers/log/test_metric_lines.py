@@ -8,6 +8,10 @@ from tests.support.runs import Run
 
 REPORTS = [
     ("step 10 loss 2.3", 10, None, {"loss": 2.3}),
+    ("step 10: 0.75 loss 8.5 acc", 10, None, {"loss": 0.75, "acc": 8.5}),
+    ("step 10 lr 0.75 loss 8.5 nats", 10, None, {"lr": 0.75, "loss": 8.5}),
+    ("step 10 train and test loss: 0.25 0.5", 10, None, {"loss": 0.25, "test loss": 0.5}),
+    ("step 10 val/train loss: 0.25, 0.5", 10, None, {"loss": 0.5, "val loss": 0.25}),
     ("step 10 MSE-loss: 4.0 RMSE-loss: 2.0", 10, None, {"loss": 4, "mse-loss": 4, "rmse-loss": 2}),
     ("L_rec:0.25,L_kl:0.5,L_total:0.75", None, None, {"l_rec": 0.25, "l_kl": 0.5, "loss": 0.75}),
     ("7:\tlearn: 0.25\ttotal: 1m 3s\tremaining: 2m 9s", 7, None, {"learn": 0.25}),

@@ -81,7 +81,10 @@ _HEADING = re.compile(
     r"(?: at .{0,40})?\W*$"
     r"|(?:^\W*|(?:info|[\]:|-])\W+)(?:evaluating|validating|testing) (?:in|on|with) [a-z ]+\W*$"
 )
-_BEST_HEADING = re.compile(r"\bbest [a-z ]+:$")
+_BEST_HEADING = re.compile(
+    r"\bbest [a-z ]+:$|(?:^|[=*#-] ?)best(?: (?:model|epoch|iteration|checkpoint|results?|metrics"
+    r"|scores?|performance|validation|summary)){1,3} ?[=*#-]{2,}$"
+)
 _AFTERWARDS = re.compile(r"sav|skip|done|finish|complet|\bend|best|took|time|improv|load|\bnot?\b")
 _LIST = re.compile(r"((?:[a-z_][a-z_ ]{0,20}(?:, ?|/)){1,6}[a-z_][a-z_ ]{0,20}?)\)? ?[:= ] *\(?$")
 _A_SPLIT = r"(train(?:ing)?|val(?:id(?:ation)?)?|eval|test|dev)"
@@ -174,8 +177,8 @@ def names_only_a_split(name: str) -> bool:
 
 
 def heads_the_best(lowered: str) -> bool:
-    """Return whether a line says that the next one repeats the best, as `Best iteration:` does."""
-    return lowered.endswith(":") and bool(_BEST_HEADING.search(lowered[-60:]))
+    """Return whether a line says that the next ones repeat the best, as `Best iteration:` does."""
+    return "best " in lowered and bool(_BEST_HEADING.search(lowered[-120:]))
 
 
 def mentions_held_out(lowered: str) -> bool:

@@ -14,12 +14,7 @@ from gpudeck.engine.readers.log.counters import Counters
 from gpudeck.engine.readers.log.dicts import is_from_trainer, read_dict
 from gpudeck.engine.readers.log.facts import LogFacts
 from gpudeck.engine.readers.log.frames import Frame, Frames
-from gpudeck.engine.readers.log.labels import (
-    heads_results,
-    heads_the_best,
-    mentions_held_out,
-    split_after,
-)
+from gpudeck.engine.readers.log.labels import heads_results, mentions_held_out, split_after
 from gpudeck.engine.readers.log.lines import Lines, Report, named_values
 from gpudeck.engine.readers.log.loops import Loops
 from gpudeck.engine.readers.log.origins import progress_origins
@@ -229,8 +224,7 @@ class LogReader:
             reports = self._lines.read(line, row or lowered, training=self._has_begun())
             watching = self._lines.watching
         if not reports:
-            self._loops.best_follows = heads_the_best(lowered)
-            watching |= self._loops.best_follows
+            watching |= self._loops.other_text(lowered)
         if not reports or not reports[-1].reading.metrics:
             self._redraws.other_text()
             stage = None if reports else self.facts.see(line, lowered)

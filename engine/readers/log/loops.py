@@ -6,16 +6,18 @@ the training loss. The others are placed beside it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from gpudeck.engine.readers.log.counters import Counters
-from gpudeck.engine.readers.log.labels import Counts
+from gpudeck.engine.readers.log.labels import Counts, heads_the_best
 from gpudeck.engine.readers.log.lines import Report
 from gpudeck.engine.readers.log.loss_owner import LossOwner
 from gpudeck.engine.readers.metrics.names import is_held_out, is_score, is_training_loss
 from gpudeck.engine.readers.metrics.records import Reading
 
+_PROSE = re.compile(r"\W*[a-z][^\d:=]*")
 _LONG_STREAK = 4
 _UNNAMED_STREAK = 20  # longer than a numbered list of losses
 
@@ -84,7 +86,7 @@ class Loops:
         self._under_split: set[Hashable] = set()
         self.loss = LossOwner(counters)
         self._in_parts = False  # the steps have several losses, and no total
-        self.best_follows = False  # the next report repeats an earlier one
+        self._recalled: set[Hashable] | None = None  # the families under a heading of the best
 
     @property
     def counts_steps(self) -> bool:
@@ -99,7 +101,7 @@ class Loops:
     @property
     def under_heading(self) -> bool:
         """Whether the next line may be an evaluation's, though it looks like the training's."""
-        return bool(self._split)
+        return bool(self._split) or self._recalled is not None
 
     @property
     def leads(self) -> bool:
@@ -112,7 +114,16 @@ class Loops:
 
     def saw_bar_loss(self) -> None:
         self.loss.saw_bar_loss()
-        self._split = ""
+        self._split, self._recalled = "", None
+
+    def other_text(self, lowered: str) -> bool:
+        """Take a line that reports nothing, and return True if it heads a repeat of the best."""
+        if heads_the_best(lowered):
+            self._recalled = set()
+            return True
+        if self._recalled is not None and _PROSE.fullmatch(lowered):
+            self._recalled = None
+        return False
 
     def heading(self, split: str) -> None:
         """Note a line such as `Validation results`, which names the split of the next ones."""
@@ -124,8 +135,7 @@ class Loops:
         """Return a report as the run's own, with no step if its step is not the run's."""
         self.evaluating = self._leads = False
         reading = report.reading
-        if self.best_follows:
-            self.best_follows = False
+        if self._recalled is not None and self._repeats_the_best(report, self._recalled):
             return None
         if not report.loss and self.has_loss and self.loss.name in reading.metrics:
             report = report._replace(loss=self.loss.name)  # it has gained other losses beside it
@@ -165,6 +175,20 @@ class Loops:
                 metrics=self.loss.named(report, report.loss, reading, leads=self._leads)
             )
         return reading
+
+    def _repeats_the_best(self, report: Report, recalled: set[Hashable]) -> bool:
+        """Return whether a line is still under a heading of the best, and so tells nothing new."""
+        lines, reading = self._counters.lines, report.reading
+        if reading.epoch is not None and reading.epoch != lines.epoch:
+            goes_on = lines.epoch is None or reading.epoch > lines.epoch
+        else:
+            goes_on = reading.step is not None and reading.step > (lines.step or 0)
+        if goes_on or report.family in recalled:
+            self._recalled = None
+            return False
+        recalled.add(report.family)
+        is_a_test = reading.metrics and all("test" in name for name in reading.metrics)
+        return not is_a_test or (reading.epoch, reading.step) != (None, None)
 
     def _is_evaluation(self, report: Report) -> bool:
         """Return whether a line's counter is that of an evaluation's own loop."""

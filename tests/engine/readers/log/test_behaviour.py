@@ -88,6 +88,15 @@ SHAPES = {
         training("step {g} loss {l}", start='"GET /fit?max_steps=500&num_steps=500 HTTP/1.1" 200'),
         *(120, None, None),
     ),
+    "the best lines, repeated under a heading": (
+        training("step {g}\ntrain loss: {l}", "val loss: {v}")
+        + "=== Best Model ===\nstep 80\ntrain loss: 0.92\nval loss: 0.5\n",
+        *(120, None, 80),
+    ),
+    "training that goes on under a heading of the best": (
+        training("step {g} loss {l}", "val loss {v}\n=== Best Model ==="),
+        *(120, None, 80),
+    ),
     "the best line, repeated at the end": (
         training("[{g}] train loss: {l}") + "Best iteration is:\n[70] train loss: 0.93\n",
         *(120, None, None),

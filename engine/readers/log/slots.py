@@ -8,10 +8,11 @@ FLOAT = r"[-+]?(?:(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[-+]?\d{1,3})?|nan|i
 WRAPPER = r"(?:(?:tensor|np\.float\d\d|array)\(\[?)?"
 
 # Digits that are part of a word, as in `acc@1` and `top-5`, are wording. Those of a count are not,
-# as in `epoch3`, or in `E100/500`, where it has outgrown its padding.
+# as in `epoch3`, or in `E100/500`, where it has outgrown its padding. Nor are those of `loss0.312`.
 _STARTS = (
     r"(?=[-+.\dni])(?:(?<![\w.@])(?<![a-z]-)(?<!top )(?<!map50-)(?<!@\d\.\d:)"
     r"|(?=\d)(?:(?<=epoch)|(?<=\bstep)|(?<=\biter)|(?<=\bepoch[-_])|(?<=\bstep-)|(?<=\biter-)"
+    r"|(?:(?<=loss)|(?<=acc))(?<![-/]loss)(?<![-/]acc)(?=\d{1,9}\.\d\d)"
     r"|(?<=[^\0-\x7f])|(?:(?<=\b[a-z])|(?<=\b[a-z]{2}))(?=\d{1,9}/\d{1,9}(?![\w/.]))))"
 )
 # Dates, times of day, durations and versions vary from line to line, and are no numbers.

@@ -16,6 +16,7 @@ REPORTS = [
     ("L_rec:0.25,L_kl:0.5,L_total:0.75", None, None, {"l_rec": 0.25, "l_kl": 0.5, "loss": 0.75}),
     ("7:\tlearn: 0.25\ttotal: 1m 3s\tremaining: 2m 9s", 7, None, {"learn": 0.25}),
     ("损失：0.5，步数：30", 30, None, {"loss": 0.5}),
+    ("step 10 loss0.25 acc0.75 loss2 0.5", 10, None, {"loss": 0.25, "acc": 0.75, "loss2": 0.5}),
     ("step 10 entropy 2.3 kl 0.01", 10, None, {"entropy": 2.3, "kl": 0.01}),
     ("step=10 wibble=0.25", 10, None, {"wibble": 0.25}),
     ("Step 10/200 | Loss: 2.3 | LR: 3e-4", 10, 200, {"loss": 2.3, "lr": 3e-4}),

@@ -107,7 +107,9 @@ class LogErrors:
         if raised and self._ignoring:
             self._ignoring = self._chained = False
             return True
-        return self._classify(Line(text.strip(), line.offset), bare, raised, lowered[:start].strip())
+        return self._classify(
+            Line(text.strip(), line.offset), bare, raised, lowered[:start].strip()
+        )
 
     def _classify(self, line: Line, bare: str, raised: bool, rank: str) -> bool:
         sign = sign_in(bare, raised=raised)

@@ -83,7 +83,7 @@ _HEADING = re.compile(
 )
 _BEST_HEADING = re.compile(
     r"\bbest [a-z ]+:$|(?:^|[=*#-] ?)best(?: (?:model|epoch|iteration|checkpoint|results?|metrics"
-    r"|scores?|performance|validation|summary)){1,3} ?[=*#-]{2,}$"
+    r"|scores?|performance|validation|summary)){1,3} ?[=*#-]*$"
 )
 _AFTERWARDS = re.compile(r"sav|skip|done|finish|complet|\bend|best|took|time|improv|load|\bnot?\b")
 _LIST = re.compile(r"((?:[a-z_][a-z_ ]{0,20}(?:, ?|/)){1,6}[a-z_][a-z_ ]{0,20}?)\)? ?[:= ] *\(?$")

@@ -62,7 +62,9 @@ _OTHER_COUNTS = frozenset(
     "size time elapsed mem memory".split()
 )
 _NEVER_METRICS = frozenset(("size", "seed", "workers", "fold", "bs"))
-_OF_NO_SPLIT = frozenset(("train", "training", "lr", "learning", "time", "elapsed", "best"))
+_OF_NO_SPLIT = frozenset(
+    ("train", "training", "lr", "learning", "time", "elapsed", "remaining", "best")
+)
 _STARTS = re.compile(r"\b(?:start\w*|begin\w*|running)\b")
 _ENDS = re.compile(r"\b(?:end\w*|done|finish\w*|complet\w*|took|takes|sav\w+)\b")
 _TALK = re.compile(r"\b(?!eta|elapsed|done|complete|finished|remaining|time|train)[a-z]{3}")

@@ -93,6 +93,11 @@ SHAPES = {
         + "=== Best Model ===\nstep 80\ntrain loss: 0.92\nval loss: 0.5\n",
         *(120, None, 80),
     ),
+    "the best epoch, repeated under a heading between rules": (
+        training("epoch {e} step {g} loss {l}")
+        + "===\nBEST MODEL\n===\nepoch 2 step 80 loss 1.5\n",
+        *(120, None, None),
+    ),
     "training that goes on under a heading of the best": (
         training("step {g} loss {l}", "val loss {v}\n=== Best Model ==="),
         *(120, None, 80),

@@ -23,7 +23,8 @@ _WORTH_READING = (
 )
 # Prose is full of those letters too. It is spared the analysis unless they begin or end a word.
 _TELLING_WORD = re.compile(
-    r"loss|损失|poca|l_tot|\tlearn:|(?<![a-z])(?:step|iter|epo|ep(?![a-z])|episode|eph|epch|it[ :=]+\d|itr|batch"
+    r"loss|损失|poca|l_tot|\tlearn:"
+    r"|(?<![a-z])(?:step|iter|epo|ep(?![a-z])|episode|eph|epch|it[ :=]+\d|itr|batch"
     r"|update|round|acc(?:ura|(?![a-z]))|val(?![u])|eval|test|train|ppl|perplexity|bleu|f1|reward"
     r"|dice|psnr|prec|cost|score|nll|map|auc|err|generation|fitness)"
     r"|(?:acc|iou|mse|mae|wer|step|steps|batch)(?![a-z])"

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -58,3 +59,15 @@ def samples():
     if not folder.is_dir():
         pytest.skip("the public samples are absent")
     return folder
+
+
+@pytest.fixture(
+    params=[
+        Path(sys.executable),
+        *sorted(Path(__file__).parents[1].glob(".tools/python-*/bin/python")),
+    ],
+    ids=lambda path: path.parts[-3],
+)
+def python(request):
+    """Each Python that a job may run in: our own, and those that scripts/tools/python installs."""
+    return str(request.param)

@@ -15,6 +15,7 @@ from gpudeck.engine.probes.processes import STACK_READER
 YAMA_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
 _TIMEOUT = 10.0
 _TRIES = 4  # a process that runs on may change its stack while that is read
+_SHIM = "__init__"  # from Python 3.13, a frame of this file comes and goes around a constructor
 
 
 class Unreadable(Exception):
@@ -44,7 +45,7 @@ def main_thread_frames(pid: int, *, with_locals: bool = False) -> list[dict[str,
             # Before Python 3.11 no thread has an id here. They are listed newest first.
             main = next((each for each in threads if each["os_thread_id"] == pid), threads[-1])
             if main["frames"]:
-                return list(main["frames"])
+                return [each for each in main["frames"] if each["filename"] != _SHIM]
     error = done.stderr.strip().partition("\n")[0].removeprefix("Error: ").rstrip(".")
     raise Unreadable(f"py-spy cannot read it: {error}." if error else "It runs no Python code.")
 

@@ -55,6 +55,26 @@ def test_the_odd_rank_comes_first_and_the_job_goes_on(deck):
     assert deck.job(job).state == "paused"
 
 
+MAKING = """\
+import time
+
+class Model:
+    def __init__(self, last):
+        if last:
+            print("ready", flush=True); time.sleep(600)
+
+for n in range(100):
+    Model(n == 99)
+"""
+
+
+def test_a_stack_is_the_same_once_python_has_sped_up_a_call(deck, python):
+    job = deck.run([python, script(MAKING)[1]])
+    logged(deck, job, "ready")
+    (stack,) = gpudeck_json("stack", job.id)
+    assert [frame["function"] for frame in stack["frames"]] == ["__init__", "<module>"]
+
+
 def test_a_job_with_no_stacks_says_why(deck):
     held, plain = deck.run("true", hold=True), deck.run("echo ready; sleep 600")
     logged(deck, plain, "ready")

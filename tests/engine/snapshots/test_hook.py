@@ -14,13 +14,6 @@ from gpudeck.engine.snapshots import copies
 from gpudeck.engine.snapshots.frozen_code import FrozenCode
 from tests.support.projects import commit, write_files
 
-OTHERS = sorted((Path(__file__).parents[3] / ".tools").glob("python-*/bin/python"))
-
-
-@pytest.fixture(params=[sys.executable, *map(str, OTHERS)], ids=lambda path: path.split("/")[-3])
-def python(request):
-    return request.param
-
 
 @pytest.fixture
 def freeze(deck, project, tmp_path):

@@ -56,7 +56,8 @@ class Data(torch.utils.data.Dataset):
 
 def train():
     with lock:
-        batches = iter(torch.utils.data.DataLoader(Data(), num_workers=2))
+        loader = torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="fork")
+        batches = iter(loader)
     steps()
     next(batches)  # fetching
 

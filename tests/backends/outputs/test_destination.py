@@ -14,13 +14,15 @@ from gpudeck.backends.protocol.backend import BackendOptions, CheckContext
 from gpudeck.common.errors import UserError
 
 WRITER = """
-import sys
+import select, sys
 from gpudeck.backends.outputs.destination import building
 from gpudeck.backends.protocol.backend import BackendOptions
 with building(BackendOptions(output=sys.argv[1]), "merge") as folder:
     (folder / "half").touch()
     print(flush=True)
-    sys.stdin.read()
+    # Python would not handle a signal that came just before an endless read.
+    while not select.select([sys.stdin], [], [], 0.02)[0]:
+        pass
 """
 
 

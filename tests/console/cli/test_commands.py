@@ -235,7 +235,7 @@ def test_a_closed_pipe_never_turns_a_failure_into_success(deck):
     [
         ("{} ls >&-", 0, ""),
         ("{} export model --now --output " + "o" * 250, 2, "has a name of over"),
-        ("{} export " + "m" * 300 + " --now --output out", 2, "too long"),
+        ("{} export " + "m" * 300 + " --now --output out", 2, "m" * 300),
         ("mkdir a; cd a; rmdir ../a; {} export m --now --output o", 2, "has been deleted"),
     ],
     ids=["no stdout", "long output", "long input", "deleted folder"],

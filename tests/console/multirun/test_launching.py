@@ -11,7 +11,9 @@ import pytest
 from gpudeck.console.multirun import __file__ as package
 from tests.support.decks import log_of
 
-pytest.importorskip("hydra")
+hydra = pytest.importorskip("hydra")
+if sys.version_info >= (3, 14) and hydra.__version__.startswith("1.3."):
+    pytest.skip("Hydra 1.3 cannot parse its own options on this Python", allow_module_level=True)
 
 PLUGINS = Path(package).parents[2] / "src/hydra_plugins"
 CONFIG = """\

@@ -19,6 +19,7 @@ from gpudeck.common.files import read_text
 from gpudeck.common.units import format_size
 
 _GRPO_PROMPT = 512  # the tokens assumed for a prompt that has no limit
+_CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")  # by transformers' version
 
 
 def estimated_memory(
@@ -72,7 +73,7 @@ def _sizes(
         rank=options.rank,
         bytes_each=2 if is_half else 4,
         optimizer_bytes=0 if optimizer.startswith(("sgd", "adafactor", "paged")) else state,
-        checkpoints_activations=values.get("activation_checkpointing") is not False,
+        checkpoints_activations=all(values.get(name) is not False for name in _CHECKPOINTING),
         has_reference=compares and not (options.adapts or values.get("precompute_ref_log_probs")),
         gpus=max(1, context.gpus),
         sharding=3 if values.get("fsdp") else _zero_stage(values.get("deepspeed"), context),

@@ -101,8 +101,10 @@ def test_the_losses_are_those_of_bare_trl(recipe_for, tmp_path, task):
     name = "Reward" if task == "reward" else task.upper()
     ours = ("model", "dataset", "output", "task", "reward", "gradient_checkpointing")
     settings = {key: value for key, value in recipe.items() if key not in ours}
-    settings |= {"use_cpu": True, "bf16": False, "activation_checkpointing": False}
-    args = getattr(trl, f"{name}Config")(output_dir=str(tmp_path / "bare"), **settings)
+    config = getattr(trl, f"{name}Config")
+    switch = "activation" if hasattr(config, "activation_checkpointing") else "gradient"
+    settings |= {"use_cpu": True, "bf16": False, f"{switch}_checkpointing": False}
+    args = config(output_dir=str(tmp_path / "bare"), **settings)
     exec(REWARDS, functions := {})
     parts = {"reward_funcs": [functions["vowels"], functions["close"]]} if task == "grpo" else {}
     table = Dataset.from_list(rows_for(task, TRAIN_ROWS[:16]))

@@ -12,25 +12,81 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpudeck.backends.weights.json_files import read_optional_json, write_json
 
 _VOCABULARY = re.compile(rb'"vocab"\s*:\s*(?=[{\[])')
-_ADDED = re.compile(r'"added_tokens"\s*:\s*(?=\[)')
+_ADDED = re.compile(rb'"added_tokens"\s*:\s*(?=\[)')
 _PIECE = 1 << 16
 _MOST_COMMAS = 1000  # within one token
 
 _decode = json.JSONDecoder().raw_decode
 
 
+class _Layout(NamedTuple):
+    """Gives the offsets of the brackets that open and close the file's long parts."""
+
+    added: int
+    added_end: int
+    vocabulary: int
+
+
 def vocabulary_pieces(path: Path) -> Iterator[Any]:
     """Yield the `vocab` in parts: objects of ids, or for Unigram lists of [token, score]."""
-    if not (head := _head(path)):
+    if layout := _layout(path):
+        yield from (piece for piece, _ in _pieces(path, layout.vocabulary))
+    else:
         yield read_optional_json(path)["model"]["vocab"]
+
+
+def added_tokens(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the added tokens of a tokenizer.json, or none if there is no such file."""
+    if layout := _layout(path):
+        yield from (token for piece, _ in _pieces(path, layout.added) for token in piece)
+    else:
+        yield from read_optional_json(path).get("added_tokens", [])
+
+
+def append_added_tokens(path: Path, entries: Iterable[dict[str, Any]]) -> None:
+    """Add entries to the added tokens of a tokenizer.json, and copy the rest as it is."""
+    if not (layout := _layout(path)):
+        write_json(
+            path, read_optional_json(path) | {"added_tokens": [*added_tokens(path), *entries]}
+        )
         return
+    with path.open("rb") as old:
+        path.unlink()
+        with path.open("wb") as new:
+            new.write(head := old.read(layout.added_end).rstrip())
+            comma = "" if head.endswith(b"[") else ","
+            for entry in entries:
+                new.write(f"{comma}\n    {json.dumps(entry, ensure_ascii=False)}".encode())
+                comma = ","
+            new.write(b"\n  ")
+            shutil.copyfileobj(old, new)
+
+
+def _layout(path: Path) -> _Layout | None:
+    """Return where the parts are, if the added tokens come before the model's vocabulary."""
+    try:
+        with _mapped(path) as data:
+            if not (added := _ADDED.search(data)):
+                return None
+            end = max(end for _, end in _pieces(path, added.end()))
+            if not (vocabulary := _VOCABULARY.search(data, end)):
+                return None
+            rest = json.loads(data[: added.end() + 1] + data[end : vocabulary.end()] + b"null}}")
+            if rest["model"]["vocab"] is None and rest["added_tokens"] == []:
+                return _Layout(added.end(), end, vocabulary.end())
+    except (ValueError, LookupError, TypeError, OSError):
+        pass
+    return None
+
+
+def _pieces(path: Path, start: int) -> Iterator[tuple[Any, int]]:
+    """Yield the list or object at `start` in parts, each with the comma's or bracket's offset."""
     with _mapped(path) as data:
-        start = len(head.encode())
         opening, closing = "{}" if data[start] == ord("{") else "[]"
         while True:
             end = start + _PIECE
@@ -43,56 +99,14 @@ def vocabulary_pieces(path: Path) -> Iterator[Any]:
                 except ValueError:
                     continue
             else:
-                raise ValueError("the vocabulary is not JSON")
-            yield piece
+                raise ValueError("the tokens are not JSON")
             if length < len(text):  # it ended at a bracket of its own
+                yield piece, start + len(text[: length - 1].encode())
                 return
             if end == len(data):
-                raise ValueError("the vocabulary is cut short")
+                raise ValueError("the tokens are cut short")
+            yield piece, end
             start = end
-
-
-def added_tokens(path: Path) -> list[dict[str, Any]]:
-    """Return the added tokens of a tokenizer.json, or none if there is no such file."""
-    head = _head(path) if path.exists() else None
-    return list((_closed(head) if head else read_optional_json(path)).get("added_tokens", []))
-
-
-def append_added_tokens(path: Path, entries: Iterable[dict[str, Any]]) -> None:
-    """Add entries to the added tokens of a tokenizer.json, and copy the rest as it is."""
-    head = _head(path)
-    if not head or not (match := _ADDED.search(head)):
-        write_json(
-            path, read_optional_json(path) | {"added_tokens": [*added_tokens(path), *entries]}
-        )
-        return
-    present, end = _decode(head, match.end())
-    with path.open("rb") as old:
-        path.unlink()
-        with path.open("wb") as new:
-            new.write(head[: end - 1].rstrip().encode())
-            for count, entry in enumerate(entries, len(present)):
-                line = json.dumps(entry, ensure_ascii=False)
-                new.write(f"{',' if count else ''}\n    {line}".encode())
-            new.write(b"\n  ")
-            old.seek(len(head[: end - 1].encode()))
-            shutil.copyfileobj(old, new)
-
-
-def _head(path: Path) -> str | None:
-    """Return the text before the model's vocabulary, if the added tokens are in it."""
-    try:
-        with _mapped(path) as data:
-            match = _VOCABULARY.search(data)
-            head = data[: match.end() if match else 0].decode()
-        document = _closed(head)
-        return head if document["model"]["vocab"] is None and "added_tokens" in document else None
-    except (ValueError, LookupError, TypeError, OSError):
-        return None
-
-
-def _closed(head: str) -> Any:
-    return json.loads(head + "null}}")
 
 
 def _mapped(path: Path) -> mmap.mmap:

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -56,3 +57,16 @@ def test_a_broken_vocabulary_is_refused(tmp_path, rest):
     (tmp_path / "tokenizer.json").write_text('{"added_tokens": [], "model": {"vocab": ' + rest)
     with pytest.raises(UserError, match="malformed"):
         read_vocabulary(tmp_path)
+
+
+def test_many_added_tokens_are_read_in_little_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(tokenizer_file, "_PIECE", 1 << 12)
+    added = [{"id": n, "content": f"😀{n}", "special": False} for n in range(20_000)]
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps({"added_tokens": added, "model": {"vocab": {}}}, ensure_ascii=False))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in tokenizer_file.added_tokens(path)) == len(added)
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
+    finally:
+        tracemalloc.stop()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 UNDRAWN = "waiting for the search to choose its values"  # the reason of a trial that could start
 NOT_RUN = "not run, as"  # begins the reason of a trial that its search ended without
 
-BLIND_TRIALS = 3  # with 5, or Optuna's own 10, a search of a few dozen trials took more steps
+BLIND_TRIALS = 5  # with Optuna's own 10, a search of a few dozen trials took more steps
 
 Value = Sequence[Any]  # a value's text in a command, and then what it means
 

@@ -123,7 +123,9 @@ def slurm_cluster():
     daemons = "slurmctld", "slurmd", "munged", "slurmdbd", "mariadbd"
     if not all(shutil.which(name, path=path) for name in daemons):
         pytest.skip("Slurm is not installed (Debian: slurm-wlm, munge, slurmdbd, mariadb-server)")
-    with sandbox(accounting=True, extra=PREEMPTION) as cluster:
+    # The workers' clusters share this machine, where a job's processes are known by its id.
+    first = 1000 + 2000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    with sandbox(accounting=True, extra=f"{PREEMPTION}\nFirstJobId={first}") as cluster:
         yield cluster
 
 

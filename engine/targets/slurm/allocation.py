@@ -163,12 +163,14 @@ class Allocation(Site):
     def signal_steps(self) -> None:
         """Send SIGTERM to the tasks of each step that the job has started."""
         with suppress(SlurmError):
-            call(["scancel", "--signal=TERM", self._slurm_id], os.environ, timeout=20)
+            call(
+                ["scancel", "--signal=TERM", self._slurm_id], os.environ, timeout=20, shielded=True
+            )
 
     def cancel(self) -> bool:
         """Leave the signal to Slurm, which the daemon asks too, so that the job gets only one."""
         try:
-            call(["scancel", self._slurm_id], os.environ, timeout=20)
+            call(["scancel", self._slurm_id], os.environ, timeout=20, shielded=True)
         except SlurmError as error:
             return error.final  # it is ending already
         return True

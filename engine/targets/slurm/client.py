@@ -15,6 +15,7 @@ TIMEOUT = 120.0
 _FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_", "SACCT_", "SCONTROL_", "SLURM_CLUSTERS")
 # What a user sets for sbatch and srun to read, and which says nothing of an allocation.
 _INPUTS = ("SLURM_CLUSTERS", "SLURM_HINT", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_TIME_FORMAT")
+_SHIELD = ("/bin/sh", "-c", 'trap "" HUP INT QUIT USR1 USR2 TERM; exec "$@"', "sh")
 
 
 class SlurmError(Exception):
@@ -53,10 +54,12 @@ def call(
     lock: int | None = None,
     timeout: float = TIMEOUT,
     cwd: str = "/",
+    shielded: bool = False,
 ) -> str:
     """Run one of Slurm's commands, and return its output or raise a `SlurmError`.
 
-    `lock` stays held until the command ends, even if we are killed.
+    `lock` stays held until the command ends, even if we are killed. Inside a job, Slurm signals
+    our commands along with the job's, and a `shielded` one outlives that.
     """
     variables = dict(environment)
     if command[0] != "sbatch":  # which hands its variables on to the job
@@ -65,7 +68,7 @@ def call(
         variables["SLURM_BITSTR_LEN"] = "0"  # or a long list of an array's tasks is cut short
     try:
         done = subprocess.run(
-            command,
+            [*_SHIELD, *command] if shielded else command,
             input=script,
             capture_output=True,
             errors="surrogateescape",

@@ -31,7 +31,7 @@ def standing(slurm_id: str) -> Standing | None:
     fields = "--Format=State:|,StartTime:|,EndTime:|,PreemptTime:|"
     command = ["squeue", "--noheader", "--states=all", f"--jobs={slurm_id}", fields]
     try:
-        state, *times = call(command, os.environ, timeout=_PATIENCE).split("|")[:4]
+        state, *times = call(command, os.environ, timeout=_PATIENCE, shielded=True).split("|")[:4]
         started_at, ends_at, preempted_at = (int(t) if t.isdecimal() else None for t in times)
     except (SlurmError, ValueError):
         return None

@@ -10,6 +10,7 @@ from gpudeck import UserError
 from gpudeck.engine import wake
 from gpudeck.engine.model.draft import Draft
 from gpudeck.engine.targets.slurm import queries
+from gpudeck.engine.targets.slurm.clock import standing
 from tests.support.decks import (
     UNTIL_GO,
     gpudeck,
@@ -71,6 +72,12 @@ def test_a_job_that_requeues_itself_and_exits_runs_again(slurm, deck):
     job = deck.run('[ "$SLURM_RESTART_COUNT" ] || scontrol requeue $SLURM_JOB_ID')
     slurm.restart_soon(wait_until(lambda: deck.job(job).remote_id))
     assert [attempt.reason for attempt in deck.wait(job)[0].attempts] == ["requeued by Slurm", None]
+
+
+def test_a_requeue_is_seen_though_slurm_signals_the_command_that_asks(slurm, deck):
+    (slurm.shims / "squeue.hook").write_text("kill -TERM $$")
+    held = slurm.call("sbatch", "--parsable", "--hold", "--wrap=true")
+    assert standing(held).is_ending
 
 
 def test_a_suspended_job_is_paused_and_no_clock_of_ours_runs(slurm, deck):

@@ -75,7 +75,7 @@ def test_a_job_that_requeues_itself_and_exits_runs_again(slurm, deck):
 
 
 def test_a_requeue_is_seen_though_slurm_signals_the_command_that_asks(slurm, deck):
-    (slurm.shims / "squeue.hook").write_text("kill -TERM $$")
+    (slurm.shims / "squeue.hook").write_text('rm "$0.hook"; kill -TERM $$')
     held = slurm.call("sbatch", "--parsable", "--hold", "--wrap=true")
     assert standing(held).is_ending
 

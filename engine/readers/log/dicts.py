@@ -37,8 +37,7 @@ def read_dict(line: Line) -> Report | None:
     start, end = text.find("{"), text.rfind("}")
     if not 0 <= start < end:
         return None
-    items = _ITEM.findall(text, start, end + 1)
-    record = {name: quoted or bare for name, quoted, bare in items}
+    record = _items(text, start, end + 1)
     if text.find("{", start + 1) > 0:
         record = _with_sections(text[start : end + 1]) or record
     reading = read_record(record)
@@ -60,14 +59,18 @@ def read_dict(line: Line) -> Report | None:
     return Report(reading, line, family, loss, Counts.STEP, held_out, ends_epoch=ends, settled=True)
 
 
+def _items(text: str, *span: int) -> dict[str, str]:
+    return {name: quoted or bare for name, quoted, bare in _ITEM.findall(text, *span)}
+
+
 def _with_sections(text: str) -> dict[str, str]:
     """Return the items of a dict that has an inner one for a held-out split, or else none."""
     inner: dict[str, str] = {}
     for section in _SECTION.finditer(text):
         if is_held_out(section[1]):
             text = text.replace(section[0], "")
-            inner |= {f"{section[1]} {n}": q or bare for n, q, bare in _ITEM.findall(section[2])}
-    return {n: q or bare for n, q, bare in _ITEM.findall(text)} | inner if inner else {}
+            inner |= {f"{section[1]} {n}": value for n, value in _items(section[2]).items()}
+    return _items(text) | inner if inner else {}
 
 
 def _has_a_measure(reading: Reading) -> bool:
